@@ -1,0 +1,60 @@
+"""What memory hands to diagnosis."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from failgraph.graph_schema.base import Record
+from failgraph.graph_schema.constraints import Constraint
+from failgraph.graph_schema.taxonomy import Category
+
+
+class Baseline(Record):
+    """How many passed and failed runs showed each fact. Diagnosis decides what the facts are."""
+
+    passed: int = 0
+    failed: int = 0
+    facts: dict[str, tuple[int, int]] = Field(default_factory=dict)
+
+    def counts(self, fact: str) -> tuple[int, int]:
+        """The passed and the failed runs that showed `fact`."""
+        return self.facts.get(fact, (0, 0))
+
+    def add(self, facts: Iterable[str], *, failed: bool, runs: int = 1) -> None:
+        """Count one run's facts, or with `runs=-1` take them back."""
+        passes, failures = (0, runs) if failed else (runs, 0)
+        self.passed += passes
+        self.failed += failures
+        for fact in facts:
+            before = self.counts(fact)
+            self.facts[fact] = (before[0] + passes, before[1] + failures)
+            if not any(self.facts[fact]):
+                del self.facts[fact]
+
+
+class Peers(Record):
+    """What the passed runs in the most similar situations did."""
+
+    count: int = 0
+    similarity: float = 0.0
+    """How alike their situation is, from 0 to 1. Above 0.8 it is much the same request."""
+    tool_shares: dict[str, float] = Field(default_factory=dict)
+    """The share of them, weighted by similarity, that called each tool without an error."""
+
+
+class KnownPattern(Record):
+    id: str
+    title: str
+    root_cause: str
+    category: Category
+
+
+class Knowledge(Record):
+    baseline: Baseline = Field(default_factory=Baseline)
+    constraints: list[Constraint] = Field(default_factory=list)
+    """The config's policy rules and the user's own."""
+    disabled: frozenset[str] = frozenset()
+    """Ids of the constraints that are switched off."""
+    peers: Peers = Field(default_factory=Peers)
+    patterns: list[KnownPattern] = Field(default_factory=list)
+    """The nearest known patterns, best first."""

@@ -1,0 +1,42 @@
+"""Replace the values that differ from run to run, so that they do not split a config or a pattern."""
+
+import re
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]{0,6}|\.)"
+_WEEKDAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|sat|sun)"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_CLOCK = r"\d{1,2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?: ?[ap]m\b)?(?:Z|[+-]\d{2}:?\d{2})?"
+_DATE = re.compile(
+    rf"\b(?:{_WEEKDAY},? )?"
+    rf"(?:\d{{4}}[-/]\d{{1,2}}[-/]\d{{1,2}}(?:[T ]{_CLOCK})?|\d{{1,2}}[/.-]\d{{1,2}}[/.-]\d{{4}}\b"
+    rf"|{_DAY} {_MONTH},? \d{{4}}\b|{_MONTH} {_DAY}\b(?:,? \d{{4}}\b)?|{_CLOCK})",
+    re.IGNORECASE,
+)
+_REDACTED = re.compile(r"\[([A-Z_]+):[0-9a-f]{8,}\]")
+_URL = re.compile(r"\b[a-z]{2,10}://[^\s'\"<>)\]]+")
+_PATH = re.compile(r"(?<![\w>/])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+-]+){2,}[/\\]?")
+_TOKEN = re.compile(r"#?\w+(?:-\w+)*")
+_NUMBER = re.compile(r"(?<![\w<])[$€£]?\d+(?:[.,]\d+)*%?")
+_SPACE = re.compile(r"\s+")
+
+
+def is_identifier(token: str) -> bool:
+    """Whether a word names one thing, as `A17X9`, `user_42` and `884213` do and `30-day` does not."""
+    digits = sum(character.isdigit() for character in token)
+    if digits == len(token):
+        return digits >= 5
+    if token.startswith("#") or "_" in token:
+        return digits > 0
+    return digits >= 3 or (digits > 0 and len(token) >= 5 and token.isupper())
+
+
+def mask_template(text: str) -> str:
+    """Mask dates and ids. Other numbers stay, since a changed limit in a prompt is a changed prompt."""
+    text = _DATE.sub("<date>", _REDACTED.sub("<id>", text))
+    return _TOKEN.sub(lambda token: "<id>" if is_identifier(token[0]) else token[0], text)
+
+
+def mask_values(text: str) -> str:
+    """Mask dates, ids, addresses, paths and amounts, and fold white space."""
+    text = mask_template(_PATH.sub("<path>", _URL.sub("<url>", text)))
+    return _SPACE.sub(" ", _NUMBER.sub("<n>", text)).strip()

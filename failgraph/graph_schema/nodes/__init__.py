@@ -1,0 +1,37 @@
+"""Everything that a store holds."""
+
+from failgraph.graph_schema.nodes.agents import (
+    Agent,
+    AgentConfig,
+    ConstraintNode,
+    Model,
+    Release,
+    TaskDomain,
+    Team,
+    Tool,
+)
+from failgraph.graph_schema.nodes.counters import BaselineNode, CauseCount, Tally, Usage
+from failgraph.graph_schema.nodes.exemplars import Exemplar, IndexState
+from failgraph.graph_schema.nodes.fixes import FixNode
+from failgraph.graph_schema.nodes.node import AgentNode, Edge, Link, Node, TeamNode
+from failgraph.graph_schema.nodes.patterns import FailureCategory, Pattern, RootCause, Subcategory
+from failgraph.graph_schema.nodes.runs import DiagnosisNode, RunNode, Stage, Transcript, Validation
+from failgraph.graph_schema.nodes.service import Access, ApiKey, LiveSpan, LiveTrace, LlmReply, Secret
+
+# Each kind comes after the kinds that it links to, so writing in this order leaves no edge dangling.
+GRAPH_KINDS: tuple[type[Node], ...] = (
+    Team, Agent, Release, TaskDomain, Model, Tool, ConstraintNode, AgentConfig,
+    FailureCategory, Subcategory, Pattern, RootCause, FixNode, RunNode, DiagnosisNode,
+)  # fmt: skip
+NODE_KINDS: tuple[type[Node], ...] = (
+    Secret, *GRAPH_KINDS, Transcript, Validation, Tally, BaselineNode, Usage,
+    IndexState, Exemplar, ApiKey, LiveTrace, LiveSpan, LlmReply,
+)  # fmt: skip
+
+__all__ = [
+    "GRAPH_KINDS", "NODE_KINDS", "Access", "Agent", "AgentConfig", "AgentNode", "ApiKey", "BaselineNode",
+    "CauseCount", "ConstraintNode", "DiagnosisNode", "Edge", "Exemplar", "FailureCategory", "FixNode",
+    "IndexState", "Link", "LiveSpan", "LiveTrace", "LlmReply", "Model", "Node", "Pattern", "Release",
+    "RootCause", "RunNode", "Secret", "Stage", "Subcategory", "Tally", "TaskDomain", "Team", "TeamNode",
+    "Tool", "Transcript", "Usage", "Validation",
+]  # fmt: skip

@@ -1,0 +1,92 @@
+"""Who ran: teams, agents, their releases and their configs."""
+
+from pydantic import AwareDatetime, Field
+
+from failgraph.graph_schema.base import now, stable_id
+from failgraph.graph_schema.constraints import Constraint
+from failgraph.graph_schema.nodes.node import AgentNode, Link, Node, TeamNode
+from failgraph.graph_schema.runs import ToolSpec
+
+
+class Team(Node):
+    label = "Team"
+
+    name: str
+
+
+class Agent(TeamNode):
+    label = "Agent"
+    links = (Link("team_id", "OWNS", "Team", incoming=True),)
+
+    name: str
+    team_id: str
+    release_order: list[str] = Field(default_factory=list)
+    """The order that a user set, oldest first."""
+    disabled_constraints: list[str] = Field(default_factory=list)
+
+    @staticmethod
+    def id_for(team: str, name: str) -> str:
+        return stable_id("agent", team, name)
+
+
+class Release(AgentNode):
+    label = "Release"
+    links = (Link("agent_id", "HAS_RELEASE", "Agent", incoming=True),)
+
+    name: str
+    agent_id: str
+    first_seen: AwareDatetime = Field(default_factory=now)
+
+    @staticmethod
+    def id_for(team: str, agent: str, name: str) -> str:
+        return stable_id("release", team, agent, name)
+
+
+class TaskDomain(TeamNode):
+    label = "TaskDomain"
+
+    name: str
+
+
+class Model(TeamNode):
+    label = "Model"
+
+    name: str
+
+
+class Tool(TeamNode):
+    label = "Tool"
+
+    name: str
+
+
+class ConstraintNode(AgentNode):
+    label = "Constraint"
+
+    name: str
+    """The constraint's own id."""
+    constraint: Constraint
+
+    @staticmethod
+    def id_for(team: str, agent: str, name: str) -> str:
+        return stable_id("constraint", team, agent, name)
+
+
+class AgentConfig(AgentNode):
+    label = "AgentConfig"
+    links = (
+        Link("model_id", "USES_MODEL", "Model"),
+        Link("tool_ids", "HAS_TOOL", "Tool"),
+        Link("constraint_ids", "REQUIRES", "Constraint"),
+    )
+
+    name: str | None = None
+    model: str | None = None
+    system_prompt: str = ""
+    tools: list[ToolSpec] = Field(default_factory=list)
+    """Empty means unknown."""
+    model_id: str | None = None
+    tool_ids: list[str] = Field(default_factory=list)
+    constraint_ids: list[str] = Field(default_factory=list)
+    policy_extracted: bool = False
+    first_seen: AwareDatetime = Field(default_factory=now)

@@ -1,0 +1,57 @@
+"""What a store needs to know about a kind of node."""
+
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+from failgraph.graph_schema.base import Record
+
+
+class Link(NamedTuple):
+    """A field that holds the id, or the ids, of the nodes at the other end of a relationship."""
+
+    field: str
+    type: str
+    label: str
+    incoming: bool = False
+
+
+class Edge(NamedTuple):
+    source: str
+    type: str
+    target: str
+
+
+class Node(Record):
+    """Edges are derived from a node's own fields, so a node is never stored without them."""
+
+    label: ClassVar[str]
+    indexes: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    """A store can filter and order by `id` and by the fields named here."""
+    links: ClassVar[tuple[Link, ...]] = ()
+
+    id: str
+
+    def linked_ids(self, link: Link) -> list[str]:
+        value = getattr(self, link.field)
+        return value if isinstance(value, list) else [value] if value else []
+
+    def edges(self) -> Iterator[Edge]:
+        for link in self.links:
+            for other in self.linked_ids(link):
+                yield Edge(other, link.type, self.id) if link.incoming else Edge(self.id, link.type, other)
+
+
+class TeamNode(Node):
+    """A node that only one team may see."""
+
+    indexes: ClassVar[tuple[tuple[str, ...], ...]] = (("team",),)
+
+    team: str
+
+
+class AgentNode(TeamNode):
+    """A node that goes when its agent is deleted."""
+
+    indexes: ClassVar[tuple[tuple[str, ...], ...]] = (("team", "agent"),)
+
+    agent: str

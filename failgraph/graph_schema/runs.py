@@ -1,0 +1,96 @@
+"""One agent run, the same whichever format it was read from."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Field, JsonValue
+
+from failgraph.graph_schema.base import DEFAULT_AGENT, Record
+from failgraph.graph_schema.taxonomy import Category
+
+Role = Literal["system", "user", "assistant", "tool"]
+Outcome = Literal["success", "failure", "unknown"]
+
+
+class ToolSpec(Record):
+    name: str
+    description: str = ""
+    parameters: dict[str, JsonValue] | None = None
+    """The JSON Schema of the arguments, where the trace has it."""
+
+
+class ToolCall(Record):
+    id: str | None = None
+    name: str
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    malformed_arguments: str | None = None
+    """The arguments as the model wrote them, when they are not a JSON object."""
+
+
+class Step(Record):
+    index: int
+    """Counted from 1, with the system message."""
+    role: Role
+    content: str = ""
+    agent: str | None = None
+    """Which agent spoke, in a run that names its agents."""
+    tool_calls: list[ToolCall] = Field(default_factory=list)
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+    """On a tool step, the tool that answered."""
+    is_error: bool = False
+    finish_reason: str | None = None
+    """Why the model stopped, such as `length` or `content_filter`."""
+    time: AwareDatetime | None = None
+
+
+class GivenDiagnosis(Record):
+    """A verdict from a person or another tool."""
+
+    root_cause: str = Field(min_length=1)
+    key: str | None = None
+    """Within a team, equal keys share a pattern and different keys never merge unasked."""
+    step: int | None = Field(default=None, ge=1)
+    category: Category | None = None
+
+
+class Run(Record):
+    external_id: str | None = None
+    """The caller's id for the run."""
+    content_id: str = ""
+    """Stands in for a missing id: a digest of the messages before redaction and of which repeat this is."""
+    agent: str = DEFAULT_AGENT
+    release: str | None = None
+    model: str | None = None
+    domain: str | None = None
+    config: str | None = None
+    """A name that identifies the agent's config in place of its model, prompt and tools."""
+    outcome: Outcome = "unknown"
+    steps: list[Step]
+    tools: list[ToolSpec] = Field(default_factory=list)
+    """Empty means unknown."""
+    started_at: AwareDatetime | None = None
+    ended_at: AwareDatetime | None = None
+    diagnosis: GivenDiagnosis | None = None
+    format: str = "native"
+    place: str = ""
+    """Where the run was read, such as `runs.jsonl line 3`."""
+    notes: list[str] = Field(default_factory=list)
+    """What the reader dropped or could not find."""
+
+    @property
+    def system_prompt(self) -> str:
+        """The instructions that open the run."""
+        opening = []
+        for step in self.steps:
+            if step.role != "system":
+                break
+            opening.append(step.content)
+        return "\n".join(opening)
+
+
+class Rejection(Record):
+    """A part of the input that could not be used."""
+
+    place: str
+    detail: str
+    reason: Literal["invalid", "too_large", "conflict"] = "invalid"

@@ -1,0 +1,1 @@
+"""Stores, patterns, triage, releases and risk. Calls no LLM."""

@@ -1,0 +1,139 @@
+"""Store runs, and keep the tallies in step with them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from failgraph.graph_schema import Conflict, NotFound, Run, Step, now, stable_id
+from failgraph.graph_schema.nodes import CauseCount, RunNode, Tally, TaskDomain, Transcript
+from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_named, ensure_release
+from failgraph.memory.stores.protocol import Reader, Writer
+
+Admission = Literal["created", "updated", "unchanged"]
+
+
+def run_id(team: str, run: Run) -> str:
+    identity = ("id", run.external_id) if run.external_id else ("content", run.content_id)
+    return stable_id("run", team, run.agent, run.release, identity)
+
+
+def require_run(tx: Reader, team: str, node_id: str) -> RunNode:
+    """The run with our id, or the only one with the caller's."""
+    node = tx.get(RunNode, node_id)
+    if node and node.team == team:
+        return node
+    named = tx.find(RunNode, team=team, external_id=node_id, limit=2)
+    if len(named) > 1:
+        raise Conflict(f"several runs have the id {node_id!r}; use Failgraph's id, such as {named[0].id}")
+    if not named:
+        raise NotFound(f"no run has the id {node_id!r}")
+    return named[0]
+
+
+def load_run(tx: Reader, node: RunNode) -> Run:
+    transcript = tx.get(Transcript, node.id)
+    if transcript is None:
+        raise NotFound(f"run {node.id} has been deleted")
+    return transcript.run
+
+
+def admit(tx: Writer, team: str, run: Run) -> tuple[RunNode, Admission]:
+    """Store a new run, or add what is new in it to the stored one. Raises `Conflict` and stores nothing."""
+    stored = tx.get(RunNode, run_id(team, run))
+    if stored is None:
+        return _save(tx, team, run), "created"
+    before = load_run(tx, stored)
+    merged = _merge(before, run)
+    if merged == before:
+        return stored, "unchanged"
+    count(tx, stored, -1)
+    return _save(tx, team, merged, stored), "updated"
+
+
+def _save(tx: Writer, team: str, run: Run, earlier: RunNode | None = None) -> RunNode:
+    ensure_agent(tx, team, run.agent)
+    config = ensure_config(tx, team, run)
+    tally = ensure(
+        tx,
+        Tally(
+            id=stable_id("tally", team, run.agent, run.release, config.id, run.domain),
+            team=team,
+            agent=run.agent,
+            release=run.release,
+            config_id=config.id,
+            model=run.model,
+            domain=run.domain,
+        ),
+    )
+    tally.last_seen = now()
+    node = RunNode(
+        id=run_id(team, run),
+        team=team,
+        agent=run.agent,
+        external_id=run.external_id,
+        release=run.release,
+        model=run.model,
+        domain=run.domain,
+        outcome=run.outcome,
+        step_count=len(run.steps),
+        release_id=ensure_release(tx, team, run.agent, run.release).id if run.release else None,
+        domain_id=ensure_named(tx, TaskDomain, team, run.domain).id if run.domain else None,
+        config_id=config.id,
+        tally_id=tally.id,
+    )
+    if earlier:
+        node.version, node.received_at = earlier.version + 1, earlier.received_at
+        node.diagnosis_id = earlier.diagnosis_id
+    tx.put(node, Transcript(id=node.id, team=team, agent=run.agent, run=run))
+    count(tx, node, 1)
+    return node
+
+
+def _merge(stored: Run, sent: Run) -> Run:
+    """The longer of the two, with the facts of both."""
+    for old, new in zip(stored.steps, sent.steps, strict=False):
+        if _substance(old) != _substance(new):
+            raise Conflict(f"run {_name(sent)} is already stored, and its step {old.index} differs")
+    facts = {}
+    for field in ("outcome", "diagnosis", "model", "domain", "config", "tools"):
+        old, new = getattr(stored, field), getattr(sent, field)
+        known = [value for value in (old, new) if value and value != "unknown"]
+        if len(known) == 2 and old != new:
+            raise Conflict(f"run {_name(sent)} is already stored, and differs in its {field}")
+        facts[field] = known[0] if known else old
+    return (sent if len(sent.steps) > len(stored.steps) else stored).model_copy(update=facts)
+
+
+def _substance(step: Step) -> object:
+    return step.role, step.content, [(c.name, c.arguments, c.malformed_arguments) for c in step.tool_calls]
+
+
+def _name(run: Run) -> str:
+    return repr(run.external_id) if run.external_id else "without an id"
+
+
+@contextmanager
+def recounting(tx: Writer, node: RunNode) -> Iterator[None]:
+    """Save the changes made to `node` inside the block, and move its counts with them."""
+    count(tx, node, -1)
+    yield
+    count(tx, node, 1)
+    tx.put(node)
+
+
+def count(tx: Writer, node: RunNode, runs: int) -> None:
+    """Add a run to its tally, or with `runs=-1` take it out."""
+    tally = tx.get(Tally, node.tally_id)
+    assert tally is not None, "a run's tally is written with it"
+    tally.runs += runs
+    tally.passed += runs * (node.outcome == "success" and not node.failed)
+    tally.failed += runs * node.failed
+    tally.pending += runs * (node.stage != "done")
+    tally.unexplained += runs * node.unexplained
+    if node.root_cause_id:
+        cause = tally.causes.setdefault(node.root_cause_id, CauseCount())
+        cause.runs += runs
+        cause.sure += runs * node.sure
+        if not cause.runs:
+            del tally.causes[node.root_cause_id]
+    tx.put(tally)

@@ -1,0 +1,1 @@
+"""The embedded store and the Neo4j store, behind one protocol."""
