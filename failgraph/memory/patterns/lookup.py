@@ -1,0 +1,44 @@
+"""Find patterns by their ids and by their root causes."""
+
+from collections.abc import Iterable
+
+from failgraph.graph_schema import Conflict, NotFound
+from failgraph.graph_schema.nodes import Pattern, RootCause
+from failgraph.memory.stores.protocol import Reader
+
+PATTERN_PREFIX = "pat"
+CAUSE_PREFIX = "cause"
+_SHORTEST_ID = 4
+
+
+def require_pattern(tx: Reader, team: str, pattern_id: str) -> Pattern:
+    """The team's pattern with this id or this start of an id, or the one that it was merged into."""
+    pattern = tx.get(Pattern, pattern_id)
+    if pattern is None or pattern.team != team:
+        patterns = {other.id: other for other in tx.find(Pattern, team=team)}
+        completed = complete_id(pattern_id, PATTERN_PREFIX, patterns)
+        if completed is None:
+            raise NotFound(f"no pattern has the id {pattern_id!r}")
+        pattern = patterns[completed]
+    while pattern.merged_into:
+        pattern = tx.get(Pattern, pattern.merged_into)
+        assert pattern is not None, "a pattern is deleted together with those merged into it"
+    return pattern
+
+
+def complete_id(typed: str, prefix: str, ids: Iterable[str]) -> str | None:
+    """The only one of `ids` that starts as `typed` does, with or without the prefix."""
+    digits = typed.strip().removeprefix(f"{prefix}_")
+    if len(digits) < _SHORTEST_ID:
+        return None
+    fitting = [whole for whole in ids if whole.startswith(f"{prefix}_{digits}")]
+    if len(fitting) > 1:
+        raise Conflict(f"{typed!r} could be {fitting[0]} or {fitting[1]}; give more of the id")
+    return fitting[0] if fitting else None
+
+
+def patterns_of_causes(tx: Reader, cause_ids: Iterable[str]) -> dict[str, Pattern]:
+    """The pattern of each root cause that exists, by the cause's id."""
+    causes = tx.get_many(RootCause, cause_ids)
+    patterns = tx.get_many(Pattern, {cause.pattern_id for cause in causes.values()})
+    return {cause.id: patterns[cause.pattern_id] for cause in causes.values()}
