@@ -1,12 +1,32 @@
 """Turn short texts into unit vectors."""
 
-from collections.abc import Sequence
-from typing import Protocol
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from failgraph.graph_schema import InvalidInput, Unavailable, one_line
+
 Vectors = NDArray[np.float32]
+Encode = Callable[[str], Vectors]
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_DEFAULT_ONNX = "Xenova/all-MiniLM-L6-v2"
+_DEFAULT_WEIGHTS_SHA256 = "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
+_DEFAULT_NAMES = {DEFAULT_MODEL, _DEFAULT_ONNX, "all-MiniLM-L6-v2"}
+
+_MAX_TOKENS = 256
+_MAX_CHARACTERS = 4000  # well past what the tokens can hold
+_CACHED_TEXTS = 4096
+_HUB_SECONDS = 8
 
 
 class Embedder(Protocol):
@@ -16,3 +36,153 @@ class Embedder(Protocol):
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """One unit-length row for each text."""
+
+
+@cache
+def load_embedder(model: str = DEFAULT_MODEL) -> Embedder:
+    """The model with this name or in this folder. Nothing is loaded until the first text is embedded."""
+    return _LazyEmbedder(model)
+
+
+class _LazyEmbedder:
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._folder = Path(model).expanduser()
+        self._loading = threading.Lock()
+        self._encode: Encode | None = None
+        self._vector = lru_cache(maxsize=_CACHED_TEXTS)(self._unit_vector)
+
+    @cached_property
+    def name(self) -> str:
+        """A folder is named by its weights, so it may move, and a copy of the default is the default."""
+        if self._model in _DEFAULT_NAMES:
+            return DEFAULT_MODEL
+        if not self._folder.is_dir():
+            return self._model
+        weights = _onnx_weights(self._folder) or _largest_file(self._folder)
+        with weights.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return DEFAULT_MODEL if digest == _DEFAULT_WEIGHTS_SHA256 else f"sha256:{digest[:16]}"
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        # One text at a time: padding to a batch costs more than it saves on a CPU, and changes the last bits.
+        rows = [self._vector(text[:_MAX_CHARACTERS]) for text in texts]
+        return np.stack(rows) if rows else np.empty((0, 0), dtype=np.float32)
+
+    def _unit_vector(self, text: str) -> Vectors:
+        with self._loading:
+            self._encode = self._encode or self._load()
+        vector = self._encode(text.encode(errors="replace").decode())
+        return (vector / (np.linalg.norm(vector) or 1)).astype(np.float32)
+
+    def _load(self) -> Encode:
+        if self._model in _DEFAULT_NAMES:
+            return _onnx_encoder(_default_file("onnx/model.onnx"), _default_file("tokenizer.json"))
+        if weights := _onnx_weights(self._folder):
+            return _onnx_encoder(weights, self._folder / "tokenizer.json")
+        if self._folder.is_dir():
+            return _sentence_transformers_encoder(str(self._folder))
+        if self._folder.is_absolute() or self._model.startswith("."):
+            raise InvalidInput(f"FAILGRAPH_EMBEDDING_MODEL names {self._model}, which is not a folder")
+        return _sentence_transformers_encoder(self._model)
+
+
+def _onnx_weights(folder: Path) -> Path | None:
+    if not (folder / "tokenizer.json").is_file():
+        return None
+    return next(
+        (path for path in (folder / "onnx/model.onnx", folder / "model.onnx") if path.is_file()), None
+    )
+
+
+def _largest_file(folder: Path) -> Path:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    if not files:
+        raise InvalidInput(f"FAILGRAPH_EMBEDDING_MODEL names {folder}, which holds no model")
+    return max(files, key=lambda path: path.stat().st_size)
+
+
+def _default_file(name: str) -> Path:
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(_DEFAULT_ONNX, name)
+    return Path(cached) if isinstance(cached, str) else _download(name)
+
+
+def _download(name: str) -> Path:
+    from httpx2 import HTTPError
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    try:
+        # The download itself would retry for minutes before it reported a missing network.
+        get_hf_file_metadata(hf_hub_url(_DEFAULT_ONNX, name), timeout=_HUB_SECONDS)
+        return Path(hf_hub_download(_DEFAULT_ONNX, name))
+    except (OSError, HTTPError) as error:
+        raise Unavailable(
+            f"cannot download the embedding model ({one_line(str(error), 100)}); point "
+            f"FAILGRAPH_EMBEDDING_MODEL at a folder with onnx/model.onnx and tokenizer.json of {_DEFAULT_ONNX}"
+        ) from error
+
+
+def _onnx_encoder(weights: Path, tokenizer_file: Path) -> Encode:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # texts are short, and requests bring their own threads
+    options.log_severity_level = 3
+    try:
+        session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+        tokenizer = _tokenizer(tokenizer_file)
+    except Exception as error:  # neither library's errors have a narrower base
+        raise Unavailable(
+            f"cannot load the embedding model {weights}: {one_line(str(error), 200)}"
+        ) from error
+    wanted = [entry.name for entry in session.get_inputs()]
+    pooling = tokenizer_file.parent / "1_Pooling/config.json"
+    first_token = pooling.is_file() and json.loads(pooling.read_bytes()).get("pooling_mode_cls_token")
+
+    def encode(text: str) -> Vectors:
+        ids = np.array([tokenizer.encode(text).ids], dtype=np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        tokens = session.run(None, {name: inputs[name] for name in wanted})[0][0]
+        return np.asarray(tokens[0] if first_token else tokens.mean(axis=0))
+
+    return encode
+
+
+def _tokenizer(path: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    # Set in the file's own terms, which tokenizers kept when version 1 changed its API.
+    settings = json.loads(path.read_bytes())
+    settings["padding"] = None
+    settings["truncation"] = {"max_length": _MAX_TOKENS, "strategy": "LongestFirst", "stride": 0}
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def _sentence_transformers_encoder(model: str) -> Encode:
+    if find_spec("sentence_transformers") is None:
+        raise Unavailable(
+            f"the embedding model {model} needs an extra: pip install 'failgraph[sentence-transformers]'"
+        )
+    from sentence_transformers import SentenceTransformer
+
+    try:
+        try:
+            transformer = SentenceTransformer(model, local_files_only=True)
+        except OSError:
+            transformer = SentenceTransformer(model)
+    except (OSError, ValueError) as error:
+        raise Unavailable(
+            f"cannot load the embedding model {model} ({one_line(str(error), 100)}); "
+            "point FAILGRAPH_EMBEDDING_MODEL at a folder that holds it"
+        ) from error
+    encoding = threading.Lock()  # its tokenizer cannot be shared between threads
+
+    def encode(text: str) -> Vectors:
+        with encoding:
+            return np.asarray(transformer.encode(text, show_progress_bar=False))
+
+    return encode
