@@ -11,6 +11,9 @@ from failgraph.graph_schema.nodes import Node
 N = TypeVar("N", bound=Node)
 Scalar = str | int | bool | datetime
 
+WRITER_WAIT_SECONDS = 120
+"""How long a writer waits for its turn before the store counts as unavailable."""
+
 
 @dataclass(frozen=True)
 class Above:
@@ -42,7 +45,10 @@ class Reader(Protocol):
         offset: int = 0,
         **where: Condition,
     ) -> list[N]:
-        """Filter and order by `id` and the kind's indexed fields. Ties, and no order, go by `id`."""
+        """Filter and order by `id` and the kind's indexed fields. Ties, and no order, go by `id`.
+
+        Null comes after every value, and `descending` reverses the whole order.
+        """
 
     def count(self, kind: type[Node], **where: Condition) -> int: ...
 
@@ -51,14 +57,20 @@ class Writer(Reader, Protocol):
     """Reads see the transaction's own writes, and one id always gives the same object."""
 
     def put(self, *nodes: Node) -> None:
-        """Create or replace each node together with its edges."""
+        """Create or replace each node together with its edges to the nodes that exist at commit."""
 
     def delete(self, kind: type[Node], node_ids: Iterable[str]) -> None: ...
+
+    def flush(self) -> None:
+        """Hand the changes to the database, uncommitted, and forget every object, to bound memory.
+
+        The nodes that the changed ones link to must have been put by now.
+        """
 
 
 class Store(Protocol):
     def read(self) -> AbstractContextManager[Reader]:
-        """Never waits for a writer."""
+        """Never waits for a writer. SQLite gives a snapshot; on Neo4j each call sees the latest commit."""
 
     def write(self) -> AbstractContextManager[Writer]:
         """All or nothing, durable on exit, and one at a time across threads and processes."""

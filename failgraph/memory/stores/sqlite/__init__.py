@@ -1,0 +1,1 @@
+"""The embedded store: one SQLite file, with a table for each kind of node."""

@@ -1,0 +1,86 @@
+"""The SQL. A row holds a node's JSON, after a column for each indexed field."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from failgraph.graph_schema.nodes import Node
+from failgraph.memory.stores.fields import fields_of, index_name, indexed_fields
+from failgraph.memory.stores.queries import Query
+from failgraph.memory.stores.transactions import storable_values
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class SqliteSession:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.removed_any = False
+
+    def select(self, query: Query) -> list[tuple[str, str]]:
+        with storable_values():
+            rows = self._connection.execute(*select_statement(query)).fetchall()
+        return [(_unescape(node_id), text) for node_id, text in rows]
+
+    def count(self, query: Query) -> int:
+        source, values = _source(query)
+        with storable_values():
+            return int(self._connection.execute(f"SELECT count(*) {source}", values).fetchall()[0][0])
+
+    def save(self, kind: type[Node], nodes: Sequence[Node]) -> None:
+        names = indexed_fields(kind)
+        columns = "".join(f'"{name}", ' for name in names)
+        with storable_values():
+            self._connection.executemany(
+                f'INSERT OR REPLACE INTO "{kind.label}" ({columns}_json) VALUES ({"?, " * len(names)}?)',
+                ([*(_key(getattr(node, name)) for name in names), node.model_dump_json()] for node in nodes),
+            )
+
+    def link(self, kind: type[Node], nodes: Sequence[Node]) -> None:
+        """A row's own fields are its edges."""
+
+    def remove(self, kind: type[Node], node_ids: Sequence[str]) -> None:
+        source, values = _source(Query(kind, {"id": node_ids}))
+        with storable_values():
+            self.removed_any |= self._connection.execute(f"DELETE {source}", values).rowcount > 0
+
+
+def select_statement(query: Query) -> tuple[str, list[object]]:
+    source, values = _source(query)
+    direction, nulls = (" DESC", " NULLS FIRST") if query.descending else ("", " NULLS LAST")
+    fields = fields_of(query.kind)
+    order = ", ".join(f'"{name}"{direction}{nulls if fields[name].nullable else ""}' for name in query.order)
+    return f"SELECT id, _json {source} ORDER BY {order} LIMIT ?, ?", [*values, *query.window]
+
+
+def _source(query: Query) -> tuple[str, list[object]]:
+    tests, values = [], list[object]()
+    for comparison in query.comparisons():
+        test = f'"{comparison.field}" {comparison.operator}'
+        if isinstance(comparison.value, list):
+            # One parameter for the whole list, as SQLite limits their number.
+            test += " (SELECT value FROM json_each(?))"
+            values.append(json.dumps([_key(item) for item in comparison.value], ensure_ascii=False))
+        elif comparison.value is not None:
+            test += " ?"
+            values.append(_key(comparison.value))
+        tests.append(test)
+    index = query.best_index()
+    # SQLite's own name for the index of a table's primary key.
+    name = index_name(query.kind, index) if index else f"sqlite_autoindex_{query.kind.label}_1"
+    where = f" WHERE {' AND '.join(tests)}" if tests else ""
+    return f'FROM "{query.kind.label}" INDEXED BY "{name}"{where}', values
+
+
+def _key(value: object) -> object:
+    if isinstance(value, datetime):
+        return (value - _EPOCH) // timedelta(microseconds=1)
+    if isinstance(value, str):
+        # json_each cuts a string at NUL. This escape keeps the order of strings.
+        return value.replace("\x01", "\x01\x03").replace("\x00", "\x01\x02")
+    return value
+
+
+def _unescape(key: str) -> str:
+    return key.replace("\x01\x02", "\x00").replace("\x01\x03", "\x01")
