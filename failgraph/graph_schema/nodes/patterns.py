@@ -2,7 +2,7 @@
 
 from pydantic import AwareDatetime, Field
 
-from failgraph.graph_schema.base import now
+from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.nodes.node import Link, Node, TeamNode
 from failgraph.graph_schema.taxonomy import Category
 from failgraph.graph_schema.verdicts import Fingerprint
@@ -24,28 +24,52 @@ class Subcategory(TeamNode):
     category: Category
     code: str
     name: str
+    """Empty once its patterns are deleted. The node stays, so that its code is never given out again."""
     renamed: bool = False
+
+
+class CategoryVotes(Record):
+    """How many current diagnoses name each category."""
+
+    people: dict[Category, int] = Field(default_factory=dict)
+    judges: dict[Category, int] = Field(default_factory=dict)
 
 
 class Pattern(TeamNode):
     label = "Pattern"
-    indexes = (("team",), ("shared",), ("merged_into",))
+    indexes = (
+        ("team", "classified"),
+        ("team", "category"),
+        ("subcategory_id",),
+        ("shared",),
+        ("merged_into",),
+    )
     links = (Link("subcategory_id", "IN", "Subcategory"),)
 
     title: str
     category: Category
+    votes: CategoryVotes = Field(default_factory=CategoryVotes)
+    first_cause_id: str | None = None
+    """The root cause that gave it its title, and that stands for it in the taxonomy."""
+    keyed: bool = False
+    """Whether one of its root causes has a caller's key."""
     subcategory_id: str | None = None
+    classified: bool = False
+    """Whether the taxonomy has looked for its sub-category since it was founded or changed category."""
     renamed: bool = False
     muted: bool = False
     shared: bool = False
     merged_into: str | None = None
     """A merged pattern stays, without root causes, so that its id still resolves."""
+    merged_at: AwareDatetime | None = None
+    merged_fix_ids: list[str] = Field(default_factory=list)
+    """The fixes that it brought to the merge, which a split gives back."""
     created_at: AwareDatetime = Field(default_factory=now)
 
 
 class RootCause(TeamNode):
     label = "RootCause"
-    indexes = (("team",), ("pattern_id",))
+    indexes = (("team",), ("pattern_id",), ("family", "anchor", "matched_at"))
     links = (Link("pattern_id", "PART_OF", "Pattern"),)
 
     pattern_id: str
@@ -54,7 +78,19 @@ class RootCause(TeamNode):
     description: str
     """The cause in words that hold for all its runs. Other teams see it when the pattern is shared."""
     category: Category
+    votes: CategoryVotes = Field(default_factory=CategoryVotes)
     suggested_fix: str | None = None
     vector: bytes = b""
     """The embedding of its wording, as float32."""
+    gist_vector: bytes = b""
+    """The embedding of what went wrong, without the names of tools, as float32."""
+    family: str = ""
+    """Only causes of one family are ever compared."""
+    anchor: bool = True
+    """Whether it attracts new causes. One that only resembled another does not, or patterns would drift."""
+    merged_from: str | None = None
+    """The pattern that it was in before a person first merged it away."""
+    matched_at: AwareDatetime = Field(default_factory=now)
+    """When it last attracted a new cause, or was placed."""
+    last_seen: AwareDatetime = Field(default_factory=now)
     created_at: AwareDatetime = Field(default_factory=now)

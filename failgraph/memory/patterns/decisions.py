@@ -1,0 +1,126 @@
+"""What people decide about patterns. Merges and splits move root causes, which nothing else does."""
+
+from collections.abc import Sequence
+
+from failgraph.graph_schema import Conflict, InvalidInput, NotFound, now, one_line
+from failgraph.graph_schema.nodes import FixNode, Pattern, RootCause
+from failgraph.memory.patterns.lookup import CAUSE_PREFIX, complete_id, require_pattern
+from failgraph.memory.patterns.membership import causes_of, set_causes
+from failgraph.memory.patterns.placement import new_pattern
+from failgraph.memory.stores.protocol import Writer
+
+NAME_LENGTH = 200
+
+
+def update_pattern(
+    tx: Writer,
+    team: str,
+    pattern_id: str,
+    *,
+    title: str | None = None,
+    muted: bool | None = None,
+    shared: bool | None = None,
+) -> Pattern:
+    """Rename, mute or share a pattern. What is left out stays as it is."""
+    pattern = require_pattern(tx, team, pattern_id)
+    if title is not None:
+        pattern.title, pattern.renamed = checked_name(title, "a pattern's title"), True
+    if muted is not None:
+        pattern.muted = muted
+    if shared is not None:
+        pattern.shared = shared
+    tx.put(pattern)
+    return pattern
+
+
+def checked_name(text: str, what: str) -> str:
+    name = one_line(text)
+    if not 0 < len(name) <= NAME_LENGTH:
+        raise InvalidInput(f"{what} needs 1 to {NAME_LENGTH} characters, and this has {len(name):,}")
+    return name
+
+
+def merge_patterns(tx: Writer, team: str, pattern_id: str, into: str) -> Pattern:
+    """Move a pattern's causes and fixes into another, which stays muted or shared only if both were."""
+    source, target = require_pattern(tx, team, pattern_id), require_pattern(tx, team, into)
+    if source.id == target.id:
+        raise Conflict(f"{pattern_id} and {into} are already the same pattern")
+    moving = causes_of(tx, source)
+    for cause in moving:
+        cause.merged_from = cause.merged_from or source.id
+    target.muted &= source.muted
+    target.shared &= source.shared
+    if source.renamed and not target.renamed:
+        target.title, target.renamed = source.title, True
+    set_causes(tx, target, sorted([*causes_of(tx, target), *moving], key=lambda cause: cause.created_at))
+
+    aliases = tx.find(Pattern, merged_into=source.id)
+    fix_ids = [fix.id for fix in tx.find(FixNode, pattern_id=source.id)]
+    _move_fixes(tx, fix_ids, target)
+    brought_by_others = {fix_id for alias in aliases for fix_id in alias.merged_fix_ids}
+    source.merged_fix_ids = [fix_id for fix_id in fix_ids if fix_id not in brought_by_others]
+    source.merged_at, source.subcategory_id, source.classified = now(), None, True
+    source.muted = source.shared = False
+    for alias in (source, *aliases):
+        alias.merged_into = target.id
+        tx.put(alias)
+    return target
+
+
+def split_pattern(tx: Writer, team: str, pattern_id: str, cause_ids: Sequence[str]) -> Pattern:
+    """Give these causes a pattern of their own, and return it. Splitting what was merged undoes the merge."""
+    pattern = require_pattern(tx, team, pattern_id)
+    causes = causes_of(tx, pattern)
+    named = {_cause_in(pattern, causes, typed) for typed in cause_ids}
+    if not named:
+        raise InvalidInput(f"name at least one root cause to split from {pattern.id}")
+    if len(named) == len(causes):
+        raise InvalidInput(f"these are all the root causes of {pattern.id}; at least one must stay")
+    chosen = [cause for cause in causes if cause.id in named]
+    others = [cause for cause in causes if cause.id not in named]
+
+    # A person has now said on which side each cause belongs, so each guides later ones.
+    for cause in causes:
+        cause.anchor, cause.matched_at = True, now()
+    if all(cause.merged_from for cause in others) and not all(cause.merged_from for cause in chosen):
+        _part(tx, pattern, leaving=others, staying=chosen)  # the same split, with ids and fixes kept right
+        return pattern
+    return _part(tx, pattern, leaving=chosen, staying=others)
+
+
+def _cause_in(pattern: Pattern, causes: Sequence[RootCause], typed: str) -> str:
+    cause_id = complete_id(typed, CAUSE_PREFIX, (cause.id for cause in causes))
+    if cause_id is None:
+        raise NotFound(f"pattern {pattern.id} has no root cause with the id {typed!r}")
+    return cause_id
+
+
+def _part(tx: Writer, pattern: Pattern, *, leaving: list[RootCause], staying: list[RootCause]) -> Pattern:
+    """Patterns that were merged in, and whose causes all leave, go along. The last merged comes back."""
+    whole = {cause.merged_from for cause in leaving} - {cause.merged_from for cause in staying}
+    aliases = [alias for alias in tx.find(Pattern, merged_into=pattern.id) if alias.id in whole]
+    aliases.sort(key=lambda alias: alias.merged_at or alias.created_at)
+    fix_ids = [fix_id for alias in aliases for fix_id in alias.merged_fix_ids]
+
+    parted = aliases.pop() if aliases else new_pattern(tx, leaving[0])
+    parted.merged_into, parted.merged_at, parted.merged_fix_ids = None, None, []
+    parted.classified = False
+    if parted.renamed and parted.title == pattern.title:
+        pattern.renamed, pattern.first_cause_id = False, None  # it only borrowed that title in the merge
+    still_merged = {alias.id for alias in aliases}
+    for cause in leaving:
+        if cause.merged_from not in still_merged:
+            cause.merged_from = None
+    set_causes(tx, parted, leaving)
+    set_causes(tx, pattern, staying)
+    for alias in aliases:
+        alias.merged_into = parted.id
+        tx.put(alias)
+    _move_fixes(tx, fix_ids, parted)
+    return parted
+
+
+def _move_fixes(tx: Writer, fix_ids: Sequence[str], pattern: Pattern) -> None:
+    for fix in tx.get_many(FixNode, fix_ids).values():
+        fix.pattern_id = pattern.id
+        tx.put(fix)

@@ -1,0 +1,180 @@
+"""Everything about one pattern: its causes, where it clusters, and runs that show it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+
+from failgraph.graph_schema import Category, Record
+from failgraph.graph_schema.nodes import AgentConfig, DiagnosisNode, RootCause, RunNode, Tally
+from failgraph.memory.patterns.lookup import require_pattern
+from failgraph.memory.patterns.membership import causes_of
+from failgraph.memory.patterns.summaries import PatternSummary, summarise
+from failgraph.memory.patterns.traffic import Traffic
+from failgraph.memory.stores.protocol import Reader
+
+EXAMPLES = 5
+_STANDS_OUT = 2.6
+"""Standard errors above the other runs, which one group in 200 reaches by chance."""
+_FEWEST_RUNS = 3
+
+
+class CauseSummary(Record):
+    id: str
+    title: str
+    description: str
+    category: Category
+    mechanism: str
+    tool: str | None
+    key: str | None
+    runs: int
+    merged_from: str | None
+    """The pattern that it was in before a merge."""
+
+
+class Cluster(Record):
+    """How often the pattern shows among the runs with one model, tool, domain or config."""
+
+    name: str
+    runs: int
+    total: int
+    rate: float
+    elevated: bool
+    """Whether the rate is higher than in the other runs by more than chance explains."""
+
+
+class ExampleRun(Record):
+    id: str
+    external_id: str | None
+    agent: str
+    release: str | None
+    step: int | None
+    root_cause: str
+    """In this run's own words."""
+    root_cause_id: str
+    received_at: datetime
+
+
+class PatternProfile(PatternSummary):
+    causes: list[CauseSummary]
+    """Most runs first."""
+    models: list[Cluster]
+    """Highest rate first, like the three below. Those without the pattern are there for contrast."""
+    tools: list[Cluster]
+    """The tools at fault, each out of the runs that had it."""
+    domains: list[Cluster]
+    configs: list[Cluster]
+    examples: list[ExampleRun]
+    """The latest runs that are still stored."""
+
+
+def describe_pattern(tx: Reader, team: str, pattern_id: str) -> PatternProfile:
+    pattern = require_pattern(tx, team, pattern_id)
+    causes, traffic = causes_of(tx, pattern), Traffic(tx, team)
+    [summary] = summarise(tx, traffic, [pattern], causes)
+    runs = traffic.sightings(causes)[pattern.id].by_cause
+    causes.sort(key=lambda cause: -runs[cause.id])
+    tallies = [tally for tally in traffic.tallies if tally.agent in summary.agents]
+    configs = tx.get_many(AgentConfig, {tally.config_id for tally in tallies})
+    return PatternProfile(
+        **dict(summary),
+        causes=[_cause_summary(cause, runs[cause.id]) for cause in causes],
+        models=_clusters(tallies, runs, lambda tally: tally.model),
+        tools=_tool_clusters(tallies, configs, causes, runs),
+        domains=_clusters(tallies, runs, lambda tally: tally.domain),
+        configs=_clusters(tallies, runs, lambda tally: configs[tally.config_id].name or tally.config_id),
+        examples=_examples(tx, causes),
+    )
+
+
+def _cause_summary(cause: RootCause, runs: int) -> CauseSummary:
+    return CauseSummary(
+        id=cause.id,
+        title=cause.title,
+        description=cause.description,
+        category=cause.category,
+        mechanism=cause.fingerprint.mechanism,
+        tool=cause.fingerprint.tool,
+        key=cause.fingerprint.key,
+        runs=runs,
+        merged_from=cause.merged_from,
+    )
+
+
+def _clusters(
+    tallies: Sequence[Tally], cause_runs: Counter[str], name_of: Callable[[Tally], str | None]
+) -> list[Cluster]:
+    runs: Counter[str | None] = Counter()
+    totals: Counter[str | None] = Counter()
+    for tally in tallies:
+        runs[name_of(tally)] += sum(
+            count.runs for cause, count in tally.causes.items() if cause in cause_runs
+        )
+        totals[name_of(tally)] += tally.runs
+    everywhere = runs.total(), totals.total()
+    return _ranked(
+        _cluster(name, runs[name], total, elevated=_stands_out(runs[name], total, *everywhere))
+        for name, total in totals.items()
+        if name
+    )
+
+
+def _tool_clusters(
+    tallies: Sequence[Tally],
+    configs: Mapping[str, AgentConfig],
+    causes: Sequence[RootCause],
+    cause_runs: Counter[str],
+) -> list[Cluster]:
+    offered = {config.id: {tool.name for tool in config.tools} for config in configs.values()}
+    known = set().union(*offered.values())
+    runs: Counter[str] = Counter()
+    for cause in causes:
+        # A caller's verdict has no tool of its own, but often names one.
+        words = {word.strip(".,;:()`'\"") for word in cause.description.split()}
+        named = {name for name in words & known if not (name.isalpha() and name.islower())}
+        for tool in [cause.fingerprint.tool] if cause.fingerprint.tool else named:
+            runs[tool] += cause_runs[cause.id]
+
+    def runs_with(tool: str) -> int:
+        having = [t for t in tallies if tool in offered[t.config_id] or not offered[t.config_id]]
+        total = sum(tally.runs for tally in having)
+        return total if total >= runs[tool] else sum(tally.runs for tally in tallies)  # a made-up tool
+
+    return _ranked(_cluster(tool, count, runs_with(tool), elevated=False) for tool, count in (+runs).items())
+
+
+def _cluster(name: str, runs: int, total: int, *, elevated: bool) -> Cluster:
+    return Cluster(name=name, runs=runs, total=total, rate=runs / total, elevated=elevated)
+
+
+def _ranked(clusters: Iterable[Cluster]) -> list[Cluster]:
+    return sorted(clusters, key=lambda cluster: (-cluster.rate, -cluster.total, cluster.name))
+
+
+def _stands_out(runs: int, total: int, all_runs: int, all_total: int) -> bool:
+    """A one-sided test of two proportions: this group against the rest."""
+    rest, pooled = all_total - total, all_runs / all_total
+    if runs < _FEWEST_RUNS or not rest:
+        return False
+    error = math.sqrt(pooled * (1 - pooled) * (1 / total + 1 / rest))
+    return runs / total - (all_runs - runs) / rest > _STANDS_OUT * error
+
+
+def _examples(tx: Reader, causes: Sequence[RootCause]) -> list[ExampleRun]:
+    cause_ids = [cause.id for cause in causes]
+    runs = tx.find(RunNode, root_cause_id=cause_ids, order_by="received_at", descending=True, limit=EXAMPLES)
+    diagnoses = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id])
+    return [
+        ExampleRun(
+            id=run.id,
+            external_id=run.external_id,
+            agent=run.agent,
+            release=run.release,
+            step=diagnosis.step,
+            root_cause=diagnosis.root_cause,
+            root_cause_id=diagnosis.root_cause_id,
+            received_at=run.received_at,
+        )
+        for run in runs
+        if (diagnosis := diagnoses.get(run.diagnosis_id or "")) and diagnosis.root_cause_id
+    ]

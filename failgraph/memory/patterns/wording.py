@@ -1,0 +1,115 @@
+"""Put a verdict's cause into words that hold for every run with it."""
+
+import re
+
+from failgraph.graph_schema import DESCRIBED, Fingerprint, Verdict, mask_template, name_words, one_line
+from failgraph.graph_schema.nodes import RootCause
+
+TITLE_LENGTH = 90
+_DESCRIPTION_LENGTH = 1000
+
+_STEP = r"steps? #?\d+(?:(?:, ?| and | to |-)\d+)*"
+_STEP_REFERENCE = re.compile(rf"\b(?:at|in|on|during) {_STEP}\b,? ?|\({_STEP}\)|^{_STEP}[:,]", re.IGNORECASE)
+_ADDRESS = re.compile(
+    r"(?P<url>\b[a-z]{2,10}://[^\s'\"<>)\]]*[\w/])"
+    r"|(?P<email>(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+)"
+    r"|(?P<path>(?<![\w>/])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+-]*\w){2,})"
+)
+_QUOTE = re.compile(
+    r"(?<!\w)(?:\"[^\"]*\"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019|`[^`]*`)(?!\w)"
+)
+_QUOTE_MARKS = "\"'`\u201c\u201d\u2018\u2019"
+_AMOUNT = re.compile(r"[$€£]\d+(?:[.,]\d+)*|\b\d+(?:[.,]\d+)+")
+_CODE_NAME = re.compile(r"\b[a-z]+(?:(?:_+[a-z]+)+|(?:[A-Z][a-z]+)+)\b")
+_AGENT = r"(?:the )?(?:ai |assistant )?(?:agent|assistant|model|bot|llm)"
+_OPENING_AGENT = re.compile(rf"^{_AGENT} (?=\w+ed |did |could |gave |made |sent |told |took |never )", re.I)
+_ANY_AGENT = re.compile(rf"\b{_AGENT}\b(?:'s)? ?", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r" ?<(?:id|date|n|url|email|path|value)>")
+_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.!?;](?: |$)")
+_ASIDE = re.compile(r" \([^()]*\)")
+_CONSEQUENCE = re.compile(r",? (?:which|so|and hence|as a result|resulting|leading|because|however|but)\b|, ")
+_LOOSE_PUNCTUATION = re.compile(r" (?=[.,;:](?: |$))")
+
+
+def describe(verdict: Verdict) -> tuple[str, str]:
+    """A title and a description, both free of the run's identifiers."""
+    assert verdict.fingerprint is not None
+    title = _without_identifiers(verdict.title or "").rstrip(".")
+    by_caller = verdict.source in ("imported", "person")
+    if by_caller:
+        description = _without_identifiers(verdict.root_cause)
+    elif title:
+        # A judge's sentence tells of one run, down to names that no mask would catch. Its title does not.
+        description = f"{title}."
+    else:
+        description = _without_values(verdict.root_cause)
+    description = description or f"{verdict.category.label}."
+    return one_line(title, TITLE_LENGTH) or _headline(description), description
+
+
+def wording(cause: RootCause) -> str:
+    """The text that a search for this cause should find."""
+    error = cause.fingerprint.error
+    if is_described(cause.fingerprint) or not error or error in cause.description:
+        return cause.description
+    return f"{cause.description} {error}"
+
+
+def gist(cause: RootCause) -> str:
+    """What went wrong, without who did it or to which tool. Those would drown out the rest."""
+    text = _PLACEHOLDER.sub("", _ANY_AGENT.sub("", _distinguishing_text(cause)))
+    return _CODE_NAME.sub("tool", text).strip().lower() or cause.description
+
+
+def code_names(cause: RootCause) -> set[str]:
+    """The tools and fields that the cause names, however they are spelled."""
+    return {"_".join(name_words(name)) for name in _CODE_NAME.findall(_distinguishing_text(cause))}
+
+
+def general_title(cause: RootCause) -> str:
+    """The title as it would read for any tool."""
+    title = cause.title
+    if tool := cause.fingerprint.tool:
+        title = re.sub(rf"(?<!\w)`?{re.escape(tool)}`?(?!\w)", "a tool", title)
+    title = re.sub(r"\b(?:the|an?) a tool\b", "a tool", _CODE_NAME.sub("a tool", title))
+    return _capitalised(title)
+
+
+def is_described(fingerprint: Fingerprint) -> bool:
+    return fingerprint.mechanism == DESCRIBED or fingerprint.key is not None
+
+
+def _distinguishing_text(cause: RootCause) -> str:
+    """Rule causes of one family have the same mechanism and tool, and differ only in their error."""
+    return cause.description if is_described(cause.fingerprint) else cause.fingerprint.error or cause.title
+
+
+def _without_identifiers(text: str) -> str:
+    line = one_line(text, _DESCRIPTION_LENGTH)
+    stepless = one_line(_STEP_REFERENCE.sub("", line))
+    masked = mask_template(_ADDRESS.sub(lambda found: f"<{found.lastgroup}>", stepless))
+    return masked if stepless == line else _capitalised(_LOOSE_PUNCTUATION.sub("", masked))
+
+
+def _without_values(text: str) -> str:
+    def unquote(quote: re.Match[str]) -> str:
+        inside = quote[0].strip(_QUOTE_MARKS)
+        return inside if _CODE_NAME.fullmatch(inside) else "<value>"
+
+    return _AMOUNT.sub("<n>", _without_identifiers(_QUOTE.sub(unquote, one_line(text, _DESCRIPTION_LENGTH))))
+
+
+def _headline(description: str) -> str:
+    """The first sentence, less its consequences when it is too long for a title."""
+    sentence = _SENTENCE_END.split(description, maxsplit=1)[0]
+    sentence = _OPENING_AGENT.sub("", _PLACEHOLDER.sub("", _ASIDE.sub("", sentence))).strip()
+    if len(sentence) > TITLE_LENGTH:
+        breaks = _CONSEQUENCE.finditer(sentence, TITLE_LENGTH // 3)
+        sentence = sentence[: next((found.start() for found in breaks), len(sentence))]
+    if len(sentence) > TITLE_LENGTH:
+        sentence = sentence[: TITLE_LENGTH - 1].rsplit(" ", 1)[0] + "…"
+    return _capitalised(sentence) or one_line(description, TITLE_LENGTH)
+
+
+def _capitalised(text: str) -> str:
+    return text if _CODE_NAME.match(text) else text[:1].upper() + text[1:]
