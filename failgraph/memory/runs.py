@@ -7,7 +7,7 @@ from typing import Literal
 from failgraph.graph_schema import Conflict, NotFound, Run, Step, now, stable_id
 from failgraph.graph_schema.nodes import CauseCount, RunNode, Tally, TaskDomain, Transcript
 from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_named, ensure_release
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.memory.stores.protocol import Above, Condition, Reader, Store, Writer
 
 Admission = Literal["created", "updated", "unchanged"]
 
@@ -30,6 +30,18 @@ def require_run(tx: Reader, team: str, node_id: str) -> RunNode:
     return named[0]
 
 
+def walk_runs(store: Store, size: int = 200, **where: Condition) -> Iterator[list[RunNode]]:
+    """Every matching run, a page a transaction, so that the caller can write in between."""
+    last = ""
+    while True:
+        with store.read() as tx:
+            page = tx.find(RunNode, order_by="id", limit=size, id=Above(last), **where)
+        if not page:
+            return
+        last = page[-1].id
+        yield page
+
+
 def load_run(tx: Reader, node: RunNode) -> Run:
     transcript = tx.get(Transcript, node.id)
     if transcript is None:
@@ -37,13 +49,20 @@ def load_run(tx: Reader, node: RunNode) -> Run:
     return transcript.run
 
 
-def admit(tx: Writer, team: str, run: Run) -> tuple[RunNode, Admission]:
-    """Store a new run, or add what is new in it to the stored one. Raises `Conflict` and stores nothing."""
+def admit(tx: Writer, team: str, run: Run, *, replace: bool = False) -> tuple[RunNode, Admission]:
+    """Store a new run, or add what is new in it to the stored one. Raises `Conflict` and stores nothing.
+
+    With `replace`, its steps need not extend the stored ones, as when a late span fills a gap.
+    """
     stored = tx.get(RunNode, run_id(team, run))
     if stored is None:
         return _save(tx, team, run), "created"
     before = load_run(tx, stored)
-    merged = _merge(before, run)
+    if replace:
+        outcome = run.outcome if before.outcome == "unknown" else before.outcome
+        merged = run.model_copy(update={"outcome": outcome, "diagnosis": before.diagnosis})
+    else:
+        merged = _merge(before, run)
     if merged == before:
         return stored, "unchanged"
     count(tx, stored, -1)

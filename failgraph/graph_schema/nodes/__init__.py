@@ -15,7 +15,7 @@ from failgraph.graph_schema.nodes.exemplars import Exemplar, IndexState
 from failgraph.graph_schema.nodes.fixes import FixNode
 from failgraph.graph_schema.nodes.node import AgentNode, Edge, Link, Node, TeamNode
 from failgraph.graph_schema.nodes.patterns import FailureCategory, Pattern, RootCause, Subcategory
-from failgraph.graph_schema.nodes.runs import DiagnosisNode, RunNode, Stage, Transcript, Validation
+from failgraph.graph_schema.nodes.runs import DiagnosisNode, PrunedRun, RunNode, Stage, Transcript, Validation
 from failgraph.graph_schema.nodes.service import Access, ApiKey, LiveSpan, LiveTrace, LlmReply, Secret
 
 # Each kind comes after the kinds that it links to, so writing in this order leaves no edge dangling.
@@ -24,14 +24,14 @@ GRAPH_KINDS: tuple[type[Node], ...] = (
     FailureCategory, Subcategory, Pattern, RootCause, FixNode, RunNode, DiagnosisNode,
 )  # fmt: skip
 NODE_KINDS: tuple[type[Node], ...] = (
-    Secret, *GRAPH_KINDS, Transcript, Validation, Tally, BaselineNode, Usage,
+    Secret, *GRAPH_KINDS, Transcript, Validation, PrunedRun, Tally, BaselineNode, Usage,
     IndexState, Exemplar, ApiKey, LiveTrace, LiveSpan, LlmReply,
 )  # fmt: skip
 
 __all__ = [
     "GRAPH_KINDS", "NODE_KINDS", "Access", "Agent", "AgentConfig", "AgentNode", "ApiKey", "BaselineNode",
     "CauseCount", "ConstraintNode", "DiagnosisNode", "Edge", "Exemplar", "FailureCategory", "FixNode",
-    "IndexState", "Link", "LiveSpan", "LiveTrace", "LlmReply", "Model", "Node", "Pattern", "Release",
+    "IndexState", "Link", "LiveSpan", "LiveTrace", "LlmReply", "Model", "Node", "Pattern", "PrunedRun", "Release",
     "RootCause", "RunNode", "Secret", "Stage", "Subcategory", "Tally", "TaskDomain", "Team", "TeamNode",
     "Tool", "Transcript", "Usage", "Validation",
 ]  # fmt: skip

@@ -49,8 +49,9 @@ class RunNode(AgentNode):
     version: int = 1
     """Grows with each update, so that work on an older version is not saved over it."""
     stage: Stage = "stored"
+    claimed_by: str | None = None
     claimed_until: AwareDatetime | None = None
-    """Until then, one process is asking the LLM about this run and the others leave it alone."""
+    """Until then, one worker is busy with this run and the others leave it alone."""
     diagnosis_id: str | None = None
     root_cause_id: str | None = None
     sure: bool = False
@@ -59,6 +60,12 @@ class RunNode(AgentNode):
     @property
     def failed(self) -> bool:
         return self.outcome == "failure" or self.inferred_failure
+
+
+class PrunedRun(AgentNode):
+    """Marks a run that only its tally still counts, so that sending it again does not count it twice."""
+
+    label = "PrunedRun"
 
 
 class Transcript(AgentNode):
@@ -76,13 +83,14 @@ class Validation(AgentNode):
 
     log: ValidationLog
     facts: list[str] = Field(default_factory=list)
-    counted_as: Literal["passed", "failed"] | None = None
-    """How the facts were added to the baselines, so that they can be taken back."""
+    """What it added to the baselines, under this config and outcome, so that it can be taken back."""
+    config_id: str
+    outcome: Outcome
 
 
 class DiagnosisNode(AgentNode, Verdict):
     label = "Diagnosis"
-    indexes = (("team", "agent"), ("run_id",), ("root_cause_id",))
+    indexes = (("team", "agent"), ("run_id",), ("root_cause_id", "current", "source"))
     links = (
         Link("run_id", "OF", "Run"),
         Link("category", "CLASSIFIED_AS", "FailureCategory"),

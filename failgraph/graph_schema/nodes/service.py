@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, JsonValue
 
-from failgraph.graph_schema.base import now
+from failgraph.graph_schema.base import now, stable_id
 from failgraph.graph_schema.nodes.node import AgentNode, Node, TeamNode
 from failgraph.graph_schema.runs import Outcome
 
@@ -34,14 +34,22 @@ class LiveTrace(AgentNode):
     """A trace whose spans arrive over OTLP."""
 
     label = "LiveTrace"
-    indexes = (("team", "agent"), ("team", "last_span_at"), ("due_at",))
+    indexes = (("team", "agent"), ("due_at",))
 
     trace_id: str
-    last_span_at: AwareDatetime
-    due_at: AwareDatetime | None
-    """When to assemble it. None once its spans have become a run."""
+    span_count: int = 0
+    root_seen: bool = False
+    last_span_at: AwareDatetime = Field(default_factory=now)
+    assembled: bool = False
+    due_at: AwareDatetime = Field(default_factory=now)
+    """When to assemble it or, once that is done, when to stop waiting for late spans."""
+    run_id: str | None = None
     outcome: Outcome = "unknown"
     """An outcome that came before the run was assembled."""
+
+    @staticmethod
+    def id_for(team: str, trace_id: str) -> str:
+        return stable_id("trace", team, trace_id)
 
 
 class LiveSpan(TeamNode):
