@@ -1,21 +1,62 @@
+"""Stores for every test.
+
+`-k "not neo4j"` leaves out the tests that need Neo4j. They start one from Maven's jars, unless
+FAILGRAPH_TEST_NEO4J_URL names a running one without a password. Each test wipes that database.
+"""
+
 import os
 from contextlib import closing
 
 import pytest
 
 from failgraph.memory.stores import open_store
+from tests.neo4j.server import Neo4jServer, missing_tools
 
 
-@pytest.fixture(autouse=True)
-def _no_user_settings(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("FAILGRAPH_") and not name.startswith("FAILGRAPH_TEST_"):
-            monkeypatch.delenv(name)
+def pytest_itemcollected(item):
+    if {"neo4j_url", "neo4j_server"} & set(item.fixturenames):
+        item.extra_keyword_matches.add("neo4j")
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(scope="session", autouse=True)
+def _no_user_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("FAILGRAPH_") and not name.startswith("FAILGRAPH_TEST_"):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def _own_neo4j(tmp_path_factory):
+    if reason := missing_tools():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    server = Neo4jServer(tmp_path_factory.mktemp("neo4j"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def neo4j_server(_own_neo4j):
+    """An empty Neo4j that the test may stop, kill and start. It is never the one in the setting."""
+    _own_neo4j.start()
+    _wipe(_own_neo4j.url)
+    return _own_neo4j
+
+
+@pytest.fixture
+def neo4j_url(request):
+    """The URL of an empty Neo4j."""
+    if url := os.environ.get("FAILGRAPH_TEST_NEO4J_URL"):
+        _wipe(url)
+        return url
+    return request.getfixturevalue("neo4j_server").url
+
+
+@pytest.fixture(params=["sqlite", "neo4j"])
 def store_location(request, tmp_path):
-    return str(tmp_path / "store")
+    """The location of an empty store of each sort."""
+    return request.getfixturevalue("neo4j_url") if request.param == "neo4j" else str(tmp_path / "store")
 
 
 @pytest.fixture
@@ -28,3 +69,10 @@ def store(store_location):
 def sqlite_store(tmp_path):
     with closing(open_store(str(tmp_path / "sqlite-store"))) as opened:
         yield opened
+
+
+def _wipe(url):
+    from neo4j import GraphDatabase  # slow to import, and most runs of a few tests do without
+
+    with GraphDatabase.driver(url) as driver, driver.session(database="neo4j") as session:
+        session.run("MATCH (n) CALL (n) { DETACH DELETE n } IN TRANSACTIONS").consume()

@@ -1,0 +1,100 @@
+"""The Cypher. Labels and field names come from the node classes; all else is a parameter."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import neo4j
+
+from failgraph.graph_schema.nodes import Link, Node
+from failgraph.memory.stores.fields import fields_of
+from failgraph.memory.stores.neo4j.properties import native, to_document, to_properties
+from failgraph.memory.stores.queries import Index, Query
+from failgraph.memory.stores.transactions import storable_values
+
+
+class Neo4jSession:
+    def __init__(self, runner: neo4j.Session | neo4j.Transaction) -> None:
+        self._runner = runner
+
+    def select(self, query: Query) -> list[tuple[str, str]]:
+        found = self._run(*select_statement(query))
+        return [(properties["id"], to_document(query.kind, properties)) for properties in found]
+
+    def count(self, query: Query) -> int:
+        match, parameters = _match(query)
+        return int(self._run(f"{match} RETURN count(n)", parameters)[0])
+
+    def save(self, kind: type[Node], nodes: Sequence[Node]) -> None:
+        with storable_values():
+            rows = [to_properties(node) for node in nodes]
+        self._run(f"UNWIND $rows AS row MERGE (n:`{kind.label}` {{id: row.id}}) SET n = row", {"rows": rows})
+
+    def link(self, kind: type[Node], nodes: Sequence[Node]) -> None:
+        rows = [
+            {"id": node.id, **{link.field: node.linked_ids(link) for link in kind.links}} for node in nodes
+        ]
+        if kind.links:
+            self._run(_link_statement(kind), {"rows": rows})
+
+    def remove(self, kind: type[Node], node_ids: Sequence[str]) -> None:
+        match, parameters = _match(Query(kind, {"id": node_ids}))
+        self._run(f"{match} DETACH DELETE n", parameters)
+
+    def _run(self, statement: str, parameters: dict[str, Any]) -> list[Any]:
+        with storable_values():
+            return self._runner.run(statement, parameters).value()
+
+
+def select_statement(query: Query) -> tuple[str, dict[str, Any]]:
+    match, parameters = _match(query)
+    # Fields held to one value change no order, but the planner takes an index's order only when they lead.
+    fixed = {comparison.field for comparison in query.comparisons() if comparison.operator == "="}
+    names = dict.fromkeys([*(name for name in _best_index(query) if name in fixed), *query.order])
+    order = ", ".join(f"n.`{name}`{' DESC' if query.descending else ''}" for name in names)
+    parameters["offset"], parameters["limit"] = query.window
+    return f"{match} WITH n ORDER BY {order} SKIP $offset LIMIT $limit RETURN properties(n)", parameters
+
+
+def _match(query: Query) -> tuple[str, dict[str, Any]]:
+    tests, parameters = [], {}
+    for number, comparison in enumerate(query.comparisons()):
+        test = f"n.`{comparison.field}` {comparison.operator}"
+        if comparison.value is not None:
+            test += f" $value{number}"
+            parameters[f"value{number}"] = native(comparison.value)
+        tests.append(test)
+    # An index can be used only when the query says that each of its fields is present.
+    indexed = (*_best_index(query), "id")
+    tests += [f"n.`{name}` IS NOT NULL" for name in indexed if name not in query.where]
+    label, names = query.kind.label, ", ".join(f"`{name}`" for name in indexed)
+    return f"MATCH (n:`{label}`) USING INDEX n:`{label}`({names}) WHERE {' AND '.join(tests)}", parameters
+
+
+def _best_index(query: Query) -> Index:
+    """An index leaves out the nodes with a null in it, so it serves only a query that does too."""
+    fields = fields_of(query.kind)
+
+    def never_null(name: str) -> bool:
+        return query.where[name] is not None if name in query.where else not fields[name].nullable
+
+    return query.best_index(usable=lambda index: all(map(never_null, index)))
+
+
+@cache
+def _link_statement(kind: type[Node]) -> str:
+    return f"UNWIND $rows AS row {_seek('n', kind.label, 'row.id')} " + " ".join(map(_relink, kind.links))
+
+
+def _relink(link: Link) -> str:
+    edge = f"(n)<-[edge:`{link.type}`]-(other)" if link.incoming else f"(n)-[edge:`{link.type}`]->(other)"
+    wanted = f"row.`{link.field}`"
+    return (
+        f"CALL (n, row) {{ MATCH {edge} WHERE NOT other.id IN {wanted} DELETE edge }} "
+        f"CALL (n, row) {{ UNWIND {wanted} AS id {_seek('other', link.label, 'id')} MERGE {edge} }}"
+    )
+
+
+def _seek(variable: str, label: str, node_id: str) -> str:
+    """Without the hint, a plan made while the store was small would scan the label."""
+    return f"MATCH ({variable}:`{label}` {{id: {node_id}}}) USING INDEX {variable}:`{label}`(id)"
