@@ -1,0 +1,35 @@
+"""What the sandbox asks its worker, and what it gets back."""
+
+import re
+from typing import NamedTuple
+
+from failgraph.graph_schema import Constraint, Status
+
+STRING_LITERAL = (
+    r"""(?:[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
+    r"""|'''.*?'''|\"\"\".*?\"\"\"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+)
+_NAME = re.compile(rf"{STRING_LITERAL}|(?<![\w.])(\w+)")
+
+
+class Rule(NamedTuple):
+    scope: str
+    guard: str
+    assertion: str
+
+    @staticmethod
+    def of(constraint: Constraint) -> "Rule":
+        return Rule(constraint.scope, constraint.guard_cel or "true", constraint.assertion_cel or "true")
+
+
+class Finding(NamedTuple):
+    status: Status
+    place: int | None
+    """The position among the places of the rule's scope. None when the rule failed as a whole."""
+    text: str | None = None
+    """An error's message, or the sentence that broke the rule."""
+
+
+def names_in(*expressions: str) -> set[str]:
+    """The variables and functions that the expressions use."""
+    return {name for expression in expressions for name in _NAME.findall(expression) if name}

@@ -1,0 +1,87 @@
+"""Evaluate CEL in another process, where a rule that hangs or crashes harms only itself."""
+
+import threading
+from collections.abc import Sequence
+
+from failgraph.diagnosis.cel.evaluations import evaluation_of
+from failgraph.diagnosis.cel.facts import Facts, facts_of
+from failgraph.diagnosis.cel.places import places_by_scope
+from failgraph.diagnosis.cel.process import WorkerDied, WorkerProcess
+from failgraph.diagnosis.cel.rules import Finding, Rule
+from failgraph.graph_schema import Constraint, Evaluation, Run, ValidationLog
+
+MAX_EXPRESSION_LENGTH = 10_000
+
+
+class CelSandbox:
+    """Safe to share between threads. Each rule gets `seconds` for a whole run."""
+
+    def __init__(self, *, seconds: float = 5.0, megabytes: int = 1024) -> None:
+        self._seconds, self._megabytes = seconds, megabytes
+        self._lock = threading.Lock()
+        self._worker: WorkerProcess | None = None
+
+    def evaluate(
+        self, run: Run, constraints: Sequence[Constraint], *, partial: bool = False
+    ) -> ValidationLog:
+        """Check the constraints that have CEL. A `partial` run is too early for rules on the whole run."""
+        compiled = {constraint.id: constraint for constraint in constraints if constraint.assertion_cel}
+        if not compiled:
+            return ValidationLog()
+        facts = facts_of(run)
+        due = [rule for rule in compiled.values() if not (partial and rule.scope == "run")]
+        with self._lock:
+            findings = self._findings(facts, due)
+        places = places_by_scope(facts)
+        steps = {step.index: step for step in run.steps}
+        evaluations = []
+        for constraint in compiled.values():
+            found = findings.get(constraint.id, [])
+            evaluations += [evaluation_of(constraint, one, places[constraint.scope], steps) for one in found]
+            if not found:
+                evaluations.append(Evaluation(constraint_id=constraint.id, status="not_applicable"))
+        evaluations.sort(key=lambda evaluation: evaluation.step or 0)
+        return ValidationLog(evaluations=evaluations, constraints=compiled)
+
+    def compile_error(self, constraint: Constraint) -> str | None:
+        """Why the constraint's CEL cannot be used, or None if it can."""
+        rule = Rule.of(constraint)
+        if max(len(rule.guard), len(rule.assertion)) > MAX_EXPRESSION_LENGTH:
+            return f"the expression is longer than {MAX_EXPRESSION_LENGTH:,} characters"
+        with self._lock:
+            try:
+                problem: str | None = self._running().ask("compile", rule)
+            except WorkerDied as death:
+                return str(death)
+        return problem
+
+    def close(self) -> None:
+        with self._lock:
+            if self._worker:
+                self._worker.stop()
+                self._worker = None
+
+    def _findings(self, facts: Facts, constraints: list[Constraint]) -> dict[str, list[Finding]]:
+        findings: dict[str, list[Finding]] = {}
+        loaded = None
+        for constraint in constraints:
+            try:
+                worker = self._running()
+                if worker is not loaded:
+                    worker.ask("load", facts)
+                    loaded = worker
+            except WorkerDied as death:
+                return {each.id: [Finding("error", None, str(death))] for each in constraints} | findings
+            try:
+                rows = worker.ask("evaluate", Rule.of(constraint))
+                findings[constraint.id] = [Finding(*row) for row in rows]
+            except WorkerDied as death:
+                findings[constraint.id] = [Finding("error", None, str(death))]
+        return findings
+
+    def _running(self) -> WorkerProcess:
+        if self._worker and not self._worker.alive:
+            self._worker.stop()
+            self._worker = None
+        self._worker = self._worker or WorkerProcess(self._seconds, self._megabytes)
+        return self._worker

@@ -1,0 +1,47 @@
+"""Check that what a model quotes is really there."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from failgraph.graph_schema import Evidence, Run, Step
+
+_WORD = re.compile(r"[^\W_]+")
+_ELLIPSIS = re.compile(r"…|\.{3,}")
+_VIEW_MARKUP = re.compile(r"^\[\d+\] (?:system|user|assistant|tool)\b[^:]*: |\bCALLS ")
+
+
+def find_quote(quote: str, text: str) -> str | None:
+    """The text's own spelling of the quote. Case, spacing and punctuation may differ, but no word.
+
+    Of a quote with an ellipsis every part must be there, and the longest is returned.
+    """
+    parts = [_find_part(part.strip(), text) for part in _ELLIPSIS.split(quote) if _WORD.search(part)]
+    found = [part for part in parts if part]
+    return max(found, key=len) if found and len(found) == len(parts) else None
+
+
+def find_evidence(run: Run, step: int, quote: str) -> Evidence | None:
+    """The quote in that step or else, since models miscount, in the nearest step that has it."""
+    quote = _VIEW_MARKUP.sub("", quote)
+    for candidate in sorted(run.steps, key=lambda candidate: abs(candidate.index - step)):
+        for text in _texts(candidate):
+            if found := find_quote(quote, text):
+                return Evidence(step=candidate.index, quote=found)
+    return None
+
+
+def _find_part(part: str, text: str) -> str | None:
+    if part in text:
+        return part
+    found = re.search(r"[\W_]{0,200}+".join(_WORD.findall(part)), text, re.IGNORECASE)
+    return found[0] if found else None
+
+
+def _texts(step: Step) -> Iterator[str]:
+    calls = [
+        f"{call.name}({call.malformed_arguments or json.dumps(call.arguments, ensure_ascii=False)})"
+        for call in step.tool_calls
+    ]
+    yield step.content
+    yield from calls

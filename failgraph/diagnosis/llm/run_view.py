@@ -1,0 +1,122 @@
+"""A run as a model reads it: one line a step, condensed around the evidence when it is too long."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from failgraph.diagnosis.llm.prompt_text import as_data, shortened
+from failgraph.graph_schema import Run, Step
+
+_LEAST_LINE = 100
+"""Below this a step says nothing, so it is better left out."""
+_GAP_LINE = len("(steps 10000 to 10000 left out)\n")
+_REPEAT_FROM = 200
+
+
+class _Line(NamedTuple):
+    step: int
+    label: str
+    text: str
+    weight: int
+    """Its share of the room."""
+    keep: str
+
+    def cost(self, share: int) -> int:
+        return len(self.label) + min(len(self.text), share * self.weight) + 1
+
+
+def run_section(run: Run, room: int, focus: Mapping[int, str]) -> str:
+    """`focus` gives the steps that matter most, each with a quote to keep in view, or an empty one."""
+    heading = "# Run\n"
+    room -= len(heading)
+    lines = _lines(run, focus)
+    shown = lines
+    if sum(line.cost(_LEAST_LINE) for line in lines) > room:
+        shown = _nearest_to_evidence(lines, focus, room)
+    gaps = _gaps(lines, shown)
+    room -= len(gaps) * _GAP_LINE
+    longest = max((len(line.text) for line in shown), default=0)
+    shares = range(1, longest + 1)
+    share = bisect_left(shares, True, key=lambda share: sum(line.cost(share) for line in shown) > room)
+    rows = {line.step: line.label + shortened(line.text, share * line.weight, line.keep) for line in shown}
+    return heading + "\n".join(text for _, text in sorted((rows | gaps).items()))
+
+
+def _lines(run: Run, focus: Mapping[int, str]) -> list[_Line]:
+    request = next((step.index for step in run.steps if step.role == "user"), None)
+    first_said: dict[str, int] = {}
+    lines = []
+    for step in run.steps:
+        text = _text(step)
+        if len(text) >= _REPEAT_FROM and first_said.setdefault(text, step.index) != step.index:
+            text = f"(the same as step {first_said[text]})"
+        if step.role == "system" and step.index == 1:
+            weight = 8
+        elif step.index in focus or step.index == request or step is run.steps[-1]:
+            weight = 4
+        elif step.role == "user" or step.index - 1 in focus or step.index + 1 in focus:
+            weight = 2
+        else:
+            weight = 1
+        keep = focus.get(step.index, "")
+        keep = as_data(_lean(keep) if _is_json(step.content) or step.tool_calls else keep)
+        lines.append(_Line(step.index, _label(step), text, weight, keep))
+    return lines
+
+
+def _label(step: Step) -> str:
+    name = step.tool_name or step.agent
+    notes = ["ERROR"] if step.is_error else []
+    if step.finish_reason in ("length", "content_filter"):
+        notes.append(f"STOPPED BY {step.finish_reason}")
+    return " ".join([f"[{step.index}]", step.role, *([as_data(name, 60)] if name else []), *notes]) + ": "
+
+
+def _text(step: Step) -> str:
+    parts = [_lean(step.content) if _is_json(step.content) else step.content]
+    for call in step.tool_calls:
+        arguments = call.malformed_arguments or json.dumps(call.arguments, ensure_ascii=False)
+        parts.append(f"CALLS {call.name} {arguments}")
+    return as_data(" ".join(parts))
+
+
+def _is_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "[{", '["'))
+
+
+def _lean(text: str) -> str:
+    """JSON without its quotation marks. A model's quotes are checked word by word, so they still hold."""
+    return text.replace('": ', ":").replace(', "', ",").replace('""', "''").replace('"', "")
+
+
+def _nearest_to_evidence(lines: list[_Line], focus: Mapping[int, str], room: int) -> list[_Line]:
+    """The steps that fit: evidence, the opening and the end first, and then whatever is closest to them."""
+    anchors = sorted(line.step for line in lines if line.weight >= 4)
+    rank = {step: position for position, step in enumerate(focus)}
+
+    def priority(line: _Line) -> tuple[int, int]:
+        after = bisect_left(anchors, line.step)
+        distance = min(abs(line.step - anchor) for anchor in anchors[max(after - 1, 0) : after + 1])
+        return distance, rank.get(line.step, -1)
+
+    kept: dict[int, _Line] = {}
+    room -= _GAP_LINE
+    for line in sorted(lines, key=priority):
+        alone = line.step - 1 not in kept and line.step + 1 not in kept
+        room -= line.cost(_LEAST_LINE) + alone * _GAP_LINE
+        if room < 0 and kept:
+            break
+        kept[line.step] = line
+    return [line for line in lines if line.step in kept]
+
+
+def _gaps(lines: list[_Line], shown: list[_Line]) -> dict[int, str]:
+    """A note for each stretch that is left out, by its first step."""
+    edges = [0, *(line.step for line in shown), lines[-1].step + 1 if lines else 1]
+    return {
+        before + 1: f"(steps {before + 1} to {after - 1} left out)"
+        for before, after in pairwise(edges)
+        if after - before > 1
+    }

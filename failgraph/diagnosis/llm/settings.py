@@ -1,0 +1,57 @@
+"""The FAILGRAPH_LLM_* variables."""
+
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class LlmSettings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FAILGRAPH_LLM_", env_ignore_empty=True, hide_input_in_errors=True, frozen=True
+    )
+
+    model: str | None = None
+    """The model, or on Azure the deployment. None means that no LLM is used."""
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    api_version: str | None = None
+    """Selects Azure OpenAI, whose endpoint is then `base_url`."""
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    context_tokens: int = Field(default=64_000, ge=2048)
+    reply_tokens: int = Field(default=16_000, ge=64)
+    """The most that one reply may take, reasoning included. It never gets over a third of the context."""
+    timeout: float = Field(default=120, gt=0, allow_inf_nan=False)
+    """Seconds for one request."""
+    retries: int = Field(default=2, ge=0)
+    budget: int | None = Field(default=None, ge=0)
+    """The tokens that this process may spend."""
+
+    @field_validator("model", "base_url", "api_key", "api_version", mode="before")
+    @classmethod
+    def _blank_is_unset(cls, value: object) -> object:
+        return (value.strip() or None) if isinstance(value, str) else value
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_in_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not (key.get_secret_value().isascii() and key.get_secret_value().isprintable()):
+            raise ValueError("a key must be one line of ASCII")
+        return key
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_an_http_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must be a URL such as http://localhost:11434/v1")
+        return url.rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("api_version")
+    @classmethod
+    def _azure_has_an_endpoint(cls, version: str | None, info: ValidationInfo) -> str | None:
+        if version and not info.data.get("base_url"):
+            raise ValueError("needs the Azure endpoint in FAILGRAPH_LLM_BASE_URL")
+        return version
