@@ -6,19 +6,14 @@ from contextlib import contextmanager
 from threading import Lock
 from typing import Protocol, TypeVar, cast
 
-from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError
-
-from failgraph.graph_schema.errors import InvalidInput, TooLarge, Unavailable
+from failgraph.graph_schema.errors import Unavailable
 from failgraph.graph_schema.nodes import NODE_KINDS, Node
-from failgraph.memory.stores.fields import indexed_fields
+from failgraph.memory.stores.documents import parse_node
 from failgraph.memory.stores.protocol import WRITER_WAIT_SECONDS, Condition, N
 from failgraph.memory.stores.queries import Query
 
 T = TypeVar("T")
 BATCH_SIZE = 500
-LONGEST_KEY = 512
-"""In characters. Neo4j holds 8 KB in an index entry, and both stores must accept the same nodes."""
 
 
 class Session(Protocol):
@@ -47,7 +42,7 @@ class NodeReader:
     def get_many(self, kind: type[N], node_ids: Iterable[str]) -> dict[str, N]:
         wanted = list(node_ids)
         rows = dict(self._session.select(Query(kind, {"id": wanted}))) if wanted else {}
-        return {node_id: _parse(kind, node_id, rows[node_id]) for node_id in wanted if node_id in rows}
+        return {node_id: parse_node(kind, node_id, rows[node_id]) for node_id in wanted if node_id in rows}
 
     def find(
         self,
@@ -71,7 +66,7 @@ class NodeReader:
         """Send what a query on this kind has to see. A reader has nothing to send."""
 
     def _node(self, kind: type[N], node_id: str, text: str) -> N:
-        return _parse(kind, node_id, text)
+        return parse_node(kind, node_id, text)
 
 
 class UnitOfWork(NodeReader):
@@ -121,14 +116,13 @@ class UnitOfWork(NodeReader):
         for node_ids in _batches([node_id for node_id, node in changes.items() if node is None]):
             self._session.remove(kind, node_ids)
         for nodes in _batches([node for node in changes.values() if node is not None]):
-            _check_keys(kind, nodes)
             self._session.save(kind, nodes)
         changes.clear()
 
     def _node(self, kind: type[N], node_id: str, text: str) -> N:
         known = self._known[kind]
         if known.get(node_id) is None:
-            known[node_id] = _parse(kind, node_id, text)
+            known[node_id] = parse_node(kind, node_id, text)
         return cast(N, known[node_id])
 
 
@@ -141,37 +135,6 @@ def turn_to_write(lock: Lock) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-@contextmanager
-def storable_values() -> Iterator[None]:
-    """Python has strings and numbers that no database has."""
-    try:
-        yield
-    except UnicodeEncodeError:
-        raise InvalidInput("the text is not valid Unicode: it holds half of a surrogate pair") from None
-    except PydanticSerializationError as error:
-        raise InvalidInput("a value is not valid Unicode, or is nested too deeply to store") from error
-    except OverflowError:
-        raise InvalidInput("a number or a time is too large to store") from None
-
-
-def _parse(kind: type[N], node_id: str, text: str) -> N:
-    try:
-        return kind.model_validate_json(text)
-    except ValidationError as error:
-        # The error's own text quotes the node, which may be a trace.
-        first = error.errors()[0]
-        place = ".".join(map(str, (kind.label, *first["loc"][:1])))
-        raise Unavailable(f"the store is damaged at {place} of {node_id!r}: {first['msg']}") from None
-
-
-def _check_keys(kind: type[Node], nodes: Sequence[Node]) -> None:
-    for name in indexed_fields(kind):
-        for node in nodes:
-            value = getattr(node, name)
-            if isinstance(value, str) and len(value) > LONGEST_KEY:
-                raise TooLarge(f"{kind.label}.{name} is longer than {LONGEST_KEY} characters")
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -6,20 +6,21 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from failgraph.graph_schema.nodes import Node
+from failgraph.memory.stores.documents import dump_node
 from failgraph.memory.stores.fields import Field, Shape, fields_of
 
 
 def to_properties(node: Node) -> dict[str, object]:
     fields = fields_of(type(node))
-    properties = {}
-    for name, value in node.model_dump(mode="json").items():
+    properties: dict[str, object] = {}
+    for name, value in from_json(dump_node(node)).items():
         if value is None:
             continue
         if fields[name].shape is Shape.NESTED:
-            properties[name] = to_json(value, inf_nan_mode="null").decode()
+            properties[name] = to_json(value).decode()
         else:
             properties[name] = value if fields[name].shape is Shape.PLAIN else native(getattr(node, name))
     return properties

@@ -7,10 +7,10 @@ from typing import Any
 import neo4j
 
 from failgraph.graph_schema.nodes import Link, Node
+from failgraph.memory.stores.documents import storable_values
 from failgraph.memory.stores.fields import fields_of
 from failgraph.memory.stores.neo4j.properties import native, to_document, to_properties
 from failgraph.memory.stores.queries import Index, Query
-from failgraph.memory.stores.transactions import storable_values
 
 
 class Neo4jSession:

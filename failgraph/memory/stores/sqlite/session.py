@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from failgraph.graph_schema.nodes import Node
+from failgraph.memory.stores.documents import dump_node, storable_values
 from failgraph.memory.stores.fields import fields_of, index_name, indexed_fields
 from failgraph.memory.stores.queries import Query
-from failgraph.memory.stores.transactions import storable_values
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -34,7 +34,7 @@ class SqliteSession:
         with storable_values():
             self._connection.executemany(
                 f'INSERT OR REPLACE INTO "{kind.label}" ({columns}_json) VALUES ({"?, " * len(names)}?)',
-                ([*(_key(getattr(node, name)) for name in names), node.model_dump_json()] for node in nodes),
+                ([*(_key(getattr(node, name)) for name in names), dump_node(node)] for node in nodes),
             )
 
     def link(self, kind: type[Node], nodes: Sequence[Node]) -> None:
