@@ -50,6 +50,8 @@ def merge_patterns(tx: Writer, team: str, pattern_id: str, into: str) -> Pattern
         cause.merged_from = cause.merged_from or source.id
     target.muted &= source.muted
     target.shared &= source.shared
+    if source.category == target.category:
+        target.subcategory_id = target.subcategory_id or source.subcategory_id
     if source.renamed and not target.renamed:
         target.title, target.renamed = source.title, True
     set_causes(tx, target, sorted([*causes_of(tx, target), *moving], key=lambda cause: cause.created_at))

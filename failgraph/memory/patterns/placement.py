@@ -6,7 +6,7 @@ from failgraph.memory.embeddings import Embedder
 from failgraph.memory.patterns.categories import ensure_categories
 from failgraph.memory.patterns.lookup import CAUSE_PREFIX, PATTERN_PREFIX, require_pattern
 from failgraph.memory.patterns.similarity import embed_causes, family, same_problem
-from failgraph.memory.patterns.wording import describe
+from failgraph.memory.patterns.wording import describe, without_identifiers
 from failgraph.memory.stores.protocol import Reader, Writer
 
 ANCHORS_COMPARED = 500
@@ -33,7 +33,7 @@ def place_cause(
         title=title,
         description=description,
         category=verdict.category,
-        suggested_fix=verdict.suggested_fix,
+        suggested_fix=without_identifiers(verdict.suggested_fix or "") or None,
         family=family(team, fingerprint),
     )
     embed_causes(embedder, [cause])
@@ -69,13 +69,13 @@ def _similar_pattern(tx: Writer, cause: RootCause) -> Pattern | None:
         limit=ANCHORS_COMPARED,
     )
     alike = same_problem(cause, anchors)
-    if not alike:
+    if alike is None:
         return None
-    pattern = require_pattern(tx, cause.team, alike[0].pattern_id)
+    pattern = require_pattern(tx, cause.team, alike.pattern_id)
     if pattern.keyed and cause.fingerprint.key:
         return None
-    alike[0].matched_at = now()
-    tx.put(alike[0])
+    alike.matched_at = now()
+    tx.put(alike)
     return pattern
 
 

@@ -1,4 +1,4 @@
-"""Decide whether two root causes are one problem."""
+"""Decide whether two root causes are one problem. Embeddings propose, and their terms decide."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,14 @@ import numpy as np
 from failgraph.graph_schema import DESCRIBED, Fingerprint, stable_id
 from failgraph.graph_schema.nodes import RootCause
 from failgraph.memory.embeddings import Embedder, Vectors
+from failgraph.memory.patterns.terms import says, terms
 from failgraph.memory.patterns.wording import code_names, gist, is_described, wording
 
-SAME_WORDING = 0.8
-SAME_ERROR = 0.9
-"""Error messages are short and share their boilerplate, so they must be closer than sentences."""
+_CANDIDATES = 20
+_SAME_TERMS = 0.4
+"""How near two wordings must be when each says what the other does."""
+_MORE_DETAIL = 0.6
+"""How near they must be when one says more, which could make it another cause."""
 
 
 def family(team: str, fingerprint: Fingerprint) -> str:
@@ -31,16 +34,22 @@ def gists(causes: Sequence[RootCause]) -> Vectors:
     return np.stack([np.frombuffer(cause.gist_vector, dtype=np.float32) for cause in causes])
 
 
-def same_problem(cause: RootCause, relatives: Sequence[RootCause]) -> list[RootCause]:
-    """Those of its family that are this cause in other words, nearest first."""
+def same_problem(cause: RootCause, relatives: Sequence[RootCause]) -> RootCause | None:
+    """The nearest of its family that is this cause in other words."""
     if not relatives:
-        return []
-    threshold = SAME_WORDING if is_described(cause.fingerprint) else SAME_ERROR
+        return None
     scores = gists(relatives) @ gists([cause])[0]
-    nearest = [relatives[row] for row in np.argsort(-scores, kind="stable") if scores[row] >= threshold]
-    return [other for other in nearest if not _contradict(cause, other)]
+    nearest = np.argsort(-scores, kind="stable")[:_CANDIDATES]
+    return next((relatives[row] for row in nearest if _alike(cause, relatives[row], scores[row])), None)
 
 
-def _contradict(one: RootCause, other: RootCause) -> bool:
+def _alike(one: RootCause, other: RootCause, nearness: float) -> bool:
     tools = {one.fingerprint.tool, other.fingerprint.tool} - {None}
-    return len(tools) > 1 or code_names(one) != code_names(other)
+    if len(tools) > 1 or code_names(one) != code_names(other):
+        return False
+    ours, theirs = terms(gist(one)), terms(gist(other))
+    directions = says(ours, theirs) + says(theirs, ours)
+    if is_described(one.fingerprint):
+        return directions > 0 and nearness >= (_SAME_TERMS if directions == 2 else _MORE_DETAIL)
+    # A rule's error is a program's own text, where each word that differs was meant to.
+    return directions == 2 and set(ours) == set(theirs) and nearness >= _SAME_TERMS

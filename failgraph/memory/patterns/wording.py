@@ -5,7 +5,7 @@ import re
 from failgraph.graph_schema import DESCRIBED, Fingerprint, Verdict, mask_template, name_words, one_line
 from failgraph.graph_schema.nodes import RootCause
 
-TITLE_LENGTH = 90
+_TITLE_LENGTH = 110
 _DESCRIPTION_LENGTH = 1000
 
 _STEP = r"steps? #?\d+(?:(?:, ?| and | to |-)\d+)*"
@@ -21,30 +21,34 @@ _QUOTE = re.compile(
 _QUOTE_MARKS = "\"'`\u201c\u201d\u2018\u2019"
 _AMOUNT = re.compile(r"[$€£]\d+(?:[.,]\d+)*|\b\d+(?:[.,]\d+)+")
 _CODE_NAME = re.compile(r"\b[a-z]+(?:(?:_+[a-z]+)+|(?:[A-Z][a-z]+)+)\b")
+_DIGITS = re.compile(r"\d+")
 _AGENT = r"(?:the )?(?:ai |assistant )?(?:agent|assistant|model|bot|llm)"
-_OPENING_AGENT = re.compile(rf"^{_AGENT} (?=\w+ed |did |could |gave |made |sent |told |took |never )", re.I)
+_IRREGULAR = "did|gave|kept|left|made|mistook|never|ran|read|said|sent|told|took|wrote"
+_OPENING_AGENT = re.compile(rf"^(?:{_AGENT}|it) (?=(?:\w+(?:ed|ly)|{_IRREGULAR}) )", re.IGNORECASE)
 _ANY_AGENT = re.compile(rf"\b{_AGENT}\b(?:'s)? ?", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r" ?<(?:id|date|n|url|email|path|value)>")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.!?;](?: |$)")
 _ASIDE = re.compile(r" \([^()]*\)")
-_CONSEQUENCE = re.compile(r",? (?:which|so|and hence|as a result|resulting|leading|because|however|but)\b|, ")
+_CONSEQUENCE = re.compile(
+    r",? (?:so|and hence|because|but|whereas|even)\b|, (?:\w+ing|as a|however)\b| which "
+)
 _LOOSE_PUNCTUATION = re.compile(r" (?=[.,;:](?: |$))")
 
 
 def describe(verdict: Verdict) -> tuple[str, str]:
     """A title and a description, both free of the run's identifiers."""
     assert verdict.fingerprint is not None
-    title = _without_identifiers(verdict.title or "").rstrip(".")
+    title = without_identifiers(verdict.title or "").rstrip(".")
     by_caller = verdict.source in ("imported", "person")
     if by_caller:
-        description = _without_identifiers(verdict.root_cause)
+        description = without_identifiers(verdict.root_cause)
     elif title:
         # A judge's sentence tells of one run, down to names that no mask would catch. Its title does not.
         description = f"{title}."
     else:
         description = _without_values(verdict.root_cause)
     description = description or f"{verdict.category.label}."
-    return one_line(title, TITLE_LENGTH) or _headline(description), description
+    return one_line(title, _TITLE_LENGTH) or _headline(description), description
 
 
 def wording(cause: RootCause) -> str:
@@ -62,8 +66,10 @@ def gist(cause: RootCause) -> str:
 
 
 def code_names(cause: RootCause) -> set[str]:
-    """The tools and fields that the cause names, however they are spelled."""
-    return {"_".join(name_words(name)) for name in _CODE_NAME.findall(_distinguishing_text(cause))}
+    """The tools and fields that the cause names, however spelled, and the codes in a rule's error."""
+    text = _distinguishing_text(cause)
+    codes = [] if is_described(cause.fingerprint) else _DIGITS.findall(text)
+    return {*codes, *("_".join(name_words(name)) for name in _CODE_NAME.findall(text))}
 
 
 def general_title(cause: RootCause) -> str:
@@ -84,7 +90,7 @@ def _distinguishing_text(cause: RootCause) -> str:
     return cause.description if is_described(cause.fingerprint) else cause.fingerprint.error or cause.title
 
 
-def _without_identifiers(text: str) -> str:
+def without_identifiers(text: str) -> str:
     line = one_line(text, _DESCRIPTION_LENGTH)
     stepless = one_line(_STEP_REFERENCE.sub("", line))
     masked = mask_template(_ADDRESS.sub(lambda found: f"<{found.lastgroup}>", stepless))
@@ -96,19 +102,24 @@ def _without_values(text: str) -> str:
         inside = quote[0].strip(_QUOTE_MARKS)
         return inside if _CODE_NAME.fullmatch(inside) else "<value>"
 
-    return _AMOUNT.sub("<n>", _without_identifiers(_QUOTE.sub(unquote, one_line(text, _DESCRIPTION_LENGTH))))
+    return _AMOUNT.sub("<n>", without_identifiers(_QUOTE.sub(unquote, one_line(text, _DESCRIPTION_LENGTH))))
 
 
 def _headline(description: str) -> str:
-    """The first sentence, less its consequences when it is too long for a title."""
-    sentence = _SENTENCE_END.split(description, maxsplit=1)[0]
-    sentence = _OPENING_AGENT.sub("", _PLACEHOLDER.sub("", _ASIDE.sub("", sentence))).strip()
-    if len(sentence) > TITLE_LENGTH:
-        breaks = _CONSEQUENCE.finditer(sentence, TITLE_LENGTH // 3)
-        sentence = sentence[: next((found.start() for found in breaks), len(sentence))]
-    if len(sentence) > TITLE_LENGTH:
-        sentence = sentence[: TITLE_LENGTH - 1].rsplit(" ", 1)[0] + "…"
-    return _capitalised(sentence) or one_line(description, TITLE_LENGTH)
+    """The first real sentence, less its consequences when it is too long for a title."""
+    text = _OPENING_AGENT.sub("", _PLACEHOLDER.sub("", _ASIDE.sub("", description))).strip()
+    end = _SENTENCE_END.search(text, _TITLE_LENGTH // 4)
+    sentence = text[: end.start()] if end else text.rstrip(".")
+    if len(sentence) > _TITLE_LENGTH:
+        breaks = [
+            found.start() for found in _CONSEQUENCE.finditer(sentence, _TITLE_LENGTH // 3, _TITLE_LENGTH)
+        ]
+        sentence = (
+            sentence[: breaks[-1]].rstrip(",")
+            if breaks
+            else sentence[: _TITLE_LENGTH - 1].rsplit(" ", 1)[0] + "…"
+        )
+    return _capitalised(sentence) or one_line(description, _TITLE_LENGTH)
 
 
 def _capitalised(text: str) -> str:

@@ -1,0 +1,92 @@
+"""Compare two wordings term by term.
+
+An embedding tells what a sentence is about. It puts "refunded the order twice" closer to "refunded the wrong
+order" than to most of its own paraphrases, so nearness alone cannot show that two causes are one.
+"""
+
+import re
+from collections.abc import Sequence
+
+_LEAD = 6
+"""A wording states its cause in its opening terms. Later ones tend to be one run's details and effects."""
+_SHARED = 0.5
+
+_FILLER = """
+a about actually all also although an and any are as ask asked asking asks at be because been being but by
+call called calling calls can could did do does due during else errno error even for from get gets got had has
+have having he hence her his how however i if in instead into is issued issuing it its just made make makes
+mistakenly occurred of on one only or out own rather s same she should so some such than that the their them
+then there these they this those though thus to tool tried tries use used uses using was were what when where
+whereas which while who will with would yet
+"""
+_FILLER_WORDS = frozenset(_FILLER.split())
+_SYNONYMS = {
+    "wrong": r"(?:not|failed to) (?:correctly|properly)|incorrect(?:ly)?|wrongly|erroneous(?:ly)?|inaccurate",
+    "not": r"never|without|no|none|nothing|cannot|unable|(?:fail|fails|failed|forgot) to|\w+n['\u2019]t",
+    "invent": r"hallucinat\w+|fabricat\w+|ma(?:de|kes?|king) up",
+    "twice": r"two times|a second(?: time)?|doubled?|duplicated?",
+    "early": r"too (?:early|soon)|premature(?:ly)?",
+    "timeout": r"time[sd]? out|timing out",
+    "check": r"verif\w+|validat\w+",
+    "say": r"said|told|tell\w*|claim\w*|stated",
+    "change": r"modif\w+|updat\w+|edit(?:s|ed|ing)?",
+    "delete": r"remov\w+",
+    "handoff": r"hand(?:s|ed|ing)?(?: off| over)?|escalat\w+|transfer\w*",
+    "before": r"prior to",
+    "user": r"customers?",
+    "run": r"ran",
+}
+_SYNONYM = re.compile("|".join(rf"\b(?P<{term}>{forms})\b" for term, forms in _SYNONYMS.items()))
+_WORD = re.compile(r"[^\W\d_]+")
+_ENDING = re.compile(r"(?<=\w{3})(?:ations?|ions?|at(?:e|es|ed|ing)|ing|ie[sd]|e[sd]|ly|(?<!s)s|e|y)$")
+_DOUBLED = re.compile(r"(\w)\1$")
+
+
+def terms(text: str) -> list[str]:
+    """The stems of the words that carry meaning, in order, with common synonyms folded together."""
+    folded = _SYNONYM.sub(lambda found: found.lastgroup or "", text.lower())
+    return [_stem(word) for word in _WORD.findall(folded) if word not in _FILLER_WORDS]
+
+
+def says(whole: Sequence[str], part: Sequence[str]) -> bool:
+    """Whether `whole` says what `part` does, perhaps in more detail, and with nothing swapped."""
+    known = set(whole)
+    if any(term in _FAULTS and term not in part for term in whole[:_LEAD]):
+        return False
+    if _reversed(whole, part) or _exchanged(whole, part):
+        return False
+    found = [term in known for term in dict.fromkeys(part) if term not in (_BEFORE, _AFTER)]
+    return bool(found) and all(found[:_LEAD]) and sum(found) >= _SHARED * len(found)
+
+
+def _stem(word: str) -> str:
+    return _DOUBLED.sub(r"\1", _ENDING.sub("", word))
+
+
+_BEFORE, _AFTER = _stem("before"), _stem("after")
+_FAULTS = frozenset(map(_stem, ("not", "wrong", "invent", "twice", "early", "timeout")))
+"""Such a term is never mere detail: it is what went wrong."""
+
+
+def _exchanged(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether two things have traded places, as in "from savings to checking" and its opposite."""
+    if len(one) < 4 or sorted(one) != sorted(other):
+        return False
+    differing = [ours for ours, theirs in zip(one, other, strict=True) if ours != theirs]
+    return len(differing) == 2 and one[0] == other[0] and not _FAULTS.intersection(differing)
+
+
+def _reversed(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether one has A before B, and the other B before A."""
+    (first, second), (other_first, other_second) = _sequence(one), _sequence(other)
+    crossed = len(first & other_second) + len(second & other_first)
+    return crossed > len(first & other_first) + len(second & other_second)
+
+
+def _sequence(wording: Sequence[str]) -> tuple[set[str], set[str]]:
+    """The terms of what came first and of what came second, where the wording says."""
+    for place, term in enumerate(wording):
+        if term in (_BEFORE, _AFTER):
+            left, right = set(wording[:place]), set(wording[place + 1 : 2 * place + 1])
+            return (left, right) if term == _BEFORE else (right, left)
+    return set(), set()
