@@ -4,8 +4,12 @@ import re
 from dataclasses import dataclass
 
 _NAME = re.compile(
-    r"(?:.*@|(?P<series>[a-z][a-z_/ -]*?)[-_/ ]?)??v?(?P<numbers>\d{1,14}(?:(?:[._t:-]|-?w)\d{1,14}(?![0-9a-f]{5}))*)"
-    r"(?P<suffix>\D.*)?"
+    r"""
+    (?: .*@ | (?:release|version)[-_/ ]? | (?P<series>[a-z][a-z_/ -]*?)[-_/ ]? )?? v?
+    (?P<numbers> \d+ (?: \.\d+ | (?:[-_t:]|-?w) \d{1,6}(?![0-9a-f]) )* )
+    (?P<suffix> \D.* )?
+    """,
+    re.VERBOSE,
 )
 _HASH = re.compile(r"[0-9a-f]{6,}")
 _COMPACT_DATE = re.compile(r"(20\d\d)(0[1-9]|1[0-2])([0-3]\d)(\d{2,6})?")

@@ -1,0 +1,132 @@
+"""What a release ran with, and how that differs from another release."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from pydantic import Field
+
+from failgraph.graph_schema import Record, ToolSpec, counted, mask_template, one_line
+from failgraph.graph_schema.nodes import AgentConfig, Tally
+from failgraph.memory.releases.history import Counts
+from failgraph.memory.releases.prompts import Prompt
+from failgraph.memory.stores.protocol import Reader
+
+CONFIGS_PER_RELEASE = 8
+
+
+class ConfigDiff(Record):
+    """A model, prompt or tool list that is unknown on either side does not count as changed."""
+
+    models_added: list[str] = Field(default_factory=list)
+    models_removed: list[str] = Field(default_factory=list)
+    prompt_added: list[str] = Field(default_factory=list)
+    prompt_removed: list[str] = Field(default_factory=list)
+    tools_added: list[str] = Field(default_factory=list)
+    tools_removed: list[str] = Field(default_factory=list)
+    tools_changed: list[str] = Field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(values for _, values in self)
+
+    def summary(self) -> str:
+        """The changes in one line, or an empty one."""
+        parts = []
+        if self.models_added and self.models_removed:
+            parts.append(f"model {', '.join(self.models_removed)} → {', '.join(self.models_added)}")
+        else:
+            parts += [f"model {name} added" for name in self.models_added]
+            parts += [f"model {name} removed" for name in self.models_removed]
+        for verb, lines in (("added", self.prompt_added), ("removed", self.prompt_removed)):
+            if len(lines) == 1:
+                parts.append(f'prompt line {verb}: "{one_line(lines[0], 160)}"')
+            elif lines:
+                parts.append(f"{counted(len(lines), 'prompt line')} {verb}")
+        tools = (
+            ("added", self.tools_added),
+            ("removed", self.tools_removed),
+            ("changed", self.tools_changed),
+        )
+        for verb, names in tools:
+            if len(names) > 3:
+                parts.append(f"{len(names)} tools {verb}")
+            else:
+                parts += [f"tool {name} {verb}" for name in names]
+        return "; ".join(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """Everything that one or more configs hold. An empty part is unknown."""
+
+    models: frozenset[str] = frozenset()
+    prompt: Prompt = field(default_factory=Prompt)
+    tools: tuple[ToolSpec, ...] = ()
+
+    @property
+    def tool_names(self) -> set[str]:
+        return {tool.name for tool in self.tools}
+
+    def has_tool(self, wanted: ToolSpec) -> bool:
+        return any(tool.name == wanted.name and _same_tool(tool, wanted) for tool in self.tools)
+
+
+def _same_tool(one: ToolSpec, other: ToolSpec) -> bool:
+    """Some trace formats give a tool's name alone, so only what both sides state can differ."""
+    if one.parameters is not None and other.parameters is not None and one.parameters != other.parameters:
+        return False
+    if one.description == other.description or not one.description or not other.description:
+        return True
+    return mask_template(one.description).split() == mask_template(other.description).split()
+
+
+def difference(old: Setup, new: Setup) -> ConfigDiff:
+    diff = ConfigDiff(
+        prompt_added=[sentence.text for sentence in new.prompt.beyond(old.prompt)],
+        prompt_removed=[sentence.text for sentence in old.prompt.beyond(new.prompt)],
+    )
+    if old.models and new.models:
+        diff.models_added = sorted(new.models - old.models)
+        diff.models_removed = sorted(old.models - new.models)
+    if old.tools and new.tools:
+        diff.tools_added = sorted(new.tool_names - old.tool_names)
+        diff.tools_removed = sorted(old.tool_names - new.tool_names)
+        unmatched = {tool.name for tool in new.tools if not old.has_tool(tool)}
+        diff.tools_changed = sorted(unmatched & old.tool_names)
+    return diff
+
+
+def busiest_configs(tallies: Iterable[Tally]) -> list[str]:
+    """A prompt that holds the user's name makes a config of every run, so only the busiest are read."""
+    runs: Counter[str] = Counter()
+    for tally in tallies:
+        runs[tally.config_id] += tally.runs
+    return [config_id for config_id, _ in runs.most_common(CONFIGS_PER_RELEASE)]
+
+
+class Setups:
+    """The configs of some releases, read in one store call."""
+
+    def __init__(self, tx: Reader, releases: Iterable[Counts | None]) -> None:
+        wanted = {name for counts in releases if counts for name in busiest_configs(counts.tallies)}
+        self.configs = tx.get_many(AgentConfig, wanted) if wanted else {}
+        self._built: dict[tuple[frozenset[str], frozenset[str]], Setup] = {}
+
+    def of(self, tallies: list[Tally]) -> Setup:
+        # A named config keeps its first model, so the model is taken from the tally.
+        models = frozenset(tally.model for tally in tallies if tally.model)
+        ids = frozenset(self.configs.keys() & busiest_configs(tallies))
+        if (models, ids) not in self._built:
+            configs = [self.configs[config_id] for config_id in sorted(ids)]
+            self._built[models, ids] = Setup(
+                models=models,
+                prompt=Prompt(config.system_prompt for config in configs if config.system_prompt.strip()),
+                tools=tuple(tool for config in configs for tool in config.tools),
+            )
+        return self._built[models, ids]
+
+    def between(self, old: Counts | None, new: Counts | None) -> ConfigDiff | None:
+        """None while either side has no runs."""
+        if old is None or new is None or not old.runs or not new.runs:
+            return None
+        return difference(self.of(old.tallies), self.of(new.tallies))

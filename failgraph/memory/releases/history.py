@@ -1,0 +1,112 @@
+"""An agent's counts by release, in memory. The gate and the ledger are pure functions of these."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from failgraph.graph_schema.nodes import FixNode, Pattern, RootCause, Tally
+from failgraph.memory.releases.rates import Rate
+from failgraph.memory.releases.versions import Version, parse_version
+
+RECENT_RELEASES = 3
+RECENT_RUNS = 100
+MOST_RECENT_RELEASES = 10
+
+
+@dataclass
+class Counts:
+    """The runs of one release, or of one config within it."""
+
+    release: str
+    runs: int = 0
+    passed: int = 0
+    failed: int = 0
+    pending: int = 0
+    unexplained: int = 0
+    patterns: Counter[str] = field(default_factory=Counter)
+    sure: Counter[str] = field(default_factory=Counter)
+    tallies: list[Tally] = field(default_factory=list)
+
+    @property
+    def has_rates(self) -> bool:
+        """False when only failures were sent, since they are a share of an unknown whole."""
+        return self.failed < self.runs
+
+    def add(self, tally: Tally, pattern_of_cause: dict[str, str]) -> None:
+        self.tallies.append(tally)
+        self.runs += tally.runs
+        self.passed += tally.passed
+        self.failed += tally.failed
+        self.pending += tally.pending
+        self.unexplained += tally.unexplained
+        for cause_id, seen in tally.causes.items():
+            if pattern_id := pattern_of_cause.get(cause_id):
+                self.patterns[pattern_id] += seen.runs
+                self.sure[pattern_id] += seen.sure
+
+
+@dataclass
+class History:
+    team: str
+    agent: str
+    releases: list[Counts]
+    """Oldest first. A release that only a fix names has no runs."""
+    patterns: dict[str, Pattern] = field(default_factory=dict)
+    causes: dict[str, list[RootCause]] = field(default_factory=dict)
+    """By pattern, oldest first."""
+    fixes: list[FixNode] = field(default_factory=list)
+    """In the order of their releases."""
+    hotfixes: dict[str, Version] = field(default_factory=dict)
+    unreleased: Counts = field(default_factory=lambda: Counts(""))
+
+    def __post_init__(self) -> None:
+        self.place = {counts.release: place for place, counts in enumerate(self.releases)}
+        self.fixes.sort(key=lambda fix: (self.place[fix.release], fix.created_at))
+        self.pattern_of_cause = {
+            cause.id: pattern_id for pattern_id, causes in self.causes.items() for cause in causes
+        }
+
+    def counts(self, release: str) -> Counts:
+        return self.releases[self.place[release]] if release in self.place else Counts(release)
+
+    def lineage(self, release: str) -> list[Counts]:
+        """The releases with runs up to and with this one, less the hotfixes of other lines."""
+        version = parse_version(release)
+        line = version.line if version else None
+        return [
+            counts
+            for counts in self.releases[: self.place[release] + 1]
+            if counts.runs
+            and (counts.release not in self.hotfixes or self.hotfixes[counts.release].line == line)
+        ]
+
+    def previous(self, release: str) -> Counts | None:
+        return next((counts for counts in self.lineage(release)[::-1] if counts.release != release), None)
+
+    def fixes_of(self, pattern_id: str) -> list[FixNode]:
+        return [fix for fix in self.fixes if fix.pattern_id == pattern_id]
+
+    def key_of(self, pattern_id: str) -> str | None:
+        keys = (cause.fingerprint.key for cause in self.causes.get(pattern_id, []))
+        return next(filter(None, keys), None)
+
+
+def recent(releases: Sequence[Counts]) -> list[Counts]:
+    """The last three releases that have rates, and more of them while they hold few runs."""
+    pool: list[Counts] = []
+    runs = 0
+    for counts in reversed(releases):
+        if len(pool) == MOST_RECENT_RELEASES or (len(pool) >= RECENT_RELEASES and runs >= RECENT_RUNS):
+            break
+        if counts.has_rates:
+            pool.append(counts)
+            runs += counts.runs
+    return pool[::-1]
+
+
+def rate_of(pattern_id: str, releases: Iterable[Counts]) -> Rate:
+    count = runs = 0
+    for counts in releases:
+        count += counts.patterns[pattern_id]
+        runs += counts.runs
+    return Rate(count=count, runs=runs)

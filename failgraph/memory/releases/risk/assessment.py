@@ -1,0 +1,182 @@
+"""Put the forecasts for a candidate into a report."""
+
+from collections.abc import Iterator
+
+from failgraph.graph_schema import counted
+from failgraph.graph_schema.nodes import RunNode
+from failgraph.memory.embeddings import Embedder
+from failgraph.memory.releases.configs import busiest_configs, difference
+from failgraph.memory.releases.history import rate_of
+from failgraph.memory.releases.ledger import fix_view
+from failgraph.memory.releases.rates import percent
+from failgraph.memory.releases.risk.estimate import interval
+from failgraph.memory.releases.risk.evidence import Evidence, gather
+from failgraph.memory.releases.risk.examples import example_runs, tools_at_fault
+from failgraph.memory.releases.risk.forecast import Forecast, forecasts
+from failgraph.memory.releases.risk.report import Candidate, PastConfig, Risk, RiskReport, UndoneFix
+from failgraph.memory.releases.risk.undoing import Rewordings
+from failgraph.memory.stores.protocol import Reader
+
+RISKS_WITH_EXAMPLES = 25
+MOST_UNDOINGS = 5
+SMALLEST_RELEASE = 20
+LARGEST_RELEASE = 500
+
+
+def assess_risk(tx: Reader, embedder: Embedder, team: str, candidate: Candidate) -> RiskReport:
+    evidence = gather(tx, team, candidate)
+    risks, notes = [], []
+    ranked = sorted(forecasts(evidence, Rewordings(embedder)), key=_urgency)
+    for rank, forecast in enumerate(ranked):
+        is_ours = forecast.past.history.team == team
+        examples = example_runs(tx, forecast) if is_ours and rank < RISKS_WITH_EXAMPLES else []
+        if gone := _tools_gone(tx, evidence, forecast, examples):
+            if forecast.past is evidence.own:
+                title = forecast.past.history.patterns[forecast.pattern_id].title
+                notes.append(f'"{title}" is left out, since the candidate has no tool {", ".join(gone)}.')
+        else:
+            risks.append(_risk(evidence, forecast, examples))
+
+    own = evidence.own
+    has_history = bool(risks) or any(sample.team == team for sample in evidence.samples)
+    return RiskReport(
+        agent=candidate.agent,
+        has_history=has_history,
+        summary=_summary(risks, has_history),
+        latest_release=own.latest.release or None,
+        changes=difference(own.setup(own.latest), evidence.setup) if own.latest.runs else None,
+        risks=risks,
+        notes=[*_novelties(evidence, candidate), *notes],
+    )
+
+
+def _urgency(forecast: Forecast) -> tuple[bool, bool, float]:
+    history = forecast.past.history
+    return history.patterns[forecast.pattern_id].muted, forecast.undone is None, -forecast.estimate.rate
+
+
+def _tools_gone(tx: Reader, evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> list[str]:
+    """The tools that every case of the pattern needed, if the candidate has none of them."""
+    offered, past = evidence.setup.tool_names, forecast.past
+    if not offered:
+        return []
+    had = {name for counts in forecast.sources for name in past.setup(counts).tool_names}
+    if had and had <= offered:
+        return []
+    named = [cause.fingerprint.tool for cause in past.history.causes[forecast.pattern_id]]
+    cases = [{name} for name in named if name]
+    if not all(named):
+        cases += tools_at_fault(tx, examples) or [set()]
+    needed = set().union(*cases)
+    # A call to a tool that never existed can happen with any tool set.
+    if not all(cases) or needed & offered or (had and not needed <= had):
+        return []
+    return sorted(needed)
+
+
+def _risk(evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> Risk:
+    past, pattern_id = forecast.past, forecast.pattern_id
+    history = past.history
+    pattern = history.patterns[pattern_id]
+    is_ours = history.team == evidence.own.history.team
+    guess = forecast.estimate
+    low, high = interval(guess, min(max(evidence.usual_runs, SMALLEST_RELEASE), LARGEST_RELEASE))
+    if forecast.undone and all(sample.distance for sample in forecast.samples):
+        # No release has tried this way of undoing the fix, and it may do no harm.
+        low = min(low, forecast.undone.after.rate)
+    rate_known = all(sample.has_rates for sample in forecast.samples)
+    fix = fix_view(history, forecast.helped, past.setups) if forecast.helped else None
+    undone = forecast.undone and UndoneFix(
+        fix=fix_view(history, forecast.undone, past.setups), changes=forecast.undoing
+    )
+    return Risk(
+        pattern_id=pattern_id,
+        key=history.key_of(pattern_id),
+        title=pattern.title,
+        root_cause=history.causes[pattern_id][0].description,
+        category=pattern.category,
+        muted=pattern.muted,
+        expected_rate=guess.rate,
+        interval=[low if rate_known else 0.0, high],
+        rate_known=rate_known,
+        reasons=[*_fix_reasons(evidence, forecast), *_rate_reasons(evidence, forecast, rate_known)],
+        undone_fix=undone,
+        fix=fix.for_other_teams() if fix and not is_ours else fix,
+        configs=list(_configs(forecast)) if is_ours else [],
+        example_runs=[run.id for run in examples],
+        shared_by=None if is_ours else history.team,
+    )
+
+
+def _configs(forecast: Forecast) -> Iterator[PastConfig]:
+    for sample, share in zip(forecast.samples, forecast.estimate.shares, strict=True):
+        counts = sample.counts
+        config_id = busiest_configs(counts.tallies)[0]
+        yield PastConfig(
+            config_id=config_id,
+            agent=sample.agent,
+            release=counts.release or None,
+            model=next(tally.model for tally in counts.tallies if tally.config_id == config_id),
+            runs=counts.runs,
+            pattern_runs=counts.patterns[forecast.pattern_id],
+            weight=share,
+        )
+
+
+def _fix_reasons(evidence: Evidence, forecast: Forecast) -> Iterator[str]:
+    if undone := forecast.undone:
+        for change in forecast.undoing[:MOST_UNDOINGS]:
+            yield f"Undoes the fix from {undone.fix.release}: the candidate {change}."
+    elif helped := forecast.helped:
+        if forecast.past is not evidence.own:
+            yield f"What helped there: {helped.fix.description}"
+        else:
+            yield f"The candidate keeps the fix from {helped.fix.release}: {helped.fix.description}"
+
+
+def _rate_reasons(evidence: Evidence, forecast: Forecast, rate_known: bool) -> Iterator[str]:
+    history = forecast.past.history
+    if history.team != evidence.own.history.team:
+        yield f"Shared by the team {history.team}, which saw it with similar tools or a similar domain."
+    elif forecast.past is not evidence.own:
+        yield f"Borrowed from the agent {history.agent}, which has similar tools or a similar domain."
+    else:
+        pooled = rate_of(forecast.pattern_id, (sample.counts for sample in forecast.samples))
+        which = (
+            "without the fix" if forecast.undone else "with the fix" if forecast.helped else "most like it"
+        )
+        yield f"Seen in {pooled} of the runs {which}."
+        same = [sample.counts for sample in forecast.samples if not sample.distance]
+        if 0 < len(same) < len(forecast.samples):
+            yield f"Seen in {rate_of(forecast.pattern_id, same)} of the runs of this very config."
+    if not rate_known:
+        yield "Only failures were sent, so this is its share of the failures and the true rate is lower."
+
+
+def _summary(risks: list[Risk], has_history: bool) -> str:
+    watched = [risk for risk in risks if not risk.muted]
+    if not has_history:
+        return "No relevant history, so the risk is unknown: no past run has this agent, its tools or its domain."
+    if undone := sum(risk.undone_fix is not None for risk in watched):
+        return f"The candidate undoes the fix of {counted(undone, 'pattern')}."
+    if expected := [risk.expected_rate for risk in watched if risk.expected_rate]:
+        patterns = counted(len(expected), "known pattern")
+        return f"Expect {patterns}, the most common in {percent(max(expected))} of runs."
+    return "No known pattern is expected. Failures that were never seen cannot be foreseen."
+
+
+def _novelties(evidence: Evidence, candidate: Candidate) -> Iterator[str]:
+    """What the agent's history cannot speak for."""
+    own = evidence.own
+    releases = [*own.history.releases, own.history.unreleased]
+    tallies = [tally for counts in releases for tally in counts.tallies]
+    if not tallies:
+        yield f"The agent {candidate.agent} has no runs of its own."
+        return
+    if candidate.model and candidate.model not in {tally.model for tally in tallies}:
+        yield f"The agent has never run on {candidate.model}, so the rates come from other models."
+    if candidate.domain and candidate.domain not in {tally.domain for tally in tallies}:
+        yield f"The agent has no runs in the domain {candidate.domain}."
+    tried = {tool.name for config in own.setups.configs.values() for tool in config.tools}
+    if tried and (untried := sorted(evidence.setup.tool_names - tried)):
+        yield f"Nothing is known of the new tools: {', '.join(untried)}."
