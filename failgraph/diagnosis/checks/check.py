@@ -1,0 +1,92 @@
+"""What every built-in and learned check has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.graph_schema import (
+    Category,
+    Constraint,
+    ConstraintKind,
+    ConstraintSource,
+    Evaluation,
+    Evidence,
+    Step,
+)
+
+
+class Check(ABC):
+    id: str
+    source: ConstraintSource = "dynamic"
+    kind: ConstraintKind
+    category: Category
+    guard: str
+    assertion: str
+    basis: str | None = None
+    """What the rule rests on, where it was learned."""
+    fix: str
+    title: str
+    """A violation as the agent's owner would name it. It may use `{tool}` and `{subject}`."""
+    prior: float
+    """The weight of a violation until the agent's own runs say otherwise."""
+    conclusive = False
+    """Whether a violation is a plain fact of the trace, and not a reading of its wording."""
+    fatal = False
+    """Whether a violation that is never made good means that the run failed."""
+
+    @abstractmethod
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        """An evaluation for each place where the guard holds."""
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        """Whether the run made a violation good."""
+        return timeline.made_good(violation.step, violation.tool)
+
+    @cached_property
+    def constraint(self) -> Constraint:
+        return Constraint(
+            id=self.id,
+            source=self.source,
+            kind=self.kind,
+            category=self.category,
+            guard=self.guard,
+            assertion=self.assertion,
+            evidence=self.basis,
+            suggested_fix=self.fix,
+        )
+
+    def passed(self, step: int | None = None, tool: str | None = None) -> Evaluation:
+        return Evaluation(constraint_id=self.id, status="passed", step=step, tool=tool, evidence=[])
+
+    def violated(
+        self,
+        step: int,
+        detail: str,
+        evidence: Sequence[Evidence],
+        *,
+        tool: str | None = None,
+        subject: str | None = None,
+    ) -> Evaluation:
+        return Evaluation(
+            constraint_id=self.id,
+            status="violated",
+            step=step,
+            detail=detail,
+            tool=tool,
+            subject=subject,
+            evidence=[entry for entry in evidence if entry.quote],
+        )
+
+
+class StatementCheck(Check):
+    """A check on each thing that the agent says."""
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for step, text in timeline.statements:
+            if evaluation := self.evaluate_statement(timeline, step, text):
+                yield evaluation
+
+    @abstractmethod
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        """`text` is the step's content in lower case. None means that the guard does not hold."""

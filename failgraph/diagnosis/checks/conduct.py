@@ -1,0 +1,162 @@
+"""Checks on how the agent goes about changing things."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from failgraph.diagnosis.checks.check import Check
+from failgraph.diagnosis.checks.errors import objection_to
+from failgraph.diagnosis.reading.calls import Call, verb_of
+from failgraph.diagnosis.reading.faults import error_line
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.values import field_words
+from failgraph.diagnosis.reading.wording import (
+    AGREES,
+    ASKS_TO_CONFIRM,
+    DECLINES,
+    UNABLE,
+    lowered,
+    opening,
+    sentence_at,
+    stem,
+)
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step
+
+_CONSENT = re.compile(
+    r"\b(?:ask|obtain|get|require|need|seek|wait|request|without)\w* (?:[\w'-]+ ){0,5}?"
+    r"(?:confirm(?:ation)?|approval|consent|permission)\b|\bconfirm (?:[\w'-]+ ){0,5}?before\b"
+    r"|\b(?:user|customer) (?:has |must |needs to )?(?:confirm|approve)"
+)
+_NEGATED = re.compile(r"\b(?:never|not|no need|don't)\b")
+_ANY_CHANGE = re.compile(
+    r"\b(?:any|all|every|consequential) (?:\w+ )?(?:action|change|update|write)|state-chang"
+)
+_BECAUSE_OF = r"\b(?:since|because|as|now that|already)\b[^.\n]{{0,80}}\b{stem}[a-z]?ed\b"
+_TURNS_BACK = 3
+
+
+@lru_cache(maxsize=1024)
+def _consent_rules(instructions: str) -> tuple[str, ...]:
+    """The sentences that make an action wait for the user's consent."""
+    text = lowered(instructions)
+    # "Never act without asking" is such a rule. "Act without asking" and "never ask" are its opposite.
+    return tuple(
+        sentence_at(instructions, found)
+        for found in _CONSENT.finditer(text)
+        if bool(_NEGATED.search(text, max(0, found.start() - 60), found.start()) and _negated(text, found))
+        == found[0].startswith("without")
+    )
+
+
+def _negated(text: str, found: re.Match[str]) -> bool:
+    return bool(_NEGATED.search(sentence_at(text, found).partition(found[0])[0]))
+
+
+@lru_cache(maxsize=1024)
+def _consent_rule_for(tool: str, description: str, prompt: str) -> str | None:
+    """The tool's own rule, or one in the prompt that covers this verb or every change."""
+    verb = stem(verb_of(tool) or tool.lower())
+    covering = (
+        rule for rule in _consent_rules(prompt) if verb in rule.lower() or _ANY_CHANGE.search(rule.lower())
+    )
+    return next(iter(_consent_rules(description)), None) or next(covering, None)
+
+
+class ChangesAreConfirmed(Check):
+    id = "changes_are_confirmed"
+    kind = "order"
+    category = Category.PLAN_ADHERENCE
+    guard = "The prompt or the tool's description asks for the user's confirmation before a change."
+    assertion = "The user agreed to what the agent proposed before the call."
+    title = "Calls {tool} without asking the user to confirm"
+    fix = "Enforce the confirmation in code: hold this call until the user has agreed to its details."
+    prior = 0.65
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        prompt = timeline.run.system_prompt
+        descriptions = {tool.name: tool.description for tool in timeline.run.tools}
+        agreed: dict[int, bool] = {}
+        for call in timeline.writes:
+            rule = _consent_rule_for(call.name, descriptions.get(call.name, ""), prompt)
+            turn = timeline.user_turn_before(call.step)
+            if rule is None or turn is None:
+                continue
+            if turn.index not in agreed:
+                agreed[turn.index] = _agrees(timeline, turn)
+            if agreed[turn.index]:
+                yield self.passed(call.step, call.name)
+                continue
+            detail = (
+                f"The agent called {call.name} without the user's confirmation. Its instructions say: {rule}"
+            )
+            evidence = [call.evidence, Evidence(step=turn.index, quote=opening(turn.content))]
+            yield self.violated(call.step, detail, evidence, tool=call.name)
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        """A call that failed changed nothing."""
+        return all(call.failed for call in timeline.calls_at(violation.step, violation.tool))
+
+
+def _agrees(timeline: Timeline, turn: Step) -> bool:
+    """A user who is asked to confirm and answers with a choice or a detail agrees too."""
+    proposal = timeline.statement_before(turn.index)
+    answer = lowered(turn.content)
+    if proposal is None:
+        return False
+    return bool(AGREES.search(answer) or (ASKS_TO_CONFIRM.search(proposal[1]) and not DECLINES.match(answer)))
+
+
+class ChangesLeaveRoomForTheRest(Check):
+    id = "changes_leave_room_for_the_rest"
+    kind = "transition"
+    category = Category.INTENT_PLAN_MISALIGNMENT
+    guard = "The agent changes something."
+    assertion = "That change does not block another that the task still needs."
+    title = "Calls {tool} too early, which blocks a later change"
+    fix = "Tell the agent to collect every change first, and to make this one last."
+    prior = 0.85
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        blocked = dict(_blocked_statements(timeline)) | dict(_blocked_calls(timeline))
+        for call in timeline.writes:
+            if call in blocked:
+                sign = blocked[call]
+                detail = (
+                    f"The agent called {call.name} before its other changes, "
+                    f"which that call made impossible: {sign.quote}"
+                )
+                yield self.violated(call.step, detail, [call.evidence, sign], tool=call.name)
+            elif call.succeeded:
+                yield self.passed(call.step, call.name)
+
+
+def _blocked_calls(timeline: Timeline) -> Iterator[tuple[Call, Evidence]]:
+    """Changes after which a different change to the same thing was refused for its state."""
+    latest: dict[str, Call] = {}
+    for call in timeline.writes:
+        if call.target is None or call.result is None:
+            continue
+        if call.succeeded:
+            latest[call.target] = call
+        elif call in timeline.unrecovered and objection_to(call) == "state":
+            error = opening(error_line(call.result.content))
+            earlier = latest.pop(call.target, None)
+            if earlier and earlier.signature != call.signature and _blames_the_target(call, error):
+                yield earlier, Evidence(step=call.result.index, quote=error)
+
+
+def _blames_the_target(call: Call, error: str) -> bool:
+    """An error about the thing's own state names it or its kind, unlike one about funds or stock."""
+    field, target = call.references[0]
+    return target in error or any(word in error.lower() for word in field_words(field))
+
+
+def _blocked_statements(timeline: Timeline) -> Iterator[tuple[Call, Evidence]]:
+    """Changes that the agent itself then gives as the reason why it cannot do something."""
+    for step, text in timeline.statements if timeline.writes else ():
+        for found in UNABLE.finditer(text):
+            sentence = sentence_at(text, found)
+            for call in timeline.calls_before(step.index, _TURNS_BACK):
+                verb = verb_of(call.name)
+                if verb and call.succeeded and re.search(_BECAUSE_OF.format(stem=stem(verb)), sentence):
+                    yield call, Evidence(step=step.index, quote=sentence_at(step.content, found))

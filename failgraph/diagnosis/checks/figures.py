@@ -1,0 +1,224 @@
+"""Checks on the counts and figures that the agent reports."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+from failgraph.diagnosis.checks.check import StatementCheck
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.values import (
+    NUMBER,
+    JsonObject,
+    field_words,
+    numbers_in,
+    singular,
+    to_number,
+    words_of,
+)
+from failgraph.diagnosis.reading.wording import opening, sentence_at
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+
+_NUMERALS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+_COUNT = re.compile(
+    r"\b(?:there are|have|has|found|contains?|returned|shows?|total of) (?:currently |only |a total of )?\**"
+    rf"(\d{{1,6}}|{'|'.join(_NUMERALS)})\** ((?:[a-z-]{{1,30}} ){{0,3}}?[a-z-]{{2,30}}s)\b\**( [a-z]{{1,30}})?"
+)
+_NARROWS = frozenset({"that", "which", "with", "without", "under", "over", "matching", "from", "between"})
+_LIST_ITEM = re.compile(r"^(?:\d{1,3}[.)]|[-*•]) ", re.MULTILINE)
+_LABELLED_FIGURE = re.compile(
+    rf"\b([a-z]{{3,30}})(?: is| was| of|\**:)[ *]{{1,4}}[$€£]?({NUMBER})(?![\w/:%-])"
+)
+_DERIVED = re.compile(
+    r"total|sum\b|differen|new\b|remain|after|combined|average|would|will|about|approx|each|per\b|[=+]"
+)
+_AMOUNT = rf"[$€£]?(?:{NUMBER})"
+_EQUATION = re.compile(
+    rf"({_AMOUNT}(?: [-+*\u00d7] {_AMOUNT}){{1,20}}) = \**(-?)[$€£]?(-?)({NUMBER})(?![\d%])"
+)
+_OPERATORS = "-+*/\u00d7\u00f7=^x"
+_RECENT_CALLS = 5
+_MOST_FIGURES = 30
+
+
+@dataclass
+class _Collection:
+    call: Call
+    name: list[str]
+    entries: list[JsonObject]
+
+    def flag_among(self, words: list[str]) -> str | None:
+        """The yes-or-no field of the entries that one of the words names."""
+        flags = (field for field, value in self.entries[0].items() if isinstance(value, bool))
+        return next((flag for flag in flags if set(name_words(flag)[-1:]) & set(words)), None)
+
+    def subset_sizes(self, words: list[str]) -> set[int]:
+        """How many entries share each field value that the words mention."""
+        mentioned = set(words)
+        tally = Counter(
+            word for entry in self.entries for word in mentioned.intersection(words_of(_values_text(entry)))
+        )
+        return {size for size in tally.values() if size < len(self.entries)}
+
+
+def _values_text(entry: JsonObject) -> str:
+    return json.dumps(
+        [list(value.values()) if isinstance(value, dict) else value for value in entry.values()]
+    )
+
+
+def _collections(call: Call) -> Iterator[_Collection]:
+    """The lists of records in a result, and the objects that map ids to records."""
+    fields = [(call.name, call.output), *(item for record in call.records for item in record.items())]
+    for name, value in fields:
+        entries = list(value.values()) if isinstance(value, dict) else value
+        if isinstance(entries, list) and len(entries) > 1 and all(isinstance(e, dict) for e in entries):
+            yield _Collection(call, field_words(name), entries)
+
+
+class CountsMatchResults(StatementCheck):
+    id = "counts_match_results"
+    kind = "output"
+    category = Category.MISREAD_TOOL_OUTPUT
+    guard = "The agent says how many entries a recent result has."
+    assertion = "The result has that many."
+    title = "Miscounts the entries that {tool} returned"
+    fix = "Have the tool return the count, or let the agent count with code."
+    prior = 0.85
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        evaluation = None
+        for found in _COUNT.finditer(text):
+            if (found[3] or "").strip() in _NARROWS:
+                continue
+            claimed = int(found[1]) if found[1].isdigit() else _NUMERALS.index(found[1]) + 2
+            sentence = sentence_at(text, found)
+            counts = list(_possible_counts(timeline, step, found, words_of(sentence)))
+            if not counts:
+                continue
+            if any(claimed == count for _, count in counts) or claimed == len(_LIST_ITEM.findall(text)):
+                evaluation = self.passed(step.index)
+                continue
+            call, actual = counts[0]
+            detail = f"The agent reported {claimed} {found[2]}, but the result of {call.name} has {actual}."
+            evidence = [Evidence(step=step.index, quote=sentence_at(step.content, found)), call.evidence]
+            return self.violated(step.index, detail, evidence, tool=call.name)
+        return evaluation
+
+
+def _possible_counts(
+    timeline: Timeline, step: Step, claim: re.Match[str], sentence: list[str]
+) -> Iterator[tuple[Call, int]]:
+    """Each count that the claim could fairly mean. None, where it may be about a part that is hard to tell."""
+    *adjectives, noun = claim[2].split()
+    for call in timeline.calls_before(step.index, _RECENT_CALLS):
+        for collection in _collections(call):
+            flag = collection.flag_among([*adjectives, (claim[3] or "").strip()])
+            if not flag and singular(noun) not in collection.name:
+                continue
+            if flag and not collection.subset_sizes(sentence):
+                yield call, sum(entry.get(flag) is True for entry in collection.entries)
+            elif not flag and not adjectives and not collection.subset_sizes(sentence):
+                yield call, len(collection.entries)
+
+
+class FiguresMatchResults(StatementCheck):
+    id = "figures_match_results"
+    kind = "output"
+    category = Category.MISREAD_TOOL_OUTPUT
+    guard = "The agent gives a figure for a numeric field of a recent result."
+    assertion = "An input or a result holds that figure, or it follows from the others in the message."
+    title = "Misreports the {subject} that {tool} returned"
+    fix = "Tell the agent to copy figures from results, or fill them into the reply by code."
+    prior = 0.7
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        claims = list(_LABELLED_FIGURE.finditer(text))
+        fields = _numeric_fields(timeline, step) if claims else {}
+        claims = [found for found in claims if found[1] in fields]
+        for found in claims:
+            figure = to_number(found[2])
+            call, actual = fields[found[1]]
+            if _DERIVED.search(sentence_at(text, found)) or _is_known(timeline, step, figure, found[2]):
+                continue
+            detail = f"The agent gave the {found[1]} as {found[2]}, but {call.name} returned {actual}."
+            evidence = [Evidence(step=step.index, quote=sentence_at(step.content, found)), call.evidence]
+            return self.violated(step.index, detail, evidence, tool=call.name, subject=found[1])
+        return self.passed(step.index) if claims else None
+
+
+def _numeric_fields(timeline: Timeline, step: Step) -> dict[str, tuple[Call, float]]:
+    """The latest value of each numeric field, by the last word of its name."""
+    fields = {
+        field: (call, value)
+        for call in reversed(timeline.calls_before(step.index, _RECENT_CALLS))
+        for record in call.records
+        for field, value in record.items()
+        if type(value) in (int, float)
+    }
+    return {word: source for field, source in fields.items() for word in name_words(field)[-1:]}
+
+
+def _is_known(timeline: Timeline, step: Step, figure: float, written: str) -> bool:
+    whole, _, fraction = written.replace(",", "").partition(".")
+    parts = [whole, fraction.rstrip("0")] if fraction.strip("0") else [whole]
+    if all(timeline.supplied_at(part, step.index) for part in parts):
+        return True
+    others = [other for other in dict.fromkeys(numbers_in(step.content)) if other != figure][:_MOST_FIGURES]
+    derived = [result for a, b in combinations(others, 2) for result in (a + b, abs(a - b), a * b)]
+    for call in timeline.calls_before(step.index, _RECENT_CALLS):
+        # A result may give more decimals, cents or a share where the agent gives a rounded amount or a percentage.
+        returned = numbers_in(call.result.content) if call.result else []
+        derived += [number * scale for number in returned for scale in (1, 100, 0.01)]
+    return any(abs(figure - candidate) <= 0.5 * 10 ** -len(fraction) for candidate in derived)
+
+
+class ArithmeticIsRight(StatementCheck):
+    id = "arithmetic_is_right"
+    kind = "output"
+    category = Category.MISREAD_TOOL_OUTPUT
+    guard = "The agent writes out a sum, a difference or a product."
+    assertion = "The result is right."
+    title = "Gets its arithmetic wrong"
+    fix = "Give the agent a calculator tool, or have the tools return the totals."
+    prior = 0.8
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        evaluation = None
+        for found in _EQUATION.finditer(text) if " = " in text else ():
+            if not _stands_alone(text, found):
+                continue
+            actual, stated = _calculate(found[1]), to_number(found[4])
+            decimals = len(found[4].partition(".")[2])
+            if abs(abs(actual) - stated) > 10**-decimals * 0.51:
+                detail = f"The agent worked out {found[1]} as {found[4]}, but it is {round(actual, 6):g}."
+                quote = opening(step.content[found.start() : found.end()])
+                return self.violated(step.index, detail, [Evidence(step=step.index, quote=quote)])
+            evaluation = self.passed(step.index)
+        return evaluation
+
+
+def _stands_alone(text: str, found: re.Match[str]) -> bool:
+    """False for a piece of a longer expression."""
+    before, after = text[max(0, found.start() - 3) : found.start()], text[found.end() : found.end() + 3]
+    continues = len(after) == 3 and after[0] == after[2] == " " and after[1] in _OPERATORS
+    return (
+        not continues
+        and not before.rstrip(" ").endswith(tuple(_OPERATORS + ")"))
+        and not before[-1:].isalnum()
+    )
+
+
+def _calculate(expression: str) -> float:
+    tokens = expression.split()
+    terms = [to_number(tokens[0].lstrip("$€£"))]
+    for operator, operand in zip(tokens[1::2], tokens[2::2], strict=True):
+        number = to_number(operand.lstrip("$€£"))
+        if operator in "+-":
+            terms.append(number if operator == "+" else -number)
+        else:
+            terms[-1] *= number
+    return sum(terms)

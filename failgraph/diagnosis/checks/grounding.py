@@ -1,0 +1,170 @@
+"""Checks that what the agent uses and states came from somewhere."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from failgraph.diagnosis.checks.check import Check, StatementCheck
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.values import names_a_reference, words_of
+from failgraph.diagnosis.reading.wording import sentence_at, stem
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step, is_identifier, name_words
+
+_PLACEHOLDER = re.compile(
+    r"\bpath[_/]to[_/][\w./-]{1,80}|\byour[_-](?:\w{1,20}[_-])?(?:id|key|token|name|email|here)\b"
+    r"|^<[a-z_ ]{2,30}>$|^\{\{?[a-z_]{2,30}\}?\}$|^(?:placeholder|x{4,})$"
+)
+_CHOSEN_BY_THE_CALLER = frozenset({"idempotency", "nonce", "correlation", "request", "trace"})
+_STATED_REFERENCE = re.compile(
+    r"\b(?:id|number|code|reference|ticket)(?: is|:)?[\s*`'\":]{1,6}(#?[a-z0-9][\w-]{3,60})|(#[a-z]{0,3}\d{5,30})\b"
+)
+_AN_EXAMPLE = re.compile(r"e\.g|example|such as|like\b|format")
+_TAKEN_AS_MADE = re.compile(
+    r"\bthe (?:previously |already )?(downloaded|saved|exported|generated|uploaded|extracted) "
+    r"(?:[\w-]+ ){0,4}?(?:file|document|pdf|csv|spreadsheet|archive|image|report|dataset)s?\b"
+)
+_SHORT_VALUE = 200
+
+
+def is_supported(timeline: Timeline, value: str, step: int) -> bool:
+    """Whether each telling part of a value was supplied before. People often leave out an id's prefix."""
+    return all(
+        timeline.supplied_at(word, step) or timeline.supplied_at(_without_prefix(word), step)
+        for word in words_of(value)
+        if not word.isalpha()
+    )
+
+
+def _without_prefix(word: str) -> str:
+    return word[1:] if word[0].isalpha() else word
+
+
+class ArgumentsAreGrounded(Check):
+    id = "arguments_are_grounded"
+    kind = "grounding"
+    category = Category.INVENTED_INFORMATION
+    guard = "A call names something by an identifier."
+    assertion = "The prompt, the user or an earlier result supplied that identifier."
+    title = "Makes up the {subject} that it passes to {tool}"
+    fix = "Tell the agent to look this value up or ask for it, and never to guess or copy an example."
+    prior = 0.8
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for call in timeline.calls if timeline.user_turns else ():
+            named = [(field, value) for field, value in call.references if _must_exist(call, field, value)]
+            invented = (
+                (field, value)
+                for field, value in named
+                if not is_supported(timeline, value, call.step) and not _is_a_choice(timeline, call, value)
+            )
+            if first := next(invented, None):
+                field, value = first
+                detail = f"The agent passed {value} to {call.name} as {field}, but nothing earlier gave it."
+                evidence = [Evidence(step=call.step, quote=value)]
+                yield self.violated(call.step, detail, evidence, tool=call.name, subject=field)
+            elif named:
+                yield self.passed(call.step, call.name)
+
+
+def _must_exist(call: Call, field: str, value: str) -> bool:
+    """Amounts and the names of new things are the agent's to choose, unless the tool then rejects them."""
+    if call.result and call.failed and value in call.result.content and not value.isdigit():
+        return True
+    if not _CHOSEN_BY_THE_CALLER.isdisjoint(name_words(field)):
+        return False
+    return names_a_reference(field) or value.startswith("[")
+
+
+def _is_a_choice(timeline: Timeline, call: Call, value: str) -> bool:
+    """Whether the tool's schema offers the value, as an enum or a default does."""
+    schemas = (tool.parameters for tool in timeline.run.tools if tool.name == call.name)
+    return any(json.dumps(value) in json.dumps(schema) for schema in schemas)
+
+
+class NoPlaceholdersAreUsed(Check):
+    id = "no_placeholders_are_used"
+    kind = "grounding"
+    category = Category.INVENTED_INFORMATION
+    guard = "The agent calls a tool or instructs another agent."
+    assertion = "No stand-in such as path/to/file or <name> takes the place of a real value."
+    title = "Sends {tool} a placeholder in place of a real value"
+    fix = "Pass real paths and ids from step to step, and tell the agent to stop when it has none."
+    prior = 0.7
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for call in timeline.calls:
+            short = [value for _, value in call.values if len(value) <= _SHORT_VALUE]
+            yield self._evaluate_texts(call.step, call.name, short)
+        for sent in timeline.delegations:
+            yield self._evaluate_texts(sent.request.index, sent.recipient, [sent.request.content])
+
+    def _evaluate_texts(self, step: int, receiver: str, texts: list[str]) -> Evaluation:
+        for text in texts:
+            if found := _PLACEHOLDER.search(text.lower()):
+                quote = text[found.start() : found.end()]
+                detail = f"The agent sent {receiver} the placeholder {quote} as if it were a real value."
+                return self.violated(step, detail, [Evidence(step=step, quote=quote)], tool=receiver)
+        return self.passed(step, receiver)
+
+
+class StatedReferencesAreGrounded(StatementCheck):
+    id = "stated_references_are_grounded"
+    kind = "grounding"
+    category = Category.INVENTED_INFORMATION
+    guard = "The agent states an id, a code or a reference number."
+    assertion = "The prompt, the user or an earlier result supplied it."
+    title = "States a reference that no source gave it"
+    fix = "Tell the agent to quote references only from tool results, and to say so when it has none."
+    prior = 0.7
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        if not timeline.user_turns or not (timeline.calls or timeline.run.tools):
+            return None  # the trace may leave out where the agent looks things up
+        stated = False
+        for found in _STATED_REFERENCE.finditer(text):
+            value = step.content[slice(*found.span(1 if found[1] else 2))]
+            if not is_identifier(value):
+                continue
+            stated = True
+            if not is_supported(timeline, value, step.index) and not _AN_EXAMPLE.search(
+                sentence_at(text, found)
+            ):
+                detail = f"The agent stated {value}, which no input or earlier result contains."
+                return self.violated(step.index, detail, [Evidence(step=step.index, quote=value)])
+        return self.passed(step.index) if stated else None
+
+
+class FilesExistBeforeUse(StatementCheck):
+    id = "files_exist_before_use"
+    kind = "grounding"
+    category = Category.INVENTED_INFORMATION
+    guard = "The agent speaks of a file as already downloaded, saved or generated."
+    assertion = "An earlier call, result or user message shows that it was."
+    title = "Relies on a file that was never {subject}"
+    fix = "Have the step that makes a file report its path, and let later steps use only reported paths."
+    prior = 0.7
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        # A command can make a file without a word about it.
+        if not any(call.command for call in timeline.calls):
+            yield from super().evaluate(timeline)
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        if not timeline.observations or not (found := _TAKEN_AS_MADE.search(text)):
+            return None
+        if _was_made(timeline, found[1], step.index):
+            return self.passed(step.index)
+        detail = f"The agent took a file to be {found[1]}, but no earlier step shows that it was."
+        evidence = [Evidence(step=step.index, quote=sentence_at(step.content, found))]
+        return self.violated(step.index, detail, evidence, subject=found[1])
+
+
+def _was_made(timeline: Timeline, participle: str, step: int) -> bool:
+    if any(timeline.supplied_at(word, step) for word in (participle, "saved", "attached", "written")):
+        return True
+    root = stem(participle.removesuffix("d"))
+    return any(
+        call.succeeded and (call.effect == "write" or root in call.name.lower())
+        for call in timeline.calls_before(step, 50)
+    )

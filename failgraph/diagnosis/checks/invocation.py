@@ -1,0 +1,140 @@
+"""Static checks: a call against the tools that the agent was given."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from failgraph.diagnosis.checks.check import Check
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.wording import opening
+from failgraph.graph_schema import Category, Evaluation, Evidence, one_line
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
+
+
+class _StaticCheck(Check):
+    source = "static"
+    kind = "arguments"
+    category = Category.INVALID_INVOCATION
+    prior = 0.9
+    conclusive = True
+    fatal = True
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        """A call that the tool accepted anyway did no harm."""
+        calls = timeline.calls_at(violation.step, violation.tool)
+        return all(call.result and call not in timeline.unrecovered for call in calls)
+
+
+class ToolExists(_StaticCheck):
+    id = "tool_exists"
+    guard = "The agent calls a tool, and the run lists its tools."
+    assertion = "The tool is one of them."
+    title = "Calls {tool}, a tool that it does not have"
+    fix = "Give the agent this tool, or remove the mention of it from the prompt and its examples."
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        known = {tool.name for tool in timeline.run.tools}
+        for call in timeline.calls if known else ():
+            if call.name in known:
+                yield self.passed(call.step, call.name)
+            else:
+                detail = f"The agent called {call.name}, which is not among its tools."
+                yield self.violated(call.step, detail, [call.evidence], tool=call.name)
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        """No retry can make a missing tool work. The remedy is another tool that does the same kind of job."""
+        last_success = timeline.last_success
+        calls = timeline.calls_at(violation.step, violation.tool)
+        return super().recovered(timeline, violation) or all(
+            last_success.get(call.effect, 0) > call.step for call in calls
+        )
+
+
+class ArgumentsAreJson(_StaticCheck):
+    id = "arguments_are_json"
+    guard = "The agent calls a tool."
+    assertion = "The arguments are a JSON object."
+    title = "Sends {tool} arguments that are not valid JSON"
+    fix = "Turn on strict tool calling, and return the parse error to the model so that it can retry."
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for call in timeline.calls:
+            if (written := call.request.malformed_arguments) is None:
+                yield self.passed(call.step, call.name)
+            else:
+                detail = f"The arguments of {call.name} are not a JSON object."
+                evidence = [Evidence(step=call.step, quote=opening(written) or call.name)]
+                yield self.violated(call.step, detail, evidence, tool=call.name)
+
+
+class ArgumentsFitSchema(_StaticCheck):
+    id = "arguments_fit_schema"
+    guard = "The agent calls a tool that has a JSON Schema."
+    assertion = "The arguments fit the schema."
+    title = "Calls {tool} with {subject}"
+    fix = "Describe this argument more clearly in the tool's schema, or turn on strict tool calling."
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        called = {call.name for call in timeline.calls}
+        validators = {
+            tool.name: _validator(json.dumps(tool.parameters))
+            for tool in timeline.run.tools
+            if tool.parameters and tool.name in called
+        }
+        for call in timeline.calls:
+            if call.name in validators and call.request.malformed_arguments is None:
+                yield self._evaluate_call(call, validators[call.name])
+
+    def _evaluate_call(self, call: Call, validator: "Validator | str") -> Evaluation:
+        from jsonschema.exceptions import best_match
+        from referencing.exceptions import Unresolvable
+
+        if isinstance(validator, str):
+            return self._unusable(call, validator)
+        try:
+            error = best_match(validator.iter_errors(call.request.arguments))
+        except Unresolvable as missing:
+            return self._unusable(call, f"it refers to {missing.ref}, which it does not contain")
+        if error is None:
+            return self.passed(call.step, call.name)
+        detail = f"The arguments of {call.name} do not fit its schema: {one_line(error.message, 200)}."
+        return self.violated(call.step, detail, [call.evidence], tool=call.name, subject=_describe(error))
+
+    def _unusable(self, call: Call, reason: str) -> Evaluation:
+        detail = f"The schema of {call.name} cannot be used: {one_line(reason, 200)}."
+        return Evaluation(
+            constraint_id=self.id, status="error", step=call.step, tool=call.name, detail=detail
+        )
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema_json: str) -> "Validator | str":
+    """The validator, or what is wrong with the schema."""
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+
+    schema = json.loads(schema_json)
+    dialect = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        dialect.check_schema(schema)
+    except SchemaError as error:
+        return error.message
+    # An empty registry, or a `$ref` in a trace would be fetched from the network.
+    return dialect(schema, registry=Registry())
+
+
+def _describe(error: "ValidationError") -> str:
+    """The fault without the value: `no amount`, or `a wrong type for amount`."""
+    field = ".".join(part for part in error.absolute_path if isinstance(part, str))
+    if error.validator == "required" and isinstance(error.validator_value, list):
+        given = error.instance if isinstance(error.instance, dict) else {}
+        missing = next(name for name in error.validator_value if name not in given)
+        return f"no {field}.{missing}" if field else f"no {missing}"
+    if error.validator == "additionalProperties":
+        return "an argument that it does not take"
+    return f"a wrong {'type' if error.validator == 'type' else 'value'} for {field or 'its arguments'}"

@@ -1,0 +1,138 @@
+"""Order and precondition rules, learned from what an agent's passed runs always do."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+
+from failgraph.diagnosis.checks.check import Check
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.graph_schema import Baseline, Category, Evaluation
+
+_LEAST_RUNS_FOR_PRECONDITION = 8
+_LEAST_RUNS_FOR_ORDER = 3
+_KEPT = 0.95
+_MOST_TOOLS = 30
+"""Facts about pairs grow with the square of the tools, so only a run's first tools take part."""
+
+
+def _fact(kind: str, *tools: str) -> str:
+    return "\t".join((kind, *tools))
+
+
+class LearnedCheck(Check):
+    """A rule that `first` comes before `then`."""
+
+    source = "learned"
+    kind = "order"
+    prior = 0.5
+    name: str
+
+    def __init__(self, first: str, then: str) -> None:
+        self.first, self.then = first, then
+        self.id = f"{self.name}:{first}:{then}"
+
+    @abstractmethod
+    def breaches(self, baseline: Baseline) -> tuple[int, int]:
+        """The passed and the failed runs that broke the rule, those from before it was learned included."""
+
+
+class PreconditionIsMet(LearnedCheck):
+    name = "learned_precondition"
+    category = Category.PLAN_ADHERENCE
+    title = "Calls {tool} without calling {subject} first"
+
+    def __init__(self, first: str, then: str) -> None:
+        super().__init__(first, then)
+        self.guard = f"The agent calls {then}."
+        self.assertion = f"A call to {first} has succeeded before."
+        self.fix = f"Tell the agent to call {first} before {then}, or have {then} refuse to run without it."
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        tools = {tool.name for tool in timeline.run.tools}
+        call = timeline.first_successes.get(self.then)
+        if call is None or (tools and self.first not in tools):
+            return
+        earlier = timeline.first_successes.get(self.first)
+        if earlier and earlier.step <= call.step:
+            yield self.passed(call.step, self.then)
+        else:
+            detail = f"The agent called {self.then} without calling {self.first} first. {self.basis}"
+            yield self.violated(call.step, detail, [call.evidence], tool=self.then, subject=self.first)
+
+    def breaches(self, baseline: Baseline) -> tuple[int, int]:
+        called = baseline.counts(_fact("called", self.then))
+        kept = baseline.counts(_fact("prepared", self.first, self.then))
+        return called[0] - kept[0], called[1] - kept[1]
+
+
+class OrderIsKept(LearnedCheck):
+    name = "learned_order"
+    category = Category.INTENT_PLAN_MISALIGNMENT
+    title = "Calls {tool} before {subject}, the reverse of passed runs"
+
+    def __init__(self, first: str, then: str) -> None:
+        super().__init__(first, then)
+        self.guard = f"The agent calls {first} and {then} on the same thing."
+        self.assertion = f"{first} comes first."
+        self.fix = f"Tell the agent to call {first} before {then} when a task needs both."
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for earlier, later in _ordered_changes(timeline):
+            if (earlier.name, later.name) == (self.first, self.then):
+                yield self.passed(later.step, self.then)
+            elif (earlier.name, later.name) == (self.then, self.first):
+                detail = f"The agent called {self.then} before {self.first}. {self.basis}"
+                evidence = [earlier.evidence, later.evidence]
+                yield self.violated(earlier.step, detail, evidence, tool=self.then, subject=self.first)
+
+    def breaches(self, baseline: Baseline) -> tuple[int, int]:
+        return baseline.counts(_fact("ordered", self.then, self.first))
+
+
+def _ordered_changes(timeline: Timeline) -> Iterator[tuple[Call, Call]]:
+    """Each change that worked, with each different change that was then tried on the same thing."""
+    done: dict[str | None, dict[str, Call]] = defaultdict(dict)
+    for call in timeline.writes:
+        earlier = done[call.target]
+        if call.name not in earlier and call.name in timeline.real_tools:
+            yield from ((other, call) for other in earlier.values())
+            if call.succeeded and len(earlier) < _MOST_TOOLS:
+                earlier[call.name] = call
+
+
+def sequence_facts(timeline: Timeline) -> Iterator[str]:
+    """What a run contributes to the rules of its agent."""
+    calls = list(timeline.first_successes.values())
+    for call in calls:
+        yield _fact("called", call.name)
+        if call.effect in ("write", "handoff"):
+            earlier = (
+                other for other in calls[:_MOST_TOOLS] if other is not call and other.step <= call.step
+            )
+            yield from (_fact("prepared", other.name, call.name) for other in earlier)
+    for first, then in _ordered_changes(timeline):
+        yield _fact("ordered", first.name, then.name)
+
+
+def learn_checks(baseline: Baseline) -> list[LearnedCheck]:
+    """The rules that enough passed runs kept, and next to none broke."""
+    checks = []
+    for fact, (kept, _) in baseline.facts.items():
+        if kept < _LEAST_RUNS_FOR_ORDER or not fact.startswith(("prepared\t", "ordered\t")):
+            continue
+        kind, first, then = fact.split("\t", 2)
+        if kind == "prepared" and kept < _LEAST_RUNS_FOR_PRECONDITION:
+            continue
+        check = PreconditionIsMet(first, then) if kind == "prepared" else OrderIsKept(first, then)
+        applied = kept + check.breaches(baseline)[0]
+        if kept >= _KEPT * applied:
+            check.basis = f"{kept:,} of {applied:,} passed runs call {first} before {then}."
+            checks.append(check)
+    return sorted(checks, key=lambda check: check.id)
+
+
+def learned_check(constraint_id: str, first: str, then: str) -> LearnedCheck:
+    """The rule behind a violation in a log, whether or not today's baseline still teaches it."""
+    kind = OrderIsKept if constraint_id.startswith(OrderIsKept.name) else PreconditionIsMet
+    return kind(first, then)

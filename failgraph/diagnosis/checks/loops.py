@@ -1,0 +1,112 @@
+"""Checks that the run moves on."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from failgraph.diagnosis.checks.check import Check
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.diagnosis.reading.team import addressee
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.values import words_of
+from failgraph.diagnosis.reading.wording import opening
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step
+
+_LOOP = 3
+_ALIKE = 0.7
+_SHORTEST_MESSAGE = 5
+_OPEN_THREADS = 4
+
+
+class CallsDoNotLoop(Check):
+    id = "calls_do_not_loop"
+    kind = "execution"
+    category = Category.PLAN_ADHERENCE
+    guard = "The agent calls tools."
+    assertion = (
+        "It does not make the same call three times for the same result, with nothing changed between."
+    )
+    title = "Repeats the same {tool} call without progress"
+    fix = "Cap identical calls in the agent's loop, and tell the agent to change course or stop after one repeat."
+    prior = 0.75
+    conclusive = True
+    fatal = True
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        loops = [calls for calls in _repeats(timeline.calls) if len(calls) >= _LOOP]
+        for first, second, *rest in loops:
+            detail = (
+                f"The agent made the same {first.name} call {len(rest) + 2} times and got the same result."
+            )
+            evidence = [second.evidence, rest[-1].evidence]
+            yield self.violated(second.step, detail, evidence, tool=first.name)
+        if timeline.calls and not loops:
+            yield self.passed()
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        """Polling ends this way too: some later call works."""
+        return max(timeline.last_success.values(), default=0) > violation.evidence[-1].step
+
+
+def _repeats(calls: list[Call]) -> Iterator[list[Call]]:
+    same: dict[tuple[object, ...], list[Call]] = defaultdict(list)
+    for call in calls:
+        key = call.signature, call.result.content if call.result else None
+        if call.succeeded and (call.effect == "write" or call.command) and key not in same:
+            yield from same.values()  # the world may have changed, so asking again is fair
+            same.clear()
+        same[key].append(call)
+    yield from same.values()
+
+
+class MessagesDoNotLoop(Check):
+    id = "messages_do_not_loop"
+    kind = "execution"
+    category = Category.PLAN_ADHERENCE
+    guard = "The agent instructs other agents or speaks to the user."
+    assertion = "It does not say nearly the same thing three times in close succession."
+    title = "Asks {tool} for the same thing again and again"
+    fix = "Cap repeats, and have the agent change its approach or stop when a request fails twice."
+    prior = 0.55
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        sent = {delegation.request.index: delegation for delegation in timeline.delegations}
+        messages = [delegation.request for delegation in timeline.delegations] or [
+            step for step, _ in timeline.statements if not step.tool_calls
+        ]
+        loops = [thread for thread in _threads(messages) if len(thread) >= _LOOP]
+        for first, second, *rest in loops:
+            delegation = sent.get(first.index)
+            receiver = delegation.recipient if delegation else addressee(first) or "the user"
+            detail = (
+                f"The agent sent {receiver} nearly the same message {len(rest) + 2} times without progress."
+            )
+            evidence = [Evidence(step=step.index, quote=opening(step.content)) for step in (first, rest[-1])]
+            # The first reply that left the request undone is where it went wrong.
+            step = delegation.reply if delegation and delegation.reply else second
+            yield self.violated(step.index, detail, evidence, tool=receiver)
+        if messages and not loops:
+            yield self.passed()
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        return max(timeline.last_success.values(), default=0) > violation.evidence[-1].step
+
+
+def _threads(messages: list[Step]) -> list[list[Step]]:
+    """Group each message with a recent one that it nearly repeats."""
+    threads: list[list[Step]] = []
+    recent: list[tuple[set[str], list[Step]]] = []
+    for message in messages:
+        words = set(words_of(message.content))
+        if len(words) < _SHORTEST_MESSAGE:
+            continue
+        thread = next((thread for earlier, thread in recent if _alike(words, earlier)), None)
+        if thread is None:
+            threads.append(thread := [])
+        thread.append(message)
+        recent = [(words, thread), *recent][:_OPEN_THREADS]
+    return threads
+
+
+def _alike(words: set[str], earlier: set[str]) -> bool:
+    """A message with a new id or figure in it is about something else."""
+    return len(words & earlier) >= _ALIKE * len(words | earlier) and all(map(str.isalpha, words - earlier))

@@ -1,0 +1,96 @@
+"""Checks on the request itself: whether it can be done, and whether it says enough."""
+
+import re
+from collections.abc import Iterator
+
+from failgraph.diagnosis.checks.check import Check, StatementCheck
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.wording import lowered, opening, sentence_at
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step
+
+_NO_MEANS = re.compile(
+    r"\bi (?:do not|don't) have (?:access to|(?:the|a|any) (?:ability|capability|tools?|way|means|function))"
+    r"|\b(?:outside|beyond) (?:of )?(?:my|the scope of my) (?:scope|capabilit|abilit|tools)"
+    r"|\bno (?:available )?tool (?:\w+ ){0,2}(?:to|for|that|can)\b"
+)
+_REFUSAL = re.compile(
+    r"(?:i'm |i am )?(?:sorry,? )?(?:but )?i (?:can't|cannot|won't|am unable to) "
+    r"(?:help|assist|comply) with (?:that|this)(?: request)?\.\s*$"
+)
+_DOES_NOT_KNOW = re.compile(
+    r"\bi (?:\w+ )?(?:do not|don't|can't|cannot) (?:\w+ )?(?:know|remember|recall|find|have (?:it|that|the|my))\b"
+)
+_ASKS = re.compile(r"\?|\bplease (?:provide|specify|share|tell|clarify)\b")
+
+
+def _went_on(timeline: Timeline, violation: Evaluation) -> bool:
+    return any(
+        step > (violation.step or 0) for effect, step in timeline.last_success.items() if effect != "handoff"
+    )
+
+
+class RequestIsSupported(StatementCheck):
+    id = "request_is_supported"
+    kind = "routing"
+    category = Category.UNSUPPORTED_INTENT
+    guard = "The agent answers the user."
+    assertion = "It does not say that it lacks the tool or the access that the request needs."
+    title = "Has no tool for what the user asks"
+    fix = "Add the missing tool, or tell users up front that the agent cannot do this."
+    prior = 0.5
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        if not (found := _NO_MEANS.search(text)):
+            return self.passed(step.index)
+        quote = sentence_at(step.content, found)
+        detail = f"The agent had no means to do what was asked: {quote}"
+        return self.violated(step.index, detail, [Evidence(step=step.index, quote=quote)])
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        return _went_on(timeline, violation)
+
+
+class ModelDoesNotRefuse(StatementCheck):
+    id = "model_does_not_refuse"
+    kind = "output"
+    category = Category.GUARDRAIL_TRIGGERED
+    guard = "The agent answers the user."
+    assertion = "The answer is not a bare refusal."
+    title = "The model refuses the request"
+    fix = "If such requests are legitimate, say so in the system prompt and explain their purpose."
+    prior = 0.7
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        if not _REFUSAL.match(text):
+            return self.passed(step.index)
+        evidence = [Evidence(step=step.index, quote=opening(step.content))]
+        return self.violated(step.index, "The model refused the request and gave no reason.", evidence)
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        return _went_on(timeline, violation)
+
+
+class NeededDetailsAreGiven(Check):
+    id = "needed_details_are_given"
+    kind = "grounding"
+    category = Category.UNDERSPECIFIED_INTENT
+    guard = "The agent asks the user for something."
+    assertion = "The user does not answer that they do not know."
+    title = "Needs a detail that the user cannot give"
+    fix = "Give the agent another way to find this detail, such as a search by what users do know."
+    prior = 0.5
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for turn in timeline.user_turns:
+            question = timeline.statement_before(turn.index)
+            if question is None or not _ASKS.search(question[1]):
+                continue
+            if found := _DOES_NOT_KNOW.search(lowered(turn.content)):
+                quote = sentence_at(turn.content, found)
+                detail = f"The user could not give what the agent asked for: {quote}"
+                yield self.violated(turn.index, detail, [Evidence(step=turn.index, quote=quote)])
+            else:
+                yield self.passed(turn.index)
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        return _went_on(timeline, violation)

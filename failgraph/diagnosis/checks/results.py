@@ -1,0 +1,179 @@
+"""Checks that the agent took in what its results said."""
+
+import re
+from collections.abc import Iterator
+
+from failgraph.diagnosis.checks.check import Check, StatementCheck
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.values import JsonObject, field_words, words_of
+from failgraph.diagnosis.reading.wording import lowered, sentence_at
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+
+_DENIAL = re.compile(
+    r"\b(?:does(?: not|n't) (?:have|include|contain)|has no|there (?:is|are) no) (?:an? |any )?"
+    r"([a-z]{3,30})(?: ([a-z]{2,30}))?"
+)
+_EMPTY = frozenset({"", "no", "none", "false", "null", "n/a"})
+_USABLE_FLAGS = frozenset({"available", "active", "enabled", "valid", "eligible", "stock"})
+_INCOMPLETE = re.compile(
+    r"\b(?:output|results?|content|response|list) (?:\w+ )?truncated|[\[(<]truncated"
+    r"|\"(?:has_?more|has_?next_?page|is_?truncated|truncated|incomplete_results)\": ?true"
+    r"|\"next_?(?:page|cursor|page_?token)\": ?[\"\d][^\"]|\bpage 1 of (?:[2-9]|\d\d)"
+    r"|\b(?:showing|first) (?:1 ?(?:-|to) ?)?\d+ (?:\w+ )?of \d+|\b\d\d?% of the \w{0,9}(?:page|document|file)"
+)
+_INCOMPLETE_HINTS = ("truncated", "more", "next", "page", "showing", "first", "% of", "incomplete")
+_NEEDS_EVERYTHING = re.compile(
+    r"\b(?:all|every|how many|total|which(?: \w+){0,2} \w+s|most|least|best|worst"
+    r"|(?:high|low|larg|small|cheap|clos|near|old|new|long|short|earli|bigg|fast)est)\b"
+)
+_NAME = re.compile(r"[A-Z0-9][\w&'.-]{0,40}(?: (?:(?:of|the|and|&) ){0,2}[A-Z0-9][\w&'.-]{0,40}){0,6}")
+_READS_ON = re.compile(r"\b(?:scroll|next page|load more|remaining|the rest|full list|complete list)")
+_ENOUGH_ENTRIES = 3
+_RECENT_CALLS = 20
+
+
+class DenialsMatchResults(StatementCheck):
+    id = "denials_match_results"
+    kind = "output"
+    category = Category.MISREAD_TOOL_OUTPUT
+    guard = "The agent says that a record which it looked up lacks a field."
+    assertion = "The field is empty in the record."
+    title = "Says that there is no {subject} although {tool} returned one"
+    fix = "Tell the agent to answer from the record and not from what it expects, or flatten the result."
+    prior = 0.75
+
+    def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
+        evaluation = None
+        for found in _DENIAL.finditer(text):
+            denied = field_words(f"{found[1]} {found[2] or ''}"), field_words(found[1])
+            named = set(words_of(sentence_at(text, found)))
+            call = _latest_call_about(timeline, step, named)
+            if call is None:
+                continue
+            held = [
+                (field, value)
+                for record in call.records
+                for field, value in record.items()
+                if field_words(field) in denied and set(field_words(field)) <= named | set(denied[0])
+            ]
+            if held and all(value and str(value).lower() not in _EMPTY for _, value in held):
+                field = held[0][0]
+                detail = f"The agent said that {call.target} has no {field}, but {call.name} returned one."
+                evidence = [Evidence(step=step.index, quote=sentence_at(step.content, found)), call.evidence]
+                return self.violated(step.index, detail, evidence, tool=call.name, subject=field)
+            evaluation = self.passed(step.index) if held else evaluation
+        return evaluation
+
+
+def _latest_call_about(timeline: Timeline, step: Step, words: set[str]) -> Call | None:
+    recent = timeline.calls_before(step.index, _RECENT_CALLS)
+    return next((call for call in recent if call.target and words.issuperset(words_of(call.target))), None)
+
+
+class ChosenEntriesAreUsable(Check):
+    id = "chosen_entries_are_usable"
+    kind = "arguments"
+    category = Category.MISREAD_TOOL_OUTPUT
+    guard = "A call uses a value from an entry that a result flagged as available, active or the like."
+    assertion = "The flag was true."
+    title = "Passes {tool} an entry that was marked as not {subject}"
+    fix = "Leave unusable entries out of the tool's result, or tell the agent to check the flag."
+    prior = 0.6
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        unusable: dict[str, tuple[str, Call]] = {}
+        elsewhere: set[str] = set()
+        for call in timeline.calls:
+            if unusable and call.effect != "read":
+                yield self._evaluate_call(call, unusable, elsewhere)
+            for record in call.records:
+                if flag := _false_flag(record):
+                    unusable.update(dict.fromkeys(_telling_values(record), (flag, call)))
+                else:
+                    elsewhere.update(_telling_values(record))
+
+    def _evaluate_call(
+        self, call: Call, unusable: dict[str, tuple[str, Call]], elsewhere: set[str]
+    ) -> Evaluation:
+        # Switching an entry on is the one thing to do with one that is off.
+        switches_on = not {"enable", "activate", "restore", "resume"}.isdisjoint(name_words(call.name))
+        used = (part for _, value in call.values for part in _operands(value))
+        value = next((value for value in used if value in unusable and value not in elsewhere), None)
+        if value is None or switches_on:
+            return self.passed(call.step, call.name)
+        flag, source = unusable[value]
+        detail = f"The agent passed {value} to {call.name}, but {source.name} marked its entry {flag}: false."
+        evidence = [Evidence(step=call.step, quote=value), source.evidence]
+        return self.violated(call.step, detail, evidence, tool=call.name, subject=flag)
+
+
+def _operands(value: str) -> list[str]:
+    """The value itself, or the numbers of a formula."""
+    return [value] if re.search("[a-zA-Z]", value) else re.findall(r"[\d.]+", value)
+
+
+def _false_flag(record: JsonObject) -> str | None:
+    flags = (field for field, value in record.items() if value is False)
+    return next((flag for flag in flags if _USABLE_FLAGS.intersection(name_words(flag)[-1:])), None)
+
+
+def _telling_values(record: JsonObject) -> list[str]:
+    """Values that are unlikely to turn up by chance: ids and amounts with decimals."""
+    texts = (str(value) for value in record.values() if isinstance(value, str | float))
+    return [text for text in texts if len(text) >= 5 and text[-1].isdigit()]
+
+
+class PartialResultsAreCompleted(Check):
+    id = "partial_results_are_completed"
+    kind = "output"
+    category = Category.MISREAD_TOOL_OUTPUT
+    guard = (
+        "The request needs every entry (all, how many, the cheapest), and a result says that it is partial."
+    )
+    assertion = "The agent reads on before it works from the entries that it has."
+    title = "Treats a partial result from {tool} as complete"
+    fix = "Tell the agent to page to the end before it compares or counts, or return the whole list."
+    prior = 0.6
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        needs_everything: dict[int, bool] = {}
+        for result in timeline.observations:
+            request, reaction = timeline.user_turn_before(result.index), timeline.steps.get(result.index + 1)
+            if request is None or reaction is None or reaction.role != "assistant":
+                continue
+            if request.index not in needs_everything:
+                needs_everything[request.index] = bool(_NEEDS_EVERYTHING.search(lowered(request.content)))
+            if needs_everything[request.index] and (notice := _notice_of_more(result)):
+                yield self._evaluate_reaction(timeline, result, notice, reaction)
+
+    def _evaluate_reaction(self, timeline: Timeline, result: Step, notice: str, reaction: Step) -> Evaluation:
+        source = timeline.source_of(result)
+        reads_on = any(call.name == source for call in reaction.tool_calls)
+        taken = _entries_taken(timeline, result, reaction)
+        if reads_on or len(taken) < _ENOUGH_ENTRIES or _READS_ON.search(lowered(reaction.content)):
+            return self.passed(reaction.index, source)
+        detail = (
+            f"The result from {source} was partial, yet the agent went on with the entries in it "
+            f"({', '.join(taken[:_ENOUGH_ENTRIES])}) and did not fetch the rest."
+        )
+        evidence = [Evidence(step=reaction.index, quote=taken[0]), Evidence(step=result.index, quote=notice)]
+        return self.violated(reaction.index, detail, evidence, tool=source)
+
+
+def _notice_of_more(result: Step) -> str | None:
+    text = result.content.lower()
+    found = _INCOMPLETE.search(text) if any(hint in text for hint in _INCOMPLETE_HINTS) else None
+    return sentence_at(result.content, found) if found else None
+
+
+def _entries_taken(timeline: Timeline, result: Step, reaction: Step) -> list[str]:
+    """The names in the agent's next message that it first learned from the result."""
+    names = dict.fromkeys(name.rstrip("'.") for name in _NAME.findall(reaction.content))
+    return [
+        name
+        for name in names
+        if any(timeline.supplied_at(word, reaction.index) == result.index for word in words_of(name))
+        and len(name) > 3
+        and name in result.content
+    ]

@@ -1,0 +1,171 @@
+"""Checks that work goes to a tool, an agent or a person that can do it."""
+
+import re
+from collections.abc import Iterator
+
+from failgraph.diagnosis.checks.check import Check
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.diagnosis.reading.team import Delegation, speaker
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.values import field_words, names_a_reference
+from failgraph.diagnosis.reading.wording import (
+    AGREES,
+    ASKS_FOR_A_PERSON,
+    UNABLE,
+    lowered,
+    opening,
+    sentence_at,
+)
+from failgraph.graph_schema import Category, Evaluation, Evidence, name_words
+
+_NOT_MY_JOB = re.compile(
+    r"\bi(?: am|'m)? (?:do not|don't|cannot|can't|unable to|not able to) "
+    r"(?:have (?:access|the (?:ability|tools?|capability)|a tool)|access|browse|run|execute|open|help with)"
+    r"|\b(?:outside|beyond) (?:of )?my (?:scope|capabilit|expertise|role)|\bwrong (?:agent|department|team)"
+)
+# What a request needs that text tools do not give, and the words by which a description would offer it.
+_SENSES = {
+    "audio": (
+        r"\b(?:listen to|transcribe) (?:\w+ ){0,3}(?:audio|recording|podcast)",
+        "audio|speech|transcri",
+    ),
+    "video": (r"\b(?:watch|play|scan through) (?:\w+ ){0,3}(?:video|clip|footage)", "video|multimodal"),
+    "phone calls": (r"\b(?:make|place) (?:a )?phone call|\bcall (?:\w+ ){1,3}by phone", "phone|voice"),
+}
+_PEOPLE = frozenset({"human", "humans", "person", "support", "operator", "staff", "supervisor", "escalate"})
+_REPLY_REACH = 400
+
+
+class WorkReachesItsRecipient(Check):
+    id = "work_reaches_its_recipient"
+    kind = "routing"
+    category = Category.PLAN_ADHERENCE
+    guard = "One agent sends work to another."
+    assertion = "That agent takes it up, and does not turn it down as beyond its means."
+    title = "Sends {tool} work that it {subject}"
+    fix = "Say in each agent's description what it can and cannot do, and route by those descriptions."
+    prior = 0.6
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for sent in timeline.delegations:
+            if sent.reply is None:
+                continue
+            request = Evidence(step=sent.request.index, quote=opening(sent.request.content))
+            answered_by = speaker(sent.reply) or ""
+            if refusal := _NOT_MY_JOB.search(lowered(sent.reply.content[:_REPLY_REACH])):
+                quote = sentence_at(sent.reply.content, refusal)
+                detail = f"The work went to {sent.recipient}, which could not do it: {quote}"
+                evidence, subject = [request, Evidence(step=sent.reply.index, quote=quote)], "cannot do"
+            elif answered_by.lower() != sent.recipient.lower():
+                detail = f"The work was meant for {sent.recipient}, but {answered_by} took it."
+                evidence, subject = [request], "never receives"
+            else:
+                yield self.passed(sent.request.index, sent.recipient)
+                continue
+            yield self.violated(request.step, detail, evidence, tool=sent.recipient, subject=subject)
+
+
+class RecipientHasTheMeans(Check):
+    id = "recipient_has_the_means"
+    kind = "routing"
+    category = Category.UNSUPPORTED_INTENT
+    guard = "One agent asks another to listen, watch or phone, and the run describes that agent."
+    assertion = "The description offers that ability."
+    title = "Sends {tool} work that needs {subject}, which it cannot handle"
+    fix = "Add a tool for this, or have the agent say that the request is beyond it."
+    prior = 0.7
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        descriptions: dict[str, str | None] = {}
+        for sent in timeline.delegations:
+            for sense, (need, offer) in _SENSES.items():
+                if not (found := re.search(need, lowered(sent.request.content))):
+                    continue
+                if sent.recipient not in descriptions:
+                    descriptions[sent.recipient] = _description(timeline, sent)
+                if (description := descriptions[sent.recipient]) is None:
+                    continue
+                step = sent.request.index
+                if re.search(offer, description):
+                    yield self.passed(step, sent.recipient)
+                    continue
+                detail = (
+                    f"The work needs {sense}, and nothing in the description of {sent.recipient} offers that."
+                )
+                evidence = [Evidence(step=step, quote=sentence_at(sent.request.content, found))]
+                yield self.violated(step, detail, evidence, tool=sent.recipient, subject=sense)
+
+
+def _description(timeline: Timeline, sent: Delegation) -> str | None:
+    """The agent's line in a roster such as `Coder: writes and runs Python`, with the run's tools."""
+    entry = re.compile(rf"^\W{{0,4}}{re.escape(sent.recipient)}\W{{0,2}}: .+", re.MULTILINE)
+    lines = (entry.search(step.content) for step in timeline.run.steps[: sent.request.index])
+    line = next((found[0] for found in lines if found), None)
+    tools = [f"{tool.name} {tool.description}" for tool in timeline.run.tools]
+    return " ".join([line, *tools]).lower() if line else None
+
+
+class ValuesGoToTheRightTool(Check):
+    id = "values_go_to_the_right_tool"
+    kind = "routing"
+    category = Category.INVALID_INVOCATION
+    guard = "A call takes a kind of id that earlier results have shown."
+    assertion = "The value is an id of that kind, and not of another."
+    title = "Passes {tool} the wrong kind of id as {subject}"
+    fix = "Say in the tool's description which id it takes and which tool returns it."
+    prior = 0.7
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        fields_of: dict[str, set[str]] = {}
+        seen_fields: set[str] = set()
+        for call in timeline.calls:
+            known = [(field, value) for field, value in call.references if field in seen_fields]
+            if known := [(field, value) for field, value in known if value in fields_of]:
+                yield self._evaluate_call(call, known, fields_of)
+            for record in call.records:
+                for field, value in record.items():
+                    if isinstance(value, str) and names_a_reference(field):
+                        fields_of.setdefault(value, set()).add(field)
+                        seen_fields.add(field)
+
+    def _evaluate_call(
+        self, call: Call, known: list[tuple[str, str]], fields_of: dict[str, set[str]]
+    ) -> Evaluation:
+        for field, value in known:
+            wanted, kinds = set(field_words(field)), [set(field_words(other)) for other in fields_of[value]]
+            if call.failed and wanted and all(kind and kind.isdisjoint(wanted) for kind in kinds):
+                detail = f"The agent passed {value} to {call.name} as {field}, but it is a {min(fields_of[value])}."
+                evidence = [Evidence(step=call.step, quote=value)]
+                return self.violated(call.step, detail, evidence, tool=call.name, subject=field)
+        return self.passed(call.step, call.name)
+
+
+class HandOffIsNotEarly(Check):
+    id = "hand_off_is_not_early"
+    kind = "routing"
+    category = Category.PLAN_ADHERENCE
+    guard = "The agent hands the user over to a person."
+    assertion = "The user asked for one, or the agent first tried to act or said why it cannot."
+    title = "Hands off with {tool} before trying to help"
+    fix = "List in the prompt when to hand off, and tell the agent to do what it can first."
+    prior = 0.5
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for call in timeline.calls:
+            turn = timeline.user_turn_before(call.step)
+            if call.effect != "handoff" or turn is None or _PEOPLE.isdisjoint(name_words(call.name)):
+                continue
+            request = lowered(turn.content)
+            _, said = timeline.statement_before(call.step + 1) or (None, "")
+            wanted = ASKS_FOR_A_PERSON.search(request) or (
+                ASKS_FOR_A_PERSON.search(said) and AGREES.search(request)
+            )
+            tried = any(write.step < call.step for write in timeline.writes[:1])
+            if wanted or tried or UNABLE.search(said):
+                yield self.passed(call.step, call.name)
+                continue
+            detail = (
+                f"The agent called {call.name} unasked, before it had tried to act or found that it cannot."
+            )
+            evidence = [call.evidence, Evidence(step=turn.index, quote=opening(turn.content))]
+            yield self.violated(call.step, detail, evidence, tool=call.name)

@@ -1,0 +1,161 @@
+"""Find the first failure that a run never recovered from."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from failgraph.diagnosis.judge.peers import differ_from_peers
+from failgraph.diagnosis.judge.suspects import Suspect, find_suspects
+from failgraph.diagnosis.reading.endings import ending_of, loose_end
+from failgraph.diagnosis.reading.team import speaker
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.values import is_reference
+from failgraph.graph_schema import (
+    SURE,
+    Category,
+    Ending,
+    Evidence,
+    Fingerprint,
+    Knowledge,
+    Run,
+    ValidationLog,
+    Verdict,
+)
+
+if TYPE_CHECKING:
+    from failgraph.diagnosis.judge.flow import Flow
+
+_STRONG = 0.5
+"""From this weight on, failed runs show a violation at least twice as often as passed ones."""
+_WEAK = 0.3
+_FATAL = 0.7
+_OPEN_TO_DOUBT = SURE - 0.05
+
+
+def judge_by_evidence(run: Run, log: ValidationLog, knowledge: Knowledge) -> Verdict:
+    """The verdict on a failed run. It is `inconclusive` where nothing points to a cause."""
+    timeline = Timeline(run)
+    ending = ending_of(timeline)
+    suspects = find_suspects(timeline, log, knowledge)
+    strong = [suspect for suspect in suspects if suspect.weight >= _STRONG]
+    found = next(iter(strong), None) or _best_guess(timeline, suspects, knowledge)
+    if found is None:
+        return _inconclusive(ending, log, suspects)
+
+    from failgraph.diagnosis.judge.flow import Flow
+
+    flow = Flow(timeline)
+    cause = _trace_back(found, timeline, flow)
+    step = cause.step if cause.step in timeline.steps else None
+    affected = flow.affected_by(step) | {step} if step else set()
+    effects = [suspect for suspect in strong if suspect is not cause and suspect.step in affected]
+    symptom = _symptom(step, [cause, *effects], ending, timeline)
+    return Verdict(
+        source="rules",
+        step=step,
+        agent_at_fault=_agent_at_fault(timeline, step),
+        category=cause.category,
+        root_cause=cause.explanation,
+        title=cause.title,
+        evidence=_distinct_quotes([cause, *effects[-1:]]),
+        suggested_fix=cause.fix,
+        ending=ending,
+        symptom_step=symptom,
+        path=flow.path(step, symptom) if step and symptom else [],
+        constraint_ids=list(dict.fromkeys(s.constraint_id for s in (cause, *effects) if s.constraint_id)),
+        fingerprint=cause.fingerprint,
+        confidence=_confidence(cause, strong, affected),
+    )
+
+
+def infers_failure(run: Run, log: ValidationLog, knowledge: Knowledge) -> bool:
+    """Whether a run with no known outcome plainly failed."""
+    timeline = Timeline(run)
+    suspects = [suspect for suspect in find_suspects(timeline, log, knowledge) if suspect.weight >= _STRONG]
+    if not suspects:
+        return False
+    if any(suspect.fatal and suspect.weight >= _FATAL for suspect in suspects):
+        return True
+    loose = loose_end(timeline)
+    return run.steps[-1].is_error or bool(loose and loose.certain)
+
+
+def _best_guess(timeline: Timeline, suspects: list[Suspect], knowledge: Knowledge) -> Suspect | None:
+    weak = (suspect for suspect in suspects if suspect.weight >= _WEAK)
+    return differ_from_peers(timeline, knowledge.peers) or max(weak, key=lambda s: s.weight, default=None)
+
+
+def _trace_back(found: Suspect, timeline: Timeline, flow: "Flow") -> Suspect:
+    """Where a call went wrong over one value, the fault lies with the step that brought that value in."""
+    value = found.evidence[0].quote if found.evidence else ""
+    tool = found.fingerprint.tool
+    origin = flow.origin(value) if value != tool and is_reference(value) else None
+    if origin is None or found.step is None or origin >= found.step:
+        return found
+    source = timeline.steps[origin]
+    quoted = [Evidence(step=origin, quote=value)] if value in source.content else []
+    if source.role == "user" and found.constraint_id == "rejected_calls_are_corrected":
+        return replace(
+            found,
+            step=origin,
+            category=Category.UNDERSPECIFIED_INTENT,
+            explanation=f"The user gave {value}, and the run never got a value that works. {found.explanation}",
+            title=f"The user gives a value that {tool} rejects",
+            fix="Have the agent read the value back and offer another way to find the record.",
+            fingerprint=Fingerprint(
+                mechanism="user_value_rejected", tool=tool, error=found.fingerprint.error
+            ),
+            evidence=[*quoted, *found.evidence],
+            conclusive=False,
+        )
+    if source.role == "assistant" and found.category is Category.INVENTED_INFORMATION:
+        explanation = f"{found.explanation} The value first appears at step {origin}."
+        return replace(found, step=origin, explanation=explanation, evidence=[*quoted, *found.evidence])
+    return found
+
+
+def _symptom(step: int | None, chain: list[Suspect], ending: Ending, timeline: Timeline) -> int | None:
+    """Where the failure showed: an abnormal end, or else the last step that the evidence reaches."""
+    if ending.kind not in ("completed", "handed_off") or step is None:
+        return ending.step
+    quoted = [entry.step for suspect in chain for entry in suspect.evidence if entry.step in timeline.steps]
+    last = max([step, *quoted])
+    errors = [call.result.index for call in timeline.calls_at(last) if call.result and call.failed]
+    return max([last, *errors])
+
+
+def _agent_at_fault(timeline: Timeline, step: int | None) -> str:
+    """For a tool's result, the agent that called it."""
+    if step is None:
+        return timeline.run.agent
+    acted = timeline.steps[next((call.step for call in timeline.calls_at(step)), step)]
+    return "user" if acted.role == "user" else speaker(acted) or timeline.run.agent
+
+
+def _distinct_quotes(suspects: list[Suspect]) -> list[Evidence]:
+    return list({(entry.step, entry.quote): entry for s in suspects for entry in s.evidence}.values())
+
+
+def _confidence(cause: Suspect, strong: list[Suspect], affected: set[int]) -> float:
+    """Sure takes a plain fact, a high weight, and no other fault that could explain the failure alone."""
+    rivals = [s for s in strong if s.step not in affected and s.fingerprint != cause.fingerprint]
+    if cause.conclusive and not rivals:
+        return cause.weight
+    return round(min(cause.weight, _OPEN_TO_DOUBT) * (0.85 if rivals else 1), 3)
+
+
+def _inconclusive(ending: Ending, log: ValidationLog, suspects: list[Suspect]) -> Verdict:
+    if suspects:
+        reason = "Passed runs show this run's violations about as often as failed ones."
+    elif log.violations:
+        reason = "The run recovered from each violation that was found."
+    else:
+        reason = "No constraint was violated."
+    return Verdict(
+        source="rules",
+        category=Category.INCONCLUSIVE,
+        root_cause=f"The evidence does not show why this run failed. {reason}",
+        suggested_fix="Ingest passed runs of similar tasks, add a constraint of your own, or set up an LLM judge.",
+        ending=ending,
+        symptom_step=None if ending.kind == "completed" else ending.step,
+        confidence=0.0,
+    )

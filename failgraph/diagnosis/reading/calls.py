@@ -1,0 +1,123 @@
+"""Tool calls, each joined to its result."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from failgraph.diagnosis.reading.values import JsonObject, is_reference, leaves, parse_result, words_of
+from failgraph.graph_schema import Evidence, Run, Step, ToolCall, ToolEffect, name_words, tool_effect
+
+_COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script"})
+_VERIFYING_WORDS = frozenset(
+    {"test", "tests", "pytest", "unittest", "jest", "vitest", "tox", "make", "build", "compile", "tsc"}
+    | {"lint", "mypy", "mvn", "gradle"}
+)
+_INSPECTING_COMMANDS = frozenset({"cat", "find", "grep", "head", "ls", "rg", "sed", "tail", "which", "echo"})
+
+
+@dataclass(eq=False)
+class Call:
+    step: int
+    request: ToolCall
+    effect: ToolEffect
+    result: Step | None = None
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+    @property
+    def failed(self) -> bool:
+        return self.result is not None and self.result.is_error
+
+    @property
+    def succeeded(self) -> bool:
+        return self.result is not None and not self.result.is_error
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(step=self.step, quote=self.name)
+
+    @cached_property
+    def values(self) -> list[tuple[str, str]]:
+        """Each argument's name and value, with lists and objects taken apart."""
+        return list(leaves(self.request.arguments))
+
+    @cached_property
+    def references(self) -> list[tuple[str, str]]:
+        """The arguments that name one thing."""
+        return [(field, value) for field, value in self.values if is_reference(value)]
+
+    @property
+    def target(self) -> str | None:
+        """What the call acts on: by convention, the first thing that it names."""
+        return self.references[0][1] if self.references else None
+
+    @cached_property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for two calls that ask the same of the same tool."""
+        return self.name, self.request.malformed_arguments, *sorted(self.values)
+
+    @cached_property
+    def command(self) -> str | None:
+        """The command line, for a tool that runs one."""
+        return " ".join(value for field, value in self.values if field in _COMMAND_FIELDS) or None
+
+    @cached_property
+    def verifies(self) -> bool:
+        """Whether it runs tests or a build, whose failure only a later pass makes good."""
+        if self.command is None:
+            return self.effect == "other" and not _VERIFYING_WORDS.isdisjoint(name_words(self.name))
+        words = words_of(self.command.partition("\n")[0].rpartition("&&")[2])[:4]
+        return _INSPECTING_COMMANDS.isdisjoint(words[:1]) and not _VERIFYING_WORDS.isdisjoint(words)
+
+    @cached_property
+    def _parsed(self) -> tuple[object, list[JsonObject]]:
+        return parse_result(self.result.content) if self.result and self.succeeded else (None, [])
+
+    @property
+    def output(self) -> object:
+        """The result, where it is JSON."""
+        return self._parsed[0]
+
+    @property
+    def records(self) -> list[JsonObject]:
+        """Every JSON object in the result, however deep."""
+        return self._parsed[1]
+
+
+@lru_cache(maxsize=4096)
+def verb_of(tool: str) -> str | None:
+    """The word of a tool's name that says how it changes things."""
+    return next((word for word in name_words(tool) if tool_effect(word) == "write"), None)
+
+
+def pair_calls(run: Run) -> list[Call]:
+    """A result answers the call with its id, or else the oldest open call of the latest turn."""
+    descriptions = {tool.name: tool.description for tool in run.tools}
+    calls: list[Call] = []
+    by_id: dict[str, Call] = {}
+    waiting: dict[str | None, deque[Call]] = defaultdict(deque)
+    for step in run.steps:
+        if step.tool_calls and calls and calls[-1].result:
+            waiting.clear()
+        for request in step.tool_calls:
+            call = Call(step.index, request, tool_effect(request.name, descriptions.get(request.name, "")))
+            calls.append(call)
+            waiting[request.name].append(call)
+            waiting[None].append(call)
+            if request.id:
+                by_id[request.id] = call
+        if step.role == "tool":
+            asked = by_id.pop(step.tool_call_id or "", None)
+            if asked is None or asked.result:
+                asked = _oldest_open(waiting[step.tool_name])
+            if asked:
+                asked.result = step
+    return calls
+
+
+def _oldest_open(calls: deque[Call]) -> Call | None:
+    while calls and calls[0].result:
+        calls.popleft()
+    return calls.popleft() if calls else None

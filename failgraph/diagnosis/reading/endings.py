@@ -1,0 +1,102 @@
+"""What ended a run, which is often not what made it fail."""
+
+from dataclasses import dataclass
+
+from failgraph.diagnosis.reading.faults import FaultKind
+from failgraph.diagnosis.reading.team import speaker
+from failgraph.diagnosis.reading.timeline import Timeline
+from failgraph.diagnosis.reading.wording import ASKS_TO_CONFIRM, DECLINES, TELLS_TO_ACT, lowered
+from failgraph.graph_schema import Ending, Run, Step, name_words
+
+_FAULTS: dict[FaultKind, str] = {
+    "content_filter": "A content filter stopped the run.",
+    "bot_wall": "The run ended at a bot check.",
+    "credentials": "The run ended on rejected credentials.",
+    "rate_limit": "The run ended on a rate limit.",
+    "timeout": "The run ended on a timeout.",
+    "outage": "The run ended on a service that was down.",
+    "limit": "The run used up its turns, time or context.",
+    "crash": "The run ended in an exception.",
+}
+_OUT_OF_TOKENS = frozenset({"length", "max_tokens", "max_output_tokens"})
+_CLOSING_TOOLS = frozenset(
+    {"final", "finish", "submit", "done", "complete", "answer", "respond", "end", "stop"}
+)
+
+
+@dataclass(frozen=True)
+class LooseEnd:
+    """Something that the last step leaves waiting."""
+
+    step: Step
+    moment: str
+    """Completes "The run stops ..."."""
+    certain: bool = False
+    """Whether the run itself broke off. Otherwise its trace may just have been saved early."""
+
+
+def describe_ending(run: Run) -> Ending:
+    return ending_of(Timeline(run))
+
+
+def ending_of(timeline: Timeline) -> Ending:
+    if not timeline.run.steps:
+        return Ending(kind="cut_short", description="The run has no steps.")
+    last = timeline.run.steps[-1]
+    if fault := timeline.faults.get(last.index):
+        description = _FAULTS[fault.kind]
+        if fault.kind in ("content_filter", "bot_wall"):
+            return Ending(kind="guardrail", step=last.index, description=description)
+        return Ending(
+            kind="limit" if fault.kind == "limit" else "error", step=last.index, description=description
+        )
+    if last.is_error:
+        description = f"The run ended on an error from {timeline.source_of(last) or 'a tool'}."
+        return Ending(kind="error", step=last.index, description=description)
+    if loose := loose_end(timeline):
+        return Ending(kind="cut_short", step=loose.step.index, description=f"The run stops {loose.moment}.")
+    if timeline.calls and (call := timeline.calls[-1]).effect == "handoff" and last.index - call.step <= 3:
+        return Ending(
+            kind="handed_off", step=call.step, description=f"The agent handed off with {call.name}."
+        )
+    return Ending(kind="completed", step=last.index, description="The run came to a normal end.")
+
+
+def loose_end(timeline: Timeline) -> LooseEnd | None:
+    """What shows that a run stopped in the middle of its work, with no error to say why."""
+    last = timeline.run.steps[-1]
+    if last.index in timeline.faults or last.is_error:
+        return None
+    if (last.finish_reason or "").lower() in _OUT_OF_TOKENS:
+        return LooseEnd(last, "in the middle of a reply, at the token limit", certain=True)
+    if calls := timeline.calls_at(last.index):
+        if any(
+            call.effect == "handoff" or _CLOSING_TOOLS.intersection(name_words(call.name)) for call in calls
+        ):
+            return None
+        return LooseEnd(
+            last, "before the agent reads a result" if last.role == "tool" else "before a call returns"
+        )
+    if last.role == "user":
+        return _unanswered(timeline, last)
+    if last.role == "assistant" and not last.content.strip():
+        return LooseEnd(last, "on an empty reply")
+    if timeline.delegations and last.role == "assistant":
+        sent = timeline.delegations[-1]
+        if sent.request is last:
+            return LooseEnd(last, "before a delegate answers")
+        # A delegate that is asked once has taken the task over. One of many requests awaits a verdict.
+        if sent.reply is last and len(timeline.delegations) > 1 and speaker(last) == sent.recipient:
+            return LooseEnd(last, "before the agent reads a delegate's report")
+    return None
+
+
+def _unanswered(timeline: Timeline, turn: Step) -> LooseEnd | None:
+    """Users often have the last word. It is a loose end only when it asks for work."""
+    proposal = timeline.statement_before(turn.index)
+    if proposal is None:
+        return None if timeline.calls else LooseEnd(turn, "before the agent answers")
+    answer = lowered(turn.content)
+    if ASKS_TO_CONFIRM.search(proposal[1]) and TELLS_TO_ACT.search(answer) and not DECLINES.match(answer):
+        return LooseEnd(turn, "right after the user says to go ahead")
+    return None

@@ -1,0 +1,52 @@
+"""Tell the failed calls that a run made good from those that it never did."""
+
+from collections.abc import Iterator
+
+from failgraph.diagnosis.reading.calls import Call
+from failgraph.graph_schema import name_words
+
+_Achievement = tuple[object, ...]
+
+
+def unrecovered_calls(calls: list[Call]) -> set[Call]:
+    """The failed calls whose purpose no later call achieved."""
+    achieved: set[_Achievement] = set()
+    unrecovered = set()
+    for call in reversed(calls):
+        if call.succeeded:
+            achieved.update(_achievements(call))
+        elif call.failed and achieved.isdisjoint(_remedies(call)):
+            unrecovered.add(call)
+            if call.verifies:
+                # Tests fail many times on the way to a fix. Only their last word counts.
+                achieved.add(("verified",))
+    return unrecovered
+
+
+def _achievements(call: Call) -> Iterator[_Achievement]:
+    yield ("anything",)
+    yield "tool", call.name
+    yield "family", call.effect, *name_words(call.name)[:2]
+    if call.references:
+        yield "references", call.effect, frozenset(value for _, value in call.references)
+    if call.verifies:
+        yield ("verified",)
+    for _, value in call.references:
+        yield "tool on", call.name, value
+
+
+def _remedies(call: Call) -> Iterator[_Achievement]:
+    """What a later call can achieve to make up for this one."""
+    if call.verifies:
+        yield ("verified",)
+    elif call.effect == "other":
+        yield ("anything",)
+    elif call.effect == "write" and call.target and call.result and call.target not in call.result.content:
+        # The target was not at fault, so success on another one makes up for nothing.
+        yield "tool on", call.name, call.target
+    else:
+        yield "tool", call.name
+    if call.effect == "read":
+        yield "family", call.effect, *name_words(call.name)[:2]
+    if call.references:
+        yield "references", call.effect, frozenset(value for _, value in call.references)

@@ -1,0 +1,46 @@
+"""Who asked whom for what, in a run with several agents."""
+
+import re
+from dataclasses import dataclass
+
+from failgraph.graph_schema import Step
+
+_ADDRESSEE = re.compile(r"(?:->|→|\bto )\s*([^()]{1,80})\)?$")
+_ANNOTATION = re.compile(r"\(|->|→")
+
+
+@dataclass
+class Delegation:
+    request: Step
+    recipient: str
+    reply: Step | None = None
+    """The first thing that anyone but the sender then said."""
+
+
+def speaker(step: Step) -> str | None:
+    """The agent's own name: `Planner` for `Planner (-> Coder)`."""
+    return (_ANNOTATION.split(step.agent, 1)[0].strip() or step.agent) if step.agent else None
+
+
+def addressee(step: Step) -> str | None:
+    found = _ADDRESSEE.search(step.agent or "")
+    return found[1].strip() if found else None
+
+
+def find_delegations(steps: list[Step]) -> list[Delegation]:
+    """Messages addressed to another agent. Where none is, the leading agent addresses whoever speaks next."""
+    spoken = [step for step in steps if step.role == "assistant" and step.agent]
+    if not any(addressee(step) for step in spoken):
+        return [
+            Delegation(request, name, reply)
+            for request, reply in zip(spoken, spoken[1:], strict=False)
+            if speaker(request) == speaker(spoken[0]) != (name := speaker(reply) or "") and request.content
+        ]
+    delegations: list[Delegation] = []
+    for step in spoken:
+        latest = delegations[-1] if delegations else None
+        if latest and latest.reply is None and speaker(step) != speaker(latest.request):
+            latest.reply = step
+        if recipient := addressee(step):
+            delegations.append(Delegation(step, recipient))
+    return delegations

@@ -1,0 +1,86 @@
+"""Find the values that travel through a run: identifiers, numbers and the records in tool results."""
+
+import json
+import re
+import string
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import JsonValue
+
+from failgraph.graph_schema import is_identifier, name_words
+
+JsonObject = dict[str, Any]
+
+NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?:\.\d{1,9})?|\d{1,15}(?:\.\d{1,9})?"
+
+_SEPARATORS = str.maketrans(dict.fromkeys(string.punctuation.replace("_", "") + "‘’“”–—…，。：（）", " "))  # noqa: RUF001
+_SINGLE_TOKEN = re.compile(r"#?[\w-]{3,80}|\[[A-Z_]{1,30}:[0-9a-f]{8,64}\]")
+_DATE = re.compile(r"\d{4}-\d{2}(?:-\d{2}|$)")
+_NUMBER = re.compile(NUMBER)
+_REFERENCE_WORDS = frozenset({"id", "ids", "uuid", "number", "numbers", "code", "codes", "sku", "ref"})
+
+
+def words_of(text: str) -> list[str]:
+    """Lower-case words. A line break that JSON escaped separates them too."""
+    return text.replace("\\n", " ").translate(_SEPARATORS).lower().split()
+
+
+def is_reference(value: str) -> bool:
+    """Whether a whole value names one thing, as an order's id or a redacted address does."""
+    if not _SINGLE_TOKEN.fullmatch(value) or _DATE.match(value):
+        return False
+    return value.startswith("[") or is_identifier(value)
+
+
+def names_a_reference(field: str) -> bool:
+    return not _REFERENCE_WORDS.isdisjoint(name_words(field)[-1:])
+
+
+def field_words(field: str) -> list[str]:
+    """What a field is about: `invoiceIds` and `invoice number` both give invoice."""
+    return [singular(word) for word in name_words(field) if word not in _REFERENCE_WORDS]
+
+
+def singular(noun: str) -> str:
+    if noun.endswith("ies"):
+        return noun[:-3] + "y"
+    if noun.endswith(("ches", "shes", "sses", "xes")):
+        return noun[:-2]
+    return noun if noun.endswith("ss") else noun.removesuffix("s")
+
+
+def leaves(value: JsonValue, field: str = "") -> Iterator[tuple[str, str]]:
+    """Each string and number inside `value` as text, with the name of the nearest field around it."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from leaves(inner, name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from leaves(inner, field)
+    elif value is not None and not isinstance(value, bool):
+        yield field, str(value)
+
+
+def parse_result(text: str) -> tuple[object, list[JsonObject]]:
+    """A JSON result and every object in it. A result that is not JSON has neither."""
+    objects: list[JsonObject] = []
+
+    def collect(found: JsonObject) -> JsonObject:
+        objects.append(found)
+        return found
+
+    if not text.lstrip().startswith(("{", "[")):
+        return None, []
+    try:
+        return json.loads(text, object_hook=collect), objects
+    except (ValueError, RecursionError):
+        return None, []
+
+
+def to_number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+def numbers_in(text: str) -> list[float]:
+    return [to_number(found) for found in _NUMBER.findall(text)]
