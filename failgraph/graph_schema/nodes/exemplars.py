@@ -59,6 +59,7 @@ class Exemplar(AgentNode):
     asked: list[str] = Field(default_factory=list)
     said: list[str] = Field(default_factory=list)
     actions: list[str] = Field(default_factory=list)
+    values: list[str] = Field(default_factory=list)
     tools: list[str] = Field(default_factory=list)
     """Those that it called without an error."""
     errors: list[str] = Field(default_factory=list)

@@ -11,6 +11,7 @@ _NEAREST_FAILED = 96
 _NEAREST = 24
 _CLUES = 12
 _PER_CLUE = 6
+_PER_SHARED_CAUSE = 8
 
 
 def own_candidates(
@@ -39,9 +40,9 @@ def own_candidates(
     )
 
 
-def shared_candidates(index: TeamIndex, cause_ids: Iterable[str]) -> list[Entry]:
+def shared_candidates(index: TeamIndex, cause_id: str) -> list[Entry]:
     """Chosen by root cause alone, so that the team's other runs have no effect on the answer."""
-    return _distinct(index.latest(cause_id, _NEAREST) for cause_id in cause_ids)
+    return index.latest(cause_id, _PER_SHARED_CAUSE)
 
 
 def _distinct(groups: Iterable[list[Entry]]) -> list[Entry]:

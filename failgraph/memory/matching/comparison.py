@@ -5,54 +5,61 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from failgraph.graph_schema import Peers
-from failgraph.graph_schema.nodes.exemplars import Mark
+from failgraph.graph_schema.nodes.exemplars import Exemplar, Mark
 from failgraph.memory.matching.index import Entry, Profile, TeamIndex, symptoms
+from failgraph.memory.matching.recognition import DOUBT
 from failgraph.memory.matching.signatures import Moment, Signature, change_term, error_term
 from failgraph.memory.matching.words import coverage, overlap
 
-# Each difference divides a stored run's vote by e to this power. `docs/triage.md` explains them.
-W = dict(
-    request=7.0,
-    asked=0.0,
-    said=8.0,
-    actions=2.0,
-    absent=5.0,
-    cleared=5.0,
-    later=2.0,
-    nostep=2.0,
-    lack=-1.0,
-    extra=1.0,
-    exact=-1.0,
-    doubt=0.5,
-)
-_SYMPTOM_RELIEF = 0.8  # how much of the difference in situation a telling symptom makes irrelevant
+# What each finding adds to the distance between two runs. One unit divides a vote by e.
+_OTHER_REQUEST = 5.0
+_OTHER_WORDS = 7.0
+_OTHER_ACTIONS = 2.0
+_SAME_VALUES = -2.0
+_NO_COUNTERPART = 5.0
+_CLEARED = 6.0
+_PRECEDED = 1.5
+_NO_STEP = 1.5
+_LACKING = -1.5
+_EXTRA_CHANGE = 1.0
+
+_SYMPTOM_RELIEF = 0.8  # how much of the runs' unlikeness a telling symptom makes irrelevant
 _ENOUGH_WORDS = 0.7  # a message or an error with this share of another's words says the same
-_MOMENTS_PER_ACTOR = 200
 _LEAST_VALIDITY = 0.05
+_MOMENTS_PER_ACTOR = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Counterpart:
+    """The part of a run that is most like a stored failure's critical step."""
+
+    moment: Moment
+    fit: float
+    same_arguments: bool
+    telling: float
+    """How far an error or a violation that both have there points to that failure's cause alone."""
+    cleared: bool
+    """That very call was sound in a stored run."""
+    preceded: bool
+    """It is a change of state, but not the first that no stored run clears."""
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
     entry: Entry
+    shelf_size: int
     request: float
     asked: float
     said: float
     actions: float
-    """Four likenesses, each from 0 to 1."""
-    moment: Moment | None
-    """The part of this run that is most like the stored run's critical step."""
-    fit: float
-    same_arguments: bool
-    cleared: bool
-    """That very call was sound in a stored run."""
-    preceded: bool
-    """Another state change that nothing clears comes before it."""
-    telling: float
+    values: float
+    """Five likenesses, each from 0 to 1."""
+    counterpart: Counterpart | None
     lacking: str | None
-    """A tool that neither run called, though passed runs in this situation do."""
+    """A tool that neither run called, though this share of the passed runs in this situation did."""
     lacking_share: float
     extra_change: bool
-    """This run changed something that the stored one left alone."""
+    """This run changes something that the stored one left alone."""
     other_error: bool
     """This run has a lasting error that the stored one does not explain."""
     partial: bool
@@ -60,34 +67,39 @@ class Comparison:
     @property
     def unlikeness(self) -> float:
         return (
-            W["request"] * (1 - self.request)
-            + W["asked"] * (1 - self.asked)
-            + W["said"] * (1 - self.said)
-            + W["actions"] * (1 - self.actions)
+            _OTHER_REQUEST * (1 - self.request)
+            + _OTHER_WORDS * (1 - self.said)
+            + _OTHER_ACTIONS * (1 - self.actions)
         )
 
     @property
     def distance(self) -> float:
-        distance = self.unlikeness * (1 - _SYMPTOM_RELIEF * self.telling**2)
+        distance = self.unlikeness + _SAME_VALUES * self.values
+        if self.entry.group == "passed":
+            return distance
         if not self.entry.exemplar.marks:
-            return distance + W["nostep"] + W["lack"] * self.lacking_share + W["extra"] * self.extra_change
-        absence = W["nostep"] if self.partial else W["absent"]
+            return distance + _NO_STEP + _LACKING * self.lacking_share + _EXTRA_CHANGE * self.extra_change
+        absence = _NO_STEP if self.partial else _NO_COUNTERPART
+        if (found := self.counterpart) is None:
+            return distance + absence
+        relief = _SYMPTOM_RELIEF * found.telling**2 * self.unlikeness
         return (
             distance
-            + absence * (1 - self.fit)
-            + W["cleared"] * self.cleared
-            + W["later"] * self.preceded
-            + W["exact"] * self.same_arguments
+            - relief
+            + absence * (1 - found.fit)
+            + _CLEARED * found.cleared
+            + _PRECEDED * found.preceded
         )
 
     @property
     def validity(self) -> float:
         """How far a likeness means the same failure. The rest of the vote goes to a failure not yet seen."""
         if self.entry.exemplar.marks:
-            shown = max(self.fit, W["doubt"] if self.partial else _LEAST_VALIDITY)
+            fit = self.counterpart.fit if self.counterpart else 0.0
+            shown = max(fit, DOUBT if self.partial else _LEAST_VALIDITY)
         else:
-            shown = W["doubt"] if self.partial or self.extra_change else 1.0
-        return shown * (W["doubt"] if self.other_error else 1.0)
+            shown = DOUBT if self.partial or self.extra_change else 1.0
+        return shown * DOUBT if self.other_error else shown
 
 
 class Comparer:
@@ -102,101 +114,88 @@ class Comparer:
             self._by_actor[moment.actor].append(moment)
         changes = [moment for moment in signature.moments if moment.changes_state]
         self._changes = {change_term(moment.actor) for moment in changes}
-        self._first_suspect = next((m.step for m in changes if m.digest not in index.sound_calls), None)
-        self._lasting_error = next((m for m in signature.moments if m.kind == "error"), None)
-        called = set(signature.tools)
-        self._lacking = sorted(
-            (
-                (share, tool)
-                for tool, share in peers.tool_shares.items()
-                if tool not in called and not partial
-            ),
-            reverse=True,
-        )
+        self._first_suspect = next((moment for moment in changes if not self._is_cleared(moment)), None)
+        lasting = {error_term(moment.error) for moment in signature.moments if moment.kind == "error"}
+        self._grave_errors = {term for term in lasting if not index.was_incidental(term)}
+        missed = set() if partial else set(peers.tool_shares).difference(signature.tools)
+        self._lacking = sorted(((peers.tool_shares[t], t) for t in missed if index.changes(t)), reverse=True)
 
     def compare(self, entries: Sequence[Entry]) -> list[Comparison]:
-        asked = self._index.likeness("asked", self._profile, entries)
-        said = self._index.likeness("said", self._profile, entries)
-        actions = self._index.likeness("actions", self._profile, entries)
-        return [self._compare(*row) for row in zip(entries, asked, said, actions, strict=True)]
+        likeness = self._index.likeness(self._profile, entries)
+        return [self._compare(entry, *row) for entry, row in zip(entries, likeness, strict=True)]
 
-    def _compare(self, entry: Entry, asked: float, said: float, actions: float) -> Comparison:
+    def _compare(self, entry: Entry, asked: float, said: float, actions: float, values: float) -> Comparison:
         exemplar = entry.exemplar
-        fit, mark, moment = self._counterpart(exemplar.marks)
-        same_arguments = bool(mark and moment and mark.digest and mark.digest == moment.digest)
-        shared = set(symptoms(mark)).intersection(symptoms(moment)) if mark and moment else set()
-        # A person's word on a step stands, whatever other runs suggest about it.
-        doubtable = not (same_arguments or shared or exemplar.source == "person")
-        change = moment if doubtable and moment and moment.changes_state else None
-        lacking = (
-            pair for pair in self._lacking if pair[1] not in exemplar.tools and self._index.changes(pair[1])
-        )
-        share, tool = (
-            next(lacking, (0.0, None)) if exemplar.root_cause_id and not exemplar.marks else (0.0, None)
-        )
+        counterpart = self._counterpart(exemplar)
+        lacking = (pair for pair in self._lacking if pair[1] not in exemplar.tools and not exemplar.marks)
+        share, tool = next(lacking, (0.0, None))
+        # What follows a plain repeat of the stored failure may be its consequence.
+        plain = counterpart and (counterpart.same_arguments or counterpart.telling)
         return Comparison(
             entry=entry,
+            shelf_size=self._index.shelf_sizes[exemplar.shelf_id] or 1,
             request=float(entry.profile.vector @ self._profile.vector),
             asked=asked,
             said=said,
             actions=actions,
-            moment=moment,
-            fit=fit,
-            same_arguments=same_arguments,
-            cleared=bool(change and self._is_cleared(change)),
-            preceded=bool(change and change.step != self._first_suspect),
-            telling=fit
-            * max((self._index.telling(exemplar.root_cause_id, term) for term in shared), default=0.0),
+            values=values if self._is_own(exemplar) else 0.0,
+            counterpart=counterpart,
             lacking=tool,
             lacking_share=share,
             extra_change=not self._changes <= entry.actions,
-            other_error=self._has_other_error(entry, moment),
+            other_error=not plain and not self._grave_errors <= entry.actions,
             partial=self._partial,
         )
 
-    def _counterpart(self, marks: list[Mark]) -> tuple[float, Mark | None, Moment | None]:
-        pairs = [
-            (fit, mark, moment)
-            for mark in marks
-            for moment in self._by_actor.get(mark.actor, [])[:_MOMENTS_PER_ACTOR]
-            if (fit := _fit(mark, moment))
+    def _counterpart(self, exemplar: Exemplar) -> Counterpart | None:
+        found = [
+            self._describe(exemplar, mark, moment, fit)
+            for mark in exemplar.marks
+            for moment in _both_ends(self._by_actor.get(mark.actor, []))
+            if (fit := _fit(mark, moment, by_rules=exemplar.source == "rules"))
         ]
-        return max(
-            pairs,
-            key=lambda pair: (pair[0], pair[1].digest == pair[2].digest, not self._is_cleared(pair[2])),
-            default=(0.0, None, None),
+        return max(found, key=lambda c: (c.fit, c.telling, c.same_arguments, not c.cleared), default=None)
+
+    def _describe(self, exemplar: Exemplar, mark: Mark, moment: Moment, fit: float) -> Counterpart:
+        own = self._is_own(exemplar)
+        same_arguments = own and bool(mark.digest) and mark.digest == moment.digest
+        shared = set(symptoms(mark)).intersection(symptoms(moment))
+        telling = max(
+            (self._index.telling(exemplar.root_cause_id, s) if own else 1 for s in shared), default=0
+        )
+        # A person's word on a step stands, whatever other runs suggest about it.
+        doubtable = moment.changes_state and not (same_arguments or shared or exemplar.source == "person")
+        return Counterpart(
+            moment=moment,
+            fit=fit,
+            same_arguments=same_arguments,
+            telling=fit * telling,
+            cleared=doubtable and self._is_cleared(moment),
+            preceded=doubtable and moment.kind == "call" and moment is not self._first_suspect,
         )
 
     def _is_cleared(self, moment: Moment) -> bool:
         return moment.kind == "call" and moment.digest in self._index.sound_calls
 
-    def _has_other_error(self, entry: Entry, counterpart: Moment | None) -> bool:
-        error = self._lasting_error
-        if error is None or (counterpart and counterpart.step <= error.step):
-            return False
-        return error_term(error.error) not in entry.actions
+    def _is_own(self, exemplar: Exemplar) -> bool:
+        """Another team's values must have no effect, or a caller could find them out by trying."""
+        return exemplar.id in self._index.entries
 
 
-def _fit(mark: Mark, moment: Moment) -> float:
+def _both_ends(moments: list[Moment]) -> list[Moment]:
+    half = _MOMENTS_PER_ACTOR // 2
+    return moments if len(moments) <= _MOMENTS_PER_ACTOR else moments[:half] + moments[-half:]
+
+
+def _fit(mark: Mark, moment: Moment, *, by_rules: bool) -> float:
     """How far a moment is what happened at a stored failure's critical step, from 0 to 1."""
-    if (
-        mark.violations
-        and not moment.violations.keys().isdisjoint(mark.violations)
-        and mark.error == moment.error
-    ):
-        return 1.0
-    fit = 0.0
     if {mark.kind, moment.kind} <= {"error", "recovered"}:
-        fit = (
-            1.0 if mark.error == moment.error else min(1.0, overlap(mark.words, moment.words) / _ENOUGH_WORDS)
-        )
-        fit *= W["doubt"] if (mark.kind, moment.kind) == ("error", "recovered") else 1.0
-    elif mark.kind == moment.kind == "message":
-        fit = (
-            1.0
-            if mark.words == moment.words
-            else min(1.0, coverage(mark.words, moment.words) / _ENOUGH_WORDS)
-        )
-    elif mark.kind == moment.kind:
-        fit = 1.0
-    return fit * W["doubt"] if mark.violations and not mark.error else fit
+        alike = 1.0 if mark.error == moment.error else overlap(mark.words, moment.words) / _ENOUGH_WORDS
+        return min(1.0, alike) * (DOUBT if (mark.kind, moment.kind) == ("error", "recovered") else 1.0)
+    if not moment.violations.keys().isdisjoint(mark.violations):
+        return 1.0
+    if mark.kind != moment.kind:
+        return 0.0
+    alike = 1.0 if mark.words == moment.words else coverage(mark.words, moment.words) / _ENOUGH_WORDS
+    # The rules blamed the step for its violation, so without that it is another matter.
+    return min(1.0, alike) * (DOUBT if by_rules and mark.violations else 1.0)

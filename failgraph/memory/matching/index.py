@@ -4,7 +4,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from typing import Any, Literal
 
 import numpy as np
@@ -16,10 +16,10 @@ from failgraph.memory.embeddings import Vectors
 from failgraph.memory.matching.signatures import Moment, Signature, change_term, error_term
 
 Group = Literal["passed", "failed", "corrected"]
-Bag = Literal["asked", "said", "actions"]
+Bag = Literal["asked", "said", "actions", "values"]
 Terms = NDArray[np.uint16]
 
-_BAGS: tuple[Bag, ...] = ("asked", "said", "actions")
+BAGS: tuple[Bag, ...] = ("asked", "said", "actions", "values")
 _BUCKETS = 2**16
 
 
@@ -32,7 +32,7 @@ class Profile:
 
     @classmethod
     def of(cls, described: Signature | Exemplar, vector: Vectors) -> "Profile":
-        return cls(vector, {bag: _hashed(bag, getattr(described, bag)) for bag in _BAGS})
+        return cls(vector, {bag: _hashed(bag, getattr(described, bag)) for bag in BAGS})
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ class TeamIndex:
         self.shelf_sizes: Counter[str] = Counter()
         self.sound_calls: Counter[str] = Counter()
         self._runs_with: Counter[str] = Counter()
-        self._critical_in: Counter[tuple[str | None, str]] = Counter()
+        self._critical_in: Counter[tuple[str | None, str]] = Counter()  # by root cause, and None for any
         self._frequencies = np.zeros(_BUCKETS, dtype=np.int32)
         self._by_revision: dict[int, Entry] = {}
         self._by_clue: dict[str, dict[str, Entry]] = defaultdict(dict)
@@ -65,7 +65,7 @@ class TeamIndex:
         import faiss
 
         vector = np.frombuffer(exemplar.vector, dtype=np.float32)
-        slim = exemplar.model_copy(update={"asked": [], "said": [], "actions": [], "vector": b""})
+        slim = exemplar.model_copy(update={bag: [] for bag in BAGS} | {"vector": b""})
         entry = Entry(slim, Profile.of(exemplar, vector), frozenset(exemplar.actions))
         self.entries[exemplar.id] = self._by_revision[exemplar.revision] = entry
         for clue in _clues(exemplar):
@@ -93,6 +93,9 @@ class TeamIndex:
     def agents(self, group: Group) -> list[str]:
         return list(self._faiss[group])
 
+    def passed_runs(self, agent: str) -> int:
+        return int(self._faiss["passed"][agent].ntotal) if agent in self._faiss["passed"] else 0
+
     def nearest(self, group: Group, agents: Iterable[str], vector: Vectors, limit: int) -> list[Entry]:
         found: list[tuple[float, int]] = []
         for agent in agents:
@@ -117,23 +120,33 @@ class TeamIndex:
         """Of the runs that show an error or a violation, the share that failed there from this cause."""
         return min(1.0, self._critical_in[cause_id, symptom] / max(1, self._runs_with[symptom]))
 
-    def likeness(self, bag: Bag, profile: Profile, entries: Sequence[Entry]) -> list[float]:
-        """The cosine of the run's terms and each entry's, with rare terms counting more."""
-        own, others = profile.bags[bag], [entry.profile.bags[bag] for entry in entries]
+    def was_incidental(self, symptom: str) -> bool:
+        """Whether a stored run showed it and yet passed, or failed for another reason."""
+        return self._runs_with[symptom] > self._critical_in[None, symptom]
+
+    def likeness(
+        self, profile: Profile, entries: Sequence[Entry], bags: Sequence[Bag] = BAGS
+    ) -> list[list[float]]:
+        """For each entry and bag, the cosine of its terms and the run's, with rare terms counting more."""
+        columns = [self._cosines(profile.bags[bag], [e.profile.bags[bag] for e in entries]) for bag in bags]
+        rows: list[list[float]] = np.transpose(columns).tolist()
+        return rows
+
+    def _cosines(self, own: Terms, others: list[Terms]) -> NDArray[np.float64]:
         terms = np.concatenate([own, *others])
         owners = np.repeat(np.arange(len(others) + 1), [len(own), *map(len, others)])
         squares = np.log1p((len(self.entries) + 1) / (self._frequencies[terms] + 1)) ** 2
         in_run = np.zeros(_BUCKETS, dtype=bool)
         in_run[own] = True
         norms = np.sqrt(np.bincount(owners, squares))
-        cosines: list[float] = (np.bincount(owners, squares * in_run[terms]) / (norms * norms[0])).tolist()
-        return cosines[1:]
+        return np.asarray(np.bincount(owners, squares * in_run[terms]) / (norms * norms[0]))[1:]
 
     def _count(self, entry: Entry, change: int) -> None:
         exemplar = entry.exemplar
         for terms in entry.profile.bags.values():
             self._frequencies[terms] += change
-        critical = {(exemplar.root_cause_id, term) for mark in exemplar.marks for term in symptoms(mark)}
+        terms_at_fault = {term for mark in exemplar.marks for term in symptoms(mark)}
+        critical = product([exemplar.root_cause_id, None], terms_at_fault)
         _tally(self.shelf_sizes, [exemplar.shelf_id], change)
         _tally(self.sound_calls, exemplar.sound_calls, change)
         _tally(self._runs_with, entry.actions, change)

@@ -24,7 +24,7 @@ from failgraph.memory.matching.peers import find_peers
 from failgraph.memory.matching.recognition import Recognition, recognise
 from failgraph.memory.matching.signatures import Signature, sign
 from failgraph.memory.matching.texts import text_supports
-from failgraph.memory.matching.voting import Question, Voter, vote
+from failgraph.memory.matching.voting import Question, vote
 from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.stores.protocol import Above, Reader, Store, Writer
 
@@ -108,21 +108,19 @@ class Matcher:
         with self._indexes:
             index = self._teams[team]
             entries = own_candidates(index, agent, signature, profile.vector, question.cause_id)
-            sizes = [index.shelf_sizes[entry.exemplar.shelf_id] for entry in entries]
             for cause in shared:
-                theirs = shared_candidates(self._teams[cause.team], [cause.id])
-                entries += theirs
-                sizes += [len(theirs)] * len(theirs)
-            peers = find_peers(index, agent, profile)
+                entries += shared_candidates(self._teams[cause.team], cause.id)
+            peers, passed_runs = find_peers(index, agent, profile), index.passed_runs(agent)
             comparisons = Comparer(index, signature, profile, peers, partial).compare(entries)
         cause_ids = {question.cause_id, *(entry.exemplar.root_cause_id for entry in entries)}
         patterns = patterns_of_causes(tx, sorted(filter(None, cause_ids)))
-        voters = [
-            Voter(comparison, size)
-            for comparison, size in zip(comparisons, sizes, strict=True)
-            if comparison.entry.group == "passed" or comparison.entry.exemplar.root_cause_id in patterns
+        live = [
+            c for c in comparisons if c.entry.group == "passed" or c.entry.exemplar.root_cause_id in patterns
         ]
-        return recognise(vote(question, voters, question.cause_id in patterns), patterns)
+        supports = vote(
+            question, live, passed_runs=passed_runs, fingerprint_stored=question.cause_id in patterns
+        )
+        return recognise(supports, patterns)
 
     def match_text(self, tx: Reader, team: str, text: str) -> Recognition:
         """For an error message, or a failure in someone's own words."""

@@ -18,7 +18,7 @@ def find_peers(index: TeamIndex, agent: str, profile: Profile) -> Peers:
         return Peers()
     similarities = [
         situation_similarity(float(entry.profile.vector @ profile.vector), wording)
-        for entry, wording in zip(entries, index.likeness("asked", profile, entries), strict=True)
+        for entry, (wording,) in zip(entries, index.likeness(profile, entries, ["asked"]), strict=True)
     ]
     best = max(similarities)
     ranked = sorted(zip(similarities, entries, strict=True), key=lambda pair: -pair[0])

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import Field
 
 from failgraph.graph_schema import Record
 from failgraph.graph_schema.nodes import Pattern
 
-KNOWN = 0.75
+KNOWN = 0.7
 """From this confidence on, the best match is called known."""
+
+DOUBT = 0.5
+"""What is left of a vote for each thing that speaks against it. It is too little to be called known."""
 
 _MATCHES = 5
 _SIMILAR_RUNS = 3
@@ -47,6 +50,9 @@ class Support:
     reasons: list[str]
     step: int | None = None
     run_id: str | None = None
+
+    def doubted(self, reason: str) -> "Support":
+        return replace(self, share=self.share * DOUBT, reasons=[*self.reasons, reason])
 
 
 def recognise(supports: Iterable[Support], patterns: dict[str, Pattern]) -> Recognition:

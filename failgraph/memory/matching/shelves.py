@@ -130,6 +130,7 @@ def _exemplar(node: RunNode, signature: Signature, verdict: Verdict | None, vect
         asked=signature.asked,
         said=signature.said,
         actions=signature.actions,
+        values=signature.values,
         tools=signature.tools,
         errors=first_distinct(([m.error] for m in [*critical, *signature.moments] if m.error), _ERRORS),
         sound_calls=first_distinct(([moment.digest] for moment in changes), _SOUND_CALLS),

@@ -6,7 +6,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from itertools import pairwise
+from itertools import islice, pairwise
+
+from pydantic import JsonValue
 
 from failgraph.graph_schema import Run, Step, ToolCall, ValidationLog, mask_values, tool_effect
 from failgraph.graph_schema.nodes.exemplars import MomentKind
@@ -19,6 +21,8 @@ _REQUEST_WORDS = 20  # an embedding's cost grows with its length, and more words
 _ASKED_WORDS = 100
 _SAID_WORDS = 200
 _ACTIONS = 200
+_VALUES = 100
+_LONGEST_VALUE = 60
 _ERROR_CHARACTERS = 200
 _PLACEHOLDER = re.compile(r"<(?:id|n|date|url|path)>")
 
@@ -34,7 +38,7 @@ class Moment:
     result_step: int | None = None
     changes_state: bool = False
     digest: str = ""
-    """Of the call's exact arguments. It is the only place where the run's values count."""
+    """Of the call's exact arguments."""
     error: str = ""
     words: list[str] = field(default_factory=list)
     """Of the message or the error."""
@@ -54,6 +58,8 @@ class Signature:
     said: list[str]
     actions: list[str]
     """Terms for the calls, the order of the state changes, the errors and the violations."""
+    values: list[str]
+    """The calls' arguments. Equal ones bring two runs closer, and different ones never push them apart."""
     moments: list[Moment]
 
     @property
@@ -70,8 +76,10 @@ def sign(run: Run, log: ValidationLog) -> Signature:
     _attach_violations(moments, log)
     asked = first_distinct((words[step.index] for step in run.steps if step.role == "user"), _ASKED_WORDS)
     said = first_distinct((words[step.index] for step in run.steps if step.role == "assistant"), _SAID_WORDS)
+    calls = (call for step in run.steps for call in step.tool_calls)
+    values = first_distinct((islice(_values(call.arguments), _VALUES) for call in calls), _VALUES)
     request = asked or content_words(run.system_prompt) or said
-    return Signature(" ".join(request[:_REQUEST_WORDS]), asked, said, _actions(moments), moments)
+    return Signature(" ".join(request[:_REQUEST_WORDS]), asked, said, _actions(moments), values, moments)
 
 
 def masked_error(text: str) -> str:
@@ -88,6 +96,23 @@ def error_term(error: str) -> str:
 
 def change_term(tool: str) -> str:
     return f"changed {tool}"
+
+
+def broken_term(constraint_id: str) -> str:
+    """How the term of each of the constraint's violations begins."""
+    return f"broke {constraint_id} "
+
+
+def _values(arguments: dict[str, JsonValue]) -> Iterator[str]:
+    pending = deque(arguments.items())
+    while pending:
+        name, value = pending.popleft()
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += ((name, item) for item in value)
+        elif len(term := f"{name}={value}") <= _LONGEST_VALUE:
+            yield term
 
 
 def _moments(run: Run, words: dict[int, list[str]]) -> Iterator[Moment]:
@@ -166,8 +191,8 @@ def _attach_violations(moments: list[Moment], log: ValidationLog) -> None:
         broken = places.get((violation.step, violation.tool)) or places.get((violation.step, None))
         # A rule about the whole run is broken by the time that the run ends.
         if broken := broken or (moments[-1] if moments else None):
-            term = f"broke {violation.constraint_id} {violation.tool or ''} {violation.subject or ''}"
-            broken.violations[term[:_ERROR_CHARACTERS]] = violation.constraint_id
+            term = f"{violation.tool or ''} {violation.subject or ''}"[:_ERROR_CHARACTERS]
+            broken.violations[broken_term(violation.constraint_id) + term] = violation.constraint_id
 
 
 def _actions(moments: list[Moment]) -> list[str]:

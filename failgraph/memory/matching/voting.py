@@ -5,14 +5,24 @@ from dataclasses import dataclass
 
 from failgraph.graph_schema import SURE, Outcome, Verdict
 from failgraph.memory.matching.comparison import Comparison
-from failgraph.memory.matching.reasons import FINGERPRINT_REASON, reasons_for
+from failgraph.memory.matching.reasons import BLAMED_ELSEWHERE, PASSED, SAME_FINGERPRINT, reasons_for
 from failgraph.memory.matching.recognition import Support
+from failgraph.memory.matching.signatures import broken_term
 
-V = dict(new=13.0, healthy=6.0, size=0.3, rules=2.0, differs=3.0, agent=1.0, fp=1.0, disagree=0.5)
-_OVERRULED = 0.02
-_LIKE_A_CORRECTION = 9.0
+# Distances, in the units of `comparison`. The first two stand for the runs that memory has never seen.
+_NEW_FAILURE = 11.0
+_HEALTHY = 3.0  # with no passed run stored; it nears that of a new failure as they gather
+_OTHER_AGENT = 1.0
+_BY_RULES = 2.0
+_RULES_DIFFER = 3.0
+_LIKE_A_CORRECTION = 8.0
 _CORRECTION_HEAD_START = 2.0
+
+_HALF_KNOWN_HEALTH = 20  # passed runs
+_CROWDING = 0.25  # a common cause gains from its many runs, but less than in proportion
+_FINGERPRINT_ODDS = 3.0
 _SUREST_VERDICT = 0.97
+_CORRECTION_ODDS = 50.0
 
 
 @dataclass(frozen=True)
@@ -24,81 +34,91 @@ class Question:
     cause_id: str | None
     """The root cause that has the verdict's fingerprint, stored or not."""
 
-
-@dataclass(frozen=True)
-class Voter:
-    comparison: Comparison
-    shelf_size: int
+    @property
+    def sure_verdict(self) -> Verdict | None:
+        return self.verdict if self.cause_id and self.verdict and self.verdict.confidence >= SURE else None
 
 
-def vote(question: Question, voters: list[Voter], fingerprint_stored: bool) -> list[Support]:
-    verdict = question.verdict
-    failed = question.outcome == "failure" or bool(
-        verdict and verdict.confidence >= SURE and question.cause_id
-    )
-    voters = [voter for voter in voters if voter.comparison.entry.group != "passed" or not failed]
-    weights = [_weight(question, voter) for voter in voters]
-    unseen = math.exp(-V["new"] if failed else -V["healthy"])
-    fingerprint = 0.0
+def vote(
+    question: Question, comparisons: list[Comparison], *, passed_runs: int, fingerprint_stored: bool
+) -> list[Support]:
+    unseen = math.exp(-_NEW_FAILURE)
+    if question.outcome == "failure" or question.sure_verdict:
+        comparisons = [comparison for comparison in comparisons if comparison.entry.group != "passed"]
+    else:
+        acquaintance = passed_runs / (passed_runs + _HALF_KNOWN_HEALTH)
+        unseen += math.exp(-_HEALTHY - (_NEW_FAILURE - _HEALTHY) * acquaintance)
+    weights = [_weight(question, comparison) for comparison in comparisons]
+    verdict, fingerprint = question.verdict, 0.0
     if verdict and fingerprint_stored:
         sureness = min(verdict.confidence, _SUREST_VERDICT)
-        fingerprint = unseen * V["fp"] * sureness / (1 - sureness)
-    if correction := _ruling_correction(question, voters):
-        ruling = voters.index(correction)
-        weights[ruling] = max(weights[ruling], (sum(weights) + fingerprint + unseen) / _OVERRULED)
+        fingerprint = math.exp(-_NEW_FAILURE) * _FINGERPRINT_ODDS * sureness / (1 - sureness)
+    if (ruling := _ruling_correction(question, comparisons)) is not None:
+        weights[ruling] = _CORRECTION_ODDS * (sum(weights) + fingerprint + unseen)
     total = sum(weights) + fingerprint + unseen
-    if question.outcome == "success":
-        total *= 2  # a run that passed can at most resemble a failure
     supports = [
-        _support(question, voter.comparison, weight / total)
-        for voter, weight in zip(voters, weights, strict=True)
-        if voter.comparison.entry.group != "passed"
+        _support(question, comparison, weight / total)
+        for comparison, weight in zip(comparisons, weights, strict=True)
+        if comparison.entry.group != "passed"
     ]
     if verdict and fingerprint and question.cause_id:
-        supports.append(Support(question.cause_id, fingerprint / total, [FINGERPRINT_REASON], verdict.step))
-    return supports
+        supports.append(Support(question.cause_id, fingerprint / total, [SAME_FINGERPRINT], verdict.step))
+    return [support.doubted(PASSED) for support in supports] if question.outcome == "success" else supports
 
 
-def _weight(question: Question, voter: Voter) -> float:
-    exemplar = voter.comparison.entry.exemplar
-    distance = voter.comparison.distance
+def _weight(question: Question, comparison: Comparison) -> float:
+    exemplar, distance = comparison.entry.exemplar, comparison.distance
     if (exemplar.team, exemplar.agent) != (question.team, question.agent):
-        distance += V["agent"]
+        distance += _OTHER_AGENT
     if exemplar.source == "rules":
-        distance += V["rules"]
-        if question.verdict and exemplar.root_cause_id != question.cause_id:
-            distance += V["differs"]
-    return math.exp(-distance) / math.pow(voter.shelf_size, V["size"])
+        distance += _BY_RULES
+        # The same judge has looked at this run, and found something else.
+        if (
+            question.verdict
+            and exemplar.team == question.team
+            and exemplar.root_cause_id != question.cause_id
+        ):
+            distance += _RULES_DIFFER
+    return math.exp(-distance) / math.pow(comparison.shelf_size, _CROWDING)
 
 
-def _ruling_correction(question: Question, voters: list[Voter]) -> Voter | None:
-    """A person's verdict on a run about as like this one as any outweighs all the others together."""
-    nearest = min(
-        (voter.comparison.unlikeness for voter in voters if voter.comparison.validity == 1), default=0.0
-    )
+def _ruling_correction(question: Question, comparisons: list[Comparison]) -> int | None:
+    """The place of a person's verdict on a run about as like this one as any. It outweighs all others."""
+    valid = {place: comparison for place, comparison in enumerate(comparisons) if comparison.validity == 1}
+    nearest = min((comparison.unlikeness for comparison in valid.values()), default=0.0)
     reach = min(_LIKE_A_CORRECTION, nearest + _CORRECTION_HEAD_START)
+    if question.outcome != "failure":
+        reach = min([reach, *(c.unlikeness for c in comparisons if c.entry.group == "passed")])
     corrections = [
-        voter
-        for voter in voters
-        if voter.comparison.entry.group == "corrected"
-        and voter.comparison.entry.exemplar.team == question.team
-        and voter.comparison.validity == 1
-        and voter.comparison.unlikeness <= reach
+        (round(comparison.distance, 2), -comparison.entry.exemplar.revision, place)
+        for place, comparison in valid.items()
+        if comparison.entry.group == "corrected"
+        and comparison.entry.exemplar.team == question.team
+        and comparison.unlikeness <= reach
     ]
-    return min(
-        corrections,
-        key=lambda voter: (round(voter.comparison.distance, 2), -voter.comparison.entry.exemplar.revision),
-        default=None,
-    )
+    return min(corrections)[-1] if corrections else None
 
 
 def _support(question: Question, comparison: Comparison, share: float) -> Support:
-    exemplar, verdict = comparison.entry.exemplar, question.verdict
+    exemplar = comparison.entry.exemplar
     assert exemplar.root_cause_id is not None
     own = exemplar.team == question.team
-    reasons = reasons_for(comparison, own_team=own)
-    step = comparison.moment.step if comparison.moment else None
-    validity = comparison.validity
-    if verdict and exemplar.root_cause_id == question.cause_id:
-        reasons, step, validity = [FINGERPRINT_REASON, *reasons], verdict.step, 1.0
-    return Support(exemplar.root_cause_id, share * validity, reasons, step, exemplar.id if own else None)
+    reasons, run_id = reasons_for(comparison, own_team=own), exemplar.id if own else None
+    if question.verdict and exemplar.root_cause_id == question.cause_id:
+        return Support(
+            exemplar.root_cause_id, share, [SAME_FINGERPRINT, *reasons], question.verdict.step, run_id
+        )
+    step = comparison.counterpart.moment.step if comparison.counterpart else None
+    support = Support(exemplar.root_cause_id, share * comparison.validity, reasons, step, run_id)
+    if (sure := question.sure_verdict) and _contradicts(sure, comparison):
+        return support.doubted(BLAMED_ELSEWHERE)
+    return support
+
+
+def _contradicts(sure: Verdict, comparison: Comparison) -> bool:
+    """Whether the checks blame something that the stored run did not show."""
+    exemplar = comparison.entry.exemplar
+    if exemplar.source == "person" or not sure.constraint_ids:
+        return False
+    blamed = tuple(map(broken_term, sure.constraint_ids))
+    return not any(term.startswith(blamed) for term in comparison.entry.actions)
