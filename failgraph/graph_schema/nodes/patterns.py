@@ -19,12 +19,15 @@ class FailureCategory(Node):
 
 class Subcategory(TeamNode):
     label = "Subcategory"
+    indexes = (("team", "category"),)
     links = (Link("category", "UNDER", "FailureCategory"),)
 
     category: Category
     code: str
     name: str
     """Empty once its patterns are deleted. The node stays, so that its code is never given out again."""
+    founding_name: str = ""
+    """By which it is found again when its patterns leave and others like them gather."""
     renamed: bool = False
 
 

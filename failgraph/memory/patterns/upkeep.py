@@ -42,7 +42,7 @@ def drop_unused_causes(tx: Writer, team: str, cause_ids: Iterable[str]) -> None:
             tx.delete(Pattern, [pattern.id, *(alias.id for alias in aliases)])
     for subcategory in tx.get_many(Subcategory, subcategory_ids).values():
         if not tx.count(Pattern, subcategory_id=subcategory.id):
-            subcategory.name, subcategory.renamed = "", False
+            subcategory.name, subcategory.founding_name, subcategory.renamed = "", "", False
             tx.put(subcategory)
 
 

@@ -20,7 +20,7 @@ _QUOTE = re.compile(
 )
 _QUOTE_MARKS = "\"'`\u201c\u201d\u2018\u2019"
 _AMOUNT = re.compile(r"[$€£]\d+(?:[.,]\d+)*|\b\d+(?:[.,]\d+)+")
-_CODE_NAME = re.compile(r"\b[a-z]+(?:(?:_+[a-z]+)+|(?:[A-Z][a-z]+)+)\b")
+CODE_NAME = re.compile(r"\b[a-z]+(?:(?:_+[a-z]+)+|(?:[A-Z][a-z]+)+)\b")
 _DIGITS = re.compile(r"\d+")
 _AGENT = r"(?:the )?(?:ai |assistant )?(?:agent|assistant|model|bot|llm)"
 _IRREGULAR = "did|gave|kept|left|made|mistook|never|ran|read|said|sent|told|took|wrote"
@@ -62,23 +62,14 @@ def wording(cause: RootCause) -> str:
 def gist(cause: RootCause) -> str:
     """What went wrong, without who did it or to which tool. Those would drown out the rest."""
     text = _PLACEHOLDER.sub("", _ANY_AGENT.sub("", _distinguishing_text(cause)))
-    return _CODE_NAME.sub("tool", text).strip().lower() or cause.description
+    return CODE_NAME.sub("tool", text).strip().lower() or cause.description
 
 
 def code_names(cause: RootCause) -> set[str]:
     """The tools and fields that the cause names, however spelled, and the codes in a rule's error."""
     text = _distinguishing_text(cause)
     codes = [] if is_described(cause.fingerprint) else _DIGITS.findall(text)
-    return {*codes, *("_".join(name_words(name)) for name in _CODE_NAME.findall(text))}
-
-
-def general_title(cause: RootCause) -> str:
-    """The title as it would read for any tool."""
-    title = cause.title
-    if tool := cause.fingerprint.tool:
-        title = re.sub(rf"(?<!\w)`?{re.escape(tool)}`?(?!\w)", "a tool", title)
-    title = re.sub(r"\b(?:the|an?) a tool\b", "a tool", _CODE_NAME.sub("a tool", title))
-    return _capitalised(title)
+    return {*codes, *("_".join(name_words(name)) for name in CODE_NAME.findall(text))}
 
 
 def is_described(fingerprint: Fingerprint) -> bool:
@@ -94,13 +85,13 @@ def without_identifiers(text: str) -> str:
     line = one_line(text, _DESCRIPTION_LENGTH)
     stepless = one_line(_STEP_REFERENCE.sub("", line))
     masked = mask_template(_ADDRESS.sub(lambda found: f"<{found.lastgroup}>", stepless))
-    return masked if stepless == line else _capitalised(_LOOSE_PUNCTUATION.sub("", masked))
+    return masked if stepless == line else capitalised(_LOOSE_PUNCTUATION.sub("", masked))
 
 
 def _without_values(text: str) -> str:
     def unquote(quote: re.Match[str]) -> str:
         inside = quote[0].strip(_QUOTE_MARKS)
-        return inside if _CODE_NAME.fullmatch(inside) else "<value>"
+        return inside if CODE_NAME.fullmatch(inside) else "<value>"
 
     return _AMOUNT.sub("<n>", without_identifiers(_QUOTE.sub(unquote, one_line(text, _DESCRIPTION_LENGTH))))
 
@@ -119,8 +110,8 @@ def _headline(description: str) -> str:
             if breaks
             else sentence[: _TITLE_LENGTH - 1].rsplit(" ", 1)[0] + "…"
         )
-    return _capitalised(sentence) or one_line(description, _TITLE_LENGTH)
+    return capitalised(sentence) or one_line(description, _TITLE_LENGTH)
 
 
-def _capitalised(text: str) -> str:
-    return text if _CODE_NAME.match(text) else text[:1].upper() + text[1:]
+def capitalised(text: str) -> str:
+    return text if CODE_NAME.match(text) else text[:1].upper() + text[1:]
