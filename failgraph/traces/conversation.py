@@ -1,0 +1,123 @@
+"""The steps of one run, as a reader gathers them."""
+
+from collections import Counter, deque
+from datetime import datetime
+from typing import Any
+
+from failgraph.graph_schema import InvalidInput, Role, Run, Step, TooLarge, ToolCall, ToolSpec, counted
+from failgraph.traces.limits import MAX_NAME_LENGTH, MAX_STEPS
+from failgraph.traces.tool_errors import reads_as_error
+from failgraph.traces.values import as_name, as_text, unpacked
+
+REASONING = "reasoning block"
+ATTACHMENT = "attachment"
+UNKNOWN_PART = "part of an unknown kind"
+
+
+def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
+    """Arguments that are no JSON object are kept as written: they are a finding about the run."""
+    call = ToolCall(id=as_name(call_id), name=(as_name(name) or "unknown")[:MAX_NAME_LENGTH])
+    parsed = unpacked(arguments)
+    if isinstance(parsed, dict):
+        return ToolCall(id=call.id, name=call.name, arguments=parsed)
+    if as_text(parsed).strip() not in ("", "null", "[]"):
+        call.malformed_arguments = as_text(arguments)
+    return call
+
+
+def too_many_steps() -> TooLarge:
+    return TooLarge(f"the run has more steps than the limit of {MAX_STEPS:,}")
+
+
+class Conversation:
+    """Numbers steps, joins results to their calls, and counts what was left out."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.tools: list[ToolSpec] = []
+        self.model: str | None = None
+        self.dropped: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self._calls_by_id: dict[str, ToolCall] = {}
+        self._unanswered: deque[ToolCall] = deque()
+
+    def add(self, role: Role, content: str = "", **fields: Any) -> Step:
+        if len(self.steps) >= MAX_STEPS:
+            raise too_many_steps()
+        step = Step(index=len(self.steps) + 1, role=role, content=content, **fields)
+        if step.tool_calls and not self.last_is("assistant"):
+            self._unanswered.clear()
+        self.steps.append(step)
+        self._expect(step.tool_calls)
+        return step
+
+    def add_call(self, call: ToolCall) -> None:
+        """For formats that list a turn's calls one by one, after its text."""
+        if self.last_is("assistant"):
+            self.steps[-1].tool_calls.append(call)
+            self._expect([call])
+        else:
+            self.add("assistant", tool_calls=[call])
+
+    def add_result(
+        self,
+        content: str,
+        call_id: object = None,
+        name: object = None,
+        *,
+        failed: bool = False,
+        time: datetime | None = None,
+    ) -> Step:
+        answered = as_name(call_id)
+        call = self._calls_by_id.get(answered) if answered else None
+        tool = call.name if call else as_name(name)
+        if not answered and self._unanswered and tool in (None, self._unanswered[0].name):
+            call = self._unanswered.popleft()
+            answered, tool = call.id, call.name
+        return self.add(
+            "tool",
+            content,
+            tool_call_id=answered,
+            tool_name=tool and tool[:MAX_NAME_LENGTH],
+            is_error=failed or reads_as_error(content),
+            time=time,
+        )
+
+    def add_crash(self, message: str, reason: str = "error", **fields: Any) -> None:
+        """An error of the model or the framework, which stands where the agent's reply would have."""
+        self.add("assistant", message, is_error=True, finish_reason=reason, **fields)
+
+    def join_last_two(self) -> None:
+        """Make one step of an assistant's turn that was logged in parts."""
+        later = self.steps.pop()
+        step = self.steps[-1]
+        step.content = "\n".join(filter(None, [step.content, later.content]))
+        step.tool_calls += later.tool_calls
+        step.finish_reason = later.finish_reason or step.finish_reason
+
+    def last_is(self, role: Role) -> bool:
+        return bool(self.steps) and self.steps[-1].role == role
+
+    def _expect(self, calls: list[ToolCall]) -> None:
+        self._unanswered.extend(calls)
+        self._calls_by_id.update((call.id, call) for call in calls if call.id)
+
+    def run(self, **facts: Any) -> Run:
+        """The run, with those of `facts` that are known."""
+        if not self.steps:
+            raise InvalidInput("the run has no messages")
+        times = [step.time for step in self.steps if step.time]
+        found = {
+            "model": self.model,
+            "tools": self.tools,
+            "started_at": min(times, default=None),
+            "ended_at": max(times, default=None),
+            "notes": [*self.notes, *(_dropped_note(*entry) for entry in sorted(self.dropped.items()))],
+        }
+        known = {name: value for name, value in facts.items() if value is not None}
+        return Run.model_validate(found | known | {"steps": self.steps})
+
+
+def _dropped_note(what: str, number: int) -> str:
+    noun, of, rest = what.partition(" of ")
+    return f"Dropped {counted(number, noun)}{of}{rest}."

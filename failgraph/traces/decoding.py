@@ -1,0 +1,163 @@
+"""Bytes to text and text to JSON values that any store can hold."""
+
+import gzip
+import io
+import json
+import math
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, BinaryIO
+
+from pydantic import JsonValue
+
+from failgraph.graph_schema import InvalidInput, TooLarge
+from failgraph.traces.limits import MAX_DOCUMENT_DEPTH, MAX_VALUES, megabytes
+
+BLOCK = 1024 * 1024
+GZIP_MAGIC = b"\x1f\x8b"
+
+_ENCODED_SURROGATE = re.compile("\udced[\udca0-\udcbf][\udc80-\udcbf]")
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(u0000|ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+_VALUE = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^",\[{]++)*+(?:[,\[{]|\Z)', re.DOTALL)
+_CONTENT = re.compile(r"[^\s\ufeff]")
+_LONGEST_INTEGER = 100
+
+
+class WrittenNumber(float):
+    """A number that remembers its spelling, so that release 1.10 does not become 1.1."""
+
+    spelling: str
+
+
+def _decimal(spelling: str) -> float | str:
+    number = float(spelling)
+    if repr(number) == spelling:
+        return number
+    if not math.isfinite(number):
+        return spelling
+    written = WrittenNumber(number)
+    written.spelling = spelling
+    return written
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=_decimal,
+    parse_int=lambda digits: int(digits) if len(digits) <= _LONGEST_INTEGER else digits,
+    parse_constant=lambda _: None,  # data frames write NaN for a missing value
+    strict=False,
+)
+
+
+@contextmanager
+def gzip_errors() -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise InvalidInput("the gzip data is cut off") from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise InvalidInput("the gzip data is damaged") from None
+
+
+def too_many_bytes(limit: int) -> TooLarge:
+    return TooLarge(f"the input is over the limit of {megabytes(limit)} after decompression")
+
+
+def check_size(data: bytes, limit: int) -> None:
+    """Measure `data` after decompression without holding it, so that a refusal costs no memory."""
+    size = len(data)
+    if data.startswith(GZIP_MAGIC):
+        size = 0
+        with gzip_errors(), gzip.GzipFile(fileobj=io.BytesIO(data)) as unzipped:
+            while size <= limit and (block := unzipped.read(BLOCK)):
+                size += len(block)
+    if size > limit:
+        raise too_many_bytes(limit)
+
+
+def open_text(stream: BinaryIO, head: bytes) -> io.TextIOWrapper:
+    """Bytes that are not UTF-8 stay marked for `check_text`, so that they cost only their own line."""
+    encoding = json.detect_encoding(head)
+    return io.TextIOWrapper(stream, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
+
+
+def check_text(text: str) -> str:
+    if not text.isascii() and _UNDECODED_BYTE.search(text):
+        text = _ENCODED_SURROGATE.sub("\ufffd", text)
+        if _UNDECODED_BYTE.search(text):
+            raise InvalidInput("the text is not UTF-8 or UTF-16; save the file as UTF-8")
+    return text.replace("\0", "\ufffd")
+
+
+def decode_text(data: bytes) -> str:
+    """A text file's content, from UTF-8 or UTF-16 and with any line ending."""
+    return check_text(open_text(io.BytesIO(data), data[:4]).read())
+
+
+def parse_json(data: bytes) -> JsonValue:
+    """The one JSON value in `data`."""
+    value: JsonValue = parse_value(decode_text(data))
+    return value
+
+
+def parse_value(text: str) -> Any:
+    values = [value for value, _ in islice(parse_values(text), 2)]
+    if len(values) != 1:
+        raise InvalidInput("expected one JSON value, but found " + ("several" if values else "none"))
+    return values[0]
+
+
+def parse_values(text: str, first_line: int = 1) -> Iterator[tuple[Any, int]]:
+    """Each JSON value in `text`, with the line that it starts on."""
+    _check_value_count(text)
+    if _SUSPECT_ESCAPE.search(text):
+        text = _ESCAPE.sub(lambda escape: "\\ufffd" if escape[1] else escape[0], text)
+    line, counted_to, end = first_line, 0, 0
+    while content := _CONTENT.search(text, end):
+        line, counted_to = line + text.count("\n", counted_to, content.start()), content.start()
+        try:
+            value, end = _DECODER.raw_decode(text, content.start())
+        except json.JSONDecodeError as error:
+            raise InvalidInput(_syntax_message(error, first_line)) from None
+        except RecursionError:
+            raise _too_deep(MAX_DOCUMENT_DEPTH) from None
+        check_depth(value, MAX_DOCUMENT_DEPTH)
+        yield value, line
+
+
+def check_depth(value: object, limit: int, *, outer_levels: int = 0) -> None:
+    level = [value] if isinstance(value, (dict, list)) else []
+    for _ in range(limit + outer_levels):
+        if not level:
+            return
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+    if level:
+        raise _too_deep(limit)
+
+
+def _too_deep(limit: int) -> TooLarge:
+    return TooLarge(f"the JSON is nested deeper than the limit of {limit} levels")
+
+
+def _check_value_count(text: str) -> None:
+    # The quick count includes what stands inside strings, so it can only clear a text.
+    if len(text) <= MAX_VALUES or sum(map(text.count, ",[{")) <= MAX_VALUES:
+        return
+    if next(islice(_VALUE.finditer(text), MAX_VALUES, None), None):
+        raise TooLarge(f"one JSON document may hold {MAX_VALUES:,} values; write one run a line instead")
+
+
+def _syntax_message(error: json.JSONDecodeError, first_line: int) -> str:
+    where = f"line {first_line + error.lineno - 1}, column {error.colno}"
+    if error.msg.startswith("Unterminated") or not _CONTENT.search(error.doc, error.pos):
+        return f"the JSON is cut off at {where}"
+    return f"not valid JSON at {where}: {error.msg.removesuffix(' at').lower()}"

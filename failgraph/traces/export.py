@@ -1,0 +1,54 @@
+"""Write a run in the native format."""
+
+from pydantic import JsonValue
+
+from failgraph.graph_schema import Run, Step, ToolCall, ToolSpec
+from failgraph.traces.values import Fields, as_text
+
+
+def to_native(run: Run) -> dict[str, JsonValue]:
+    """The run as an OpenAI message list with its facts, in which message n is step n."""
+    facts = run.model_dump(
+        mode="json",
+        include={
+            "agent",
+            "release",
+            "model",
+            "domain",
+            "config",
+            "outcome",
+            "started_at",
+            "ended_at",
+            "diagnosis",
+        },
+        exclude_none=True,
+    )
+    messages = [_message(step) for step in run.steps]
+    return _present({"id": run.external_id, **facts, "messages": messages, "tools": [*map(_tool, run.tools)]})
+
+
+def _present(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _message(step: Step) -> Fields:
+    optional = {
+        "name": step.tool_name or step.agent,
+        "tool_calls": [_call(call) for call in step.tool_calls],
+        "tool_call_id": step.tool_call_id,
+        "is_error": step.is_error,
+        "finish_reason": step.finish_reason,
+        "timestamp": step.time and step.time.isoformat(),
+    }
+    return {"role": step.role, "content": step.content} | _present(optional)
+
+
+def _call(call: ToolCall) -> Fields:
+    arguments = call.malformed_arguments or as_text(call.arguments)
+    return _present(
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    )
+
+
+def _tool(tool: ToolSpec) -> Fields:
+    return {"type": "function", "function": _present(tool.model_dump(mode="json"))}

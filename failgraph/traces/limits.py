@@ -1,0 +1,25 @@
+"""The limits on input. Each stands well above real use."""
+
+MAX_REQUEST_BYTES = 256 * 1024 * 1024
+"""A request after decompression. Also one line, one JSON document, and the parts of one run."""
+
+MAX_STEPS = 50_000
+MAX_SPANS = 200_000
+"""The spans of one trace, or the lines of one transcript."""
+
+MAX_TOOLS = 10_000
+MAX_NAME_LENGTH = 256
+
+MAX_DEPTH = 100
+"""The nesting of a call's arguments or a tool's schema."""
+
+MAX_DOCUMENT_DEPTH = 128
+MAX_VALUES = 8_000_000
+"""The values in one JSON document. Each takes far more room in memory than in the file."""
+
+MAX_REPORTED_REJECTIONS = 1_000
+MAX_REJECTIONS_IN_A_ROW = 10_000
+
+
+def megabytes(size: int) -> str:
+    return f"{size // 2**20:,} MB" if size >= 2**20 else f"{size:,} bytes"

@@ -1,0 +1,126 @@
+"""Messages that have a role: OpenAI chat, Anthropic, Gemini, Bedrock and OpenTelemetry GenAI."""
+
+from typing import Any
+
+from failgraph.graph_schema import InvalidInput, Role, ToolCall
+from failgraph.traces.conversation import REASONING, Conversation
+from failgraph.traces.limits import MAX_NAME_LENGTH
+from failgraph.traces.messages.parts import Result, read_call, read_parts, reports_failure, result_text
+from failgraph.traces.values import (
+    Fields,
+    as_dict,
+    as_text,
+    dicts,
+    first,
+    is_true,
+    name_in,
+    time_in,
+    unpacked,
+)
+
+ROLES: dict[str, Role] = {
+    "system": "system", "developer": "system",
+    "user": "user", "human": "user",
+    "assistant": "assistant", "ai": "assistant", "model": "assistant",
+    "tool": "tool", "function": "tool",
+}  # fmt: skip
+_CALL_ID = ("tool_call_id", "toolCallId", "tool_use_id", "call_id")
+_TIME = ("timestamp", "time", "created_at")
+
+
+def add_chat_message(conversation: Conversation, message: Fields) -> None:
+    """Adds one step, or more where the message holds several tool results."""
+    written = name_in(message, "role")
+    if written is None:
+        raise InvalidInput("has no role")
+    role = ROLES.get(written.lower(), "assistant")
+    content = first(message, "content", "parts", "refusal", "text")
+    if role == "tool" and not _holds_results(content):
+        conversation.add_result(
+            result_text(content, conversation.dropped),
+            first(message, *_CALL_ID),
+            first(message, "name", "tool_name"),
+            failed=reports_failure(message),
+            time=time_in(message, *_TIME),
+        )
+        return
+    if first(message, "reasoning_content", "reasoning"):
+        conversation.dropped[REASONING] += 1
+    agent = name_in(message, "agent", "name") if written.lower() in ROLES else written
+    turn = _Turn(conversation, message, "user" if role == "tool" else role, agent)
+    for part in read_parts(content, conversation.dropped):
+        turn.take(part)
+    turn.finish(_listed_calls(message))
+
+
+def _holds_results(content: object) -> bool:
+    kinds = ("tool_result", "tool-result", "tool_call_response")
+    keys = ("function_response", "functionResponse", "toolResult")
+    return any(part.get("type") in kinds or first(part, *keys) for part in dicts(content))
+
+
+def _listed_calls(message: Fields) -> list[ToolCall]:
+    listed = unpacked(first(message, "tool_calls", "toolCalls") or message.get("function_call"))
+    return [read_call(call) for call in dicts(listed if isinstance(listed, list) else [listed]) if call]
+
+
+class _Turn:
+    """Gathers a message's text and calls into a step, which ends where a result stands between them."""
+
+    def __init__(self, conversation: Conversation, message: Fields, role: Role, agent: str | None) -> None:
+        self._conversation, self._role = conversation, role
+        self._first_step = len(conversation.steps)
+        self._texts: list[str] = []
+        self._calls: list[ToolCall] = []
+        self._fields: dict[str, Any] = {"time": time_in(message, *_TIME)}
+        if role == "assistant":
+            self._fields |= {
+                "agent": agent and agent[:MAX_NAME_LENGTH],
+                "is_error": is_true(message.get("is_error")),
+                "finish_reason": finish_reason(message),
+            }
+
+    def take(self, part: str | ToolCall | Result) -> None:
+        if isinstance(part, ToolCall):
+            self._calls.append(part)
+        elif isinstance(part, Result):
+            if self._texts or self._calls:
+                self._flush()
+            self._conversation.add_result(*part[:3], failed=part.failed, time=self._fields["time"])
+        elif part:
+            self._texts.append(part)
+
+    def finish(self, listed_calls: list[ToolCall]) -> None:
+        # LangChain holds each call twice: among the content's parts, and in a list that is more complete.
+        self._calls = listed_calls or self._calls
+        if self._texts or self._calls or len(self._conversation.steps) == self._first_step:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._conversation.add(self._role, "\n".join(self._texts), tool_calls=self._calls, **self._fields)
+        self._texts, self._calls = [], []
+
+
+def finish_reason(fields: object) -> str | None:
+    """Why the model stopped, in OpenAI's words where another provider has its own for the same."""
+    reason = first(fields, "finish_reason", "stop_reason", "finishReason", "stopReason")
+    word = as_text(as_dict(reason).get("reason", reason)).lower()[:MAX_NAME_LENGTH]
+    return _FINISH_REASONS.get(word, word) or None
+
+
+_FINISH_REASONS = {
+    **dict.fromkeys(["end_turn", "stop_sequence"], "stop"),
+    **dict.fromkeys(["tool_use", "tool_call", "tool-calls", "function_call"], "tool_calls"),
+    **dict.fromkeys(["max_tokens", "max_output_tokens", "model_context_window_exceeded"], "length"),
+    **dict.fromkeys(
+        [
+            "refusal",
+            "safety",
+            "prohibited_content",
+            "content-filter",
+            "content_filtered",
+            "guardrail_intervened",
+        ],
+        "content_filter",
+    ),
+}

@@ -1,0 +1,128 @@
+"""The parts of a message's content: text, calls and results.
+
+OpenAI, Anthropic, Gemini, Bedrock, LangChain, the Vercel AI SDK and OpenTelemetry name them differently,
+and logs mix the names, so all are read in one place.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from failgraph.graph_schema import ToolCall
+from failgraph.traces.conversation import ATTACHMENT, REASONING, UNKNOWN_PART, tool_call
+from failgraph.traces.values import Fields, as_dict, as_text, dig, first, is_true, word_in
+
+_TEXT = {"text", "input_text", "output_text", "refusal", "summary_text"}
+_REASONING = {"thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoningcontent"}
+_MEDIA = {
+    "image", "image_url", "input_image", "audio", "input_audio", "output_audio", "video", "document", "file",
+    "input_file", "blob", "uri", "binary", "inline_data", "inlinedata", "file_data", "filedata",
+    "computer_screenshot", "audio_url", "video_url", "document_url",
+}  # fmt: skip
+_CALLS = {
+    "tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call", "function_call",
+    "functioncall", "tooluse",
+}  # fmt: skip
+_RESULTS = {
+    "tool_result", "tool_call_response", "server_tool_call_response", "function_response",
+    "functionresponse", "toolresult",
+}  # fmt: skip
+_KINDS = _TEXT | _REASONING | _MEDIA | _CALLS | _RESULTS
+_ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "id")
+_NAME = ("name", "tool_name", "toolName", "function_name")
+
+
+class Result(NamedTuple):
+    content: str
+    call_id: object
+    name: object
+    failed: bool
+
+
+Part = str | ToolCall | Result
+
+
+def read_call(fields: Fields) -> ToolCall:
+    inner = as_dict(first(fields, "function", "custom")) or fields
+    name = first(inner, *_NAME) or fields.get("function")
+    if "input" in inner and word_in(fields, "type").startswith("custom"):
+        return tool_call(first(fields, *_ID), name, {"input": inner["input"]})  # free text by design
+    return tool_call(first(fields, *_ID), name, first(inner, "arguments", "args", "input", "parameters"))
+
+
+def reports_failure(fields: Fields) -> bool:
+    flagged = is_true(first(fields, "is_error", "isError")) or bool(fields.get("error"))
+    return flagged or word_in(fields, "status") in ("error", "failed")
+
+
+def read_parts(content: object, dropped: Counter[str]) -> Iterator[Part]:
+    for part in content if isinstance(content, list) else [content]:
+        if not isinstance(part, dict):
+            yield as_text(part)
+            continue
+        kind, fields = _kind(part)
+        if kind in _REASONING or part.get("thought") is True:
+            dropped[REASONING] += 1
+        elif kind in _TEXT:
+            yield _text(fields)
+        elif kind in _CALLS:
+            yield read_call(fields)
+        elif kind in _RESULTS or kind.endswith("_tool_result"):
+            yield _result(fields, dropped)
+        elif kind in _MEDIA:
+            dropped[ATTACHMENT] += 1
+            yield "[image]" if "image" in kind else "[attachment]"
+        elif "type" in part and isinstance(content, list):
+            dropped[UNKNOWN_PART] += 1
+        else:
+            yield as_text(part)
+
+
+def text_of(content: object, dropped: Counter[str]) -> str:
+    return "\n".join(part for part in read_parts(content, dropped) if isinstance(part, str) and part)
+
+
+def result_text(content: Any, dropped: Counter[str]) -> str:
+    """A result is either content parts or the tool's own data, which is kept whole as JSON."""
+    if isinstance(content, dict) and content.keys() == {"type", "value"}:
+        content = content["value"]
+    parts = content if isinstance(content, list) else [content]
+    if not parts or not any(map(_is_content_part, parts)):
+        return as_text(content)
+    texts = (text_of([part], dropped) if _is_content_part(part) else as_text(part) for part in parts)
+    return "\n".join(filter(None, texts))
+
+
+def _is_content_part(part: object) -> bool:
+    if not isinstance(part, dict):
+        return False
+    if "type" not in part:
+        return len(part) == 1 and ("text" in part or "image" in part)
+    kind = word_in(part, "type")
+    if kind in _MEDIA:
+        return first(part, "source", "data", "image_url", "file_data", "base64") is not None
+    return kind in _TEXT and part.keys() <= {"type", "text", "content", "annotations", "cache_control", "id"}
+
+
+def _kind(part: Fields) -> tuple[str, Fields]:
+    """Gemini and Bedrock name a part by its key, the others by its `type`."""
+    if kind := word_in(part, "type").replace("-", "_"):
+        return kind, part
+    for key, value in part.items():
+        if value is not None and key.lower() in _KINDS:
+            return key.lower(), as_dict(value) or part
+    return "", part
+
+
+def _text(fields: Fields) -> str:
+    text = first(fields, "text", "content", "refusal")
+    return as_text(as_dict(text).get("value", text))
+
+
+def _result(fields: Fields, dropped: Counter[str]) -> Result:
+    content = first(fields, "content", "response", "result", "output")
+    if isinstance(content, list) and len(content) == 1 and as_dict(content[0]).keys() == {"json"}:
+        content = content[0]["json"]
+    kind = as_text(dig(content, "type"))
+    failed = reports_failure(fields) or kind.endswith("_error") or kind.startswith("error-")
+    return Result(result_text(content, dropped), first(fields, *_ID), first(fields, *_NAME), failed)

@@ -1,0 +1,90 @@
+"""The Agent Trajectory Interchange Format, which Harbor and others write."""
+
+from typing import Any
+
+from failgraph.graph_schema import Run
+from failgraph.traces.conversation import REASONING, Conversation
+from failgraph.traces.limits import MAX_NAME_LENGTH
+from failgraph.traces.messages import result_text, text_of
+from failgraph.traces.messages.chat import finish_reason
+from failgraph.traces.messages.parts import read_call, reports_failure
+from failgraph.traces.readers.facts import reward_outcome
+from failgraph.traces.tool_specs import tool_specs
+from failgraph.traces.values import Fields, as_dict, dicts, dig, first, is_true, name_in, time_in, word_in
+
+
+class AtifReader:
+    def read(self, record: Any) -> list[Run] | None:
+        steps = dicts(first(record, "steps"))
+        if not word_in(record, "schema_version").startswith("atif") and not (
+            steps and {"step_id", "source"} <= steps[0].keys()
+        ):
+            return None
+        conversation, agent = Conversation(), as_dict(record.get("agent"))
+        conversation.model = name_in(agent, "model_name")
+        _add_trajectory(conversation, record, None)
+        version = name_in(agent, "version")
+        return [
+            conversation.run(
+                external_id=name_in(record, "trajectory_id", "session_id"),
+                agent=name_in(agent, "name"),
+                # Some agents give their whole `--version` output.
+                release=version.splitlines()[0][:MAX_NAME_LENGTH]
+                if version not in (None, "unknown") and version
+                else None,
+                outcome=reward_outcome(dig(record, "extra", "reward")),
+            )
+        ]
+
+
+def _add_trajectory(conversation: Conversation, trajectory: Fields, agent: str | None) -> None:
+    known = {tool.name for tool in conversation.tools}
+    tools = tool_specs(dig(trajectory, "agent", "tool_definitions"))
+    conversation.tools += [tool for tool in tools if tool.name not in known]
+    subagents = {
+        name_in(sub, "trajectory_id", "session_id"): sub
+        for sub in dicts(trajectory.get("subagent_trajectories"))
+    }
+    for step in dicts(trajectory.get("steps")):
+        if agent and step.get("is_copied_context"):
+            continue
+        _add_step(conversation, step, agent)
+        for result in dicts(dig(step, "observation", "results")):
+            for reference in dicts(result.get("subagent_trajectory_ref")):
+                if sub := subagents.pop(name_in(reference, "trajectory_id", "session_id"), None):
+                    name = name_in(sub.get("agent"), "name") or "subagent"
+                    _add_trajectory(conversation, sub, name[:MAX_NAME_LENGTH])
+                else:
+                    conversation.dropped["sub-agent run of another file"] += 1
+            _add_observation(conversation, step, result)
+    if subagents:
+        conversation.dropped["unlinked sub-agent run"] += len(subagents)
+
+
+def _add_step(conversation: Conversation, step: Fields, agent: str | None) -> None:
+    source, time = word_in(step, "source"), time_in(step, "timestamp")
+    text = text_of(step.get("message"), conversation.dropped)
+    if source in ("system", "user"):
+        conversation.add("system" if source == "system" else "user", text, time=time)
+        return
+    conversation.model = conversation.model or name_in(step, "model_name")
+    if step.get("reasoning_content"):
+        conversation.dropped[REASONING] += 1
+    calls = [read_call(call) for call in dicts(step.get("tool_calls"))]
+    if text or calls:
+        reason = finish_reason(step.get("extra"))
+        conversation.add("assistant", text, agent=agent, tool_calls=calls, finish_reason=reason, time=time)
+
+
+def _add_observation(conversation: Conversation, step: Fields, result: Fields) -> None:
+    text, time = result_text(result.get("content"), conversation.dropped), time_in(step, "timestamp")
+    if step.get("tool_calls") or word_in(step, "source") == "agent":
+        # The format has no field for a failed call, so converters put one among the extras.
+        extra = as_dict(result.get("extra"))
+        flagged = first(extra, "tool_result_is_error")
+        if flagged is None and len(dig(step, "observation", "results")) == 1:
+            flagged = dig(step, "extra", "tool_result_is_error")
+        failed = is_true(flagged) or reports_failure(extra) or text.endswith("[error] tool reported failure")
+        conversation.add_result(text, result.get("source_call_id"), failed=failed, time=time)
+    elif text:
+        conversation.add("system", text, time=time)

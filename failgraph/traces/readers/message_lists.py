@@ -1,0 +1,75 @@
+"""The native run, and every other list of messages: bare, in a request, or logged with its response."""
+
+from typing import Any
+
+from failgraph.graph_schema import InvalidInput, Run
+from failgraph.traces.conversation import Conversation
+from failgraph.traces.messages import add_request, add_response, dialect_of, is_message, messages_in
+from failgraph.traces.readers.facts import read_facts
+from failgraph.traces.readers.protocol import Piece
+from failgraph.traces.values import Fields, as_dict, as_list, dig, first, unpacked
+
+_REQUESTS = (
+    "request",
+    "input",
+    "request_body",
+    "body",
+    "responses_create_params",
+    "kwargs",
+    "values",
+    "channel_values",
+)
+_OTHER_LISTS = ("data", "items", "history", "conversation", "chat_history", "all_messages", "trajectory")
+
+
+class MessageListReader:
+    def read(self, record: Any) -> list[Run | Piece] | None:
+        if isinstance(record, list):
+            return [_bare_run(record)] if any(map(_is_lone_message, record[:20])) else None
+        if not isinstance(record, dict):
+            return None
+        if found := _find_request(record):
+            return [_run(record, *found)]
+        if "messages" in record:
+            raise InvalidInput("messages must be a list")
+        return [Piece("", record, _bare_run)] if _is_lone_message(record) else None
+
+
+def _is_lone_message(value: object) -> bool:
+    return is_message(value) and "messages" not in as_dict(value)
+
+
+def _find_request(record: Fields) -> tuple[Fields, list[Any]] | None:
+    wrappers = [as_dict(unpacked(record[key])) for key in _REQUESTS if key in record]
+    for request in [record, *(as_dict(unpacked(wrapper.get("body"))) or wrapper for wrapper in wrappers)]:
+        messages = messages_in(request)
+        if messages is not None and ("messages" in request or any(map(is_message, messages[:20]))):
+            return request, messages
+        if isinstance(prompt := request.get("input"), str) and first(request, "model", "instructions"):
+            return request, [{"role": "user", "content": prompt}]
+    for key in _OTHER_LISTS:
+        if any(map(_is_lone_message, as_list(record.get(key))[:20])):
+            return record, record[key]
+    return (record, []) if record.get("object") in ("response", "chat.completion") else None
+
+
+def _bare_run(messages: list[Any]) -> Run:
+    return _run({}, {}, messages)
+
+
+def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:
+    conversation = Conversation()
+    response = _response(record)
+    add_request(conversation, {"instructions": dig(response, "instructions")} | request, messages)
+    add_response(conversation, response)
+    dialect = dialect_of([*messages, *as_list(dig(response, "output"))])
+    return conversation.run(**read_facts(record), format=dialect)
+
+
+def _response(record: Fields) -> object:
+    response = unpacked(first(record, "response", "response_body", "preferred_output"))
+    if isinstance(response, (dict, list)):
+        return as_dict(unpacked(dig(response, "body"))) or response
+    if isinstance(first(record, "choices", "output"), list) and record.get("object"):
+        return record
+    return {"choices": record["choices"]} if isinstance(record.get("choices"), list) else None

@@ -1,0 +1,26 @@
+"""What a reader is. Another package adds one through the `failgraph.readers` entry-point group."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
+
+from failgraph.graph_schema import Rejection, Run
+
+
+class Piece(NamedTuple):
+    """A part of a run that is spread over many records, such as a span or a line of a transcript."""
+
+    key: str
+    """Names the run within its file."""
+    value: Any
+    """Anything that can be pickled."""
+    join: Callable[[list[Any]], Run | Rejection | None]
+    """Is given the values of all pieces with this key, in file order. None means that they are no run."""
+
+
+class Reader(Protocol):
+    def read(self, record: Any) -> Iterable[Run | Rejection | Piece] | None:
+        """What one JSON value holds, or None if it is not in this reader's format.
+
+        The value is a whole file, a line, or an item of an array. Raise `InvalidInput` if it is in this
+        format but cannot be used.
+        """

@@ -1,0 +1,36 @@
+"""Files of OpenTelemetry spans: OTLP JSON, Tempo's export, and flat lists."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from failgraph.graph_schema import Rejection
+from failgraph.traces.readers.protocol import Piece
+from failgraph.traces.spans.assembly import join_spans
+from failgraph.traces.spans.otlp import RESOURCE_KEYS, json_spans, read_attributes, read_span
+from failgraph.traces.spans.span import Span
+from failgraph.traces.values import as_dict, first
+
+_SPAN_FIELDS = ("attributes", "span_attributes", "span_kind", "start_time", "startTime", "startTimeUnixNano")
+
+
+def span_pieces(spans: Iterable[Span | None]) -> Iterator[Piece | Rejection]:
+    for number, span in enumerate(spans, 1):
+        if span:
+            yield Piece(span.trace_id, span, join_spans)
+        else:
+            yield Rejection(place=f"span {number}", detail="the span has no trace id or no span id")
+
+
+class OtlpReader:
+    def read(self, record: Any) -> Iterator[Piece | Rejection] | None:
+        request = as_dict(first(record, "trace", "result") or record)  # Tempo's and Jaeger's APIs wrap it
+        return span_pieces(json_spans(request)) if isinstance(first(request, *RESOURCE_KEYS), list) else None
+
+
+class FlatSpanReader:
+    def read(self, record: Any) -> Iterator[Piece | Rejection] | None:
+        if first(record, *_SPAN_FIELDS) is None or "messages" in record:
+            return None
+        resource = as_dict(first(record, "resource", "resource_attributes"))
+        span = read_span(record, read_attributes(resource.get("attributes", resource)))
+        return span_pieces([span]) if span else None

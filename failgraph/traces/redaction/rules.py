@@ -1,0 +1,195 @@
+"""What counts as a secret. Every pattern takes time in proportion to the text."""
+
+import re
+import string
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+SECRET = "SECRET"
+
+# The start of a word, also straight after an escape such as \n in quoted text.
+_START = r"(?:(?<=\\[nrt])|(?<![A-Za-z0-9]))(?!(?<=\\)[nrt])"
+
+
+class Rule(NamedTuple):
+    label: str
+    pattern: re.Pattern[str]
+    """Its last matching group is the value."""
+    hints: tuple[str, ...]
+    """The pattern is tried only where one of these stands in the text's `sketch`."""
+    value: Callable[[re.Match[str]], str | None] = lambda found: found[found.lastindex or 0]
+    """The value in the one spelling that is hashed, or None if the match is harmless after all."""
+
+
+_LONG_NUMBER, _LONG_WORD = "\0number", "\0word"
+_DIGITS = bytes.maketrans(string.digits.encode(), b"0" * 10)
+_BASE64 = bytes.maketrans((string.ascii_letters + string.digits + "+/_-").encode(), b"a" * 66)
+
+
+def sketch(text: str) -> str:
+    """The text in lower case, with marks for long numbers and words. Searching it is far quicker than a regex."""
+    data = text.encode(errors="replace")
+    number = _LONG_NUMBER if b"0" * 13 in data.translate(_DIGITS, b" -") else ""
+    word = _LONG_WORD if b"a" * 60 in data.translate(_BASE64, b"\\") else ""
+    return text.lower() + number + word
+
+
+_PASSWORD = r"pass(?:word|wd|phrase|code)|pwd"
+_CREDENTIAL = (
+    r"secret|token|credentials?|(?:api|access|secret|private|account|signing|license|subscription)[ _-]?key"
+)
+_NAME_HINTS = ("pass", "pwd", "secret", "token", "credential", "key", "authorization", "cookie", "cvv", "cvc")
+_STRONG_FIELD = re.compile(
+    r"(?:pass(?:word|wd|phrase|code)s?\d?|(?:^|_)(?:cvv|cvc)|password_?(?:confirm(?:ation)?|hash)|_pass|_pwd"
+    r"|secret|(?:api|secret|private)_?keys?)$"
+)
+_WEAK_FIELD = re.compile(rf"(?:{_CREDENTIAL}|pwd|authorization|cookie)$")
+_NOT_A_VALUE = re.compile(
+    r"(?:none|null|nil|true|false|undefined|str|string|int|bool|required|optional|missing|invalid|incorrect"
+    r"|expired|redacted|hidden|yes|no|n/a|password|secret|token|bearer|basic)\Z"
+    r"|[*x•.]+\Z|<[^>]*>\Z|\$\{|\$[A-Z_]+\Z|\{\{|\{\w*\}\Z|%s\Z",
+    re.IGNORECASE,
+)
+_CODE = re.compile(
+    r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+\Z|[a-z_]*(?:password|token|secret|key)\d?\Z"
+)
+_SHORTEST_TOKEN = 8
+
+
+@lru_cache(maxsize=4096)
+def _shortest_secret(field: str) -> int | None:
+    name = field.lower().replace("-", "_").replace(" ", "_")
+    return 1 if _STRONG_FIELD.search(name) else _SHORTEST_TOKEN if _WEAK_FIELD.search(name) else None
+
+
+def is_secret_field(field: str, value: str) -> bool:
+    """Whether `value` is a secret by the name that it stands under. A short `token` is some other thing."""
+    shortest = _shortest_secret(field[-40:])
+    if shortest is None or len(value) < shortest or _NOT_A_VALUE.match(value):
+        return False
+    return not (field.lower() == "pwd" and value.startswith("/"))
+
+
+def is_distinctive(word: str) -> bool:
+    """Whether a word is unlike ordinary ones, so that it can be replaced wherever it stands."""
+    return len(word) >= 6 and not (word.isalpha() and len(word) < 12 and word[1:].islower())
+
+
+_ASSIGNMENT = re.compile(
+    rf"""(?P<field>{_PASSWORD}|_pass|{_CREDENTIAL}|cvv|cvc)(?:\\*+["']|\*\*)?
+    (?P<sign>[ \t]{{0,8}}(?:=>|:=|=(?!=)|:(?!:))(?:\*\*)?[ \t]{{0,8}}|\ (?:is|was|to):?\ |\ )
+    (?:\\*+"((?:[^"\\\n]|\\[^"\n]){{1,512}}+)\\*+" | \\*+'((?:[^'\\\n]|\\[^'\n]){{1,512}}+)\\*+' | `([^`\n]{{1,512}}+)`
+      | ((?:[^\s"'`\\,;&<>)\]}}.]|[.,;&)](?=[^\s"'`\\,;&<>)\]}}.])(?!\w+=))++))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def _assigned(found: re.Match[str]) -> str | None:
+    """Prose and code speak of passwords all the time, so a bare word needs more evidence than a quoted one."""
+    value, sign, quoted = found[found.lastindex or 0], found["sign"].strip(" \t*"), found.lastindex != 6
+    if not is_secret_field(found["field"], value) or (not quoted and _CODE.match(value)):
+        return None
+    has_digit = any(map(str.isdigit, value))
+    if not sign:
+        return value if has_digit and is_distinctive(value) and " " not in value else None
+    if quoted or has_digit:
+        return value if quoted or len(value) >= 3 else None
+    if sign.startswith(("is", "was", "to")):
+        return value if is_distinctive(value) and not re.fullmatch("[A-Za-z][a-z-]*", value) else None
+    ends_line = found.string[found.end() : found.end() + 1] in ("", "\n", "\r", "\\", "&", ";", '"', "'")
+    return value if ends_line or found["sign"] == "=" else None
+
+
+def _token(found: re.Match[str]) -> str | None:
+    """A generated token has digits or capitals, as a hyphenated phrase does not."""
+    value = found[1]
+    return value if re.search(r"\d|.[A-Z]", value) or len(set(value)) < 8 else None
+
+
+def _card(found: re.Match[str]) -> str | None:
+    digits = found[1].replace(" ", "").replace("-", "")
+    doubled = sum(sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
+    passes_luhn = (doubled + sum(map(int, digits[::-2]))) % 10 == 0
+    return digits if passes_luhn and _ISSUED.fullmatch(digits) else None
+
+
+def _blob(found: re.Match[str]) -> str | None:
+    blob = found[1]
+    return blob if re.search("[A-Z]", blob) and re.search("[a-z0-9=]", blob) else None
+
+
+_ISSUED = re.compile(
+    r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[025]|64)\d{14}|3[47]\d{13}|3[068]\d{12}|(?:4\d|62)\d{17}"
+)
+_TOKEN_SHAPES = {
+    r"(?:sk|pk-lf)-[\w-]{16,}+": ("sk-", "pk-lf-"),
+    r"(?:[sr]k_(?:live|test)|whsec|gsk|hf|npm|gh[pousr]|r8)_[A-Za-z0-9]{16,}+": (
+        "k_live_", "k_test_", "whsec_", "gsk_", "hf_", "npm_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "r8_",
+    ),
+    r"(?:github_pat_|lsv2_|glpat-|xox[a-z]-|xapp-|xai-|pplx-|tvly-|pypi-|nvapi-)[\w-]{16,}+": (
+        "github_pat_", "lsv2_", "glpat-", "xox", "xapp-", "xai-", "pplx-", "tvly-", "pypi-", "nvapi-",
+    ),
+    r"A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,}+|ya29\.[\w-]{20,}+|SG\.[\w-]{16,64}+\.[\w-]{16,}+": (
+        "akia", "asia", "aiza", "ya29.", "sg.",
+    ),
+    r"(?<![_-])eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+": ("eyj",),
+}  # fmt: skip
+
+CONTEXT_RULES = (
+    Rule(
+        SECRET,
+        re.compile(
+            r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:[\w\s+/=:,.]|\\+[nr/]|-(?!----))*+"
+            r"(?:-----END [A-Z ]{0,40}-----)?)"
+        ),
+        ("private key",),
+    ),
+    Rule(SECRET, re.compile(r"://[^\s:/\"'\\]{0,128}+:([^\s/\"'\\]{1,256})@(?=[\w\[])"), ("@",)),
+    Rule(SECRET, re.compile(r"hooks\.slack\.com/services/([\w/]{20,}+)"), ("hooks.slack",)),
+    Rule(SECRET, re.compile(r"(?i:bearer) ++([\w~+/=-]{8,}+(?:\.[\w~+/=-]++)*+)"), ("bearer ",), _token),
+    Rule(
+        SECRET,
+        re.compile(
+            r"(?i:authorization[\\\"']*+[:=] ?[\\\"']*+(?:basic|bearer|token|apikey) )([\w~+/=.-]{6,}+)"
+        ),
+        ("authorization",),
+    ),
+    Rule(SECRET, _ASSIGNMENT, _NAME_HINTS, _assigned),
+)
+"""Secrets that are known by what stands round them."""
+
+SHAPE_RULES = (
+    Rule("BLOB", re.compile(r";base64,([A-Za-z0-9+/=]{16,}+)"), (";base64,",)),
+    *(
+        Rule(SECRET, re.compile(f"{_START}({shape})", re.ASCII), hints, _token)
+        for shape, hints in _TOKEN_SHAPES.items()
+    ),
+    Rule(
+        "BLOB",
+        re.compile(
+            rf"{_START}(?<![+/_-])([\w+/-]{{256,}}+={{0,2}}|(?:[A-Za-z0-9+/]{{60,80}}+\r?\n){{4,}}+(?:[A-Za-z0-9+/]++={{0,2}}$)?)",
+            re.ASCII | re.MULTILINE,
+        ),
+        (_LONG_WORD,),
+        _blob,
+    ),
+    Rule(
+        "EMAIL",
+        re.compile(
+            rf"{_START}(?!git@)(\w[\w.+-]{{0,63}}+(?:@|%40)(?!\dx\.)(?:[\w-]{{1,63}}+\.){{1,8}}[^\W\d_]{{2,24}})(?![^\W_])"
+        ),
+        ("@", "%40"),
+        lambda found: found[1].lower().replace("%40", "@"),
+    ),
+    Rule(
+        "CARD",
+        re.compile(
+            rf"{_START}(?<![#_])(?<!\d[.-])(\d{{14,19}}+|\d{{4}}[ -]\d{{6}}[ -]\d{{4,5}}|\d{{4}}(?:[ -]\d{{4}}){{3}})(?!\w|[.-]\d)",
+            re.ASCII,
+        ),
+        (_LONG_NUMBER,),
+        _card,
+    ),
+)
+"""Values that are known by their own form."""

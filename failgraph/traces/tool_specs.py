@@ -1,0 +1,94 @@
+"""Tool definitions, in the shapes that providers and frameworks write."""
+
+from collections.abc import Iterator
+
+from pydantic import JsonValue
+
+from failgraph.graph_schema import InvalidInput, TooLarge, ToolSpec
+from failgraph.traces.decoding import check_depth, parse_json
+from failgraph.traces.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_TOOLS
+from failgraph.traces.values import as_dict, as_list, as_name, as_text, first, name_in, unpacked
+
+_GROUPS = ("tools", "functions", "function_declarations", "functionDeclarations")
+_WRAPPERS = ("function", "custom", "toolSpec")
+_SCHEMAS = (
+    "parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema", "params",
+)  # fmt: skip
+
+
+def read_tools(data: bytes | JsonValue) -> list[ToolSpec]:
+    """A user's tool list: OpenAI, Anthropic, Gemini, Bedrock or MCP definitions, or only names."""
+    value = parse_json(data) if isinstance(data, bytes) else data
+    check_depth(value, MAX_DEPTH)
+    value = as_dict(value).get("result", value)  # an MCP server's reply to tools/list
+    if value is not None and not isinstance(value, (list, dict)):
+        raise InvalidInput("the tools must be a JSON list of definitions or of names")
+    for number, entry in enumerate(_entries(value), 1):
+        if _spec(entry) is None:
+            raise InvalidInput(f"tool {number} has no name")
+    return tool_specs(value)
+
+
+def tool_specs(value: object) -> list[ToolSpec]:
+    """The definitions in `value` that have a name, each name once."""
+    specs: dict[str, ToolSpec] = {}
+    for entry in _entries(unpacked(value)):
+        if spec := _spec(unpacked(entry)):
+            specs.setdefault(spec.name, spec)
+        if len(specs) > MAX_TOOLS:
+            raise TooLarge(f"a run may have {MAX_TOOLS:,} tools")
+    return list(specs.values())
+
+
+def _entries(value: object) -> Iterator[object]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _entries(item)
+    elif isinstance(group := first(value, *_GROUPS), list):
+        yield from _entries(group)
+    elif _is_keyed_by_name(value):
+        yield from ({"name": name} | spec for name, spec in as_dict(value).items())
+    elif value is not None:
+        yield value
+
+
+def _is_keyed_by_name(value: object) -> bool:
+    if not isinstance(value, dict) or first(value, *_WRAPPERS):
+        return False
+    return all(isinstance(spec, dict) for spec in value.values())
+
+
+def _spec(entry: object) -> ToolSpec | None:
+    if isinstance(entry, str):
+        name = as_name(entry)
+        return ToolSpec(name=name[:MAX_NAME_LENGTH]) if name else None
+    fields = as_dict(first(entry, *_WRAPPERS)) or as_dict(entry)
+    name = name_in(fields, "name") or _hosted_name(name_in(fields, "type"))
+    if not name:
+        return None
+    schema = as_dict(unpacked(first(fields, *_SCHEMAS)))
+    return ToolSpec(
+        name=name[:MAX_NAME_LENGTH],
+        description=as_text(first(fields, "description", "short_desc")),
+        parameters=_json_schema(as_dict(schema.get("json")) or schema) or None,
+    )
+
+
+def _hosted_name(kind: str | None) -> str | None:
+    """A provider's own tool has only a type, such as `web_search_preview`. Its calls drop the suffix."""
+    return None if kind in (None, "function") else (kind or "").split("_preview")[0].removesuffix("_use")
+
+
+def _json_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    """Gemini writes types in capitals, which JSON Schema does not allow."""
+    kind = schema.get("type")
+    if not isinstance(kind, str) or not kind.isupper():
+        return schema
+    lowered = schema | {"type": kind.lower()}
+    if properties := as_dict(schema.get("properties")):
+        lowered["properties"] = {name: _json_schema(as_dict(part)) for name, part in properties.items()}
+    if items := as_dict(schema.get("items")):
+        lowered["items"] = _json_schema(items)
+    if options := as_list(schema.get("anyOf")):
+        lowered["anyOf"] = [_json_schema(as_dict(option)) for option in options]
+    return lowered
