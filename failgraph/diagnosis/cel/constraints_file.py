@@ -114,9 +114,9 @@ def _read(path: Path) -> list[object]:
         if len(content) > MAX_FILE_BYTES:
             raise TooLarge(f"{path} is larger than {MAX_FILE_BYTES:,} bytes")
         if path.suffix.lower() == ".json":
-            document = json.loads(content, object_pairs_hook=_without_repeats)
+            documents = [json.loads(content, object_pairs_hook=_without_repeats)]
         else:
-            document = yaml.load(content, _Loader)
+            documents = list(yaml.load_all(content, _Loader))
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -126,6 +126,10 @@ def _read(path: Path) -> list[object]:
         raise InvalidInput(f"{path} is not plain text in UTF-8 or UTF-16") from None
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path}: {one_line(str(error))}") from None
+    return [entry for document in documents for entry in _entries(document, path)]
+
+
+def _entries(document: object, path: Path) -> list[object]:
     if isinstance(document, dict) and list(document) == ["constraints"]:
         document = document["constraints"]
     if not isinstance(document, list | None):
@@ -144,6 +148,11 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 class _Loader(yaml.SafeLoader):
     """Refuses the two things that YAML would drop without a word: a leading `!` and a repeated key."""
+
+    def peek(self, index: int = 0) -> str:
+        # PyYAML rejects a tab between tokens, which the YAML specification allows.
+        character: str = super().peek(index)
+        return " " if character == "\t" else character
 
     def fetch_tag(self) -> None:
         raise yaml.MarkedYAMLError(problem="YAML reads ! as a tag", problem_mark=self.get_mark())

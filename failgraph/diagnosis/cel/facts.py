@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
-from failgraph.graph_schema import Run, Step
+from failgraph.diagnosis.reading.calls import pair_calls
+from failgraph.diagnosis.reading.team import speaker
+from failgraph.graph_schema import Run
 
 MAX_DEPTH = 32
 """The engine crashes on deep data, so whatever lies deeper reads as null."""
@@ -36,52 +37,22 @@ class Facts(NamedTuple):
 
 
 def facts_of(run: Run) -> Facts:
-    results = _results(run)
-    calls: list[Call] = []
-    for step in run.steps:
-        for call in step.tool_calls:
-            answer = results.get(len(calls))
-            calls.append(
-                Call(
-                    step=step.index,
-                    tool=_holdable(call.name),
-                    args=_holdable(call.arguments),
-                    result=_holdable(_parsed(answer.content)) if answer else None,
-                    result_step=answer.index if answer else None,
-                    failed=bool(answer and answer.is_error),
-                )
-            )
+    calls = [
+        Call(
+            step=call.step,
+            tool=_holdable(call.name),
+            args=_holdable(call.request.arguments),
+            result=_holdable(_parsed(call.result.content)) if call.result else None,
+            result_step=call.result.index if call.result else None,
+            failed=call.failed,
+        )
+        for call in pair_calls(run)
+    ]
     messages = [
-        Message(step.index, step.role, _holdable(step.agent or ""), _holdable(step.content))
+        Message(step.index, step.role, _holdable(speaker(step) or ""), _holdable(step.content))
         for step in run.steps
     ]
     return Facts(messages, calls)
-
-
-def _results(run: Run) -> dict[int, Step]:
-    """Each call's result by the call's position: paired by id, or else in order within the latest turn."""
-    results: dict[int, Step] = {}
-    by_id: dict[str | None, deque[int]] = {}
-    by_tool: dict[str | None, deque[int]] = {}
-    position = 0
-    for step in run.steps:
-        if step.tool_calls:
-            ids: dict[str | None, deque[int]] = defaultdict(deque)
-            by_tool = defaultdict(deque)
-            for call in step.tool_calls:
-                if call.id:
-                    ids[call.id].append(position)
-                by_tool[call.name].append(position)
-                by_tool[None].append(position)
-                position += 1
-            by_id.update(ids)
-        elif step.role == "tool":
-            waiting = by_id.get(step.tool_call_id) or by_tool.get(step.tool_name) or deque()
-            while waiting and waiting[0] in results:
-                waiting.popleft()
-            if waiting:
-                results[waiting.popleft()] = step
-    return results
 
 
 def _parsed(text: str) -> Any:

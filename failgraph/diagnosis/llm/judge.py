@@ -43,7 +43,8 @@ def judge_with_llm(
         }
         # Where not all fit, the policy's rules give way: the judge reads the policy itself anyway.
         open_rules = sorted(in_words.values(), key=lambda rule: rule.source == "policy")
-        dossier = Dossier(run, checked, open_rules, knowledge.patterns[:MAX_PATTERNS], _suspects(fallback))
+        patterns = knowledge.patterns[:MAX_PATTERNS]
+        dossier = Dossier(run, checked, open_rules, patterns, knowledge.baseline, _suspects(fallback))
         return session.ask(dossier.question(), lambda reply: _judgement(reply, dossier, fallback))
     except LlmError as error:
         return Judgement(fallback.model_copy(update={"llm_error": str(error)}), log)

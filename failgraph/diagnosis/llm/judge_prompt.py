@@ -11,11 +11,21 @@ from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data, section, t
 from failgraph.diagnosis.llm.replies import Reply
 from failgraph.diagnosis.llm.run_view import run_section
 from failgraph.diagnosis.llm.session import Question
-from failgraph.graph_schema import Category, Constraint, Evaluation, KnownPattern, Run, ValidationLog
+from failgraph.diagnosis.weights import check_behind, weigh
+from failgraph.graph_schema import (
+    Baseline,
+    Category,
+    Constraint,
+    Evaluation,
+    KnownPattern,
+    Run,
+    ValidationLog,
+)
 
 MAX_OPEN_RULES = 60
 MAX_PATTERNS = 5
 _MAX_VIOLATIONS = 30
+_TELLING_WEIGHT = 0.3
 
 _CHECKLIST = "\n".join(f"- {category.value}: {category.meaning}" for category in Category)
 _INSTRUCTIONS = f"""You find out why a run of an AI agent failed.
@@ -23,7 +33,7 @@ _INSTRUCTIONS = f"""You find out why a run of an AI agent failed.
 
 Go through the run from its start. For each failure, see whether the run recovered from it. The critical \
 step is the first failure that it never recovered from: often earlier than where the damage shows, and \
-often not what ended the run. The validation log is a lead and not proof, since successful runs break rules too.
+often not what ended the run. The validation log is a lead and not proof: successful runs break rules too.
 
 Categories:
 {_CHECKLIST}
@@ -76,6 +86,7 @@ class Dossier:
     open_rules: list[Constraint]
     """The rules without CEL, which the judge checks."""
     patterns: list[KnownPattern]
+    baseline: Baseline
     suspects: dict[int, str]
     """The steps that the evidence judge points to, each with its quote. They get room, and are not named."""
 
@@ -108,9 +119,11 @@ class Dossier:
     def _violation_line(self, violation: Evaluation) -> str:
         constraint = self.log.constraints[violation.constraint_id]
         place = f"step {violation.step}" if violation.step else "whole run"
-        return (
-            f"- {place}, {constraint.source} rule: {as_data(violation.detail or constraint.assertion, 240)}"
-        )
+        # A remark and not the counts, which change with every run and would defeat the reply cache.
+        weight = weigh(constraint, check_behind(violation, constraint), self.baseline, violation.tool)
+        remark = " (weak: successful runs do this too)" if weight < _TELLING_WEIGHT else ""
+        detail = as_data(violation.detail or constraint.assertion, 240)
+        return f"- {place}, {constraint.source} rule{remark}: {detail}"
 
 
 def _varied(violations: list[Evaluation]) -> list[Evaluation]:

@@ -28,9 +28,12 @@ class _Line(NamedTuple):
 
 
 def run_section(run: Run, room: int, focus: Mapping[int, str]) -> str:
-    """`focus` gives the steps that matter most, each with a quote to keep in view, or an empty one."""
+    """`focus` gives the steps that matter, the most important first, each with any quote to keep in view."""
     heading = "# Run\n"
     room -= len(heading)
+    request = [step.index for step in run.steps if step.role == "user"][:1]
+    frame = [*request, *(step.index for step in run.steps[-1:] + run.steps[:1])]
+    focus = dict.fromkeys(frame, "") | dict(focus)
     lines = _lines(run, focus)
     shown = lines
     if sum(line.cost(_LEAST_LINE) for line in lines) > room:
@@ -45,7 +48,6 @@ def run_section(run: Run, room: int, focus: Mapping[int, str]) -> str:
 
 
 def _lines(run: Run, focus: Mapping[int, str]) -> list[_Line]:
-    request = next((step.index for step in run.steps if step.role == "user"), None)
     first_said: dict[str, int] = {}
     lines = []
     for step in run.steps:
@@ -54,7 +56,7 @@ def _lines(run: Run, focus: Mapping[int, str]) -> list[_Line]:
             text = f"(the same as step {first_said[text]})"
         if step.role == "system" and step.index == 1:
             weight = 8
-        elif step.index in focus or step.index == request or step is run.steps[-1]:
+        elif step.index in focus:
             weight = 4
         elif step.role == "user" or step.index - 1 in focus or step.index + 1 in focus:
             weight = 2
@@ -92,14 +94,14 @@ def _lean(text: str) -> str:
 
 
 def _nearest_to_evidence(lines: list[_Line], focus: Mapping[int, str], room: int) -> list[_Line]:
-    """The steps that fit: evidence, the opening and the end first, and then whatever is closest to them."""
-    anchors = sorted(line.step for line in lines if line.weight >= 4)
+    """The steps that fit: those in focus, in its order, and then whatever is closest to them."""
+    anchors = sorted(focus)
     rank = {step: position for position, step in enumerate(focus)}
 
     def priority(line: _Line) -> tuple[int, int]:
         after = bisect_left(anchors, line.step)
         distance = min(abs(line.step - anchor) for anchor in anchors[max(after - 1, 0) : after + 1])
-        return distance, rank.get(line.step, -1)
+        return distance, rank.get(line.step, 0)
 
     kept: dict[int, _Line] = {}
     room -= _GAP_LINE

@@ -3,6 +3,8 @@
 from failgraph.diagnosis.llm.errors import RejectedReply
 from failgraph.diagnosis.llm.judge_prompt import VerdictReply
 from failgraph.diagnosis.llm.quotes import find_evidence
+from failgraph.diagnosis.reading.team import speaker
+from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.graph_schema import (
     DESCRIBED,
     Category,
@@ -39,7 +41,6 @@ def checked_verdict(reply: VerdictReply, run: Run, log: ValidationLog, fallback:
     title = one_line(mask_values(reply.title or reply.root_cause), 100).rstrip(".")
     agreed = (fallback.step, fallback.category) == (reply.step, reply.category)
     symptom = reply.symptom_step if reply.step <= reply.symptom_step <= len(run.steps) else reply.step
-    evidence = _evidence(reply, run)
     described = Fingerprint(mechanism=DESCRIBED, tool=_tool(step), error=title.lower())
     return Verdict(
         source="llm",
@@ -48,11 +49,11 @@ def checked_verdict(reply: VerdictReply, run: Run, log: ValidationLog, fallback:
         category=reply.category,
         root_cause=one_line(reply.root_cause),
         title=title,
-        evidence=evidence,
+        evidence=_evidence(reply, run),
         suggested_fix=one_line(reply.suggested_fix) or (fallback.suggested_fix if agreed else None),
         ending=fallback.ending,
         symptom_step=symptom,
-        path=_path(reply.step, symptom, evidence, fallback),
+        path=_path(run, reply.step, symptom),
         constraint_ids=list(dict.fromkeys(v.constraint_id for v in log.violations if v.step == reply.step)),
         fingerprint=fallback.fingerprint if agreed and fallback.fingerprint else described,
         confidence=max(fallback.confidence, _CONFIDENCE_AGREED) if agreed else _CONFIDENCE_ALONE,
@@ -78,12 +79,11 @@ def _tool(step: Step) -> str | None:
 
 def _agent_at_fault(run: Run, step: Step) -> str:
     """Whoever acted last, which for a tool's result is the agent that called it."""
-    acted = (earlier for earlier in reversed(run.steps[: step.index]) if earlier.role == "assistant")
-    return next(acted, step).agent or run.agent
+    acted = next((earlier for earlier in reversed(run.steps[: step.index]) if earlier.role != "tool"), step)
+    return "user" if acted.role == "user" else speaker(acted) or run.agent
 
 
-def _path(step: int, symptom: int, evidence: list[Evidence], fallback: Verdict) -> list[int]:
-    """The traced flow of values where it passes through the critical step, and the cited steps."""
-    traced = fallback.path if step in fallback.path else []
-    steps = {step, symptom, *traced, *(cited.step for cited in evidence)}
-    return sorted(between for between in steps if step <= between <= symptom)
+def _path(run: Run, step: int, symptom: int) -> list[int]:
+    from failgraph.diagnosis.judge.flow import Flow
+
+    return Flow(Timeline(run)).path(step, symptom)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from failgraph.diagnosis.cel import CelSandbox
 from failgraph.diagnosis.llm.replies import Reply
@@ -38,6 +38,15 @@ class WrittenRule(Reply):
     when_cel: str = Field(default="", max_length=_CEL_LENGTH)
     must_cel: str = Field(default="", max_length=_CEL_LENGTH)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_clipped_cel(cls, fields: Any) -> Any:
+        """CEL that was cut at its bound may still compile, and mean something else."""
+        sources = [fields.get("when_cel"), fields.get("must_cel")] if isinstance(fields, dict) else []
+        if any(isinstance(source, str) and len(source) >= _CEL_LENGTH for source in sources):
+            return fields | {"when_cel": "", "must_cel": ""}
+        return fields
+
 
 def as_constraint(
     rule: WrittenRule,
@@ -69,9 +78,8 @@ def as_constraint(
 
 def _is_plausible(rule: WrittenRule, tools: Sequence[ToolSpec]) -> bool:
     """Turns away CEL that would compile and still say something other than the rule."""
-    clipped = max(len(rule.when_cel), len(rule.must_cel)) + 1 >= _CEL_LENGTH
     cannot_fail = rule.must_cel in ("", "true") or rule.when_cel == "false"
     always_fails = rule.must_cel == "false" and rule.when_cel in ("", "true")
     named = set(_NAMED_TOOL.findall(f"{rule.when_cel} {rule.must_cel}"))
     unknown_tool = bool(tools) and not named <= {tool.name for tool in tools}
-    return not (clipped or cannot_fail or always_fails or unknown_tool)
+    return not (cannot_fail or always_fails or unknown_tool)

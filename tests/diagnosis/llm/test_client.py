@@ -1,0 +1,237 @@
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+from pydantic import Field, ValidationError
+
+from failgraph.diagnosis.llm import BudgetExceeded, LlmError, LlmSettings
+from failgraph.diagnosis.llm.expectations import ExpectationsReply
+from failgraph.diagnosis.llm.judge_prompt import VerdictReply
+from failgraph.diagnosis.llm.policy import PolicyReply
+from failgraph.diagnosis.llm.replies import Reply, reply_schema
+from failgraph.diagnosis.llm.session import Question
+from tests.scripted_llm import Response
+
+GOOD = '{"word": "yes", "more": []}'
+
+
+class Word(Reply):
+    word: str = Field(max_length=10)
+    more: list[int] = Field(default_factory=list, max_length=3)
+
+
+def ask(session, material="private words"):
+    question = Question("word", "Say a word in JSON.", lambda room: material[:room], Word)
+    return session.ask(question, lambda reply: reply.word)
+
+
+@pytest.fixture(autouse=True)
+def good_answers(llm):
+    llm.answers["verdict"] = GOOD
+
+
+def test_importing_the_package_does_not_import_the_sdk():
+    script = "import sys, failgraph.diagnosis.llm; sys.exit('openai' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_request_asks_for_a_schema_and_sends_no_temperature_unless_told(llm, open_session):
+    ask(open_session())
+    ask(open_session(temperature=0))
+    plain, told = (request.body for request in llm.requests)
+    assert plain["response_format"]["json_schema"]["strict"]
+    assert "temperature" not in plain
+    assert told["temperature"] == 0
+
+
+@pytest.mark.parametrize("shape", [PolicyReply, ExpectationsReply, VerdictReply])
+def test_every_schema_is_strict_and_bounded(shape):
+    def check(node):
+        if node["type"] == "object":
+            assert node["required"] == list(node["properties"])
+            assert node["additionalProperties"] is False
+            for child in node["properties"].values():
+                check(child)
+        elif node["type"] == "array":
+            assert node["maxItems"]
+            check(node["items"])
+        elif node["type"] == "string":
+            assert "enum" in node or node["maxLength"]
+
+    check(reply_schema(shape, bounded=True))
+
+
+def test_a_reply_is_paid_for_once(llm, open_session):
+    first, second = open_session(), open_session()
+    assert ask(first) == ask(second) == "yes"
+    assert (first.calls, first.prompt_tokens) == (1, len(llm.requests[0].prompt) // 4)
+    assert first.completion_tokens == len(GOOD) // 4
+    assert (second.calls, second.prompt_tokens, len(llm.requests)) == (0, 0, 1)
+    ask(open_session(model="another"))
+    assert len(llm.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"```json\n{GOOD}\n```",
+        f"Sure {{here}} it is:\n{GOOD}\nAnything else?",
+        f'<think>Perhaps {{"word": "no"}}.</think>{GOOD}',
+        '{"word": "yes", "more": [1, 2',
+        '```json\n{"word": "yes", "mo',
+        '{"word": "yes\n", "more": null, "extra": 1}',
+        '{"word": "yes       and so on", "more": [1, 2, 3, 4]}',
+        Response(body=json.dumps({"choices": [{"message": {"content": [{"text": GOOD}]}}]}).encode()),
+    ],
+)
+def test_an_untidy_reply_is_still_read(llm, open_session, reply):
+    llm.script(reply)
+    assert ask(open_session()) == "yes"
+
+
+@pytest.mark.parametrize(
+    ("response", "message"),
+    [
+        (Response("private words"), "no JSON"),
+        (Response('<think>Perhaps {"word": "no"}', finish_reason="length"), "no JSON"),
+        (Response('{"word": "private wo', finish_reason="length"), "cut off"),
+        (Response({"word": ["private words"]}), "no valid `word`"),
+        (Response("", finish_reason="length"), "reasoning"),
+        (Response("", finish_reason="content_filter"), "declined"),
+        (Response("bad key sk-secret", status=401), "FAILGRAPH_LLM_API_KEY"),
+        (Response("bad input: private words", status=400), "HTTP 400"),
+        (Response("content_filter: private words", status=400), "content filter"),
+        (Response(status=404), "/v1"),
+        (Response(status=503), "HTTP 503"),
+        (Response(body=b"<html>private words</html>"), "not a chat completion"),
+        (Response(body=b'{"choices": []}'), "not a chat completion"),
+    ],
+)
+def test_a_failure_is_named_counted_and_not_cached(llm, open_session, response, message):
+    llm.script(response)
+    session = open_session(api_key="sk-secret")
+    with pytest.raises(LlmError, match=message) as raised:
+        ask(session)
+    assert "private" not in str(raised.value)
+    assert "secret" not in str(raised.value)
+    assert session.calls == 1
+    assert ask(session) == "yes"
+
+
+def test_a_timeout_counts_the_prompt(llm, open_session):
+    llm.script(Response(GOOD, delay=30))
+    session = open_session(timeout=0.1)
+    with pytest.raises(LlmError, match=r"within 0\.1 s"):
+        ask(session)
+    assert session.prompt_tokens > 0
+
+
+def test_a_server_that_is_down_is_named(llm, open_session):
+    llm.__exit__()
+    with pytest.raises(LlmError, match="cannot be reached"):
+        ask(open_session())
+
+
+def test_retry_after_is_honoured(llm, open_session):
+    times = []
+    busy = Response(status=429, headers={"Retry-After": "1"})
+    llm.script(
+        *(lambda _, answer=answer: times.append(time.monotonic()) or answer for answer in (busy, GOOD))
+    )
+    assert ask(open_session(retries=1)) == "yes"
+    assert times[1] - times[0] >= 1
+
+
+def test_refused_parameters_are_replaced_and_not_sent_again(llm, open_session):
+    def fussy(request):
+        sent = json.dumps(request.body.get("response_format"))
+        complaints = [
+            "max_tokens" in request.body and "'max_tokens' is not supported. Use 'max_completion_tokens'.",
+            "temperature" in request.body and "Unsupported value: 'temperature'",
+            "maxLength" in sent and "Invalid schema: 'maxLength' is not permitted",
+            sent != "null" and "This response_format type is unavailable",
+            len(request.body["messages"]) > 1 and "System role not supported",
+        ]
+        return next((Response(complaint, status=400) for complaint in complaints if complaint), GOOD)
+
+    llm.answers["verdict"] = fussy
+    session = open_session(temperature=0.2)
+    assert ask(session) == "yes"
+    formats = [request.body.get("response_format", {}).get("type") for request in llm.requests]
+    assert formats == [*["json_schema"] * 4, "json_object", None, None]
+    assert ask(session, "other words") == "yes"
+    assert (len(llm.requests), session.calls) == (8, 2)
+    assert "max_completion_tokens" in llm.requests[-1].body
+    assert '"maxLength":10' in llm.requests[-1].prompt
+
+
+def test_a_complaint_that_only_echoes_the_prompt_changes_nothing(llm, open_session):
+    llm.script(*[Response("bad input: what is the temperature?", status=400)] * 2)
+    session = open_session(temperature=0)
+    with pytest.raises(LlmError):
+        ask(session)
+    ask(session)
+    assert llm.requests[-1].body["temperature"] == 0
+
+
+@pytest.mark.parametrize("complaint", ["maximum context length is 4096 tokens", "prompt is too long"])
+def test_a_prompt_that_overflows_is_written_again_shorter(llm, open_session, complaint):
+    llm.answers["verdict"] = lambda request: (
+        GOOD if len(request.prompt) < 12_000 else Response(complaint, 400)
+    )
+    session = open_session()
+    assert ask(session, "x" * 30_000) == "yes"
+    assert session.calls == 1
+
+
+def test_text_outside_ascii_gets_less_room(llm, open_session):
+    ask(open_session(context_tokens=3000), "語" * 30_000)
+    assert 1900 < len(llm.requests[0].material) <= 2000
+
+
+def test_threads_stop_at_the_budget_together(llm, open_session):
+    llm.answers["verdict"] = Response(GOOD, delay=0.05)
+    session = open_session(budget=1000)
+
+    def attempt(number):
+        with suppress(BudgetExceeded):
+            return ask(session, f"{number} " + "x" * 900)
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(attempt, range(16)))
+    assert answers.count("yes") == len(llm.requests)
+    assert 3 <= len(llm.requests) <= 4
+
+
+def test_azure_is_asked_by_deployment(llm, open_session):
+    ask(open_session(base_url=llm.url.removesuffix("v1") + "openai/", api_version="2024-10-21", api_key="k"))
+    [request] = llm.requests
+    assert request.path == "/openai/deployments/scripted/chat/completions?api-version=2024-10-21"
+    assert request.headers["api-key"] == "k"
+
+
+def test_the_openai_key_does_not_go_to_another_server(llm, open_session, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai")
+    ask(open_session())
+    assert "sk-for-openai" not in str(llm.requests[0].headers)
+
+
+def test_settings_as_people_type_them(monkeypatch):
+    typed = {"MODEL": " ", "BUDGET": "", "API_KEY": "key\r\n", "BASE_URL": "http://h:1/v1/chat/completions/"}
+    for name, value in typed.items():
+        monkeypatch.setenv(f"FAILGRAPH_LLM_{name}", value)
+    settings = LlmSettings()
+    assert (settings.model, settings.budget, settings.base_url) == (None, None, "http://h:1/v1")
+    assert settings.api_key.get_secret_value() == "key"
+
+
+@pytest.mark.parametrize(
+    "settings", [{"base_url": "localhost:11434"}, {"base_url": "http://h:port"}, {"api_version": "1"}]
+)
+def test_settings_that_cannot_work_are_refused(settings):
+    with pytest.raises(ValidationError):
+        LlmSettings(**settings)
