@@ -72,6 +72,9 @@ class Store(Protocol):
     def read(self) -> AbstractContextManager[Reader]:
         """Never waits for a writer. SQLite gives a snapshot; on Neo4j each call sees the latest commit."""
 
+    def snapshot(self) -> AbstractContextManager[Reader]:
+        """A read that no commit changes, for a backup. On Neo4j it takes a writer's turn."""
+
     def write(self) -> AbstractContextManager[Writer]:
         """All or nothing, durable on exit, and one at a time across threads and processes."""
 

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -67,6 +67,17 @@ def test_a_reader_neither_waits_for_a_writer_nor_sees_its_work(store, store_loca
         with closing(open_store(store_location)) as other:
             assert stored(store, Team) == stored(other, Team) == [team("a")]
     assert stored(store, Team) == [team("a", "second"), team("b")]
+
+
+def test_a_snapshot_does_not_change(store, store_location):
+    put(store, team("a"))
+    with closing(open_store(store_location)) as other, ThreadPoolExecutor(1) as pool:
+        with store.snapshot() as tx:
+            writing = pool.submit(put, other, team("b"))
+            wait([writing], timeout=0.5)
+            assert ids(tx.find(Team)) == ["a"]
+        writing.result()
+    assert ids(stored(store, Team)) == ["a", "b"]
 
 
 def test_a_writer_sees_its_own_work_as_the_same_objects(store):

@@ -49,23 +49,30 @@ class Neo4jStore:
             yield NodeReader(Neo4jSession(session))
 
     @contextmanager
+    def snapshot(self) -> Iterator[Reader]:
+        with self._only_transaction() as tx:
+            yield NodeReader(Neo4jSession(tx))
+            tx.rollback()
+
+    @contextmanager
     def write(self) -> Iterator[Writer]:
-        with self._plain_errors():
-            if not self._prepared:
-                self._prepare()
-            with (
-                turn_to_write(self._write_lock),
-                self._session() as session,
-                session.begin_transaction() as tx,
-            ):
-                schema.lock(tx)
-                work = UnitOfWork(Neo4jSession(tx))
-                yield work
-                work.flush()
+        with self._only_transaction() as tx:
+            work = UnitOfWork(Neo4jSession(tx))
+            yield work
+            work.flush()
 
     def close(self) -> None:
         self._closed = True
         self._driver.close()
+
+    @contextmanager
+    def _only_transaction(self) -> Iterator[neo4j.Transaction]:
+        with turn_to_write(self._write_lock), self._plain_errors():
+            if not self._prepared:
+                self._prepare()
+            with self._session() as session, session.begin_transaction() as tx:
+                schema.lock(tx)
+                yield tx
 
     def _prepare(self) -> None:
         with self._session() as locking, self._session() as defining:

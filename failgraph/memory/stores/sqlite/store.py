@@ -4,7 +4,7 @@ import errno
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 
@@ -49,6 +49,9 @@ class SqliteStore:
             connection.execute("BEGIN")
             schema.stored_version(connection)  # also fixes the snapshot at this moment
             yield NodeReader(SqliteSession(connection))
+
+    def snapshot(self) -> AbstractContextManager[Reader]:
+        return self.read()
 
     @contextmanager
     def write(self) -> Iterator[Writer]:
