@@ -38,7 +38,7 @@ def add_chat_message(conversation: Conversation, message: Fields) -> None:
     if role == "tool" and not _holds_results(content):
         conversation.add_result(
             result_text(content, conversation.dropped),
-            first(message, *_CALL_ID),
+            first(message, *_CALL_ID) or first(message.get("additional_kwargs"), *_CALL_ID),
             first(message, "name", "tool_name"),
             failed=reports_failure(message),
             time=time_in(message, *_TIME),
@@ -60,7 +60,10 @@ def _holds_results(content: object) -> bool:
 
 
 def _listed_calls(message: Fields) -> list[ToolCall]:
-    listed = unpacked(first(message, "tool_calls", "toolCalls") or message.get("function_call"))
+    listed = first(message, "tool_calls", "toolCalls") or message.get("function_call")
+    listed = unpacked(listed or first(message.get("additional_kwargs"), "tool_calls", "function_call"))
+    if not listed:
+        return []
     return [read_call(call) for call in dicts(listed if isinstance(listed, list) else [listed]) if call]
 
 

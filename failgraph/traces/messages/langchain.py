@@ -29,7 +29,7 @@ def add_langchain_message(conversation: Conversation, message: Fields) -> None:
     calls = [*dicts(fields.get("tool_calls")), *dicts(fields.get("invalid_tool_calls"))]
     chat = {
         "role": fields.get("role") if kind == "chat" else kind,
-        "tool_calls": calls or first(fields.get("additional_kwargs"), "tool_calls", "function_call"),
+        "tool_calls": calls,
         "finish_reason": first(metadata, "finish_reason", "stop_reason", "stopReason")
         or dig(metadata, "incomplete_details", "reason"),
     }

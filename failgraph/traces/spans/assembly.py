@@ -157,7 +157,8 @@ class _Trace:
 
     def _facts(self, *, crashed: bool) -> dict[str, Any]:
         spans = [node.span for node in self._nodes]
-        source = next(node.span for node in self._nodes if node.kind != "other")
+        # A gateway's service may head the trace. The agent is the one that calls the model.
+        source = next(node.span for node in [*self._calls, *self._nodes] if node.kind != "other")
         models = Counter(
             name_in(node.span.attributes, *MODEL) or call.request.model or call.response.model
             for node, call in self._calls.items()

@@ -59,7 +59,24 @@ def read_model_call(span: Span) -> ModelCall:
         if response.last_is("assistant"):
             response.steps[-1].finish_reason = response.steps[-1].finish_reason or reason
     _add_echoed_instructions(request, attributes)
+    answering = dicts(dig(unpacked(attributes.get("model_request_parameters")), "output_tools"))
+    for conversation in (request, response):
+        _as_answers(conversation, {as_text(tool.get("name")) for tool in answering})
     return ModelCall(request, response, tools)
+
+
+def _as_answers(conversation: Conversation, output_tools: set[str]) -> None:
+    """A tool that only carries the structured answer never runs, so its call is that answer."""
+    if not output_tools:
+        return
+    for step in conversation.steps:
+        answers = [as_text(call.arguments) for call in step.tool_calls if call.name in output_tools]
+        step.content = "\n".join(filter(None, [step.content, *answers]))
+        step.tool_calls = [call for call in step.tool_calls if call.name not in output_tools]
+        if answers and not step.tool_calls:
+            step.finish_reason = "stop"
+        if step.tool_name in output_tools:
+            step.role, step.content = "user", step.content if step.is_error else ""
 
 
 def read_whole_conversation(span: Span) -> list[Step]:
@@ -217,7 +234,7 @@ def _add_echoed_instructions(request: Conversation, attributes: Fields) -> None:
 def _declared_tools(attributes: Fields) -> list[ToolSpec]:
     parameters = unpacked(attributes.get("model_request_parameters"))
     sources = [
-        [*as_list(dig(parameters, "function_tools")), *as_list(dig(parameters, "output_tools"))],
+        dig(parameters, "function_tools"),
         first(attributes, "gen_ai.tool.definitions", "ai.prompt.tools"),
         [dig(_inner(entry, "tool"), "json_schema") for entry in dicts(nested(attributes, "llm.tools"))],
         nested(attributes, "llm.request.functions"),

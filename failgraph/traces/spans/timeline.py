@@ -35,6 +35,7 @@ class _Prompt:
     awaiting: dict[Hashable, deque[Slot]] = field(default_factory=lambda: defaultdict(deque))
     continues: bool = False
     replies: int = 0
+    last_reply: str = ""
 
     def count(self, key: Hashable) -> int:
         self.occurrences[key] += 1
@@ -66,7 +67,7 @@ class Timeline:
                 self._add_earlier_reply(step, prompt)
             elif step.content and not self._is_new(step, prompt):
                 prompt.continues |= step.role == "user"
-            elif step.content.startswith(_OBSERVATIONS) and (slot := self._just_called()):
+            elif step.content.startswith(_OBSERVATIONS) and (slot := self._just_called(prompt)):
                 self._show(slot, step, prompt)
             elif step.content:
                 self.conversation.add(step.role, step.content, time=time)
@@ -146,6 +147,7 @@ class Timeline:
         # Frameworks reword the model's replies for its history. Those have been added from their own spans.
         is_retold = prompt.continues and prompt.replies < self._replies
         prompt.replies += 1
+        prompt.last_reply = step.content
         added: list[Slot] = []
         if new_calls or (has_new_text and not known and not is_retold):
             unseen = step if has_new_text else step.model_copy(update={"content": ""})
@@ -160,8 +162,7 @@ class Timeline:
         for key in _keys(call):
             number, slots = prompt.count(key), self._slots.get(key, [])
             found += slots[number - 1 : number]
-        is_another = bool(found and call.id and found[0].call.id not in (None, call.id))
-        return found[0] if found and not is_another else None
+        return found[0] if found else None
 
     def _add_shown_result(self, step: Step, prompt: _Prompt) -> None:
         slot = self._answered_by(step, prompt)
@@ -187,10 +188,11 @@ class Timeline:
             self._not_shown.popleft()
         return self._not_shown[0] if self._not_shown else None
 
-    def _just_called(self) -> Slot | None:
+    def _just_called(self, prompt: _Prompt) -> Slot | None:
         """The call in the last step. A ReAct agent gets its result as a user message."""
         calls = self.conversation.steps[-1].tool_calls if self.conversation.steps else []
-        return self._slots["name", calls[0].name][-1] if len(calls) == 1 else None
+        is_retold = len(calls) == 1 and calls[0].name in prompt.last_reply
+        return self._slots["name", calls[0].name][-1] if is_retold else None
 
     def _show(self, slot: Slot, step: Step, prompt: _Prompt) -> None:
         """What the model was shown counts for more than what the tool's span says that it returned."""
