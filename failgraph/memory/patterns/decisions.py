@@ -7,9 +7,8 @@ from failgraph.graph_schema.nodes import FixNode, Pattern, RootCause
 from failgraph.memory.patterns.lookup import CAUSE_PREFIX, complete_id, require_pattern
 from failgraph.memory.patterns.membership import causes_of, set_causes
 from failgraph.memory.patterns.placement import new_pattern
+from failgraph.memory.patterns.wording import NAME_LENGTH
 from failgraph.memory.stores.protocol import Writer
-
-NAME_LENGTH = 200
 
 
 def update_pattern(

@@ -79,7 +79,7 @@ def _without_subject(cause: RootCause) -> str:
         return f"{before} value{after}"
     if before.endswith(" as"):
         return before.removesuffix(" as") + after
-    return cause.title if CODE_NAME.fullmatch(subject) else f"{before} …{after}"
+    return cause.title if CODE_NAME.fullmatch(subject) else f"{cause.title}, or similar"
 
 
 def _core(rows: list[int], scores: Vectors) -> list[int]:

@@ -112,11 +112,7 @@ def _clusters(
         )
         totals[name_of(tally)] += tally.runs
     everywhere = runs.total(), totals.total()
-    return _ranked(
-        _cluster(name, runs[name], total, elevated=_stands_out(runs[name], total, *everywhere))
-        for name, total in totals.items()
-        if name
-    )
+    return _ranked(_cluster(name, runs[name], total, everywhere) for name, total in totals.items() if name)
 
 
 def _tool_clusters(
@@ -140,10 +136,12 @@ def _tool_clusters(
         total = sum(tally.runs for tally in having)
         return total if total >= runs[tool] else sum(tally.runs for tally in tallies)  # a made-up tool
 
-    return _ranked(_cluster(tool, count, runs_with(tool), elevated=False) for tool, count in (+runs).items())
+    everywhere = cause_runs.total(), sum(tally.runs for tally in tallies)
+    return _ranked(_cluster(tool, count, runs_with(tool), everywhere) for tool, count in (+runs).items())
 
 
-def _cluster(name: str, runs: int, total: int, *, elevated: bool) -> Cluster:
+def _cluster(name: str, runs: int, total: int, everywhere: tuple[int, int]) -> Cluster:
+    elevated = _stands_out(runs, total, *everywhere)
     return Cluster(name=name, runs=runs, total=total, rate=runs / total, elevated=elevated)
 
 

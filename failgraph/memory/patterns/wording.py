@@ -2,10 +2,11 @@
 
 import re
 
-from failgraph.graph_schema import DESCRIBED, Fingerprint, Verdict, mask_template, name_words, one_line
+from failgraph.graph_schema import DESCRIBED, Fingerprint, Verdict, mask_template, one_line
 from failgraph.graph_schema.nodes import RootCause
 
-_TITLE_LENGTH = 110
+NAME_LENGTH = 200
+_HEADLINE_LENGTH = 110
 _DESCRIPTION_LENGTH = 1000
 
 _STEP = r"steps? #?\d+(?:(?:, ?| and | to |-)\d+)*"
@@ -20,7 +21,8 @@ _QUOTE = re.compile(
 )
 _QUOTE_MARKS = "\"'`\u201c\u201d\u2018\u2019"
 _AMOUNT = re.compile(r"[$€£]\d+(?:[.,]\d+)*|\b\d+(?:[.,]\d+)+")
-CODE_NAME = re.compile(r"\b[a-z]+(?:(?:_+[a-z]+)+|(?:[A-Z][a-z]+)+)\b")
+CODE_NAME = re.compile(r"(\b(?:[a-z]+\d?(?:_+[a-z]+\d?)+|[a-z]{2,}(?:[A-Z][a-z]+)+)\b)")
+"""The name of a tool or a field, such as `s3_upload` or `getOrder`, and not an id such as `user_42`."""
 _DIGITS = re.compile(r"\d+")
 _AGENT = r"(?:the )?(?:ai |assistant )?(?:agent|assistant|model|bot|llm)"
 _IRREGULAR = "did|gave|kept|left|made|mistook|never|ran|read|said|sent|told|took|wrote"
@@ -32,15 +34,16 @@ _ASIDE = re.compile(r" \([^()]*\)")
 _CONSEQUENCE = re.compile(
     r",? (?:so|and hence|because|but|whereas|even)\b|, (?:\w+ing|as a|however)\b| which "
 )
+_DANGLING = re.compile(r" (?:at|by|for|from|in|of|on|to|with)$")
 _LOOSE_PUNCTUATION = re.compile(r" (?=[.,;:](?: |$))")
 
 
 def describe(verdict: Verdict) -> tuple[str, str]:
     """A title and a description, both free of the run's identifiers."""
-    assert verdict.fingerprint is not None
-    title = without_identifiers(verdict.title or "").rstrip(".")
-    by_caller = verdict.source in ("imported", "person")
-    if by_caller:
+    title = (verdict.title or "").rstrip(".")
+    if verdict.source != "rules":
+        title = without_identifiers(title)
+    if verdict.source in ("imported", "person"):
         description = without_identifiers(verdict.root_cause)
     elif title:
         # A judge's sentence tells of one run, down to names that no mask would catch. Its title does not.
@@ -48,7 +51,7 @@ def describe(verdict: Verdict) -> tuple[str, str]:
     else:
         description = _without_values(verdict.root_cause)
     description = description or f"{verdict.category.label}."
-    return one_line(title, _TITLE_LENGTH) or _headline(description), description
+    return one_line(title, NAME_LENGTH) or _headline(description), description
 
 
 def wording(cause: RootCause) -> str:
@@ -69,7 +72,7 @@ def code_names(cause: RootCause) -> set[str]:
     """The tools and fields that the cause names, however spelled, and the codes in a rule's error."""
     text = _distinguishing_text(cause)
     codes = [] if is_described(cause.fingerprint) else _DIGITS.findall(text)
-    return {*codes, *("_".join(name_words(name)) for name in CODE_NAME.findall(text))}
+    return {*codes, *(name.replace("_", "").lower() for name in CODE_NAME.findall(text))}
 
 
 def is_described(fingerprint: Fingerprint) -> bool:
@@ -84,7 +87,9 @@ def _distinguishing_text(cause: RootCause) -> str:
 def without_identifiers(text: str) -> str:
     line = one_line(text, _DESCRIPTION_LENGTH)
     stepless = one_line(_STEP_REFERENCE.sub("", line))
-    masked = mask_template(_ADDRESS.sub(lambda found: f"<{found.lastgroup}>", stepless))
+    parts = CODE_NAME.split(_ADDRESS.sub(lambda found: f"<{found.lastgroup}>", stepless))
+    parts[::2] = map(mask_template, parts[::2])
+    masked = "".join(parts)
     return masked if stepless == line else capitalised(_LOOSE_PUNCTUATION.sub("", masked))
 
 
@@ -99,18 +104,19 @@ def _without_values(text: str) -> str:
 def _headline(description: str) -> str:
     """The first real sentence, less its consequences when it is too long for a title."""
     text = _OPENING_AGENT.sub("", _PLACEHOLDER.sub("", _ASIDE.sub("", description))).strip()
-    end = _SENTENCE_END.search(text, _TITLE_LENGTH // 4)
+    end = _SENTENCE_END.search(text, _HEADLINE_LENGTH // 4)
     sentence = text[: end.start()] if end else text.rstrip(".")
-    if len(sentence) > _TITLE_LENGTH:
+    if len(sentence) > _HEADLINE_LENGTH:
         breaks = [
-            found.start() for found in _CONSEQUENCE.finditer(sentence, _TITLE_LENGTH // 3, _TITLE_LENGTH)
+            found.start()
+            for found in _CONSEQUENCE.finditer(sentence, _HEADLINE_LENGTH // 3, _HEADLINE_LENGTH)
         ]
         sentence = (
             sentence[: breaks[-1]].rstrip(",")
             if breaks
-            else sentence[: _TITLE_LENGTH - 1].rsplit(" ", 1)[0] + "…"
+            else sentence[: _HEADLINE_LENGTH - 1].rsplit(" ", 1)[0] + "…"
         )
-    return capitalised(sentence) or one_line(description, _TITLE_LENGTH)
+    return capitalised(_DANGLING.sub("", sentence)) or one_line(description, _HEADLINE_LENGTH)
 
 
 def capitalised(text: str) -> str:

@@ -24,6 +24,7 @@ from tests.memory.patterns.memories import ruled, worded
             "get_order was called with a status of 'pending'. That is not allowed.",
         ),
         ("The model output was empty", "The model output was empty", "The model output was empty"),
+        ("s3_upload failed for user_42", "s3_upload failed", "s3_upload failed for <id>"),
         ("At step 3", "Inconclusive", "Inconclusive."),
         ("退款了两次", "退款了两次", "退款了两次"),
     ],
