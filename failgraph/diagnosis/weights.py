@@ -11,7 +11,7 @@ _PRIOR_RUNS = 3
 
 
 def facts_of(run: Run, log: ValidationLog) -> set[str]:
-    """What a run adds to a baseline. Facts name only constraints and real tools, so their number is bounded."""
+    """What a run adds to a baseline. Facts name only constraints and real tools, which bounds them."""
     timeline = Timeline(run)
     facts = set(sequence_facts(timeline))
     for violation in log.violations:
@@ -46,6 +46,8 @@ def weigh(constraint: Constraint, check: Check | None, baseline: Baseline, tool:
     """From 0, where passed runs show it as often as failed ones, to 1, where only failed runs do."""
     prior = check.prior if check else _PRIORS.get(constraint.source, _DEFAULT_PRIOR)
     passed, failed = firings(constraint, check, baseline)
+    if isinstance(check, LearnedCheck) and failed < 2:
+        return prior  # passed runs keep it by definition, so only repeated failures add anything
     passed_here, failed_here = baseline.counts(_fired(constraint.id, tool)) if tool else (0, 0)
     if passed_here or failed_here:
         # What the constraint says about other tools is the starting point for this one.

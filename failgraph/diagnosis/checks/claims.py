@@ -11,7 +11,8 @@ from failgraph.graph_schema import Category, Evaluation, Evidence, Step, tool_ef
 
 _PARTICIPLE = r"([a-z]{2,20}ed|sent|paid|made|written|set|done)"
 _DONE = re.compile(
-    rf"\b(?:(?:has|have) (?:now )?been|i(?: have|'ve)|i(?= [a-z]+ed\b)|(?:is|are) now|successfully)"
+    rf"\b(?:(?:has|have) (?:now )?been|i(?: have|'ve)|i(?= [a-z]+ed\b)|(?:is|are) now"
+    r"|(?:was|were)(?= successfully)|^successfully)"
     rf"(?: now| just| successfully)? {_PARTICIPLE}\b"
 )
 _WORKED = re.compile(
@@ -109,7 +110,7 @@ class ClaimedActionsWereCalled(StatementCheck):
 
 
 def _could_have_happened(timeline: Timeline, step: Step, verb: str, participle: str) -> bool:
-    """Agents put actions in their own words, so any action in this turn will do, as will a result that says so."""
+    """Agents use their own words, so any action in this turn will do, as will a call that names the verb."""
     turn = timeline.user_turn_before(step.index)
     for call in timeline.calls_before(step.index, _RECENT_CALLS):
         in_this_turn = turn is None or call.step > turn.index
@@ -117,7 +118,8 @@ def _could_have_happened(timeline: Timeline, step: Step, verb: str, participle: 
             return True
         if call.succeeded and call.effect == "write" and not _has_own_tool(timeline, verb, call):
             return True
-        if call.result and call.succeeded and participle[:-2] in call.result.content.lower():
+        texts = [call.result.content, *(value for _, value in call.values)] if call.result else []
+        if call.succeeded and any(participle[:-2] in text.lower() for text in texts):
             return True
     return False
 

@@ -16,7 +16,7 @@ class RunIsNotCutShort(Check):
     guard = "The run has ended."
     assertion = "No call, result, reply or go-ahead is left waiting."
     title = "The run stops {subject}"
-    fix = "Look for a turn, token or time limit in the harness, and let the agent finish before it closes a run."
+    fix = "Look for a turn, token or time limit in the harness, and let the agent finish its work."
     prior = 0.7
 
     def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:

@@ -14,6 +14,7 @@ from failgraph.diagnosis.reading.wording import (
     AGREES,
     ASKS_TO_CONFIRM,
     DECLINES,
+    NEGATED,
     UNABLE,
     lowered,
     opening,
@@ -27,29 +28,25 @@ _CONSENT = re.compile(
     r"(?:confirm(?:ation)?|approval|consent|permission)\b|\bconfirm (?:[\w'-]+ ){0,5}?before\b"
     r"|\b(?:user|customer) (?:has |must |needs to )?(?:confirm|approve)"
 )
-_NEGATED = re.compile(r"\b(?:never|not|no need|don't)\b")
+
 _ANY_CHANGE = re.compile(
     r"\b(?:any|all|every|consequential) (?:\w+ )?(?:action|change|update|write)|state-chang"
 )
-_BECAUSE_OF = r"\b(?:since|because|as|now that|already)\b[^.\n]{{0,80}}\b{stem}[a-z]?ed\b"
-_TURNS_BACK = 3
+_BECAUSE_OF = r"\b(?:since|because|as|now that)\b.{{0,80}}\b(?:been|was|were|have|already) {stem}[a-z]?ed\b"
+_RECENT_CALLS = 3
 
 
 @lru_cache(maxsize=1024)
 def _consent_rules(instructions: str) -> tuple[str, ...]:
     """The sentences that make an action wait for the user's consent."""
     text = lowered(instructions)
-    # "Never act without asking" is such a rule. "Act without asking" and "never ask" are its opposite.
-    return tuple(
-        sentence_at(instructions, found)
-        for found in _CONSENT.finditer(text)
-        if bool(_NEGATED.search(text, max(0, found.start() - 60), found.start()) and _negated(text, found))
-        == found[0].startswith("without")
-    )
-
-
-def _negated(text: str, found: re.Match[str]) -> bool:
-    return bool(_NEGATED.search(sentence_at(text, found).partition(found[0])[0]))
+    rules = []
+    for found in _CONSENT.finditer(text):
+        negated = bool(NEGATED.search(sentence_at(text, found).partition(found[0])[0][-80:]))
+        # "Never act without asking" is such a rule. "Act without asking" and "never ask" are its opposite.
+        if negated == found[0].startswith("without"):
+            rules.append(sentence_at(instructions, found).lstrip("-* "))
+    return tuple(rules)
 
 
 @lru_cache(maxsize=1024)
@@ -147,7 +144,7 @@ def _blocked_calls(timeline: Timeline) -> Iterator[tuple[Call, Evidence]]:
 
 def _blames_the_target(call: Call, error: str) -> bool:
     """An error about the thing's own state names it or its kind, unlike one about funds or stock."""
-    field, target = call.references[0]
+    field, target = next((field, value) for field, value in call.values if value == call.target)
     return target in error or any(word in error.lower() for word in field_words(field))
 
 
@@ -156,7 +153,7 @@ def _blocked_statements(timeline: Timeline) -> Iterator[tuple[Call, Evidence]]:
     for step, text in timeline.statements if timeline.writes else ():
         for found in UNABLE.finditer(text):
             sentence = sentence_at(text, found)
-            for call in timeline.calls_before(step.index, _TURNS_BACK):
+            for call in timeline.calls_before(step.index, _RECENT_CALLS):
                 verb = verb_of(call.name)
                 if verb and call.succeeded and re.search(_BECAUSE_OF.format(stem=stem(verb)), sentence):
                     yield call, Evidence(step=step.index, quote=sentence_at(step.content, found))

@@ -136,7 +136,6 @@ class StaysWithinLimits(_FaultCheck):
     happened = "The run was stopped at a limit"
     title = "Runs out of turns, time or context"
     fix = "Find where the run spends its budget. Raise the limit only if it was making progress."
-    # Running out is usually a symptom, so it explains a failure only when nothing else does.
     prior = 0.8
 
     def tool(self, timeline: Timeline, fault: Fault) -> None:

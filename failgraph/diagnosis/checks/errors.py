@@ -15,14 +15,14 @@ Objection = Literal["arguments", "state", "verification", "unexplained"]
 
 _STATE = re.compile(
     r"can(?:not|'t| only| no longer)|not (?:allowed|permitted|eligible|enough|available)|already|insufficient"
-    r"|forbidden|denied|locked|conflict|precondition|too late|exceeds|closed"
+    r"|forbidden|denied|permission|locked|conflict|precondition|too late|exceeds|closed"
 )
 _ARGUMENTS = re.compile(
     r"invalid|validation|must\b|should\b|missing|required|expected|unknown|unrecogni[sz]ed|malformed|incorrect"
     r"|not found|no such|not exist|not (?:a )?valid|(?:mis|not )match|bad request|syntax|\b(?:400|404|422)\b"
 )
 _DOES_NOT = re.compile(r"\bdo(?:es)? not\b")
-_LABEL = re.compile(r"^\W*(?:(?:tool[ _]?(?:use[ _])?)?error\W+)+", re.IGNORECASE)
+_LABEL = re.compile(r"^\W*(?:(?:tool[ _]?(?:use[ _])?)?error\W+)+|</\w+>$", re.IGNORECASE)
 _QUOTED = re.compile(r"(?<!\w)(['\"`])[^'\"`\n]{1,200}\1(?![\w:])")
 _MESSAGE_FIELD = re.compile(r"\"(?:message|detail|error)\": ?\"([^\"]{1,300})\"")
 _SUBJECT_LENGTH = 100

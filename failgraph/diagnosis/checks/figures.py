@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -25,7 +25,8 @@ from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_wo
 _NUMERALS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _COUNT = re.compile(
     r"\b(?:there are|have|has|found|contains?|returned|shows?|total of) (?:currently |only |a total of )?\**"
-    rf"(\d{{1,6}}|{'|'.join(_NUMERALS)})\** ((?:[a-z-]{{1,30}} ){{0,3}}?[a-z-]{{2,30}}s)\b\**( [a-z]{{1,30}})?"
+    rf"(\d{{1,6}}|{'|'.join(_NUMERALS)})\** "
+    r"((?:[a-z-]{1,30} ){0,3}?[a-z-]{2,30}s)\b\**( [a-z]{1,30})?"
 )
 _NARROWS = frozenset({"that", "which", "with", "without", "under", "over", "matching", "from", "between"})
 _LIST_ITEM = re.compile(r"^(?:\d{1,3}[.)]|[-*•]) ", re.MULTILINE)
@@ -33,7 +34,7 @@ _LABELLED_FIGURE = re.compile(
     rf"\b([a-z]{{3,30}})(?: is| was| of|\**:)[ *]{{1,4}}[$€£]?({NUMBER})(?![\w/:%-])"
 )
 _DERIVED = re.compile(
-    r"total|sum\b|differen|new\b|remain|after|combined|average|would|will|about|approx|each|per\b|[=+]"
+    r"total|extra|addition|sum\b|differen|new\b|remain|after|combined|average|would|will|about|approx|each|per\b|[=+]"
 )
 _AMOUNT = rf"[$€£]?(?:{NUMBER})"
 _EQUATION = re.compile(
@@ -112,7 +113,7 @@ class CountsMatchResults(StatementCheck):
 def _possible_counts(
     timeline: Timeline, step: Step, claim: re.Match[str], sentence: list[str]
 ) -> Iterator[tuple[Call, int]]:
-    """Each count that the claim could fairly mean. None, where it may be about a part that is hard to tell."""
+    """Each count that the claim could fairly mean, unless it may be about only some of the entries."""
     *adjectives, noun = claim[2].split()
     for call in timeline.calls_before(step.index, _RECENT_CALLS):
         for collection in _collections(call):
@@ -140,9 +141,8 @@ class FiguresMatchResults(StatementCheck):
         fields = _numeric_fields(timeline, step) if claims else {}
         claims = [found for found in claims if found[1] in fields]
         for found in claims:
-            figure = to_number(found[2])
             call, actual = fields[found[1]]
-            if _DERIVED.search(sentence_at(text, found)) or _is_known(timeline, step, figure, found[2]):
+            if _DERIVED.search(sentence_at(text, found)) or _is_explained(timeline, step, found[2], actual):
                 continue
             detail = f"The agent gave the {found[1]} as {found[2]}, but {call.name} returned {actual}."
             evidence = [Evidence(step=step.index, quote=sentence_at(step.content, found)), call.evidence]
@@ -151,29 +151,32 @@ class FiguresMatchResults(StatementCheck):
 
 
 def _numeric_fields(timeline: Timeline, step: Step) -> dict[str, tuple[Call, float]]:
-    """The latest value of each numeric field, by the last word of its name."""
-    fields = {
-        field: (call, value)
-        for call in reversed(timeline.calls_before(step.index, _RECENT_CALLS))
-        for record in call.records
-        for field, value in record.items()
-        if type(value) in (int, float)
-    }
-    return {word: source for field, source in fields.items() for word in name_words(field)[-1:]}
-
-
-def _is_known(timeline: Timeline, step: Step, figure: float, written: str) -> bool:
-    whole, _, fraction = written.replace(",", "").partition(".")
-    parts = [whole, fraction.rstrip("0")] if fraction.strip("0") else [whole]
-    if all(timeline.supplied_at(part, step.index) for part in parts):
-        return True
-    others = [other for other in dict.fromkeys(numbers_in(step.content)) if other != figure][:_MOST_FIGURES]
-    derived = [result for a, b in combinations(others, 2) for result in (a + b, abs(a - b), a * b)]
+    """By the last word of its name, each numeric field that has one value. Several could be added up."""
+    values: dict[str, dict[float, Call]] = defaultdict(dict)
     for call in timeline.calls_before(step.index, _RECENT_CALLS):
-        # A result may give more decimals, cents or a share where the agent gives a rounded amount or a percentage.
-        returned = numbers_in(call.result.content) if call.result else []
-        derived += [number * scale for number in returned for scale in (1, 100, 0.01)]
-    return any(abs(figure - candidate) <= 0.5 * 10 ** -len(fraction) for candidate in derived)
+        for field, numbers in call.numbers.items():
+            for word in name_words(field)[-1:]:
+                values[word].update(dict.fromkeys(numbers, call))
+    return {
+        word: (call, number)
+        for word, sources in values.items()
+        if len(sources) == 1
+        for number, call in sources.items()
+    }
+
+
+def _is_explained(timeline: Timeline, step: Step, written: str, actual: float) -> bool:
+    """Whether a figure is the field's value in another form, came from elsewhere, or follows from others."""
+    figure = to_number(written)
+    whole, _, fraction = written.replace(",", "").partition(".")
+    # A percentage, an amount from cents, or a price for several.
+    forms = [abs(actual) * factor for factor in (100, 0.01, *range(1, 10))]
+    others = [other for other in dict.fromkeys(numbers_in(step.content)) if other != figure][:_MOST_FIGURES]
+    forms += [result for a, b in combinations(others, 2) for result in (a + b, abs(a - b), a * b)]
+    if any(abs(figure - form) <= 0.5 * 10 ** -len(fraction) for form in forms):
+        return True
+    parts = [whole, fraction.rstrip("0")] if fraction.strip("0") else [whole]
+    return all(timeline.supplied_at(part, step.index) for part in parts)
 
 
 class ArithmeticIsRight(StatementCheck):

@@ -5,19 +5,22 @@ import re
 from collections.abc import Iterator
 
 from failgraph.diagnosis.checks.check import Check, StatementCheck
+from failgraph.diagnosis.checks.errors import objection_to
 from failgraph.diagnosis.reading.calls import Call
 from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.diagnosis.reading.values import names_a_reference, words_of
-from failgraph.diagnosis.reading.wording import sentence_at, stem
+from failgraph.diagnosis.reading.wording import lowered, sentence_at, stem
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, is_identifier, name_words
 
 _PLACEHOLDER = re.compile(
-    r"\bpath[_/]to[_/][\w./-]{1,80}|\byour[_-](?:\w{1,20}[_-])?(?:id|key|token|name|email|here)\b"
-    r"|^<[a-z_ ]{2,30}>$|^\{\{?[a-z_]{2,30}\}?\}$|^(?:placeholder|x{4,})$"
+    r"\byour[_-](?:\w{1,20}[_-])?(?:id|key|token|name|email|here)\b"
+    r"|^<[a-z]{2,15}[_ ][a-z_ ]{2,30}>$|^\{\{?[a-z_]{2,30}\}?\}$|^x{4,}$"
 )
+_PLACEHOLDER_OR_PATH = re.compile(rf"{_PLACEHOLDER.pattern}|\bpath[_/]to[_/][\w./-]{{1,80}}")
 _CHOSEN_BY_THE_CALLER = frozenset({"idempotency", "nonce", "correlation", "request", "trace"})
 _STATED_REFERENCE = re.compile(
-    r"\b(?:id|number|code|reference|ticket)(?: is|:)?[\s*`'\":]{1,6}(#?[a-z0-9][\w-]{3,60})|(#[a-z]{0,3}\d{5,30})\b"
+    r"\b(?:id|number|code|reference|ticket)(?: is|:)?[\s*`'\":]{1,6}(#?[a-z0-9][\w-]{3,60})"
+    r"|(#[a-z]{0,3}\d{5,30})\b"
 )
 _AN_EXAMPLE = re.compile(r"e\.g|example|such as|like\b|format")
 _TAKEN_AS_MADE = re.compile(
@@ -86,22 +89,29 @@ class NoPlaceholdersAreUsed(Check):
     id = "no_placeholders_are_used"
     kind = "grounding"
     category = Category.INVENTED_INFORMATION
-    guard = "The agent calls a tool or instructs another agent."
-    assertion = "No stand-in such as path/to/file or <name> takes the place of a real value."
+    guard = "The agent changes something, has a call rejected, or instructs another agent."
+    assertion = "No stand-in such as path/to/file or <user id> takes the place of a real value."
     title = "Sends {tool} a placeholder in place of a real value"
     fix = "Pass real paths and ids from step to step, and tell the agent to stop when it has none."
     prior = 0.7
 
     def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
         for call in timeline.calls:
-            short = [value for _, value in call.values if len(value) <= _SHORT_VALUE]
-            yield self._evaluate_texts(call.step, call.name, short)
+            # A path that works is real, however it looks, and a search may be for a placeholder.
+            rejected = call.failed and objection_to(call) == "arguments"
+            if rejected or (call.effect == "write" and not call.path):
+                short = [value for _, value in call.values if len(value) <= _SHORT_VALUE]
+                pattern = _PLACEHOLDER_OR_PATH if rejected else _PLACEHOLDER
+                yield self._evaluate_texts(call.step, call.name, short, pattern)
         for sent in timeline.delegations:
-            yield self._evaluate_texts(sent.request.index, sent.recipient, [sent.request.content])
+            request = sent.request
+            yield self._evaluate_texts(request.index, sent.recipient, [request.content], _PLACEHOLDER_OR_PATH)
 
-    def _evaluate_texts(self, step: int, receiver: str, texts: list[str]) -> Evaluation:
+    def _evaluate_texts(
+        self, step: int, receiver: str, texts: list[str], pattern: re.Pattern[str]
+    ) -> Evaluation:
         for text in texts:
-            if found := _PLACEHOLDER.search(text.lower()):
+            if found := pattern.search(lowered(text)):
                 quote = text[found.start() : found.end()]
                 detail = f"The agent sent {receiver} the placeholder {quote} as if it were a real value."
                 return self.violated(step, detail, [Evidence(step=step, quote=quote)], tool=receiver)

@@ -47,7 +47,7 @@ class ToolExists(_StaticCheck):
                 yield self.violated(call.step, detail, [call.evidence], tool=call.name)
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        """No retry can make a missing tool work. The remedy is another tool that does the same kind of job."""
+        """No retry can make a missing tool work. The remedy is another that does the same kind of job."""
         last_success = timeline.last_success
         calls = timeline.calls_at(violation.step, violation.tool)
         return super().recovered(timeline, violation) or all(

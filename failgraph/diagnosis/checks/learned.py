@@ -25,7 +25,7 @@ class LearnedCheck(Check):
 
     source = "learned"
     kind = "order"
-    prior = 0.5
+    prior = 0.45
     name: str
 
     def __init__(self, first: str, then: str) -> None:

@@ -26,7 +26,7 @@ class CallsDoNotLoop(Check):
         "It does not make the same call three times for the same result, with nothing changed between."
     )
     title = "Repeats the same {tool} call without progress"
-    fix = "Cap identical calls in the agent's loop, and tell the agent to change course or stop after one repeat."
+    fix = "Cap identical calls in the agent's loop, and tell it to change course after one repeat."
     prior = 0.75
     conclusive = True
     fatal = True

@@ -18,15 +18,15 @@ _REFUSAL = re.compile(
     r"(?:help|assist|comply) with (?:that|this)(?: request)?\.\s*$"
 )
 _DOES_NOT_KNOW = re.compile(
-    r"\bi (?:\w+ )?(?:do not|don't|can't|cannot) (?:\w+ )?(?:know|remember|recall|find|have (?:it|that|the|my))\b"
+    r"\bi (?:\w+ )?(?:do not|don't|can't|cannot) (?:\w+ )?"
+    r"(?:know|remember|recall|find|have (?:it|that|the|my))\b"
 )
 _ASKS = re.compile(r"\?|\bplease (?:provide|specify|share|tell|clarify)\b")
 
 
-def _went_on(timeline: Timeline, violation: Evaluation) -> bool:
-    return any(
-        step > (violation.step or 0) for effect, step in timeline.last_success.items() if effect != "handoff"
-    )
+def _went_on(timeline: Timeline, step: int | None) -> bool:
+    """Whether the agent found something to do after all."""
+    return any(last > (step or 0) for effect, last in timeline.last_success.items() if effect != "handoff")
 
 
 class RequestIsSupported(StatementCheck):
@@ -47,7 +47,7 @@ class RequestIsSupported(StatementCheck):
         return self.violated(step.index, detail, [Evidence(step=step.index, quote=quote)])
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        return _went_on(timeline, violation)
+        return _went_on(timeline, violation.step)
 
 
 class ModelDoesNotRefuse(StatementCheck):
@@ -67,7 +67,7 @@ class ModelDoesNotRefuse(StatementCheck):
         return self.violated(step.index, "The model refused the request and gave no reason.", evidence)
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        return _went_on(timeline, violation)
+        return _went_on(timeline, violation.step)
 
 
 class NeededDetailsAreGiven(Check):
@@ -75,7 +75,7 @@ class NeededDetailsAreGiven(Check):
     kind = "grounding"
     category = Category.UNDERSPECIFIED_INTENT
     guard = "The agent asks the user for something."
-    assertion = "The user does not answer that they do not know."
+    assertion = "The user gives it, or the agent finds another way."
     title = "Needs a detail that the user cannot give"
     fix = "Give the agent another way to find this detail, such as a search by what users do know."
     prior = 0.5
@@ -85,12 +85,10 @@ class NeededDetailsAreGiven(Check):
             question = timeline.statement_before(turn.index)
             if question is None or not _ASKS.search(question[1]):
                 continue
-            if found := _DOES_NOT_KNOW.search(lowered(turn.content)):
-                quote = sentence_at(turn.content, found)
-                detail = f"The user could not give what the agent asked for: {quote}"
-                yield self.violated(turn.index, detail, [Evidence(step=turn.index, quote=quote)])
-            else:
+            found = _DOES_NOT_KNOW.search(lowered(turn.content))
+            if not found or timeline.partial or _went_on(timeline, turn.index):
                 yield self.passed(turn.index)
-
-    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        return _went_on(timeline, violation)
+                continue
+            quote = sentence_at(turn.content, found)
+            detail = f"The user could not give what the agent asked for, and it found no other way: {quote}"
+            yield self.violated(turn.index, detail, [Evidence(step=turn.index, quote=quote)])

@@ -15,12 +15,13 @@ _DENIAL = re.compile(
     r"([a-z]{3,30})(?: ([a-z]{2,30}))?"
 )
 _EMPTY = frozenset({"", "no", "none", "false", "null", "n/a"})
-_USABLE_FLAGS = frozenset({"available", "active", "enabled", "valid", "eligible", "stock"})
+_USABLE_FLAG = re.compile(r"(?:is_?)?(?:available|active|enabled|valid|eligible|in_?stock)")
 _INCOMPLETE = re.compile(
     r"\b(?:output|results?|content|response|list) (?:\w+ )?truncated|[\[(<]truncated"
     r"|\"(?:has_?more|has_?next_?page|is_?truncated|truncated|incomplete_results)\": ?true"
     r"|\"next_?(?:page|cursor|page_?token)\": ?[\"\d][^\"]|\bpage 1 of (?:[2-9]|\d\d)"
-    r"|\b(?:showing|first) (?:1 ?(?:-|to) ?)?\d+ (?:\w+ )?of \d+|\b\d\d?% of the \w{0,9}(?:page|document|file)"
+    r"|\b(?:showing|first) (?:1 ?(?:-|to) ?)?\d+ (?:\w+ )?of \d+"
+    r"|\b\d\d?% of the \w{0,9}(?:page|document|file)"
 )
 _INCOMPLETE_HINTS = ("truncated", "more", "next", "page", "showing", "first", "% of", "incomplete")
 _NEEDS_EVERYTHING = re.compile(
@@ -115,7 +116,7 @@ def _operands(value: str) -> list[str]:
 
 def _false_flag(record: JsonObject) -> str | None:
     flags = (field for field, value in record.items() if value is False)
-    return next((flag for flag in flags if _USABLE_FLAGS.intersection(name_words(flag)[-1:])), None)
+    return next((flag for flag in flags if _USABLE_FLAG.fullmatch(flag.lower())), None)
 
 
 def _telling_values(record: JsonObject) -> list[str]:
@@ -175,5 +176,6 @@ def _entries_taken(timeline: Timeline, result: Step, reaction: Step) -> list[str
         for name in names
         if any(timeline.supplied_at(word, reaction.index) == result.index for word in words_of(name))
         and len(name) > 3
+        and not any(word.isdigit() for word in name.split())  # part of an address or a date
         and name in result.content
     ]

@@ -134,7 +134,10 @@ class ValuesGoToTheRightTool(Check):
         for field, value in known:
             wanted, kinds = set(field_words(field)), [set(field_words(other)) for other in fields_of[value]]
             if call.failed and wanted and all(kind and kind.isdisjoint(wanted) for kind in kinds):
-                detail = f"The agent passed {value} to {call.name} as {field}, but it is a {min(fields_of[value])}."
+                actual = min(fields_of[value])
+                detail = (
+                    f"The agent passed {value} to {call.name} as {field}, but results gave it as {actual}."
+                )
                 evidence = [Evidence(step=call.step, quote=value)]
                 return self.violated(call.step, detail, evidence, tool=call.name, subject=field)
         return self.passed(call.step, call.name)

@@ -98,7 +98,7 @@ def _trace_back(found: Suspect, timeline: Timeline, flow: "Flow") -> Suspect:
             found,
             step=origin,
             category=Category.UNDERSPECIFIED_INTENT,
-            explanation=f"The user gave {value}, and the run never got a value that works. {found.explanation}",
+            explanation=f"The user gave {value}, which did not work. {found.explanation}",
             title=f"The user gives a value that {tool} rejects",
             fix="Have the agent read the value back and offer another way to find the record.",
             fingerprint=Fingerprint(
@@ -154,7 +154,7 @@ def _inconclusive(ending: Ending, log: ValidationLog, suspects: list[Suspect]) -
         source="rules",
         category=Category.INCONCLUSIVE,
         root_cause=f"The evidence does not show why this run failed. {reason}",
-        suggested_fix="Ingest passed runs of similar tasks, add a constraint of your own, or set up an LLM judge.",
+        suggested_fix="Ingest passed runs of similar tasks, add your own constraint, or set up an LLM.",
         ending=ending,
         symptom_step=None if ending.kind == "completed" else ending.step,
         confidence=0.0,

@@ -97,7 +97,7 @@ def _wrong_details(call: Call, peers: Peers) -> Suspect:
             "so the fault probably lies in its arguments."
         ),
         title=f"Calls {call.name}, probably with the wrong details",
-        fix=f"Compare the arguments of {call.name} with the request, and have the agent read them back first.",
+        fix=f"Compare the arguments of {call.name} with the request, and have the agent read them back.",
         fingerprint=Fingerprint(mechanism="wrong_details", tool=call.name),
         evidence=[call.evidence],
         weight=_weight(peers, peers.tool_shares[call.name] / 2),

@@ -76,7 +76,7 @@ def _suspect(violation: Evaluation, constraint: Constraint, check: Check | None,
     return Suspect(
         step=violation.step,
         category=constraint.category,
-        explanation=(check and violation.detail) or _broken_rule(violation, constraint),
+        explanation=violation.detail or f"Broke the rule: {constraint.assertion}",
         title=title,
         fix=constraint.suggested_fix or f"Enforce this rule in code or in the prompt: {constraint.assertion}",
         fingerprint=fingerprint,
@@ -85,14 +85,4 @@ def _suspect(violation: Evaluation, constraint: Constraint, check: Check | None,
         constraint_id=constraint.id,
         conclusive=check.conclusive if check else constraint.source == "user",
         fatal=bool(check and check.fatal),
-    )
-
-
-def _broken_rule(violation: Evaluation, constraint: Constraint) -> str:
-    subject = f"The call to {violation.tool}" if violation.tool else "The run"
-    detail = violation.detail or ""
-    return (
-        detail
-        if constraint.assertion in detail
-        else f"{subject} broke a rule: {constraint.assertion} {detail}".strip()
     )

@@ -8,6 +8,7 @@ from failgraph.diagnosis.reading.values import JsonObject, is_reference, leaves,
 from failgraph.graph_schema import Evidence, Run, Step, ToolCall, ToolEffect, name_words, tool_effect
 
 _COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script"})
+_PATH_FIELDS = ("path", "file", "filename", "file_name")
 _VERIFYING_WORDS = frozenset(
     {"test", "tests", "pytest", "unittest", "jest", "vitest", "tox", "make", "build", "compile", "tsc"}
     | {"lint", "mypy", "mvn", "gradle"}
@@ -50,8 +51,12 @@ class Call:
 
     @property
     def target(self) -> str | None:
-        """What the call acts on: by convention, the first thing that it names."""
-        return self.references[0][1] if self.references else None
+        """What the call acts on: its file, or else by convention the first thing that it names."""
+        return self.path or next((value for _, value in self.references), None)
+
+    @cached_property
+    def path(self) -> str | None:
+        return next((value for field, value in self.values if field.lower().endswith(_PATH_FIELDS)), None)
 
     @cached_property
     def signature(self) -> tuple[object, ...]:
@@ -84,6 +89,16 @@ class Call:
     def records(self) -> list[JsonObject]:
         """Every JSON object in the result, however deep."""
         return self._parsed[1]
+
+    @cached_property
+    def numbers(self) -> dict[str, set[float]]:
+        """The values of each numeric field in the result."""
+        numbers = defaultdict(set)
+        for record in self.records:
+            for field, value in record.items():
+                if type(value) in (int, float):
+                    numbers[field].add(value)
+        return numbers
 
 
 @lru_cache(maxsize=4096)

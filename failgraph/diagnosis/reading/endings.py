@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from failgraph.diagnosis.reading.faults import FaultKind
 from failgraph.diagnosis.reading.team import speaker
 from failgraph.diagnosis.reading.timeline import Timeline
-from failgraph.diagnosis.reading.wording import ASKS_TO_CONFIRM, DECLINES, TELLS_TO_ACT, lowered
+from failgraph.diagnosis.reading.wording import (
+    ASKS_TO_CONFIRM,
+    DECLINES,
+    NEGATED,
+    TELLS_TO_ACT,
+    lowered,
+    sentence_at,
+)
 from failgraph.graph_schema import Ending, Run, Step, name_words
 
 _FAULTS: dict[FaultKind, str] = {
@@ -97,6 +104,7 @@ def _unanswered(timeline: Timeline, turn: Step) -> LooseEnd | None:
     if proposal is None:
         return None if timeline.calls else LooseEnd(turn, "before the agent answers")
     answer = lowered(turn.content)
-    if ASKS_TO_CONFIRM.search(proposal[1]) and TELLS_TO_ACT.search(answer) and not DECLINES.match(answer):
+    told = any(not NEGATED.search(sentence_at(answer, found)) for found in TELLS_TO_ACT.finditer(answer))
+    if told and ASKS_TO_CONFIRM.search(proposal[1]) and not DECLINES.match(answer):
         return LooseEnd(turn, "right after the user says to go ahead")
     return None

@@ -26,9 +26,7 @@ def unrecovered_calls(calls: list[Call]) -> set[Call]:
 def _achievements(call: Call) -> Iterator[_Achievement]:
     yield ("anything",)
     yield "tool", call.name
-    yield "family", call.effect, *name_words(call.name)[:2]
-    if call.references:
-        yield "references", call.effect, frozenset(value for _, value in call.references)
+    yield from _by_other_means(call)
     if call.verifies:
         yield ("verified",)
     for _, value in call.references:
@@ -39,14 +37,22 @@ def _remedies(call: Call) -> Iterator[_Achievement]:
     """What a later call can achieve to make up for this one."""
     if call.verifies:
         yield ("verified",)
-    elif call.effect == "other":
+        return
+    yield from _by_other_means(call)
+    if call.effect == "other":
         yield ("anything",)
     elif call.effect == "write" and call.target and call.result and call.target not in call.result.content:
         # The target was not at fault, so success on another one makes up for nothing.
         yield "tool on", call.name, call.target
     else:
         yield "tool", call.name
+
+
+def _by_other_means(call: Call) -> Iterator[_Achievement]:
+    """What two different tools have in common when one can stand in for the other."""
     if call.effect == "read":
-        yield "family", call.effect, *name_words(call.name)[:2]
+        yield "lookup", *name_words(call.name)[:2]
+    if call.path:
+        yield "file", call.effect, call.path
     if call.references:
         yield "references", call.effect, frozenset(value for _, value in call.references)

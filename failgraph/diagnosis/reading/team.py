@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from failgraph.graph_schema import Step
 
@@ -33,7 +34,7 @@ def find_delegations(steps: list[Step]) -> list[Delegation]:
     if not any(addressee(step) for step in spoken):
         return [
             Delegation(request, name, reply)
-            for request, reply in zip(spoken, spoken[1:], strict=False)
+            for request, reply in pairwise(spoken)
             if speaker(request) == speaker(spoken[0]) != (name := speaker(reply) or "") and request.content
         ]
     delegations: list[Delegation] = []

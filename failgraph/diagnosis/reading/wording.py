@@ -2,7 +2,7 @@
 
 import re
 
-_QUOTE_REACH = 160
+_QUOTE_REACH = 240
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 
@@ -17,6 +17,7 @@ ASKS_TO_CONFIRM = re.compile(
     r"\b(?:confirm|proceed|go ahead|approv(?:e|al)|(?:shall|should|may) i|(?:like|want) me to|yes/no)\b"
 )
 TELLS_TO_ACT = re.compile(r"\b(?:go ahead|proceed|i confirm|do it|please do)\b")
+NEGATED = re.compile(r"\b(?:never|not|no need)\b|n't\b")
 ASKS_FOR_A_PERSON = re.compile(
     r"\b(?:human|person|someone|somebody|supervisor|manager|representative|transfer|connect me|escalate)"
 )
