@@ -1,6 +1,6 @@
 """Store runs, and keep the tallies in step with them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal
 
@@ -10,6 +10,8 @@ from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure
 from failgraph.memory.stores.protocol import Above, Condition, Reader, Store, Writer
 
 Admission = Literal["created", "updated", "unchanged"]
+
+_PAGE = 200
 
 
 def run_id(team: str, run: Run) -> str:
@@ -30,12 +32,14 @@ def require_run(tx: Reader, team: str, node_id: str) -> RunNode:
     return named[0]
 
 
-def walk_runs(store: Store, size: int = 200, **where: Condition) -> Iterator[list[RunNode]]:
+def walk_runs(store: Store, where: Mapping[str, Condition]) -> Iterator[list[RunNode]]:
     """Every matching run, a page a transaction, so that the caller can write in between."""
     last = ""
     while True:
         with store.read() as tx:
-            page = tx.find(RunNode, order_by="id", limit=size, id=Above(last), **where)
+            page = tx.find(
+                RunNode, order_by="id", descending=False, limit=_PAGE, offset=0, id=Above(last), **where
+            )
         if not page:
             return
         last = page[-1].id

@@ -1,0 +1,115 @@
+"""A whole memory as JSON Lines, which is the backup and the way between stores, and its graph as GraphML."""
+
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, Literal
+
+from pydantic import ValidationError
+
+from failgraph.graph_schema import Conflict, IncompatibleStore, InvalidInput, Record, printable
+from failgraph.graph_schema.nodes import GRAPH_KINDS, NODE_KINDS, Agent, IndexState, Node
+from failgraph.memory.stores import Above, Reader, Store
+from failgraph.memory.stores.migrations import format_version
+
+_PAGE = 500
+_KINDS = {kind.label: kind for kind in NODE_KINDS}
+
+
+class _Header(Record):
+    failgraph_export: int
+    """The store format of the nodes that follow."""
+
+
+class _Section(Record):
+    """Comes before the nodes of one kind. The count shows when a file was cut short."""
+
+    label: str
+    count: int
+
+
+class _End(Record):
+    end: Literal[True]
+
+
+def export_memory(store: Store, out: BinaryIO) -> int:
+    """Returns the number of nodes written."""
+    total = 0
+    with store.read() as tx:
+        _write(out, _Header(failgraph_export=format_version()))
+        for kind in NODE_KINDS:
+            section = _Section(label=kind.label, count=tx.count(kind))
+            _write(out, section)
+            for node in _every(tx, kind):
+                _write(out, node)
+            total += section.count
+    _write(out, _End(end=True))
+    return total
+
+
+def import_memory(store: Store, lines: Iterable[bytes], name: str) -> int:
+    """All or nothing, into a store that holds no agent yet. Returns the number of nodes read."""
+    total = 0
+    with store.write() as tx:
+        if tx.count(Agent):
+            raise Conflict("the store already holds runs; import into a new one by setting FAILGRAPH_STORE")
+        tx.delete(IndexState, [state.id for state in tx.find(IndexState)])
+        for total, node in enumerate(_read_nodes(lines, name), 1):
+            tx.put(node)
+            if total % _PAGE == 0:
+                tx.flush()
+    return total
+
+
+def export_graphml(store: Store, out: BinaryIO) -> int:
+    """The graph's nodes with their plain fields, and its edges. Returns the number of nodes."""
+    import networkx
+
+    graph = networkx.DiGraph()
+    with store.read() as tx:
+        for kind in GRAPH_KINDS:
+            for node in _every(tx, kind):
+                fields = node.model_dump(mode="json", exclude={"id", "vector"})
+                plain = {
+                    field: printable(value) if isinstance(value, str) else value
+                    for field, value in fields.items()
+                    if isinstance(value, str | int | float)
+                }
+                graph.add_node(node.id, **plain, labels=kind.label)
+                graph.add_edges_from(
+                    (edge.source, edge.target, {"label": edge.type}) for edge in node.edges()
+                )
+    networkx.write_graphml(graph, out, named_key_ids=True)
+    return len(graph)
+
+
+def _every(tx: Reader, kind: type[Node]) -> Iterator[Node]:
+    last = ""
+    while page := tx.find(kind, id=Above(last), limit=_PAGE):
+        yield from page
+        last = page[-1].id
+
+
+def _write(out: BinaryIO, record: Record) -> None:
+    out.write(record.model_dump_json().encode() + b"\n")
+
+
+def _read_nodes(lines: Iterable[bytes], name: str) -> Iterator[Node]:
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    number = 0
+
+    def next_line() -> bytes:
+        nonlocal number
+        number, line = next(numbered, (number, b""))
+        if not line:
+            raise InvalidInput(f"{name}: the export is cut short after line {number}")
+        return line
+
+    try:
+        version = _Header.model_validate_json(next_line()).failgraph_export
+        if version > format_version():
+            raise IncompatibleStore(f"{name} has format {version}; upgrade Failgraph to import it")
+        while (line := next_line()).strip() != b'{"end":true}':
+            section = _Section.model_validate_json(line)
+            for _ in range(section.count):
+                yield _KINDS[section.label].model_validate_json(next_line())
+    except (ValidationError, KeyError):
+        raise InvalidInput(f"{name} line {number}: not what `failgraph export` writes") from None

@@ -1,0 +1,74 @@
+"""Attach verdicts to runs. A new verdict replaces the current one, which stays in the history."""
+
+from failgraph.graph_schema import SURE, ValidationLog, Verdict, stable_id
+from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
+from failgraph.memory.patterns import count_category, ensure_categories
+from failgraph.memory.policies import save_constraints
+from failgraph.memory.runs import recounting
+from failgraph.memory.stores import Reader, Writer
+
+
+def current_diagnosis(tx: Reader, node: RunNode) -> DiagnosisNode | None:
+    return tx.get(DiagnosisNode, node.diagnosis_id) if node.diagnosis_id else None
+
+
+def verdict_of(diagnosis: DiagnosisNode) -> Verdict:
+    return Verdict(**{field: getattr(diagnosis, field) for field in Verdict.model_fields})
+
+
+def has_considered_verdict(tx: Reader, cause_id: str) -> bool:
+    """Whether a person, another tool or the LLM stands behind the cause, and not only the rules."""
+    return any(
+        tx.find(DiagnosisNode, root_cause_id=cause_id, current=True, source=source, limit=1)
+        for source in ("imported", "llm", "person")
+    )
+
+
+def record_diagnosis(
+    tx: Writer,
+    node: RunNode,
+    verdict: Verdict,
+    cause: RootCause | None,
+    log: ValidationLog,
+    author: str | None = None,
+) -> None:
+    """Make `verdict` the run's diagnosis and the run done."""
+    diagnosis = current_diagnosis(tx, node)
+    if diagnosis is None or verdict_of(diagnosis) != verdict:
+        earlier = retire_diagnosis(tx, node)
+        # A per-run constraint quotes its run, so it stays in the log and goes when the run does.
+        cited = [log.constraints[name] for name in verdict.constraint_ids if name in log.constraints]
+        diagnosis = DiagnosisNode(
+            **dict(verdict),
+            id=stable_id("diag", node.id, node.version, earlier),
+            team=node.team,
+            agent=node.agent,
+            run_id=node.id,
+            root_cause_id=cause.id if cause else None,
+            cited_ids=save_constraints(tx, node.team, node.agent, (c for c in cited if c.source != "run")),
+            author=author,
+        )
+        ensure_categories(tx)
+        tx.put(diagnosis)
+        if cause:
+            count_category(tx, cause.id, verdict, 1)
+    with recounting(tx, node):
+        node.stage, node.claimed_by, node.claimed_until = "done", None, None
+        node.diagnosis_id, node.root_cause_id = diagnosis.id, diagnosis.root_cause_id
+        node.sure = verdict.confidence >= SURE
+        node.unexplained = diagnosis.root_cause_id is None
+
+
+def retire_diagnosis(tx: Writer, node: RunNode) -> str | None:
+    """Leave the run without a diagnosis. Returns the id of the one that it had."""
+    diagnosis = current_diagnosis(tx, node)
+    if diagnosis is None:
+        return None
+    diagnosis.current = False
+    tx.put(diagnosis)
+    if diagnosis.root_cause_id:
+        count_category(tx, diagnosis.root_cause_id, diagnosis, -1)
+    with recounting(tx, node):
+        node.diagnosis_id = node.root_cause_id = None
+        node.sure = node.unexplained = False
+    return diagnosis.id

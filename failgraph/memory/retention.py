@@ -1,0 +1,110 @@
+"""Remove runs and agents, with their text and their vectors."""
+
+from collections.abc import Sequence
+
+from failgraph.graph_schema.nodes import (
+    NODE_KINDS,
+    Agent,
+    AgentConfig,
+    AgentNode,
+    BaselineNode,
+    DiagnosisNode,
+    FixNode,
+    LiveSpan,
+    LiveTrace,
+    LlmReply,
+    Model,
+    Node,
+    PrunedRun,
+    Release,
+    RootCause,
+    RunNode,
+    Tally,
+    TaskDomain,
+    Tool,
+    Transcript,
+    Validation,
+)
+from failgraph.memory.baselines import withdraw_validation
+from failgraph.memory.diagnoses import retire_diagnosis
+from failgraph.memory.matching import Matcher
+from failgraph.memory.patterns import drop_unused_causes
+from failgraph.memory.runs import count
+from failgraph.memory.stores import Writer
+from failgraph.memory.stores.protocol import Condition
+
+
+def delete_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
+    """As if the runs had never been sent."""
+    for node in nodes:
+        retire_diagnosis(tx, node)
+        withdraw_validation(tx, node)
+        count(tx, node, -1)
+    _remove_runs(tx, matcher, team, nodes)
+    for agent in {node.agent for node in nodes}:
+        _drop_unused(tx, team, agent)
+
+
+def prune_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
+    """Tallies and baselines keep counting the runs, so trends and learned rules stay as they are."""
+    tx.put(*(PrunedRun(id=node.id, team=team, agent=node.agent) for node in nodes))
+    _remove_runs(tx, matcher, team, nodes)
+
+
+def delete_agent(tx: Writer, agent: Agent) -> None:
+    """Remove what is left of an agent once its runs are deleted."""
+    team = agent.team
+    delete_live_traces(tx, [trace.id for trace in tx.find(LiveTrace, team=team, agent=agent.name)])
+    for kind in reversed(NODE_KINDS):
+        if issubclass(kind, AgentNode):
+            _delete_where(tx, kind, team=team, agent=agent.name)
+    tx.delete(Agent, [agent.id])
+    drop_unused_causes(tx, team, [cause.id for cause in tx.find(RootCause, team=team)])
+    configs, tallies = tx.find(AgentConfig, team=team), tx.find(Tally, team=team)
+    for named, used in (
+        (Model, {config.model for config in configs}),
+        (Tool, {tool.name for config in configs for tool in config.tools}),
+        (TaskDomain, {tally.domain for tally in tallies}),
+    ):
+        nodes: Sequence[Model | Tool | TaskDomain] = tx.find(named, team=team)
+        tx.delete(named, [node.id for node in nodes if node.name not in used])
+
+
+def delete_live_traces(tx: Writer, trace_ids: list[str]) -> None:
+    _delete_where(tx, LiveSpan, live_trace_id=trace_ids)
+    tx.delete(LiveTrace, trace_ids)
+
+
+def _remove_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
+    run_ids = [node.id for node in nodes]
+    diagnoses = tx.find(DiagnosisNode, run_id=run_ids)
+    matcher.forget(tx, run_ids)
+    tx.delete(DiagnosisNode, [diagnosis.id for diagnosis in diagnoses])
+    _delete_where(tx, LlmReply, run_id=run_ids)
+    traces = tx.get_many(LiveTrace, [LiveTrace.id_for(team, node.external_id or "") for node in nodes])
+    delete_live_traces(tx, [trace.id for trace in traces.values() if trace.run_id in run_ids])
+    for kind in (Validation, Transcript, RunNode):
+        tx.delete(kind, run_ids)
+    drop_unused_causes(tx, team, sorted({d.root_cause_id for d in diagnoses if d.root_cause_id}))
+
+
+def _drop_unused(tx: Writer, team: str, agent: str) -> None:
+    """Drop the tallies, configs and releases that no run or fix refers to any more."""
+    tallies = tx.find(Tally, team=team, agent=agent)
+    tx.delete(Tally, [tally.id for tally in tallies if not tally.runs])
+    configs = {tally.config_id for tally in tallies if tally.runs}
+    unused = [
+        config.id for config in tx.find(AgentConfig, team=team, agent=agent) if config.id not in configs
+    ]
+    tx.delete(AgentConfig, unused)
+    tx.delete(BaselineNode, unused)
+    releases = {tally.release for tally in tallies if tally.runs}
+    releases |= {fix.release for fix in tx.find(FixNode, team=team, agent=agent)}
+    tx.delete(Release, [r.id for r in tx.find(Release, team=team, agent=agent) if r.name not in releases])
+
+
+def _delete_where(tx: Writer, kind: type[Node], **where: Condition) -> None:
+    tx.delete(
+        kind,
+        [node.id for node in tx.find(kind, order_by=None, descending=False, limit=None, offset=0, **where)],
+    )
