@@ -1,0 +1,1 @@
+"""Joins traces, diagnosis and memory. The public names are exported by `failgraph` itself."""

@@ -1,0 +1,132 @@
+"""A team's agents, with their configs and constraints."""
+
+from pydantic import AwareDatetime
+
+from failgraph.diagnosis import ConstraintUsage, list_constraints
+from failgraph.graph_schema import NotFound, Record, ToolSpec
+from failgraph.graph_schema.nodes import Agent, AgentConfig, RunNode, Tally
+from failgraph.memory.baselines import load_baseline
+from failgraph.memory.catalog import require_agent
+from failgraph.memory.policies import load_policy
+from failgraph.memory.releases import release_order
+from failgraph.memory.retention import delete_agent, delete_runs
+from failgraph.memory.runs import walk_runs
+from failgraph.memory.stores import Reader
+from failgraph.service.runs import Affected
+from failgraph.service.runtime import TeamScope
+
+
+class AgentSummary(Record):
+    name: str
+    runs: int
+    failed: int
+    pending: int
+    releases: list[str]
+    """Oldest first."""
+
+
+class AgentList(Record):
+    agents: list[AgentSummary]
+
+
+class Config(Record):
+    id: str
+    name: str | None
+    model: str | None
+    system_prompt: str
+    tools: list[ToolSpec]
+    policy_extracted: bool
+    first_seen: AwareDatetime
+
+
+class ConstraintList(Record):
+    agent: str
+    config_id: str
+    policy_extracted: bool
+    constraints: list[ConstraintUsage]
+
+
+class Agents(TeamScope):
+    def list(self) -> AgentList:
+        summaries = []
+        with self._store.read() as tx:
+            for agent in sorted(tx.find(Agent, team=self._team), key=lambda agent: agent.name):
+                tallies = tx.find(Tally, team=self._team, agent=agent.name)
+                summaries.append(
+                    AgentSummary(
+                        name=agent.name,
+                        runs=sum(tally.runs for tally in tallies),
+                        failed=sum(tally.failed for tally in tallies),
+                        pending=sum(tally.pending for tally in tallies),
+                        releases=release_order(tx, self._team, agent.name),
+                    )
+                )
+        return AgentList(agents=summaries)
+
+    def config(self, agent: str, *, config: str | None = None) -> Config:
+        """A config by its id or name, or else the one that the latest release used most."""
+        with self._store.read() as tx:
+            found = self._config(tx, agent, config)
+        return Config(**{field: getattr(found, field) for field in Config.model_fields})
+
+    def constraints(self, agent: str, *, config: str | None = None) -> ConstraintList:
+        """Each constraint of a config, with how often it fires on passed and on failed runs."""
+        with self._store.read() as tx:
+            owner, found = require_agent(tx, self._team, agent), self._config(tx, agent, config)
+            constraints = list_constraints(
+                load_baseline(tx, owner.id),
+                load_baseline(tx, found.id),
+                [*load_policy(tx, found), *self._runtime.user_constraints(agent)],
+                frozenset(owner.disabled_constraints),
+            )
+        return ConstraintList(
+            agent=agent, config_id=found.id, policy_extracted=found.policy_extracted, constraints=constraints
+        )
+
+    def switch_constraint(
+        self, agent: str, constraint_id: str, *, enabled: bool, config: str | None = None
+    ) -> ConstraintList:
+        """Holds for all of the agent's configs, from the next run that is checked."""
+        listed = {usage.constraint.id for usage in self.constraints(agent, config=config).constraints}
+        with self._store.write() as tx:
+            owner = require_agent(tx, self._team, agent)
+            disabled = set(owner.disabled_constraints)
+            if constraint_id not in listed | disabled:
+                raise NotFound(
+                    f"{agent!r} has no constraint {constraint_id!r}; `failgraph constraints` lists them"
+                )
+            owner.disabled_constraints = sorted(
+                disabled - {constraint_id} if enabled else disabled | {constraint_id}
+            )
+            tx.put(owner)
+        return self.constraints(agent, config=config)
+
+    def delete(self, agent: str) -> Affected:
+        """Remove the agent with its runs, configs, releases and fixes."""
+        with self._store.read() as reader:
+            require_agent(reader, self._team, agent)
+        deleted = 0
+        for page in walk_runs(self._store, {"team": self._team, "agent": agent}):
+            with self._store.write() as tx:
+                nodes = [*tx.get_many(RunNode, [node.id for node in page]).values()]
+                delete_runs(tx, self._runtime.matcher, self._team, nodes)
+            deleted += len(nodes)
+        with self._store.write() as tx:
+            latecomers = tx.find(RunNode, team=self._team, agent=agent)
+            delete_runs(tx, self._runtime.matcher, self._team, latecomers)
+            delete_agent(tx, require_agent(tx, self._team, agent))
+        return Affected(runs=deleted + len(latecomers))
+
+    def _config(self, tx: Reader, agent: str, wanted: str | None) -> AgentConfig:
+        require_agent(tx, self._team, agent)
+        configs = {config.id: config for config in tx.find(AgentConfig, team=self._team, agent=agent)}
+        if wanted:
+            found = next((config for config in configs.values() if wanted in (config.id, config.name)), None)
+        else:
+            rank = {name: position for position, name in enumerate(release_order(tx, self._team, agent))}
+            tallies = [tally for tally in tx.find(Tally, team=self._team, agent=agent) if tally.runs]
+            latest = max(tallies, key=lambda t: (rank.get(t.release or "", -1), t.runs), default=None)
+            found = configs.get(latest.config_id) if latest else None
+        if found is None:
+            raise NotFound(f"{agent!r} has no config {wanted!r}" if wanted else f"{agent!r} has no runs")
+        return found

@@ -1,0 +1,44 @@
+"""Diagnose and audit runs with what memory knows, and store nothing."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from failgraph.diagnosis import Audit, Report, audit_run, build_report
+from failgraph.graph_schema import Rejection, Run
+from failgraph.service.cases import Case
+from failgraph.service.checking import Checker, redacted_runs
+from failgraph.service.llm_sessions import passing_session
+from failgraph.service.runtime import Runtime
+from failgraph.service.sources import PerRun
+
+
+class Reports(PerRun):
+    reports: list[Report] = Field(default_factory=list)
+
+
+class Audits(PerRun):
+    audits: list[Audit] = Field(default_factory=list)
+
+
+def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection]) -> Reports:
+    runtime.matcher.refresh()
+    result, checker = Reports(), Checker(runtime, team, extract=True)
+    for run in redacted_runs(runtime, items, result.errors):
+        case = Case(runtime, team, run, checker.check(run), checker.knowledge(run))
+        if run.outcome == "success":
+            report = build_report(run, case.log, None)
+        elif case.recalled or not runtime.llm:
+            report = build_report(run, case.log, case.recalled or case.found)
+        else:
+            judgement = case.ask_llm(passing_session(runtime, team))
+            report = build_report(run, judgement.log, judgement.verdict)
+        result.reports.append(report)
+    return result
+
+
+def audit_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection]) -> Audits:
+    result, checker = Audits(), Checker(runtime, team, extract=True)
+    for run in redacted_runs(runtime, items, result.errors):
+        result.audits.append(audit_run(run, checker.check(run), checker.knowledge(run)))
+    return result

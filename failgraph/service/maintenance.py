@@ -1,0 +1,93 @@
+"""Work on the whole store, for every team: backup, restore and re-indexing."""
+
+import gzip
+import zlib
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import BinaryIO, cast
+
+from failgraph.graph_schema import InvalidInput, Record
+from failgraph.graph_schema.nodes import DiagnosisNode, RunNode, Transcript, Validation
+from failgraph.memory.archive import export_graphml, export_memory, import_memory
+from failgraph.memory.diagnoses import verdict_of
+from failgraph.memory.patterns import reembed_causes
+from failgraph.memory.runs import walk_runs
+from failgraph.memory.stores import Store
+from failgraph.service.pipeline import Progress
+from failgraph.service.runs import Affected
+from failgraph.service.runtime import TeamScope
+
+
+class Transfer(Record):
+    path: str
+    nodes: int
+
+
+class Maintenance(TeamScope):
+    def export(self, path: str | PathLike[str]) -> Transfer:
+        """Write everything as JSON Lines, compressed when the name ends in `.gz`."""
+        return self._write(Path(path), export_memory)
+
+    def export_graphml(self, path: str | PathLike[str]) -> Transfer:
+        return self._write(Path(path), export_graphml)
+
+    def restore(self, path: str | PathLike[str]) -> Transfer:
+        """Read an export into a store that holds no runs."""
+        path = Path(path)
+        try:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as lines:
+                return Transfer(path=str(path), nodes=import_memory(self._store, lines, str(path)))
+        except (OSError, EOFError, zlib.error) as error:
+            raise InvalidInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+    def reindex(self, *, progress: Progress | None = None) -> Affected:
+        """Rebuild every signature and vector with today's embedding model. No run changes its pattern."""
+        matcher, indexed = self._runtime.matcher, 0
+        with self._store.write() as tx:
+            matcher.reset(tx)
+            reembed_causes(tx, self._runtime.embedder)
+        for page in walk_runs(self._store, {"stage": "done"}):
+            indexed += self._index(page)
+            if progress:
+                progress(len(page))
+        return Affected(runs=indexed)
+
+    def _index(self, page: list[RunNode]) -> int:
+        matcher = self._runtime.matcher
+        with self._store.read() as reader:
+            diagnoses = reader.get_many(DiagnosisNode, [n.diagnosis_id for n in page if n.diagnosis_id])
+            verdicts = {
+                d.run_id: verdict_of(d)
+                for d in diagnoses.values()
+                if d.root_cause_id and d.source != "memory"
+            }
+            versions = {n.id: n.version for n in page if n.outcome == "success" or n.id in verdicts}
+            transcripts, logs = reader.get_many(Transcript, versions), reader.get_many(Validation, versions)
+        signatures = {
+            run_id: matcher.sign(transcript.run, logs[run_id].log)
+            for run_id, transcript in transcripts.items()
+            if run_id in logs
+        }
+        matcher.prepare([*signatures.values()])
+        with self._store.write() as tx:
+            for node in tx.get_many(RunNode, signatures).values():
+                if node.version == versions[node.id]:
+                    matcher.remember(tx, node, signatures[node.id], verdicts.get(node.id))
+        return len(signatures)
+
+    def _write(self, path: Path, export: Callable[[Store, BinaryIO], int]) -> Transfer:
+        """Through a private temporary file, so that a failed export never replaces a good backup."""
+        try:
+            with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
+                partial = Path(file.name)
+            try:
+                with gzip.open(partial, "wb", 3) if path.suffix == ".gz" else partial.open("wb") as out:
+                    nodes = export(self._store, cast("BinaryIO", out))
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise InvalidInput(f"cannot write {path}: {error.strerror}") from None
+        return Transfer(path=str(path), nodes=nodes)

@@ -1,0 +1,105 @@
+"""Runs and diagnoses as callers see them."""
+
+from collections.abc import Sequence
+
+from pydantic import AwareDatetime, Field
+
+from failgraph.graph_schema import Evaluation, Outcome, Record, Step, ToolSpec, Verdict
+from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
+from failgraph.memory.diagnoses import verdict_of
+from failgraph.memory.patterns import patterns_of_causes
+from failgraph.memory.runs import Admission
+from failgraph.memory.stores import Reader
+from failgraph.service.sources import PerRun
+
+
+class Page(Record):
+    total: int
+    limit: int
+    offset: int
+
+
+class Diagnosis(Verdict):
+    id: str
+    pattern_id: str | None = None
+    pattern_title: str | None = None
+    root_cause_id: str | None = None
+    author: str | None = None
+    created_at: AwareDatetime
+
+
+class RunSummary(Record):
+    id: str
+    external_id: str | None
+    agent: str
+    release: str | None
+    model: str | None = None
+    domain: str | None = None
+    config_id: str | None = None
+    outcome: Outcome
+    inferred_failure: bool = False
+    """The run came without an outcome, and strong evidence says that it failed."""
+    pending: bool = False
+    """The run is stored, and waits for its checks or its diagnosis."""
+    step_count: int
+    received_at: AwareDatetime | None = None
+    diagnosis: Diagnosis | None = None
+
+
+class RunPage(Page):
+    runs: list[RunSummary]
+
+
+class RunDetail(RunSummary):
+    steps: list[Step]
+    tools: list[ToolSpec]
+    violations: list[Evaluation]
+    history: list[Diagnosis]
+    """The diagnoses that were replaced, oldest first."""
+    format: str
+    notes: list[str]
+    started_at: AwareDatetime | None
+    ended_at: AwareDatetime | None
+
+
+class IngestedRun(RunSummary):
+    status: Admission
+    place: str
+    notes: list[str]
+
+
+class IngestResult(PerRun):
+    runs: list[IngestedRun] = Field(default_factory=list)
+
+
+def view_diagnoses(tx: Reader, nodes: Sequence[DiagnosisNode]) -> list[Diagnosis]:
+    patterns = patterns_of_causes(tx, sorted({node.root_cause_id for node in nodes if node.root_cause_id}))
+    views = []
+    for node in nodes:
+        pattern = patterns.get(node.root_cause_id or "")
+        views.append(
+            Diagnosis(
+                **dict(verdict_of(node)),
+                id=node.id,
+                pattern_id=pattern.id if pattern else None,
+                pattern_title=pattern.title if pattern else None,
+                root_cause_id=node.root_cause_id,
+                author=node.author,
+                created_at=node.created_at,
+            )
+        )
+    return views
+
+
+def summarise_runs(tx: Reader, nodes: Sequence[RunNode]) -> list[RunSummary]:
+    stored = tx.get_many(DiagnosisNode, [node.diagnosis_id for node in nodes if node.diagnosis_id])
+    diagnoses = {view.id: view for view in view_diagnoses(tx, list(stored.values()))}
+    shared_fields = RunSummary.model_fields.keys() & RunNode.model_fields.keys()
+    return [
+        RunSummary(
+            **{field: getattr(node, field) for field in shared_fields},
+            pending=node.stage != "done",
+            diagnosis=diagnoses.get(node.diagnosis_id or ""),
+        )
+        for node in nodes
+    ]

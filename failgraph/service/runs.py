@@ -1,0 +1,256 @@
+"""Read, correct and remove stored runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from failgraph.graph_schema import (
+    Category,
+    Conflict,
+    InvalidInput,
+    NotFound,
+    Outcome,
+    Record,
+    Run,
+    ValidationLog,
+    Verdict,
+    now,
+)
+from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
+from failgraph.memory.baselines import load_log
+from failgraph.memory.diagnoses import current_diagnosis, verdict_of
+from failgraph.memory.patterns import evolve_taxonomy, require_pattern
+from failgraph.memory.retention import delete_runs, prune_runs
+from failgraph.memory.runs import admit, load_run, recounting, require_run, walk_runs
+from failgraph.memory.stores import Below, Reader
+from failgraph.memory.stores.protocol import Condition
+from failgraph.service.cases import Case
+from failgraph.service.checking import Checker
+from failgraph.service.live import hold_outcome
+from failgraph.service.pipeline import Pipeline, Progress, remember_verdict
+from failgraph.service.run_views import RunDetail, RunPage, RunSummary, summarise_runs, view_diagnoses
+from failgraph.service.runtime import TeamScope
+from failgraph.service.verdicts import described, restate
+
+_TRACE_ID = re.compile(r"[0-9a-f]{32}", re.IGNORECASE)
+
+
+class OutcomeReceipt(Record):
+    outcome: Outcome
+    run: RunSummary | None
+    """None for a live trace that is not a run yet. The outcome is applied when it becomes one."""
+
+
+class Affected(Record):
+    runs: int
+
+
+class Runs(TeamScope):
+    """A run is named by Failgraph's id, or by the caller's where only one run has it."""
+
+    def list(
+        self,
+        *,
+        agent: str | None = None,
+        release: str | None = None,
+        outcome: Outcome | None = None,
+        pattern_id: str | None = None,
+        unexplained: bool = False,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> RunPage:
+        """Newest first."""
+        filters = {"agent": agent, "release": release, "outcome": outcome, "unexplained": unexplained}
+        where: dict[str, Condition] = {field: value for field, value in filters.items() if value}
+        with self._store.read() as tx:
+            if pattern_id:
+                where["root_cause_id"] = [cause.id for cause in causes_of(tx, self._team, pattern_id)]
+            else:
+                where["team"] = self._team
+            nodes = tx.find(
+                RunNode, order_by="received_at", descending=True, limit=limit, offset=offset, **where
+            )
+            total = tx.count(RunNode, **where)
+            return RunPage(runs=summarise_runs(tx, nodes), total=total, limit=limit, offset=offset)
+
+    def get(self, run_id: str) -> RunDetail:
+        with self._store.read() as tx:
+            node = require_run(tx, self._team, run_id)
+            run = load_run(tx, node)
+            replaced = [
+                diagnosis for diagnosis in tx.find(DiagnosisNode, run_id=node.id) if not diagnosis.current
+            ]
+            return RunDetail(
+                **dict(summarise_runs(tx, [node])[0]),
+                steps=run.steps,
+                tools=run.tools,
+                violations=load_log(tx, node).violations,
+                history=view_diagnoses(tx, sorted(replaced, key=lambda diagnosis: diagnosis.created_at)),
+                format=run.format,
+                notes=run.notes,
+                started_at=run.started_at,
+                ended_at=run.ended_at,
+            )
+
+    def log(self, run_id: str) -> ValidationLog:
+        """Every evaluation of every constraint, by step."""
+        with self._store.read() as tx:
+            return load_log(tx, require_run(tx, self._team, run_id))
+
+    def set_outcome(self, run_id: str, outcome: Outcome, *, wait: bool = True) -> OutcomeReceipt:
+        """Attach an outcome to a run that has none. `run_id` may be an OpenTelemetry trace id."""
+        if outcome not in ("success", "failure"):
+            raise InvalidInput("the outcome must be success or failure")
+        with self._store.write() as tx:
+            try:
+                node = require_run(tx, self._team, run_id)
+            except NotFound:
+                if not _TRACE_ID.fullmatch(run_id):
+                    raise
+                if not (traced := tx.find(RunNode, team=self._team, external_id=run_id.lower(), limit=1)):
+                    hold_outcome(tx, self._team, run_id.lower(), outcome)
+                    return OutcomeReceipt(outcome=outcome, run=None)
+                node = traced[0]
+            admit(tx, self._team, load_run(tx, node).model_copy(update={"outcome": outcome}))
+        if wait:
+            Pipeline(self._runtime, self._team).finish([node.id])
+        return OutcomeReceipt(outcome=outcome, run=self._summary(node.id))
+
+    def correct(
+        self,
+        run_id: str,
+        *,
+        root_cause: str | None = None,
+        step: int | None = None,
+        category: Category | None = None,
+        pattern_id: str | None = None,
+        author: str | None = None,
+    ) -> RunSummary:
+        """Replace the diagnosis with a person's. What is left out stays as it was."""
+        root_cause = self._runtime.redactor().text((root_cause or "").strip())
+        if not (root_cause or category or pattern_id or step is not None):
+            raise InvalidInput("a correction needs a root cause, a step, a category or a pattern")
+        self._runtime.matcher.refresh()
+        with self._store.read() as reader:
+            node = require_run(reader, self._team, run_id)
+            run, log = load_run(reader, node), load_log(reader, node)
+            causes = causes_of(reader, self._team, pattern_id) if pattern_id else []
+            current = current_diagnosis(reader, node)
+        if node.outcome == "success":
+            raise Conflict(f"run {node.id} passed, so it has no diagnosis to correct")
+        case = Case(self._runtime, self._team, run, log, Checker(self._runtime, self._team).knowledge(run))
+        before = verdict_of(current) if current else case.found
+        verdict = _corrected(run, before, root_cause, step, category, causes)
+        self._runtime.matcher.prepare([case.signature])
+        with self._store.write() as tx:
+            node = require_run(tx, self._team, node.id)
+            unchecked = node.stage == "stored"
+            with recounting(tx, node):
+                node.version += 1
+                node.inferred_failure = node.outcome == "unknown"
+            self._runtime.matcher.forget(tx, [node.id])
+            remember_verdict(tx, self._runtime, node, case, verdict, author=author)
+            if unchecked:
+                with recounting(tx, node):
+                    node.stage = "stored"
+            evolve_taxonomy(tx, self._team)
+        return self._summary(node.id)
+
+    def rediagnose(
+        self,
+        run_ids: Sequence[str] = (),
+        *,
+        agent: str | None = None,
+        everything: bool = False,
+        wait: bool = True,
+        progress: Progress | None = None,
+    ) -> Affected:
+        """Check and judge again. People's and imported diagnoses always stay.
+
+        By default this takes the failed and waiting runs that the LLM has not judged. `everything` also
+        takes those that it has, and checks passed runs again.
+        """
+        self._runtime.policy_retry_at.clear()
+        affected = 0
+        for page in self._to_rediagnose(run_ids, agent, everything):
+            with self._store.write() as tx:
+                for node in tx.get_many(RunNode, page).values():
+                    with recounting(tx, node):
+                        node.version += 1
+                        node.stage, node.claimed_by, node.claimed_until = "stored", None, None
+            if wait:
+                Pipeline(self._runtime, self._team, progress).finish(page, recall=not run_ids)
+            affected += len(page)
+        return Affected(runs=affected)
+
+    def delete(self, run_id: str) -> Affected:
+        """Remove the run's text, vectors and counts."""
+        with self._store.write() as tx:
+            delete_runs(tx, self._runtime.matcher, self._team, [require_run(tx, self._team, run_id)])
+        return Affected(runs=1)
+
+    def prune(self, *, older_than_days: float, agent: str | None = None) -> Affected:
+        """Remove the text and vectors of runs received that long ago. Trends keep counting them."""
+        if not 0 <= older_than_days <= 36_500:
+            raise InvalidInput("the age must be from 0 to 36,500 days")
+        cutoff = Below(now() - timedelta(days=older_than_days))
+        pruned = 0
+        for page in walk_runs(self._store, self._scope(agent) | {"received_at": cutoff, "stage": "done"}):
+            with self._store.write() as tx:
+                nodes = [n for n in tx.get_many(RunNode, [n.id for n in page]).values() if n.stage == "done"]
+                prune_runs(tx, self._runtime.matcher, self._team, nodes)
+            pruned += len(nodes)
+        return Affected(runs=pruned)
+
+    def _to_rediagnose(
+        self, run_ids: Sequence[str], agent: str | None, everything: bool
+    ) -> Iterator[Sequence[str]]:
+        if run_ids:
+            with self._store.read() as tx:
+                named = {require_run(tx, self._team, run_id).id: None for run_id in run_ids}
+            yield [*named]
+            return
+        for page in walk_runs(self._store, self._scope(agent)):
+            with self._store.read() as tx:
+                diagnoses = tx.get_many(
+                    DiagnosisNode, [node.diagnosis_id for node in page if node.diagnosis_id]
+                )
+            unjudged = {d.run_id for d in diagnoses.values() if d.source in ("rules", "memory")}
+            if due := [node.id for node in page if everything or node.stage != "done" or node.id in unjudged]:
+                yield due
+
+    def _scope(self, agent: str | None) -> dict[str, Condition]:
+        return {"team": self._team, "agent": agent} if agent else {"team": self._team}
+
+    def _summary(self, run_id: str) -> RunSummary:
+        with self._store.read() as tx:
+            return summarise_runs(tx, [require_run(tx, self._team, run_id)])[0]
+
+
+def causes_of(tx: Reader, team: str, pattern_id: str) -> list[RootCause]:
+    """The pattern's root causes, oldest first."""
+    causes = tx.find(RootCause, pattern_id=require_pattern(tx, team, pattern_id).id)
+    return sorted(causes, key=lambda cause: cause.created_at)
+
+
+def _corrected(
+    run: Run,
+    before: Verdict,
+    root_cause: str,
+    step: int | None,
+    category: Category | None,
+    causes: Sequence[RootCause],
+) -> Verdict:
+    fingerprint, title = before.fingerprint, before.title
+    if causes:
+        cause = next((cause for cause in causes if cause.fingerprint == fingerprint), causes[0])
+        fingerprint, title = cause.fingerprint, cause.title
+        root_cause, category = root_cause or cause.description, category or cause.category
+    elif root_cause and root_cause != before.root_cause:
+        fingerprint, title = described(root_cause), None
+    step = before.step if step is None else step
+    root_cause, category = root_cause or before.root_cause, Category(category or before.category)
+    verdict = restate(run, before, "person", step, root_cause, category, fingerprint)
+    verdict.title = title
+    verdict.suggested_fix = before.suggested_fix if fingerprint == before.fingerprint else None
+    return verdict

@@ -1,0 +1,75 @@
+"""The long-lived parts of one process, which all teams share."""
+
+import secrets
+
+from failgraph.diagnosis.cel import CelSandbox, load_constraints
+from failgraph.diagnosis.llm import LlmClient, LlmSettings
+from failgraph.graph_schema import Constraint
+from failgraph.graph_schema.nodes import Secret
+from failgraph.memory.catalog import ensure
+from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
+from failgraph.memory.matching import Matcher
+from failgraph.memory.stores import open_store
+from failgraph.service.settings import Settings, load_settings
+from failgraph.traces import Redactor
+
+_SECRET_ID = "redaction"
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        llm_settings = load_settings(LlmSettings)
+        self.llm = LlmClient(llm_settings) if llm_settings.model else None
+        self.sandbox = CelSandbox()
+        self._user_constraints = (
+            load_constraints(settings.constraints.expanduser(), self.sandbox)
+            if settings.constraints
+            else None
+        )
+        self.embedder = load_embedder(settings.embedding_model or DEFAULT_MODEL)
+        password = settings.neo4j_password
+        self.store = open_store(
+            settings.store,
+            user=settings.neo4j_user,
+            password=password.get_secret_value() if password else None,
+            database=settings.neo4j_database,
+        )
+        self.matcher = Matcher(self.store, self.embedder)
+        self.policy_retry_at: dict[str, float] = {}
+        self._redactors: dict[bytes, Redactor] = {}
+
+    def redactor(self) -> Redactor:
+        """The secret is read each time, since an import replaces it under a running server."""
+        with self.store.read() as reader:
+            secret = reader.get(Secret, _SECRET_ID)
+        if secret is None:
+            with self.store.write() as tx:
+                secret = ensure(tx, Secret(id=_SECRET_ID, value=secrets.token_bytes(32)))
+        if secret.value not in self._redactors:
+            self._redactors[secret.value] = Redactor(
+                secret.value, self.settings.redact_patterns, builtin=self.settings.redact
+            )
+        return self._redactors[secret.value]
+
+    def warm_up(self) -> None:
+        """Load now what the first request would otherwise wait for, and fail now if that cannot be done."""
+        self.redactor()
+        self.matcher.refresh()
+        self.embedder.embed(["ready"])
+
+    def user_constraints(self, agent: str) -> list[Constraint]:
+        return self._user_constraints.for_agent(agent) if self._user_constraints else []
+
+    def close(self) -> None:
+        self.sandbox.close()
+        self.store.close()
+
+
+class TeamScope:
+    """A part of the service that acts for one team."""
+
+    def __init__(self, runtime: Runtime, team: str) -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+        self._team = team

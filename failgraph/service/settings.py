@@ -1,0 +1,54 @@
+"""Settings, from `FAILGRAPH_*` variables or from keyword arguments."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from failgraph.graph_schema import DEFAULT_TEAM, InvalidInput
+
+S = TypeVar("S", bound=BaseSettings)
+
+
+class Settings(BaseSettings):
+    """`docs/configuration.md` explains each one."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="FAILGRAPH_", env_ignore_empty=True, str_strip_whitespace=True
+    )
+
+    store: str = "~/.failgraph"
+    neo4j_user: str = "neo4j"
+    neo4j_password: SecretStr | None = None
+    neo4j_database: str = "neo4j"
+    team: str = Field(default=DEFAULT_TEAM, min_length=1, max_length=256)
+    url: str | None = None
+    api_key: SecretStr | None = None
+    bootstrap_key: SecretStr | None = Field(default=None, min_length=16)
+    embedding_model: str | None = None
+    constraints: Path | None = None
+    redact: bool = True
+    redact_patterns: Annotated[list[str], NoDecode] = []
+    min_runs: int = Field(default=20, ge=1)
+    judge_sample: float = Field(default=0.0, ge=0, le=1)
+    trace_quiet_seconds: float = Field(default=30.0, gt=0, le=86_400)
+
+    @field_validator("redact_patterns", mode="before")
+    @classmethod
+    def _list_or_one_pattern(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        # `[A-Z]{3}` is one pattern. Only a bracket and a quote open a JSON list.
+        return json.loads(value) if value.replace(" ", "").startswith(('["', "[]")) else [value]
+
+
+def load_settings(kind: type[S], **overrides: Any) -> S:
+    """Raises `InvalidInput`, which names the variable and not its value."""
+    try:
+        return kind(**overrides)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        variable = f"{kind.model_config.get('env_prefix')}{''.join(map(str, problem['loc'][:1]))}".upper()
+        raise InvalidInput(f"{variable}: {problem['msg']}") from None

@@ -1,0 +1,93 @@
+"""Turn whatever a caller has, from a path to a dict, into runs, a bounded part at a time."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from io import IOBase
+from pathlib import Path
+from typing import BinaryIO, Self, TypeAlias, cast
+
+from pydantic import Field
+
+from failgraph.graph_schema import InvalidInput, Outcome, Record, Rejection, Run
+from failgraph.traces import MAX_NAME_LENGTH, read_path, read_runs
+
+Traces: TypeAlias = (
+    "str | os.PathLike[str] | bytes | BinaryIO | Mapping[str, object] | Run | Rejection | Iterable[Traces]"
+)
+"""A file or folder, a file's bytes, an open binary file, one run as a dict, or several of these."""
+
+_PART_RUNS = 200
+_PART_CHARACTERS = 16_000_000
+
+
+class PerRun(Record):
+    """An answer for each run that could be read, and an error for each place that could not."""
+
+    errors: list[Rejection] = Field(default_factory=list)
+
+    def extend(self, later: Self) -> None:
+        for field in type(self).model_fields:
+            getattr(self, field).extend(getattr(later, field))
+
+
+def read_traces(
+    traces: Traces,
+    *,
+    format: str | None = None,
+    agent: str | None = None,
+    release: str | None = None,
+    outcome: Outcome | None = None,
+) -> Iterator[Run | Rejection]:
+    """The runs, not yet redacted, with `agent`, `release` and `outcome` put over their own."""
+    overrides = {
+        field: checked_name(field, value)
+        for field, value in (("agent", agent), ("release", release), ("outcome", outcome))
+        if value
+    }
+    if outcome not in (None, "success", "failure", "unknown"):
+        raise InvalidInput(f"outcome must be success, failure or unknown, not {outcome!r}")
+    for item in _read(traces, format):
+        yield item.model_copy(update=overrides) if overrides and isinstance(item, Run) else item
+
+
+def checked_name(field: str, value: str) -> str:
+    name = value.strip()
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+        raise InvalidInput(f"{field} must be 1 to {MAX_NAME_LENGTH} printable characters")
+    return name
+
+
+def in_parts(items: Iterable[Run | Rejection]) -> Iterator[list[Run | Rejection]]:
+    """Parts that are large enough to share a commit and small enough to hold the write lock briefly."""
+    part: list[Run | Rejection] = []
+    characters = 0
+    for item in items:
+        part.append(item)
+        if isinstance(item, Run):
+            characters += sum(len(step.content) + len(str(step.tool_calls)) + 200 for step in item.steps)
+        if len(part) >= _PART_RUNS or characters >= _PART_CHARACTERS:
+            yield part
+            part, characters = [], 0
+    if part:
+        yield part
+
+
+def _read(traces: Traces, format: str | None) -> Iterator[Run | Rejection]:
+    if isinstance(traces, Run | Rejection):
+        yield traces
+    elif isinstance(traces, str | os.PathLike):
+        yield from read_path(Path(traces), format=format)
+    elif isinstance(traces, bytes | IOBase):
+        name = str(getattr(traces, "name", "input"))
+        yield from read_runs(cast("bytes | BinaryIO", traces), name, format=format)
+    elif isinstance(traces, Mapping) or _is_list_of_dicts(traces):
+        # A list of dicts is read as one document: it may be runs, or one run's messages or spans.
+        yield from read_runs(json.dumps(traces, default=str).encode(), "input", format=format)
+    else:
+        for source in traces:
+            yield from _read(source, format)
+
+
+def _is_list_of_dicts(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
