@@ -1,0 +1,51 @@
+"""Put the routes and the middleware together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import Depends, FastAPI
+from starlette.concurrency import run_in_threadpool
+
+from failgraph import __version__
+from failgraph.api.access import Gatekeeper, bearer
+from failgraph.api.errors import Problem, handle_errors
+from failgraph.api.limits import BodyLimit, Lane
+from failgraph.api.monitoring import Metrics, Monitor
+from failgraph.api.routes import agents, health, otlp, patterns, releases, runs, traces
+from failgraph.service.runtime import Runtime
+from failgraph.service.worker import Worker
+
+
+def create_app(runtime: Runtime) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        worker = Worker(runtime)
+        worker.start()
+        yield
+        await run_in_threadpool(worker.stop)
+
+    # The interactive docs are off because they load scripts from a CDN.
+    app = FastAPI(
+        title="Failgraph",
+        version=__version__,
+        description="Diagnose failed AI-agent runs, remember them, and catch them coming back.",
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.runtime, app.state.metrics = runtime, Metrics()
+    app.state.slow_lane, app.state.span_lane = Lane(at_once=3, waiting=200), Lane(at_once=4, waiting=200)
+    app.include_router(health.router)
+    for routes in (traces, runs, patterns, releases, agents, otlp):
+        app.include_router(
+            routes.router,
+            dependencies=[Depends(bearer)],
+            responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
+        )
+    handle_errors(app)
+    # The last one added sees a request first.
+    app.add_middleware(Gatekeeper, runtime=runtime)
+    app.add_middleware(BodyLimit)
+    app.add_middleware(Monitor, metrics=app.state.metrics)
+    return app

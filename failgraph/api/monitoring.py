@@ -1,0 +1,87 @@
+"""Structured logs and Prometheus metrics. Neither holds trace text or a name that a user chose."""
+
+import json
+import logging
+import time
+import traceback
+from datetime import UTC, datetime
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from failgraph.api.errors import problem
+
+logger = logging.getLogger(__name__)
+
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+_QUIET_ROUTES = {"/healthz", "/metrics"}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter(
+            "failgraph_requests", "HTTP requests.", ["method", "route", "status"], registry=registry
+        )
+        self.seconds = Histogram(
+            "failgraph_request_seconds", "Time to answer.", ["method", "route"], registry=registry
+        )
+        self.runs = Counter("failgraph_runs", "Runs sent to the REST route.", ["status"], registry=registry)
+        self.spans = Counter("failgraph_spans", "Spans sent over OTLP.", ["status"], registry=registry)
+        self.triages = Counter("failgraph_triages", "Runs and texts triaged.", ["known"], registry=registry)
+        self.pending = Gauge("failgraph_pending_runs", "Runs that wait for a diagnosis.", registry=registry)
+
+
+class Monitor:
+    """Logs and counts each request by its route's template, since a path or a query may hold user text."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, status = time.perf_counter(), 0
+
+        async def noting_send(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting_send)
+        except Exception:  # a bug still gets a JSON reply, and a log entry without the error's text
+            logger.exception("request failed")
+            if not status:
+                await problem(500, "an internal error; the server's log has the place")(
+                    scope, receive, noting_send
+                )
+        self._record(scope, status, time.perf_counter() - started)
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        route = getattr(scope.get("route"), "path", "other")
+        self._metrics.requests.labels(method, route, status).inc()
+        self._metrics.seconds.labels(method, route).observe(seconds)
+        if route not in _QUIET_ROUTES:
+            fields = {"method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
+            logger.info("request", extra={"fields": fields})
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            # An exception's own message may quote a trace, so only its type and place are logged.
+            entry["error"] = type(error).__name__
+            entry["stack"] = [
+                f"{f.filename}:{f.lineno} {f.name}" for f in traceback.extract_tb(error.__traceback__)
+            ]
+        return json.dumps(entry)

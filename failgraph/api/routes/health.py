@@ -1,0 +1,32 @@
+"""Readiness and metrics."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from failgraph import __version__
+from failgraph.api.access import CurrentRuntime
+from failgraph.api.errors import Problem
+from failgraph.api.routes.parameters import CurrentMetrics
+from failgraph.graph_schema import Record
+from failgraph.service.worker import count_pending
+
+router = APIRouter(tags=["operations"])
+
+
+class Health(Record):
+    status: Literal["ok"] = "ok"
+    version: str = __version__
+
+
+@router.get("/healthz", responses={503: {"model": Problem}})
+async def health() -> Health:
+    """Needs no key. Every request reads the store to see whether keys exist, so an outage gives 503."""
+    return Health()
+
+
+@router.get("/metrics", include_in_schema=False)
+def metrics(runtime: CurrentRuntime, metrics: CurrentMetrics) -> Response:
+    metrics.pending.set(count_pending(runtime))
+    return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

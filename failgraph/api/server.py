@@ -1,0 +1,52 @@
+"""Listen on a port until told to stop."""
+
+import logging
+import socket
+import sys
+
+import uvicorn
+
+from failgraph.api.access import is_loopback
+from failgraph.api.app import create_app
+from failgraph.api.monitoring import JsonFormatter
+from failgraph.graph_schema import InvalidInput
+from failgraph.service.keys import bootstrap_key
+from failgraph.service.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+_SHUTDOWN_SECONDS = 20
+
+
+def serve(runtime: Runtime, host: str, port: int) -> None:
+    if not bootstrap_key(runtime) and not is_loopback(host):
+        raise InvalidInput(
+            f"refusing to listen on {host} without a key; "
+            "run `failgraph keys create` or set FAILGRAPH_BOOTSTRAP_KEY"
+        )
+    runtime.warm_up()
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise InvalidInput(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("failgraph").setLevel(logging.INFO)
+    address = f"[{host}]" if ":" in host else host
+    logger.info("listening on http://%s:%d", address, listener.getsockname()[1])
+    # A triage gives up the GIL many times, and each time waits this long for a busy ingest to hand it back.
+    sys.setswitchinterval(0.001)
+    config = uvicorn.Config(
+        create_app(runtime),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    with listener:
+        uvicorn.Server(config).run([listener])
