@@ -1,0 +1,3 @@
+from failgraph.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""Open the service that the settings name: a server, or a store in this process."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, TypeAlias
+
+import typer
+
+from failgraph.graph_schema import InvalidInput, NotFound
+
+if TYPE_CHECKING:
+    from failgraph import Client, Failgraph
+    from failgraph.service.settings import Settings
+
+Service: TypeAlias = "Failgraph | Client"
+
+
+def settings() -> "Settings":
+    from failgraph.service.settings import Settings, load_settings
+
+    return load_settings(Settings)
+
+
+@contextmanager
+def connect(*, create: bool = True) -> Iterator[Service]:
+    """Without `create`, a store that does not exist yet is left that way."""
+    import failgraph
+
+    chosen = settings()
+    if chosen.url:
+        key = chosen.api_key.get_secret_value() if chosen.api_key else None
+        with failgraph.Client(chosen.url, key) as client:
+            yield client
+    elif create or "://" in chosen.store or Path(chosen.store).expanduser().exists():
+        with failgraph.Failgraph() as service:
+            yield service
+    else:
+        with TemporaryDirectory() as empty, failgraph.Failgraph(empty) as service:
+            yield service
+
+
+def open_local(command: str) -> "Failgraph":
+    from failgraph import Failgraph
+
+    if settings().url:
+        raise InvalidInput(
+            f"`failgraph {command}` works on the store itself; unset FAILGRAPH_URL and run it there"
+        )
+    return Failgraph()
+
+
+def choose_agent(service: Service, agent: str | None) -> str:
+    if agent:
+        return agent
+    names = [summary.name for summary in service.agents.list().agents]
+    if not names:
+        raise NotFound("no runs are stored yet; send some with `failgraph ingest`")
+    if len(names) > 1:
+        raise InvalidInput(f"choose an agent with --agent: {', '.join(names[:10])}")
+    return names[0]
+
+
+def confirm(question: str, yes: bool) -> None:
+    """A script is not asked, since it has nobody to answer."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(question, abort=True, err=True)

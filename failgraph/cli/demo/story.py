@@ -1,0 +1,55 @@
+"""The demo's story. Every line of output comes from the real service."""
+
+from typing import TYPE_CHECKING
+
+from failgraph.cli.demo.shop import AGENT, CURE, PROMPT, new_failure, release_runs
+from failgraph.cli.terminal import say
+from failgraph.cli.views.patterns import show_patterns
+from failgraph.cli.views.releases import show_fix, show_gate, show_risks
+from failgraph.cli.views.traces import show_triage
+
+if TYPE_CHECKING:
+    from failgraph.service.local import TeamService
+
+
+def tell_story(service: "TeamService") -> None:
+    from failgraph.diagnosis import render_text
+
+    say(
+        "These runs of a shop's support agent are made up. No LLM is called, and your own store is not touched."
+    )
+
+    _chapter("1. Two releases come in, and their failures gather into patterns", "patterns")
+    service.ingest(release_runs("1.0.0"))
+    service.ingest(release_runs("1.1.0"))
+    patterns = service.patterns.list()
+    show_patterns(patterns)
+
+    _chapter(
+        "2. A run fails. The step that went wrong is not the one where it showed", "diagnose new-run.json"
+    )
+    say(render_text(service.diagnose(new_failure()).reports[0]).rstrip())
+
+    _chapter("3. Release 1.2.0 adds a line to the prompt, and the fix holds", "fixes")
+    worst = patterns.patterns[0].id
+    service.fixes.record(worst, agent=AGENT, release="1.2.0", description=f"Added to the prompt: {CURE}")
+    service.ingest(release_runs("1.2.0"))
+    show_fix(service.fixes.list().fixes[0])
+
+    _chapter("4. Memory now knows that failure on sight, and what fixed it", "triage new-run.json")
+    show_triage(service.triage(new_failure()))
+
+    _chapter("5. Someone shortens the prompt. Failgraph warns before it ships", "risk --prompt prompt.txt")
+    risks = service.releases.risk(AGENT, system_prompt=PROMPT)
+    show_risks(risks, in_full=1)
+
+    _chapter(
+        "6. It ships anyway, and the gate catches the failure coming back", "regressions --release 1.3.0"
+    )
+    service.ingest(release_runs("1.3.0"))
+    show_gate(service.releases.regressions(AGENT, "1.3.0"))
+
+
+def _chapter(title: str, command: str) -> None:
+    say(f"\n{title}", "bold cyan")
+    say(f"$ failgraph {command}\n", "dim")

@@ -1,0 +1,114 @@
+"""`failgraph patterns` and `failgraph taxonomy`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from failgraph.cli.backend import connect
+from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset, PatternId, ReleaseFilter
+from failgraph.cli.terminal import print_json, show
+from failgraph.cli.views.patterns import show_pattern, show_patterns, show_taxonomy
+
+patterns = typer.Typer(invoke_without_command=True)
+taxonomy = typer.Typer(invoke_without_command=True)
+
+
+@patterns.callback()
+def list_patterns(
+    context: typer.Context,
+    agent: AgentFilter = None,
+    release: ReleaseFilter = None,
+    category: Annotated[
+        str | None, typer.Option(help="A category's name, or a code such as 3 or 3a.")
+    ] = None,
+    search: Annotated[str | None, typer.Option(help="Words of the title or root cause.")] = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+    as_json: AsJson = False,
+) -> None:
+    """List recurring failures, in the order in which to fix them."""
+    if context.invoked_subcommand is None:
+        with connect(create=False) as service:
+            page = service.patterns.list(
+                agent=agent, release=release, category=category, search=search, limit=limit, offset=offset
+            )
+        show(page, as_json, show_patterns)
+
+
+@patterns.command("show")
+def show_one(pattern_id: PatternId, as_json: AsJson = False) -> None:
+    """Show a pattern's root causes, trend, fixes and example runs."""
+    with connect(create=False) as service:
+        show(service.patterns.get(pattern_id), as_json, show_pattern)
+
+
+@patterns.command()
+def rename(pattern_id: PatternId, title: str, as_json: AsJson = False) -> None:
+    """Give a pattern a title of your own."""
+    with connect() as service:
+        show(service.patterns.update(pattern_id, title=title), as_json, show_pattern)
+
+
+def _add_switch(name: str, summary: str, *, muted: bool | None = None, shared: bool | None = None) -> None:
+    @patterns.command(name, help=summary)
+    def switch(pattern_id: PatternId, as_json: AsJson = False) -> None:
+        with connect() as service:
+            show(service.patterns.update(pattern_id, muted=muted, shared=shared), as_json, show_pattern)
+
+
+_add_switch("mute", "Keep counting a pattern, but never let it block a release.", muted=True)
+_add_switch("unmute", "Let a muted pattern block releases again.", muted=False)
+_add_switch("share", "Show a pattern's root cause and fixes to other teams.", shared=True)
+_add_switch("unshare", "Stop showing a pattern to other teams.", shared=False)
+
+
+@patterns.command()
+def merge(
+    pattern_id: PatternId,
+    into: Annotated[str, typer.Argument(help="The pattern that stays.")],
+    as_json: AsJson = False,
+) -> None:
+    """Move a pattern's root causes and fixes into another. Its id still resolves."""
+    with connect() as service:
+        show(service.patterns.merge(pattern_id, into), as_json, show_pattern)
+
+
+@patterns.command()
+def split(
+    pattern_id: PatternId,
+    causes: Annotated[list[str], typer.Argument(help="Root cause ids, from `failgraph patterns show`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Move root causes out into a pattern of their own."""
+    with connect() as service:
+        show(service.patterns.split(pattern_id, causes), as_json, show_pattern)
+
+
+@patterns.command()
+def export(pattern_id: PatternId, limit: Limit = 100, as_json: AsJson = False) -> None:
+    """Print a pattern's latest runs as JSON Lines, each cut just before its critical step."""
+    with connect(create=False) as service:
+        exported = service.patterns.export(pattern_id, limit=limit)
+    if as_json:
+        print_json(exported)
+        return
+    for case in exported.cases:
+        typer.echo(json.dumps(case))
+
+
+@taxonomy.callback()
+def show_tree(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show the categories, the sub-categories that have emerged, and their patterns."""
+    if context.invoked_subcommand is None:
+        with connect(create=False) as service:
+            show(service.patterns.taxonomy(), as_json, show_taxonomy)
+
+
+@taxonomy.command("rename")
+def rename_subcategory(
+    code: Annotated[str, typer.Argument(help="Such as 3a.")], name: str, as_json: AsJson = False
+) -> None:
+    """Give a sub-category a name of your own."""
+    with connect() as service:
+        show(service.patterns.rename_subcategory(code, name), as_json, show_taxonomy)

@@ -1,0 +1,106 @@
+"""Write to the terminal. Everything goes through here as plain text, with no markup and no escape codes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import TypeVar
+
+import typer
+from pydantic import BaseModel
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from failgraph.graph_schema import one_line, printable
+
+R = TypeVar("R", bound=BaseModel)
+
+_PIPED_WIDTH = 160
+_PIPED_PROGRESS_STEP = 1000
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    ERROR = 2
+    TOO_LITTLE_DATA = 3
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+def say(text: str = "", style: str = "") -> None:
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    _console(stderr=True).print(Text(printable(one_line(text)), "yellow"), soft_wrap=True)
+
+
+def show(result: R, as_json: bool, view: Callable[[R], None]) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        view(result)
+
+
+def print_json(result: BaseModel) -> None:
+    typer.echo(result.model_dump_json(indent=2, ensure_ascii=True))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A header that starts with `>` is right-aligned, and one that starts with `~` wraps to fit."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        grid.add_column(
+            Text(printable(header.lstrip(">~"))),
+            justify="right" if header.startswith(">") else "left",
+            no_wrap=not header.startswith("~"),
+            overflow="fold",
+        )
+    for row in rows:
+        grid.add_row(*(_cell(value) for value in row))
+    _console().print(grid)
+
+
+def facts(*pairs: tuple[str, object]) -> None:
+    """Labelled values, indented and aligned. Empty ones are left out."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in pairs:
+        lines = value if isinstance(value, list) else [] if value in (None, "") else [value]
+        for number, line in enumerate(lines):
+            grid.add_row(Text(f"  {label}" if number == 0 else ""), _cell(line))
+    _console().print(grid)
+
+
+def _cell(value: object) -> Text:
+    return Text("-" if value is None else printable(one_line(str(value))))
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+
+
+@contextmanager
+def progress(action: str) -> Iterator[Callable[[int], None]]:
+    """Counts runs on standard error: live on a terminal, and a line now and then in a log."""
+    console = _console(stderr=True)
+    columns = SpinnerColumn(), TextColumn(f"{action}: {{task.completed:,.0f}} runs"), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, done = bar.add_task(action, total=None), 0
+
+        def advance(runs: int) -> None:
+            nonlocal done
+            before, done = done, done + runs
+            bar.advance(task, runs)
+            if not console.is_terminal and done // _PIPED_PROGRESS_STEP > before // _PIPED_PROGRESS_STEP:
+                console.print(f"{action}: {done:,} runs")
+
+        yield advance

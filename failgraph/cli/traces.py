@@ -1,0 +1,148 @@
+"""The commands that read trace files."""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+
+import typer
+
+from failgraph.cli.backend import connect
+from failgraph.cli.options import AgentOverride, AsJson, Files, Format, OutcomeOverride
+from failgraph.cli.terminal import Exit, print_json, progress, show, warn
+from failgraph.cli.views import traces as views
+from failgraph.graph_schema import InvalidInput, Rejection, Run
+
+if TYPE_CHECKING:
+    from failgraph.service.sources import PerRun
+
+P = TypeVar("P", bound="PerRun")
+
+commands = typer.Typer()
+
+_MOST_ERRORS = 50
+
+
+@commands.command(rich_help_panel="Traces")
+def ingest(
+    files: Files = None,
+    format: Format = None,
+    agent: AgentOverride = None,
+    release: Annotated[str | None, typer.Option(help="The release, over the file's own.")] = None,
+    outcome: OutcomeOverride = None,
+    wait: Annotated[bool, typer.Option(help="Diagnose now, or leave that to a running server.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Store runs, and diagnose and remember the failed ones."""
+    from failgraph.service.run_views import IngestResult
+    from failgraph.service.sources import in_parts
+
+    everything, summary = IngestResult(), views.IngestSummary()
+    items = _read(files, format)
+    with connect() as service, progress("Ingesting") as advance:
+        for part in in_parts(items):
+            result = service.ingest(
+                part, agent=agent, release=release, outcome=outcome, wait=wait, progress=advance
+            )
+            summary.add(result)
+            # Only JSON needs every run, and a large file should not have to fit in memory.
+            everything.extend(result if as_json else IngestResult(errors=result.errors))
+    show(everything, as_json, lambda _: summary.show())
+    _end(everything)
+
+
+@commands.command(rich_help_panel="Traces")
+def triage(
+    files: Files = None,
+    text: Annotated[
+        str | None, typer.Option(help="An error message or a description, in place of a file.")
+    ] = None,
+    partial: Annotated[bool, typer.Option("--partial", help="The runs are still going.")] = False,
+    format: Format = None,
+    agent: AgentOverride = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have we seen this failure, why did it happen, and what fixed it?"""
+    if text is not None and files:
+        raise InvalidInput("give files or --text, not both")
+    with connect(create=False) as service:
+        if text is None:
+            result = _each(
+                files, format, "Triaging", lambda runs: service.triage(runs, agent=agent, partial=partial)
+            )
+        else:
+            result = service.triage_text(text)
+    show(result, as_json, views.show_triage)
+    _end(result)
+
+
+@commands.command(rich_help_panel="Traces")
+def diagnose(
+    files: Files = None,
+    output: Annotated[Literal["text", "markdown", "json"], typer.Option(case_sensitive=False)] = "text",
+    format: Format = None,
+    agent: AgentOverride = None,
+    outcome: OutcomeOverride = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the step where each run went wrong. Stores nothing."""
+    from failgraph.diagnosis import render_markdown, render_text
+
+    with connect(create=False) as service:
+        result = _each(
+            files, format, "Diagnosing", lambda runs: service.diagnose(runs, agent=agent, outcome=outcome)
+        )
+    if as_json or output == "json":
+        print_json(result)
+    else:
+        render = render_markdown if output == "markdown" else render_text
+        typer.echo("\n".join(render(report).rstrip() + "\n" for report in result.reports), nl=False)
+    _end(result)
+
+
+@commands.command(rich_help_panel="Traces")
+def audit(
+    files: Files = None,
+    min_score: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 when a run scores less.")] = 1.0,
+    format: Format = None,
+    agent: AgentOverride = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the rules that each run broke, whatever its outcome. Stores nothing."""
+    with connect(create=False) as service:
+        result = _each(files, format, "Auditing", lambda runs: service.audit(runs, agent=agent))
+    show(result, as_json, lambda audits: views.show_audits(audits, min_score))
+    _end(result)
+    if any(audited.score < min_score for audited in result.audits):
+        raise typer.Exit(Exit.FAILED)
+
+
+def _read(files: list[Path] | None, format: str | None) -> Iterator[Run | Rejection]:
+    from failgraph.service.sources import read_traces
+
+    if not files and sys.stdin.isatty():
+        raise InvalidInput("name a trace file or folder, or pipe one in")
+    sources = [sys.stdin.buffer if str(file) == "-" else file for file in files or [Path("-")]]
+    return read_traces(sources, format=format)
+
+
+def _each(
+    files: list[Path] | None, format: str | None, action: str, work: Callable[[Iterator[Run | Rejection]], P]
+) -> P:
+    with progress(action) as advance:
+
+        def counted() -> Iterator[Run | Rejection]:
+            for item in _read(files, format):
+                yield item
+                advance(isinstance(item, Run))
+
+        return work(counted())
+
+
+def _end(result: "PerRun") -> None:
+    for error in result.errors[:_MOST_ERRORS]:
+        warn(f"error: {error.place}: {error.detail}")
+    if len(result.errors) > _MOST_ERRORS:
+        warn(f"and {len(result.errors) - _MOST_ERRORS:,} more errors; --json lists them")
+    if result.errors:
+        raise typer.Exit(Exit.ERROR)

@@ -1,0 +1,60 @@
+"""Agents, constraints and totals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from failgraph.cli.terminal import facts, say, table
+
+if TYPE_CHECKING:
+    from failgraph.service.agents import AgentList, ConstraintList
+    from failgraph.service.stats import Stats
+
+
+def show_agents(listed: AgentList) -> None:
+    rows = (
+        (
+            agent.name,
+            agent.runs,
+            agent.failed,
+            agent.pending,
+            len(agent.releases),
+            agent.releases[-1] if agent.releases else None,
+        )
+        for agent in listed.agents
+    )
+    table(["~Agent", ">Runs", ">Failed", ">Pending", ">Releases", "~Latest"], rows)
+
+
+def show_constraints(listed: ConstraintList) -> None:
+    rows = (
+        (
+            usage.constraint.id,
+            usage.constraint.source + " (off)" * (not usage.enabled),
+            f"{usage.fired_on_passed}/{usage.passed_runs}",
+            f"{usage.fired_on_failed}/{usage.failed_runs}",
+            f"{usage.weight:.2f}",
+            usage.constraint.assertion,
+        )
+        for usage in listed.constraints
+    )
+    table(["~Constraint", "Source", ">On passed", ">On failed", ">Weight", "~Assertion"], rows)
+    say()
+    unread = " No LLM has read its prompt for policy rules." * (not listed.policy_extracted)
+    say(f"Config {listed.config_id} of {listed.agent}.{unread}")
+
+
+def show_stats(stats: Stats) -> None:
+    agreement = f"{stats.sample_agreed:,} of {stats.sampled:,} known failures that the LLM judged anyway"
+    facts(
+        ("Agents", stats.agents),
+        ("Runs", f"{stats.runs:,} ({stats.failed:,} failed, {stats.pending:,} pending)"),
+        ("Patterns", f"{stats.patterns:,} ({stats.unexplained:,} failures unexplained)"),
+        ("Fixes", stats.fixes),
+        ("Answered from memory", f"{stats.answered_from_memory:,}"),
+        ("Judged by the LLM", f"{stats.judged_by_llm:,} ({stats.llm_failures:,} more failed)"),
+        ("LLM calls made", f"{stats.llm_calls:,}"),
+        ("LLM calls saved", f"{stats.llm_calls_saved:,}"),
+        ("Tokens", f"{stats.prompt_tokens:,} in, {stats.completion_tokens:,} out"),
+        ("Agreement", agreement if stats.sampled else None),
+    )

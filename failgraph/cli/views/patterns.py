@@ -1,0 +1,101 @@
+"""Patterns and the taxonomy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from failgraph.cli.terminal import facts, percent, say, table
+from failgraph.cli.views.releases import describe_fix
+from failgraph.graph_schema import counted, one_line
+
+if TYPE_CHECKING:
+    from failgraph.memory.patterns import Cluster, PatternSummary, Taxonomy
+    from failgraph.memory.patterns.taxonomy import TaxonomyPattern
+    from failgraph.service.patterns import PatternDetail, PatternPage
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_CLUSTERS = 5
+
+
+def show_patterns(page: PatternPage) -> None:
+    if not page.runs:
+        say("No runs are stored yet. Send some with `failgraph ingest FILE`, or try `failgraph demo`.")
+        return
+    if page.patterns:
+        rows = (
+            (p.id, p.runs, percent(p.impact), _sparkline(p), page.state_of(p), p.title) for p in page.patterns
+        )
+        table(["Pattern", ">Runs", ">Now", "Trend", "State", "~Title"], rows)
+        say()
+    shown = f"{len(page.patterns):,} of " * (len(page.patterns) < page.total)
+    say(f"{shown}{counted(page.total, 'pattern')}. {page.failed:,} of {counted(page.runs, 'run')} failed.")
+    if page.unexplained:
+        say(f"Unexplained: {counted(page.unexplained, 'failure')}. See `failgraph runs --unexplained`.")
+
+
+def _sparkline(pattern: PatternSummary) -> str:
+    rates = [point.runs / max(1, point.total) for point in pattern.trend if point.agent == pattern.agents[0]]
+    return "".join(_BARS[round(rate / max(rates) * (len(_BARS) - 1))] if rate else "·" for rate in rates)
+
+
+def show_pattern(pattern: PatternDetail) -> None:
+    say(one_line(pattern.title), "bold")
+    subcategory = f" / {pattern.subcategory_code} {pattern.subcategory_name}" * bool(pattern.subcategory_code)
+    several = len(pattern.agents) > 1
+    facts(
+        ("Pattern", f"{pattern.id} ({pattern.state}{', shared' * pattern.shared})"),
+        ("Key", pattern.key),
+        ("Category", pattern.category.label + subcategory),
+        ("Root cause", pattern.root_cause),
+        ("Try", pattern.suggested_fix),
+        ("Runs", f"{pattern.runs:,} ({percent(pattern.rate)} of {', '.join(pattern.agents) or 'none'})"),
+        (
+            "Releases",
+            ", ".join(
+                f"{f'{point.agent} ' * several}{point.release or 'no release'}: {point.runs}/{point.total}"
+                for point in pattern.trend
+            ),
+        ),
+        ("Models", _clusters(pattern.models)),
+        ("Tools", _clusters(pattern.tools)),
+        ("Domains", _clusters(pattern.domains)),
+        ("Fixes", [describe_fix(fix) for fix in pattern.fixes]),
+    )
+    say()
+    table(["Root cause", ">Runs", "~Description"], ((c.id, c.runs, c.description) for c in pattern.causes))
+    if pattern.examples:
+        say()
+        rows = ((run.id, run.release, run.step, one_line(run.root_cause, 200)) for run in pattern.examples)
+        table(["Example run", "Release", ">Step", "~What happened"], rows)
+
+
+def _clusters(clusters: Sequence[Cluster]) -> str:
+    return ", ".join(
+        f"{cluster.name} {percent(cluster.rate)}{' (elevated)' * cluster.elevated}"
+        for cluster in clusters[:_MOST_CLUSTERS]
+    )
+
+
+def show_taxonomy(taxonomy: Taxonomy) -> None:
+    for category in taxonomy.categories:
+        counts = _counts(category.runs, category.pattern_count)
+        say(
+            f"{category.code:>2} {category.name}{counts}",
+            "bold" if category.runs else "dim",
+        )
+        for sub in category.subcategories:
+            say(f"   {sub.code} {sub.name}{_counts(sub.runs, sub.pattern_count)}")
+            _show_leaves(sub.patterns, indent=6)
+        _show_leaves(category.patterns, indent=3)
+    if taxonomy.unexplained:
+        say(f"   Unexplained ({counted(taxonomy.unexplained, 'run')})")
+
+
+def _counts(runs: int, patterns: int) -> str:
+    return f" ({counted(runs, 'run')}, {counted(patterns, 'pattern')})" if runs else ""
+
+
+def _show_leaves(patterns: Sequence[TaxonomyPattern], indent: int) -> None:
+    for pattern in patterns:
+        say(f"{' ' * indent}- {one_line(pattern.title)} ({pattern.runs:,}, {pattern.id})")

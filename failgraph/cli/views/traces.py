@@ -1,0 +1,132 @@
+"""The answers to ingest, triage and audit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from failgraph.cli.terminal import facts, percent, say, table, warn
+from failgraph.cli.views.releases import describe_fix
+from failgraph.graph_schema import counted, one_line
+
+if TYPE_CHECKING:
+    from failgraph.service.inspection import Audits
+    from failgraph.service.run_views import IngestResult
+    from failgraph.service.triage import Match, Triage, TriageResult
+
+_MOST_PATTERNS = 10
+_MOST_NOTES = 10
+
+
+class IngestSummary:
+    """Counts, so that it stays small however many runs pass through."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._patterns: Counter[str] = Counter()
+        self._titles: dict[str, str | None] = {}
+        self._notes: Counter[str] = Counter()
+        self._llm_error = ""
+
+    def add(self, result: IngestResult) -> None:
+        for run in result.runs:
+            self._counts.update(["runs", run.status, "inferred" if run.inferred_failure else run.outcome])
+            self._counts.update(pending=run.pending, unreleased=run.release is None)
+            self._notes.update(run.notes)
+            if (diagnosis := run.diagnosis) is None:
+                continue
+            self._counts.update(unexplained=not diagnosis.pattern_id, llm_failed=bool(diagnosis.llm_error))
+            self._llm_error = diagnosis.llm_error or self._llm_error
+            if diagnosis.pattern_id:
+                self._patterns[diagnosis.pattern_id] += 1
+                self._titles[diagnosis.pattern_id] = diagnosis.pattern_title
+
+    def show(self) -> None:
+        counts = self._counts
+        if not counts["runs"]:
+            return
+        statuses = self._listed(created="new", updated="updated", unchanged="already stored")
+        outcomes = self._listed(
+            success="passed", failure="failed", inferred="inferred to have failed", unknown="with no outcome"
+        )
+        say(f"Read {counted(counts['runs'], 'run')}: {statuses}. Of these, {outcomes}.")
+        if self._patterns:
+            say()
+            rows = self._patterns.most_common(_MOST_PATTERNS)
+            table(
+                [">Runs", "Pattern", "~Title"], ((runs, found, self._titles[found]) for found, runs in rows)
+            )
+            say()
+        if len(self._patterns) > _MOST_PATTERNS:
+            say(f"And {counted(len(self._patterns) - _MOST_PATTERNS, 'more pattern')}: `failgraph patterns`.")
+        for count, advice in (
+            ("unexplained", "failed with no evidence of a cause: `failgraph runs --unexplained`."),
+            ("pending", "left for a server, or `failgraph rediagnose`, to diagnose."),
+            ("unreleased", "came with no release, so the gate leaves them out. Name one with --release."),
+        ):
+            if counts[count]:
+                say(f"{counted(counts[count], 'run')} {advice}")
+        if counts["llm_failed"]:
+            warn(f"The LLM failed on {counted(counts['llm_failed'], 'run')} ({self._llm_error}).")
+            warn("The evidence judge's verdicts were kept. `failgraph rediagnose` tries again.")
+        for note, runs in self._notes.most_common(_MOST_NOTES):
+            warn(f"note ({counted(runs, 'run')}): {note}")
+
+    def _listed(self, **words: str) -> str:
+        return ", ".join(f"{self._counts[key]:,} {word}" for key, word in words.items() if self._counts[key])
+
+
+def show_triage(triage: Triage) -> None:
+    for result in triage.results:
+        _show_result(result, alone=len(triage.results) == 1)
+        say()
+    if len(triage.results) > 1:
+        known = sum(result.known for result in triage.results)
+        say(f"{known:,} of {counted(len(triage.results), 'run')} match a known failure.")
+
+
+def _show_result(result: TriageResult, *, alone: bool) -> None:
+    name = one_line(result.external_id or result.place)
+    if result.known:
+        best, *others = result.matches
+        say(f"{name}: known, {percent(best.confidence)} sure. {one_line(best.title)}", "bold")
+        _show_match(best)
+    else:
+        others = result.matches
+        say(f"{name}: not a known failure.", "bold")
+        if finding := result.finding:
+            facts(("Evidence", f"Step {finding.step}: " * bool(finding.step) + finding.root_cause))
+    nearest = [f"{percent(match.confidence):>4} {match.pattern_id} {match.title}" for match in others]
+    if nearest and (alone or not result.known):
+        facts(("Also near" if result.known else "Nearest", nearest if alone else nearest[:1]))
+    for note in result.notes if alone else ():
+        warn(f"note: {note}")
+
+
+def _show_match(match: Match) -> None:
+    releases = " to ".join(dict.fromkeys(filter(None, (match.first_release, match.last_release))))
+    seen = f"{counted(match.runs, 'run')} of {', '.join(match.agents)}" + f", in {releases}" * bool(releases)
+    facts(
+        ("Pattern", f"{match.pattern_id} ({match.category.label.lower()}{', muted' * match.muted})"),
+        ("Root cause", match.root_cause),
+        ("Step", match.step),
+        ("Seen", f"by team {match.shared_by}" if match.shared_by else seen),
+        ("Why", match.reasons),
+        ("Fixes", [describe_fix(fix) for fix in match.fixes] or "none recorded"),
+        ("Try", None if match.fixes else match.suggested_fix),
+    )
+
+
+def show_audits(result: Audits, min_score: float) -> None:
+    for audit in result.audits:
+        scores = ", ".join(f"{kind} {percent(score)}" for kind, score in audit.scores.items())
+        errors = f"; {counted(audit.errors, 'check')} ended in an error" * bool(audit.errors)
+        name = one_line(audit.external_id or audit.place)
+        say(f"{name}: {percent(audit.score)} ({scores or 'no rule applied'}{errors})", "bold")
+        if audit.violations:
+            rows = ((found.step, found.constraint.id, found.detail) for found in audit.violations)
+            table([">Step", "~Constraint", "~Violation"], rows)
+            say()
+    below = sum(audit.score < min_score for audit in result.audits)
+    if result.audits:
+        say(f"{below:,} of {counted(len(result.audits), 'run')} scored below {percent(min_score)}.")
