@@ -24,8 +24,8 @@ neo4j:
 
 # Moves CI to the newest versions. Run it on Linux with Python 3.11, as CI does.
 pins: $(BIN)/pip
-	$(BIN)/python .ci/pin.py '.[dev]' .ci/pins.txt
-	$(BIN)/python .ci/pin.py '.[dev,sentence-transformers]' .ci/pins-sentence-transformers.txt
+	$(BIN)/python .ci/pin.py .ci/pins.txt '.[dev]'
+	$(BIN)/python .ci/pin.py .ci/pins-sentence-transformers.txt '.[dev,sentence-transformers]'
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@echo "Installing Failgraph into $(VENV)"

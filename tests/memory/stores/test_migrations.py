@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from neo4j import GraphDatabase
 
 from failgraph.graph_schema import IncompatibleStore
 from failgraph.graph_schema.nodes import Team
@@ -70,5 +71,8 @@ def test_a_new_index_on_a_new_field_finds_the_older_nodes(store, store_location,
         monkeypatch.setattr(f"failgraph.memory.stores.{module}.NODE_KINDS", (LaterTeam,))
     with closing(open_store(store_location)) as later:
         put(later, LaterTeam(id="new", name="", colour="blue"))
-        assert ids(stored(later, LaterTeam, colour="red")) == ["old"]
-        assert ids(stored(later, LaterTeam, colour="blue")) == ["new"]
+        found = [ids(stored(later, LaterTeam, colour=colour)) for colour in ("red", "blue")]
+    if backend == "neo4j":  # a wipe leaves indexes
+        with GraphDatabase.driver(store_location) as driver:
+            driver.execute_query("DROP INDEX Team__colour", database_="neo4j")
+    assert found == [["old"], ["new"]]

@@ -1,7 +1,5 @@
 """Nodes as Neo4j properties, and back. Only what a property cannot hold becomes a JSON string."""
 
-import base64
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +8,7 @@ from pydantic_core import from_json, to_json
 
 from failgraph.graph_schema.nodes import Node
 from failgraph.memory.stores.documents import dump_node
-from failgraph.memory.stores.fields import Field, Shape, fields_of
+from failgraph.memory.stores.fields import Shape, fields_of
 
 
 def to_properties(node: Node) -> dict[str, object]:
@@ -32,19 +30,13 @@ def native(value: object) -> Any:
 
 
 def to_document(kind: type[Node], properties: Mapping[str, Any]) -> str:
-    """The JSON that the embedded store would hold, with the properties that a migration has yet to see."""
-    fields = fields_of(kind)
-    absent = {name: None for name, field in fields.items() if field.nullable}
-    members = (
-        f"{json.dumps(name)}:{_json_value(value, fields.get(name))}"
-        for name, value in {**absent, **properties}.items()
-    )
-    return "{" + ",".join(members) + "}"
-
-
-def _json_value(value: object, field: Field | None) -> str:
-    if isinstance(value, str) and field and field.shape is Shape.NESTED:
-        return value
-    if isinstance(value, bytes):
-        value = base64.urlsafe_b64encode(value).decode()
-    return to_json(value, fallback=str).decode()  # the driver's times print as ISO 8601
+    """The JSON that the embedded store would hold, with any properties that a migration has yet to see."""
+    plain, nested = dict(properties), []
+    for name, field in fields_of(kind).items():
+        if field.shape is Shape.NESTED and isinstance(plain.get(name), str):
+            nested.append(f',"{name}":{plain.pop(name)}')  # spliced in, to be parsed only once
+        elif field.nullable:
+            plain.setdefault(name, None)
+    # The fallback is for the driver's times, which print as ISO 8601.
+    members = to_json(plain, bytes_mode="base64", fallback=str).decode().removesuffix("}")
+    return "".join([members, *nested, "}"])
