@@ -65,8 +65,9 @@ class Trial:
         self.good.append(counts)
         self._count += counts.patterns[self.fix.pattern_id]
         self._sure += counts.sure[self.fix.pattern_id]
-        self._runs += counts.runs - counts.pending
-        self.is_back = self.is_back and not self._would_have_shown(counts.runs - counts.pending)
+        if counts.is_settled:
+            self._runs += counts.runs
+            self.is_back = self.is_back and not self._would_have_shown(counts.runs)
         self.effect = self._effect()
 
     def _returns_in(self, counts: Counts) -> bool:
@@ -86,7 +87,7 @@ class Trial:
         return None
 
     def _has_dropped(self) -> bool:
-        settled = [counts for counts in recent(self.good) if not counts.pending]
+        settled = [counts for counts in recent(self.good) if counts.is_settled]
         return chance_of_rise(rate_of(self.fix.pattern_id, settled), self.before) <= CHANCE_OF_DROP
 
     def _would_have_shown(self, runs: int) -> bool:

@@ -14,8 +14,6 @@ FindingKind = Literal["regressed", "spiked", "new", "systemic"]
 
 FALSE_ALARM_BUDGET = 0.05
 SYSTEMIC_RELEASES = 3
-TOLERATED_PENDING = 0.1
-"""The share of a baseline's failures that may still wait, since a live release always has a few."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +57,7 @@ class Gate:
 
     @cached_property
     def baseline_pending(self) -> int:
-        """Undiagnosed runs make the baseline look better than it was."""
-        pending = sum(counts.pending for counts in self.baseline)
-        failed = sum(counts.failed for counts in self.baseline)
-        return pending if pending > TOLERATED_PENDING * failed else 0
+        return sum(counts.pending for counts in self.baseline if not counts.is_settled)
 
     @property
     def all_failed(self) -> bool:

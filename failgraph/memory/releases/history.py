@@ -11,6 +11,7 @@ from failgraph.memory.releases.versions import Version, parse_version
 RECENT_RELEASES = 3
 RECENT_RUNS = 100
 MOST_RECENT_RELEASES = 10
+TOLERATED_PENDING = 0.1
 
 
 @dataclass
@@ -31,6 +32,11 @@ class Counts:
     def has_rates(self) -> bool:
         """False when only failures were sent, since they are a share of an unknown whole."""
         return self.failed < self.runs
+
+    @property
+    def is_settled(self) -> bool:
+        """Undiagnosed runs make a release look better than it is, but a live one always has a few."""
+        return self.pending <= max(TOLERATED_PENDING * self.failed, 1)
 
     def add(self, tally: Tally, pattern_of_cause: dict[str, str]) -> None:
         self.tallies.append(tally)

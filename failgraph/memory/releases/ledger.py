@@ -14,7 +14,7 @@ from failgraph.memory.releases.loading import load_histories, load_history
 from failgraph.memory.releases.rates import Rate
 from failgraph.memory.stores.protocol import Reader, Writer
 
-LONGEST = {"description": 10_000, "link": 2_000, "release": 200, "author": 200}
+LONGEST = {"description": 10_000, "link": 2_000, "release": 256, "author": 256}
 
 
 class Fix(Record):

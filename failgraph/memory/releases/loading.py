@@ -27,22 +27,29 @@ def load_histories(tx: Reader, team: str, agents: list[Agent]) -> list[History]:
 
     histories = []
     for agent in agents:
-        seen = as_seen(release for release in releases if release.agent == agent.name)
+        named = [release for release in releases if release.agent == agent.name]
+        own = [tally for tally in tallies if tally.agent == agent.name]
+        late = hotfixes(_as_shipped(named, own))
         history = History(
             team=team,
             agent=agent.name,
-            releases=[Counts(name) for name in ordered(seen, agent.release_order)],
+            releases=[Counts(name) for name in ordered(as_seen(named), agent.release_order)],
             patterns=patterns,
             causes=causes,
             fixes=[fix for fix in fixes if fix.agent == agent.name],
-            hotfixes={name: line for name, line in hotfixes(seen).items() if name not in agent.release_order},
+            hotfixes={name: version for name, version in late.items() if name not in agent.release_order},
         )
-        for tally in tallies:
-            if tally.agent == agent.name:
-                counts = history.counts(tally.release) if tally.release else history.unreleased
-                counts.add(tally, history.pattern_of_cause)
+        for tally in own:
+            counts = history.counts(tally.release) if tally.release else history.unreleased
+            counts.add(tally, history.pattern_of_cause)
         histories.append(history)
     return histories
+
+
+def _as_shipped(releases: list[Release], tallies: list[Tally]) -> list[str]:
+    """By their first runs, since a fix may name a release long before it ships."""
+    by_time = sorted(tallies, key=lambda tally: tally.first_seen)
+    return list(dict.fromkeys([*(tally.release for tally in by_time if tally.release), *as_seen(releases)]))
 
 
 def _by_pattern(causes: Iterable[RootCause]) -> dict[str, list[RootCause]]:

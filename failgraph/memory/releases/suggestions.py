@@ -55,7 +55,7 @@ def _vanished(history: History) -> Iterator[tuple[str, list[Counts], list[Counts
         ):
             continue
         earlier = showing(pattern_id, lineage[: place + 1])
-        since = [counts for counts in lineage[place + 1 :] if counts.has_rates and not counts.pending]
+        since = [counts for counts in lineage[place + 1 :] if counts.has_rates and counts.is_settled]
         # Clean runs of much later releases would credit a change that a rare pattern merely skipped.
         after = rate_of(pattern_id, since[:RECENT_RELEASES])
         if last.has_rates and chance_of_rise(after, rate_of(pattern_id, earlier)) <= CHANCE_OF_DROP:

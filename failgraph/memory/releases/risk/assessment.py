@@ -156,7 +156,7 @@ def _rate_reasons(evidence: Evidence, forecast: Forecast, rate_known: bool) -> I
 def _summary(risks: list[Risk], has_history: bool) -> str:
     watched = [risk for risk in risks if not risk.muted]
     if not has_history:
-        return "No relevant history, so the risk is unknown: no past run has this agent, its tools or its domain."
+        return "No relevant history, so the risk is unknown: no past run has this agent, tools or domain."
     if undone := sum(risk.undone_fix is not None for risk in watched):
         return f"The candidate undoes the fix of {counted(undone, 'pattern')}."
     if expected := [risk.expected_rate for risk in watched if risk.expected_rate]:

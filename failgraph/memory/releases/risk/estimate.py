@@ -11,6 +11,8 @@ CONFIG_SPREAD = 0.03
 """How far a rate moves between configs at distance one, as a share of its greatest possible variance."""
 RELEASE_SPREAD = 0.002
 """The same between releases of one config, since code and traffic change too."""
+NEAR = 0.25
+"""A config at this distance counts half as much as the same config does."""
 DECAY = 0.85
 COVERAGE = 0.9
 
@@ -37,6 +39,8 @@ class Sample:
 class Estimate:
     rate: float
     worth: float
+    """What all its samples together are worth."""
+    nearest: float
     shares: list[float]
 
 
@@ -44,26 +48,25 @@ def estimate(pattern_id: str, samples: Sequence[Sample]) -> Estimate:
     """`samples` are the closest first. Each counts for less, so that many distant ones cannot outvote it."""
     nearest = min(sample.distance for sample in samples)
     weights = [
-        sample.worth * DECAY**rank * _closeness(sample.distance, nearest)
+        sample.worth * DECAY**rank * (nearest + NEAR) / (sample.distance + NEAR)
         for rank, sample in enumerate(samples)
     ]
-    total = sum(weights)
-    shares = [weight / total for weight in weights]
+    worth = sum(weights)
+    shares = [weight / worth for weight in weights]
     rates = (sample.counts.patterns[pattern_id] / sample.counts.runs for sample in samples)
     rate = sum(share * rate for share, rate in zip(shares, rates, strict=True))
-    return Estimate(min(rate, 1.0), 1 / (1 / total + CONFIG_SPREAD * nearest), shares)
-
-
-def _closeness(distance: float, nearest: float) -> float:
-    return 1 / (1 + 4 * (distance - nearest))
+    return Estimate(min(rate, 1.0), worth, nearest, shares)
 
 
 def interval(guess: Estimate, runs: int) -> tuple[float, float]:
-    """Where the rate seen in the next `runs` runs should fall: a beta-binomial with Jeffreys' prior."""
+    """Where the rate seen in the next `runs` runs should fall, by a beta-binomial."""
     from scipy.special import betaln
 
+    # Jeffreys' prior keeps room for a pattern never seen, and an untried config adds a doubt of its own.
+    mean = (guess.rate * guess.worth + 0.5) / (guess.worth + 1)
+    certainty = 1 / (1 / (guess.worth + 1) + CONFIG_SPREAD * guess.nearest)
+    hits, misses = mean * certainty, (1 - mean) * certainty
     counts = np.arange(runs + 1)
-    hits, misses = guess.rate * guess.worth + 0.5, (1 - guess.rate) * guess.worth + 0.5
     logs = betaln(counts + hits, runs - counts + misses) - betaln(counts + 1, runs - counts + 1)
     cumulative = np.cumsum(np.exp(logs - logs.max()))
     tail = (1 - COVERAGE) / 2
