@@ -65,11 +65,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         )
     for row in rows:
         grid.add_row(*(_cell(value) for value in row))
-    _console().print(grid)
+    _print_trimmed(grid)
 
 
 def facts(*pairs: tuple[str, object]) -> None:
-    """Labelled values, indented and aligned. Empty ones are left out."""
+    """Labelled values, indented and aligned. A list takes a line an item, and empty values are left out."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -77,7 +77,15 @@ def facts(*pairs: tuple[str, object]) -> None:
         lines = value if isinstance(value, list) else [] if value in (None, "") else [value]
         for number, line in enumerate(lines):
             grid.add_row(Text(f"  {label}" if number == 0 else ""), _cell(line))
-    _console().print(grid)
+    _print_trimmed(grid)
+
+
+def _print_trimmed(grid: Table) -> None:
+    console = _console()
+    for segments in console.render_lines(grid, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
 def _cell(value: object) -> Text:

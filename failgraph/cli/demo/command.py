@@ -46,9 +46,7 @@ def demo(
             runtime.warm_up()
             tell_story(TeamService(runtime, chosen.team))
             if not serve:
-                say(
-                    "\nBrowse this memory with `failgraph demo --serve`, or start with `failgraph ingest FILE`."
-                )
+                say("\nNext: `failgraph demo --serve` to browse this, or `failgraph ingest FILE`.")
                 return
             from failgraph import api
 

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 def tell_story(service: "TeamService") -> None:
     from failgraph.diagnosis import render_text
 
-    say(
-        "These runs of a shop's support agent are made up. No LLM is called, and your own store is not touched."
-    )
+    say("These runs of a shop's support agent are made up. No LLM is called. Your own store is left alone.")
 
     _chapter("1. Two releases come in, and their failures gather into patterns", "patterns")
     service.ingest(release_runs("1.0.0"))

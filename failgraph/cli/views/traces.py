@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _MOST_PATTERNS = 10
 _MOST_NOTES = 10
+_WORTH_SHOWING = 0.05
 
 
 class IngestSummary:
@@ -87,26 +88,28 @@ def show_triage(triage: Triage) -> None:
 
 def _show_result(result: TriageResult, *, alone: bool) -> None:
     name = one_line(result.external_id or result.place)
+    near = [
+        f"{percent(match.confidence)} {match.pattern_id} {match.title}"
+        for match in result.matches[result.known :]
+        if match.confidence >= _WORTH_SHOWING
+    ]
     if result.known:
-        best, *others = result.matches
+        best = result.matches[0]
         say(f"{name}: known, {percent(best.confidence)} sure. {one_line(best.title)}", "bold")
-        _show_match(best)
+        facts(*_match_facts(best), ("Also near", near))
     else:
-        others = result.matches
         say(f"{name}: not a known failure.", "bold")
-        if finding := result.finding:
-            facts(("Evidence", f"Step {finding.step}: " * bool(finding.step) + finding.root_cause))
-    nearest = [f"{percent(match.confidence):>4} {match.pattern_id} {match.title}" for match in others]
-    if nearest and (alone or not result.known):
-        facts(("Also near" if result.known else "Nearest", nearest if alone else nearest[:1]))
+        finding = result.finding
+        evidence = finding and f"Step {finding.step}: " * bool(finding.step) + finding.root_cause
+        facts(("Evidence", evidence), ("Nearest", near))
     for note in result.notes if alone else ():
         warn(f"note: {note}")
 
 
-def _show_match(match: Match) -> None:
+def _match_facts(match: Match) -> list[tuple[str, object]]:
     releases = " to ".join(dict.fromkeys(filter(None, (match.first_release, match.last_release))))
     seen = f"{counted(match.runs, 'run')} of {', '.join(match.agents)}" + f", in {releases}" * bool(releases)
-    facts(
+    return [
         ("Pattern", f"{match.pattern_id} ({match.category.label.lower()}{', muted' * match.muted})"),
         ("Root cause", match.root_cause),
         ("Step", match.step),
@@ -114,7 +117,7 @@ def _show_match(match: Match) -> None:
         ("Why", match.reasons),
         ("Fixes", [describe_fix(fix) for fix in match.fixes] or "none recorded"),
         ("Try", None if match.fixes else match.suggested_fix),
-    )
+    ]
 
 
 def show_audits(result: Audits, min_score: float) -> None:
