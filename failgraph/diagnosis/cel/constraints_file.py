@@ -15,7 +15,7 @@ from failgraph.graph_schema import Category, Constraint, ConstraintKind, Invalid
 MAX_FILE_BYTES = 1_000_000
 
 _KIND_BY_SCOPE: dict[str, ConstraintKind] = {"call": "arguments", "step": "output", "run": "execution"}
-_QUOTING_ADVICE = "put an expression in quotes if it starts with ! or a quote, or holds ': '"
+_YAML_ADVICE = "indent with spaces, and put an expression in quotes if it starts with ! or holds ': '"
 
 
 class _Entry(BaseModel):
@@ -39,6 +39,16 @@ class _Entry(BaseModel):
     @classmethod
     def _booleans_are_cel(cls, value: object) -> object:
         return json.dumps(value) if isinstance(value, bool) else value
+
+    @field_validator("scope", "kind", "category", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return "_".join(value.lower().split()) if isinstance(value, str) else value
+
+    @field_validator("description", "fix")
+    @classmethod
+    def _one_line(cls, text: str) -> str:
+        return one_line(text)
 
     @field_validator("agents", mode="before")
     @classmethod
@@ -121,9 +131,11 @@ def _read(path: Path) -> list[object]:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInput(f"{path}{line}: {error.problem}; {_QUOTING_ADVICE}") from None
+        raise InvalidInput(f"{path}{line}: {error.problem}; {_YAML_ADVICE}") from None
     except (yaml.YAMLError, UnicodeDecodeError):
         raise InvalidInput(f"{path} is not plain text in UTF-8 or UTF-16") from None
+    except json.JSONDecodeError as error:
+        raise InvalidInput(f"{path} is not valid JSON: {error}") from None
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path}: {one_line(str(error))}") from None
     return [entry for document in documents for entry in _entries(document, path)]

@@ -10,6 +10,9 @@ from failgraph.diagnosis.llm.session import Question, Session
 from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema import Category, Constraint, ConstraintKind, Run, one_line
 
+_MOST_MATERIAL = 24_000
+"""A plan needs the gist of a long run. Its rules reach the full results through CEL."""
+
 _INSTRUCTIONS = f"""You write down what a correct run of an AI agent would have done. Work from the user's \
 requests, the system prompt and the tool results. The agent's own actions may be wrong.
 {DATA_NOTICE}
@@ -34,6 +37,7 @@ def expectations_for(session: Session, sandbox: CelSandbox, run: Run) -> list[Co
     """The expected plan, the expected final state and the relational rules."""
 
     def material(room: int) -> str:
+        room = min(room, _MOST_MATERIAL)
         tools = tools_section(run.tools, room // 6, described=80)
         return tools + run_section(run, room - len(tools), {})
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from failgraph.graph_schema import Evidence, Run, Step
 
 _WORD = re.compile(r"[^\W_]+")
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+_BETWEEN_WORDS = r"(?:\\[nrt]|[\W_]){1,200}+"
 _ELLIPSIS = re.compile(r"…|\.{3,}")
 _VIEW_MARKUP = re.compile(r"^\[\d+\] (?:system|user|assistant|tool)\b[^:]*: |\bCALLS ")
 
@@ -34,8 +36,12 @@ def find_evidence(run: Run, step: int, quote: str) -> Evidence | None:
 def _find_part(part: str, text: str) -> str | None:
     if part in text:
         return part
-    found = re.search(r"[\W_]{0,200}+".join(_WORD.findall(part)), text, re.IGNORECASE)
-    return found[0] if found else None
+    # Inside JSON, the text may spell as an escape what the model wrote as a character.
+    for spelling in [part] if part.isascii() else [part, json.dumps(part)]:
+        words = _WORD.findall(_ESCAPED_SPACE.sub(" ", spelling))
+        if words and (found := re.search(_BETWEEN_WORDS.join(words), text, re.IGNORECASE)):
+            return found[0]
+    return None
 
 
 def _texts(step: Step) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_left
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -90,6 +91,9 @@ def _is_json(text: str) -> bool:
 
 def _lean(text: str) -> str:
     """JSON without its quotation marks. A model's quotes are checked word by word, so they still hold."""
+    if "\\u" in text:
+        with suppress(ValueError, RecursionError):
+            text = json.dumps(json.loads(text), ensure_ascii=False)
     return text.replace('": ', ":").replace(', "', ",").replace('""', "''").replace('"', "")
 
 

@@ -47,7 +47,9 @@ class Session(Spending):
             try:
                 return self._answer(prompt, question.shape, accept)
             except ContextExceeded:
-                room = min(self._room(question), int(len(prompt.material) * _SHRINK_TO))
+                # The server has either told the client its context's size, or left us to guess.
+                stated = self._room(question)
+                room = stated if stated < room else int(len(prompt.material) * _SHRINK_TO)
         return self._answer(self._fitted(question, room), question.shape, accept)
 
     def _answer(self, prompt: Prompt, shape: type[R], accept: Callable[[R], T]) -> T:

@@ -52,6 +52,7 @@ def test_rules_reach_their_agents_and_run(load, sandbox):
     [
         (FILE.replace("\n", "\r\n").encode("utf-8-sig"), "rules.yaml"),
         (FILE.encode("utf-16"), "rules.yaml"),
+        (FILE.replace("stay under", "stay\xa0under") + "    category: Plan adherence\n", "rules.yaml"),
         (f"---\n{FILE}---\n", "rules.yaml"),
         (FILE.replace("\n", " \t\n"), "rules.yaml"),
         (FILE.removeprefix("constraints:\n"), "rules.yaml"),

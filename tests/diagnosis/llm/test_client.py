@@ -188,6 +188,12 @@ def test_a_prompt_that_overflows_is_written_again_shorter(llm, open_session, com
     assert session.calls == 1
 
 
+def test_a_prompt_stays_whole_when_only_the_reply_limit_overflows(llm, open_session):
+    llm.script(Response("'max_tokens' is too large. This model's maximum context length is 6000 tokens", 400))
+    ask(open_session(), "x" * 5000)
+    assert (len(llm.requests[1].material), llm.requests[1].body["max_tokens"]) == (5000, 2000)
+
+
 def test_text_outside_ascii_gets_less_room(llm, open_session):
     ask(open_session(context_tokens=3000), "語" * 30_000)
     assert 1900 < len(llm.requests[0].material) <= 2000

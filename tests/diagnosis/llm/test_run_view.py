@@ -7,13 +7,13 @@ from tests.builders import call, make_run, say, user
 
 def test_a_short_run_is_shown_whole_and_a_repeat_is_named():
     long = "The same long plan. " * 20
-    run = make_run(user("Hi"), say(long), call("find", {"q": "é"}, {"hits": []}, error=True), say(long))
+    run = make_run(user("Hi"), say(long), call("find", {"q": "é"}, {"é": []}, error=True), say(long))
     assert run_section(run, 10_000, {}).splitlines() == [
         "# Run",
         "[1] user: Hi",
         f"[2] assistant: {long.strip()}",
         '[3] assistant: CALLS find {"q": "é"}',
-        "[4] tool find ERROR: {hits:[]}",
+        "[4] tool find ERROR: {é:[]}",
         "[5] assistant: (the same as step 2)",
     ]
 
