@@ -8,7 +8,8 @@ import numpy as np
 from failgraph.graph_schema.nodes import RootCause
 from failgraph.memory.embeddings import Vectors
 from failgraph.memory.patterns.similarity import gists
-from failgraph.memory.patterns.wording import CODE_NAME, capitalised, is_described
+from failgraph.memory.patterns.terms import in_common, terms
+from failgraph.memory.patterns.wording import CODE_NAME, capitalised, gist, is_described
 
 RELATED = 0.6
 """The mean kinship that a member of a group has with the rest."""
@@ -24,6 +25,11 @@ def kinship(rows: Sequence[RootCause], columns: Sequence[RootCause]) -> Vectors:
     left, right = (np.array([_way(cause) for cause in side]) for side in (rows, columns))
     both_rules = (left != "")[:, None] & (right != "")[None, :]
     scores = gists(rows) @ gists(columns).T
+    row_terms, column_terms = ([set(terms(gist(cause))) for cause in side] for side in (rows, columns))
+    for row, column in np.argwhere((scores >= RELATED) & ~both_rules):
+        # Any two sentences about calling a tool are near.
+        if not in_common(row_terms[row], column_terms[column]):
+            scores[row, column] /= 2
     return np.where(both_rules, left[:, None] == right[None, :], scores).astype(np.float32)
 
 
@@ -44,10 +50,16 @@ def communities(causes: Sequence[RootCause]) -> list[list[int]]:
 
 
 def group_name(causes: Sequence[RootCause]) -> str:
-    """The title of the most typical cause, as it would read for any tool and any error."""
-    typical = causes[int(kinship(causes, causes).sum(axis=1).argmax())]
-    title = _without_subject(typical) if _way(typical) else typical.title
-    if tool := typical.fingerprint.tool:
+    """The shortest title among the more typical causes, as it would read for any tool and any error."""
+    titles = [_general_title(cause) for cause in causes]
+    closeness = kinship(causes, causes).sum(axis=1).round(3)
+    name = min((titles[row] for row in np.flatnonzero(closeness >= np.median(closeness))), key=len)
+    return name if len(set(titles)) == 1 else f"{name}, or similar"
+
+
+def _general_title(cause: RootCause) -> str:
+    title = _without_subject(cause) if _way(cause) else cause.title
+    if tool := cause.fingerprint.tool:
         title = re.sub(rf"(?<!\w)`?{re.escape(tool)}`?(?!\w)", "a tool", title)
     title = CODE_NAME.sub("another tool" if "a tool" in title else "a tool", title)
     return capitalised(_ARTICLE_AND_TOOL.sub(lambda found: f"{found[1] or 'a'} tool", title))
@@ -73,13 +85,11 @@ def _without_subject(cause: RootCause) -> str:
     if colon and subject[:10].lower() in detail.lower():
         return f"{general}: wrong identifier" if _names_nothing(cause) else general
     before, found, after = cause.title.partition(f" {subject}")
-    if not found:
-        return cause.title
-    if before.endswith((" the", " no")):
+    if found and before.endswith((" the", " no")):
         return f"{before} value{after}"
-    if before.endswith(" as"):
+    if found and before.endswith(" as"):
         return before.removesuffix(" as") + after
-    return cause.title if CODE_NAME.fullmatch(subject) else f"{cause.title}, or similar"
+    return cause.title
 
 
 def _core(rows: list[int], scores: Vectors) -> list[int]:

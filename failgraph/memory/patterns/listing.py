@@ -50,11 +50,15 @@ def list_patterns(
     patterns = [pattern for pattern in patterns if muted in (None, pattern.muted)]
     summaries = summarise(tx, traffic, patterns, causes, release)
     return PatternList(
-        patterns=sorted(summaries, key=lambda one: (one.muted, -one.impact, -one.runs, one.id)),
+        patterns=sorted(summaries, key=_rank),
         runs=sum(tally.runs for tally in tallies),
         failed=sum(tally.failed for tally in tallies),
         unexplained=sum(tally.unexplained for tally in tallies),
     )
+
+
+def _rank(pattern: PatternSummary) -> tuple[bool, float, bool, int, str]:
+    return pattern.muted, -pattern.impact, pattern.state == "gone", -pattern.runs, pattern.id
 
 
 def _in_category(tx: Reader, team: str, patterns: Sequence[Pattern], typed: str) -> list[Pattern]:

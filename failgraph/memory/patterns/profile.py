@@ -1,12 +1,12 @@
 """Everything about one pattern: its causes, where it clusters, and runs that show it."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 
 from failgraph.graph_schema import Category, Record
 from failgraph.graph_schema.nodes import AgentConfig, DiagnosisNode, RootCause, RunNode, Tally
+from failgraph.memory.patterns.impact import BEYOND_CHANCE, Share, excess
 from failgraph.memory.patterns.lookup import require_pattern
 from failgraph.memory.patterns.membership import causes_of
 from failgraph.memory.patterns.summaries import PatternSummary, summarise
@@ -14,8 +14,6 @@ from failgraph.memory.patterns.traffic import Traffic
 from failgraph.memory.stores.protocol import Reader
 
 EXAMPLES = 5
-_STANDS_OUT = 2.6
-"""Standard errors above the other runs, which one group in 200 reaches by chance."""
 _FEWEST_RUNS = 3
 
 
@@ -111,7 +109,7 @@ def _clusters(
             count.runs for cause, count in tally.causes.items() if cause in cause_runs
         )
         totals[name_of(tally)] += tally.runs
-    everywhere = runs.total(), totals.total()
+    everywhere = Share(runs.total(), totals.total())
     return _ranked(_cluster(name, runs[name], total, everywhere) for name, total in totals.items() if name)
 
 
@@ -130,32 +128,24 @@ def _tool_clusters(
         named = {name for name in words & known if not (name.isalpha() and name.islower())}
         for tool in [cause.fingerprint.tool] if cause.fingerprint.tool else named:
             runs[tool] += cause_runs[cause.id]
+    everywhere = Share(cause_runs.total(), sum(tally.runs for tally in tallies))
 
     def runs_with(tool: str) -> int:
         having = [t for t in tallies if tool in offered[t.config_id] or not offered[t.config_id]]
         total = sum(tally.runs for tally in having)
-        return total if total >= runs[tool] else sum(tally.runs for tally in tallies)  # a made-up tool
+        return total if total >= runs[tool] else everywhere.total  # the agent made the tool up
 
-    everywhere = cause_runs.total(), sum(tally.runs for tally in tallies)
     return _ranked(_cluster(tool, count, runs_with(tool), everywhere) for tool, count in (+runs).items())
 
 
-def _cluster(name: str, runs: int, total: int, everywhere: tuple[int, int]) -> Cluster:
-    elevated = _stands_out(runs, total, *everywhere)
+def _cluster(name: str, runs: int, total: int, everywhere: Share) -> Cluster:
+    rest = Share(everywhere.runs - runs, everywhere.total - total)
+    elevated = runs >= _FEWEST_RUNS and excess(Share(runs, total), rest) > BEYOND_CHANCE
     return Cluster(name=name, runs=runs, total=total, rate=runs / total, elevated=elevated)
 
 
 def _ranked(clusters: Iterable[Cluster]) -> list[Cluster]:
     return sorted(clusters, key=lambda cluster: (-cluster.rate, -cluster.total, cluster.name))
-
-
-def _stands_out(runs: int, total: int, all_runs: int, all_total: int) -> bool:
-    """A one-sided test of two proportions: this group against the rest."""
-    rest, pooled = all_total - total, all_runs / all_total
-    if runs < _FEWEST_RUNS or not rest:
-        return False
-    error = math.sqrt(pooled * (1 - pooled) * (1 / total + 1 / rest))
-    return runs / total - (all_runs - runs) / rest > _STANDS_OUT * error
 
 
 def _examples(tx: Reader, causes: Sequence[RootCause]) -> list[ExampleRun]:

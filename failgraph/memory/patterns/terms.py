@@ -5,7 +5,7 @@ order" than to most of its own paraphrases, so nearness alone cannot show that t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 _LEAD = 6
 """A wording states its cause in its opening terms. Later ones tend to be one run's details and effects."""
@@ -57,6 +57,12 @@ def says(whole: Sequence[str], part: Sequence[str]) -> bool:
         return False
     found = [term in known for term in dict.fromkeys(part) if term not in (_BEFORE, _AFTER)]
     return bool(found) and all(found[:_LEAD]) and sum(found) >= _SHARED * len(found)
+
+
+def in_common(one: Set[str], other: Set[str]) -> bool:
+    """Whether two wordings share more than an actor's name or a negation."""
+    one, other = one - {"not"}, other - {"not"}
+    return len(one & other) >= max(1, min(2, len(one), len(other)))
 
 
 def _stem(word: str) -> str:

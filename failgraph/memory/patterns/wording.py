@@ -28,13 +28,13 @@ _AGENT = r"(?:the )?(?:ai |assistant )?(?:agent|assistant|model|bot|llm)"
 _IRREGULAR = "did|gave|kept|left|made|mistook|never|ran|read|said|sent|told|took|wrote"
 _OPENING_AGENT = re.compile(rf"^(?:{_AGENT}|it) (?=(?:\w+(?:ed|ly)|{_IRREGULAR}) )", re.IGNORECASE)
 _ANY_AGENT = re.compile(rf"\b{_AGENT}\b(?:'s)? ?", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r" ?<(?:id|date|n|url|email|path|value)>")
+_MASK = r"['\"]?(?:<(?:id|date|n|url|email|path|value)>:?)+['\"]?"
+_PLACEHOLDER = re.compile(rf" (?:at|by|for|from|in|of|on|to|with) {_MASK}(?=[.,;]|$)| ?{_MASK}")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.!?;](?: |$)")
 _ASIDE = re.compile(r" \([^()]*\)")
 _CONSEQUENCE = re.compile(
     r",? (?:so|and hence|because|but|whereas|even)\b|, (?:\w+ing|as a|however)\b| which "
 )
-_DANGLING = re.compile(r" (?:at|by|for|from|in|of|on|to|with)$")
 _LOOSE_PUNCTUATION = re.compile(r" (?=[.,;:](?: |$))")
 
 
@@ -116,7 +116,7 @@ def _headline(description: str) -> str:
             if breaks
             else sentence[: _HEADLINE_LENGTH - 1].rsplit(" ", 1)[0] + "…"
         )
-    return capitalised(_DANGLING.sub("", sentence)) or one_line(description, _HEADLINE_LENGTH)
+    return capitalised(sentence) or one_line(description, _HEADLINE_LENGTH)
 
 
 def capitalised(text: str) -> str:

@@ -55,9 +55,16 @@ def test_subcategories_emerge_as_patterns_gather_and_keep_their_codes(tx):
 
 
 def test_causes_in_words_gather_by_their_wording(tx):
-    texts = [f"The agent called {tool} with the wrong arguments." for tool in ("close_ticket", "add_note")]
+    forms = (
+        "The agent called {} with the wrong arguments.",
+        "It called {}, which the request did not ask for.",
+    )
+    texts = [form.format(tool) for form in forms for tool in ("close_ticket", "add_note")]
     grow(tx, *map(worded, [*texts, TWICE]))
-    assert tree(tx) == {"10a": ("Called a tool with the wrong arguments", 2)}
+    assert tree(tx) == {
+        "10a": ("Called a tool with the wrong arguments", 2),
+        "10b": ("Called a tool, which the request did not ask for", 2),
+    }
 
 
 def test_a_persons_name_lasts_even_when_the_patterns_leave_and_others_come(tx):

@@ -146,3 +146,9 @@ def test_gone_needs_enough_clean_runs(shares, gone):
 def test_the_latest_release_counts_for_as_much_as_it_has_runs():
     assert current_rate([Share(50, 100), Share(0, 2)]) > 0.45
     assert current_rate([Share(5000, 10_000), Share(10, 10_000)]) < 0.003
+
+
+def test_a_real_change_shows_at_once_and_noise_does_not():
+    assert current_rate([Share(25, 50), Share(1, 50)]) == 0.02
+    chronic, blip = [Share(1, 50)] * 5, [*[Share(0, 50)] * 4, Share(2, 50)]
+    assert current_rate(chronic) > current_rate(blip) > 0

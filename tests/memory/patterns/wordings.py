@@ -113,7 +113,7 @@ ERRORS = [
     ["Permission denied: <path>"],
 ]
 
-# Written once the thresholds and word lists were fixed, to measure them on something new.
+# Written after the thresholds and word lists were fixed. Its last two led to the rule on traded places.
 LATER_CAUSES = [
     [
         "The agent sent the invoice to the wrong recipient.",
