@@ -7,8 +7,7 @@ from pydantic_core import to_json
 
 from failgraph.graph_schema import InvalidInput, Run, TooLarge
 from failgraph.traces.conversation import too_many_steps
-from failgraph.traces.decoding import check_depth
-from failgraph.traces.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_STEPS, MAX_TOOLS
+from failgraph.traces.limits import MAX_NAME_LENGTH, MAX_STEPS, MAX_TOOLS
 
 
 def checked(run: Run) -> Run:
@@ -22,8 +21,6 @@ def checked(run: Run) -> Run:
     if any(step.index != number for number, step in enumerate(run.steps, 1)):
         raise InvalidInput("the steps must be numbered from 1, in order")
     _check_names(run)
-    arguments = [call.arguments for step in run.steps for call in step.tool_calls]
-    check_depth([*arguments, *(tool.parameters for tool in run.tools)], MAX_DEPTH, outer_levels=1)
     if run.diagnosis and (run.diagnosis.step or 0) > len(run.steps):
         raise InvalidInput(
             f"the diagnosis names step {run.diagnosis.step}, but the run ends at step {len(run.steps)}"

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Role, Run, Step, TooLarge, ToolCall, ToolSpec, counted
-from failgraph.traces.limits import MAX_NAME_LENGTH, MAX_STEPS
+from failgraph.traces.decoding import check_depth
+from failgraph.traces.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_STEPS
 from failgraph.traces.tool_errors import reads_as_error
-from failgraph.traces.values import as_name, as_text, unpacked
+from failgraph.traces.values import as_dict, as_name, as_text, unpacked
 
 REASONING = "reasoning block"
 ATTACHMENT = "attachment"
@@ -16,13 +17,16 @@ UNKNOWN_PART = "part of an unknown kind"
 
 def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
     """Arguments that are no JSON object are kept as written: they are a finding about the run."""
-    call = ToolCall(id=as_name(call_id), name=(as_name(name) or "unknown")[:MAX_NAME_LENGTH])
-    parsed = unpacked(arguments)
-    if isinstance(parsed, dict):
-        return ToolCall(id=call.id, name=call.name, arguments=parsed)
-    if as_text(parsed).strip() not in ("", "null", "[]"):
-        call.malformed_arguments = as_text(arguments)
-    return call
+    parsed, malformed = unpacked(arguments), None
+    check_depth(parsed, MAX_DEPTH)
+    if not isinstance(parsed, dict) and as_text(parsed).strip() not in ("", "null", "[]"):
+        malformed = as_text(arguments)
+    return ToolCall(
+        id=as_name(call_id),
+        name=(as_name(name) or "unknown")[:MAX_NAME_LENGTH],
+        arguments=as_dict(parsed),
+        malformed_arguments=malformed,
+    )
 
 
 def too_many_steps() -> TooLarge:

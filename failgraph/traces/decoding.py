@@ -26,6 +26,7 @@ _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(u0000|ud[89a-f][0-9a-f]{2}
 _VALUE = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^",\[{]++)*+(?:[,\[{]|\Z)', re.DOTALL)
 _CONTENT = re.compile(r"[^\s\ufeff]")
 _LONGEST_INTEGER = 100
+_CONTAINERS = frozenset([dict, list])
 
 
 class WrittenNumber(float):
@@ -125,20 +126,21 @@ def parse_values(text: str, first_line: int = 1) -> Iterator[tuple[Any, int]]:
             raise InvalidInput(_syntax_message(error, first_line)) from None
         except RecursionError:
             raise _too_deep(MAX_DOCUMENT_DEPTH) from None
-        check_depth(value, MAX_DOCUMENT_DEPTH)
+        if end - content.start() > 2 * MAX_DOCUMENT_DEPTH:
+            check_depth(value, MAX_DOCUMENT_DEPTH)
         yield value, line
 
 
-def check_depth(value: object, limit: int, *, outer_levels: int = 0) -> None:
+def check_depth(value: object, limit: int) -> None:
     level = [value] if isinstance(value, (dict, list)) else []
-    for _ in range(limit + outer_levels):
+    for _ in range(limit):
         if not level:
             return
         level = [
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list))
+            if type(child) in _CONTAINERS
         ]
     if level:
         raise _too_deep(limit)

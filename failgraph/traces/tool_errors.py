@@ -19,12 +19,13 @@ _OPENING = re.compile(
       | (?:an?\ )(?:\w+\ )?(?:error|exception)\ (?:has\ )?(?:occurred|was\ raised)
       | \d+\ validation\ errors?\b
       | traceback\ \(most\ recent\ call\ last\)
-      | (?:fatal|failed|failure)\s*(?:[:!]|\.?$) | failed\ (?:to|with)\b | (?:unable\ to|could\ not|couldn't)\ \w
+      | (?:fatal|failed|failure)\s*(?:[:!]|\.?$) | failed\ (?:to|with)\b
+      | (?:unable\ to|could\ not|couldn't)\ \w
       | (?:the\ )?(?:tool|command|request|operation|execution|call|query|connection|authentication)
             (?:\ \w+)?\ (?:failed|timed\ out|refused)\b
       | (?:permission|access)\ denied | (?:unauthorized|forbidden|not\ found)\s*(?:[:.]|$)
       | rate\ limit\ (?:exceeded|reached) | too\ many\ requests | unknown\ tool\b
-      | invalid\ (?:arguments?|parameters?|input|request|json|api\ key|tool)\b
+      | invalid\ (?:`\w+`\ )?(?:arguments?|parameters?|input|request|json|api\ key|tool)\b
       | (?:http(?:/[\d.]+)?\ |status(?:\ code)?:?\ )[45]\d\d\b
       | [45]\d\d:?\ (?:bad\ |unauthorized|forbidden|not\ found|too\ many|internal\ server|service\ un|gateway
                      |client\ error|server\ error)

@@ -1,14 +1,18 @@
 """Tool definitions, in the shapes that providers and frameworks write."""
 
+import json
 from collections.abc import Iterator
+from functools import lru_cache
 
 from pydantic import JsonValue
+from pydantic_core import to_json
 
 from failgraph.graph_schema import InvalidInput, TooLarge, ToolSpec
 from failgraph.traces.decoding import check_depth, parse_json
-from failgraph.traces.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_TOOLS
+from failgraph.traces.limits import MAX_DEPTH, MAX_DOCUMENT_DEPTH, MAX_NAME_LENGTH, MAX_TOOLS
 from failgraph.traces.values import as_dict, as_list, as_name, as_text, first, name_in, unpacked
 
+_LONGEST_CACHED = 500_000
 _GROUPS = ("tools", "functions", "function_declarations", "functionDeclarations")
 _WRAPPERS = ("function", "custom", "toolSpec")
 _SCHEMAS = (
@@ -18,8 +22,8 @@ _SCHEMAS = (
 
 def read_tools(data: bytes | JsonValue) -> list[ToolSpec]:
     """A user's tool list: OpenAI, Anthropic, Gemini, Bedrock or MCP definitions, or only names."""
-    value = parse_json(data) if isinstance(data, bytes) else data
-    check_depth(value, MAX_DEPTH)
+    check_depth(data, MAX_DOCUMENT_DEPTH)
+    value = parse_json(data if isinstance(data, bytes) else json.dumps(data).encode())
     value = as_dict(value).get("result", value)  # an MCP server's reply to tools/list
     if value is not None and not isinstance(value, (list, dict)):
         raise InvalidInput("the tools must be a JSON list of definitions or of names")
@@ -31,6 +35,19 @@ def read_tools(data: bytes | JsonValue) -> list[ToolSpec]:
 
 def tool_specs(value: object) -> list[ToolSpec]:
     """The definitions in `value` that have a name, each name once."""
+    if not value:
+        return []
+    written = to_json(value)
+    return list(_cached_specs(written) if len(written) <= _LONGEST_CACHED else _specs(value))
+
+
+@lru_cache(maxsize=32)
+def _cached_specs(written: bytes) -> list[ToolSpec]:
+    """Every run of an agent repeats its tools."""
+    return _specs(json.loads(written))
+
+
+def _specs(value: object) -> list[ToolSpec]:
     specs: dict[str, ToolSpec] = {}
     for entry in _entries(unpacked(value)):
         if spec := _spec(unpacked(entry)):
@@ -67,6 +84,7 @@ def _spec(entry: object) -> ToolSpec | None:
     if not name:
         return None
     schema = as_dict(unpacked(first(fields, *_SCHEMAS)))
+    check_depth(schema, MAX_DEPTH)
     return ToolSpec(
         name=name[:MAX_NAME_LENGTH],
         description=as_text(first(fields, "description", "short_desc")),

@@ -35,7 +35,7 @@ def first(fields: object, *keys: str) -> Any:
     """The value of the first of `keys` that has one."""
     if isinstance(fields, dict):
         for key in keys:
-            if (value := fields.get(key)) is not None and value != "":
+            if key in fields and (value := fields[key]) is not None and value != "":
                 return value
     return None
 
@@ -80,6 +80,8 @@ def unpacked(value: Any) -> Any:
 
 def as_time(value: object) -> datetime | None:
     """ISO 8601, taken as UTC where it names no zone, or any unit from seconds to nanoseconds since 1970."""
+    if value is None:
+        return None
     try:
         if isinstance(value, str):
             if not value.isdecimal():

@@ -107,6 +107,8 @@ class _Turn:
 def finish_reason(fields: object) -> str | None:
     """Why the model stopped, in OpenAI's words where another provider has its own for the same."""
     reason = first(fields, "finish_reason", "stop_reason", "finishReason", "stopReason")
+    if reason is None:
+        return None
     word = as_text(as_dict(reason).get("reason", reason)).lower()[:MAX_NAME_LENGTH]
     return _FINISH_REASONS.get(word, word) or None
 

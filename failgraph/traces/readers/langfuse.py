@@ -6,7 +6,7 @@ from failgraph.graph_schema import InvalidInput, Run
 from failgraph.traces.readers.facts import scored_outcome
 from failgraph.traces.readers.protocol import Piece
 from failgraph.traces.spans.assembly import join_spans
-from failgraph.traces.spans.attributes import KIND
+from failgraph.traces.spans.attributes import LANGFUSE_KIND
 from failgraph.traces.spans.otlp import read_attributes
 from failgraph.traces.spans.span import Span, service_of
 from failgraph.traces.values import (
@@ -22,7 +22,8 @@ from failgraph.traces.values import (
 )
 
 _TYPES = (
-    "span", "generation", "event", "agent", "tool", "chain", "retriever", "evaluator", "embedding", "guardrail",
+    "span", "generation", "event", "agent", "tool", "chain", "retriever", "evaluator", "embedding",
+    "guardrail",
 )  # fmt: skip
 
 
@@ -33,9 +34,8 @@ class LangfuseReader:
             return [Piece(trace_id, _span(record, trace_id), join_spans)]
         trace = as_dict(first(record, "trace") or record)
         listed = first(record, "observations") or trace.get("observations")
-        if not name_in(trace, "id") or not ("projectId" in trace or any(map(_has_type, dicts(listed)))):
-            return None
-        return [_run(trace, dicts(listed))]
+        is_trace = ("projectId" in trace and "messages" not in trace) or any(map(_has_type, dicts(listed)))
+        return [_run(trace, dicts(listed))] if is_trace and name_in(trace, "id") else None
 
 
 def _has_type(observation: object) -> bool:
@@ -78,11 +78,12 @@ def _span(observation: Fields, trace_id: str) -> Span:
     metadata = as_dict(unpacked(observation.get("metadata")))
     kind = word_in(observation, "type")
     own = {
-        KIND: None if kind == "span" else kind,
+        LANGFUSE_KIND: None if kind == "span" else kind,
         "input.value": _payload(observation.get("input")),
         "output.value": _payload(observation.get("output")),
         "llm.model_name": first(observation, "model", "providedModelName", "provided_model_name"),
         "llm.invocation_parameters": first(observation, "modelParameters", "model_parameters"),
+        "llm.request.functions": metadata.get("tools"),
         "agent.name": observation.get("name") if kind == "agent" else None,
     }
     failed = word_in(observation, "level") == "error"

@@ -22,12 +22,18 @@ def _pieces(run: Fields, parent: Fields | None) -> Iterator[Piece]:
     run_id = name_in(run, "id", "run_id")
     links = {
         "id": run_id,
-        "trace_id": name_in(parent, "trace_id") or name_in(run, "trace_id", "parent_run_id") or run_id,
+        "trace_id": name_in(parent, "trace_id") or _root_id(run) or run_id,
         "parent_run_id": name_in(run, "parent_run_id") or name_in(parent, "id"),
     }
     yield Piece(links["trace_id"] or "", run | links | {"child_runs": None}, _join)
     for child in dicts(run.get("child_runs")):
         yield from _pieces(child, links)
+
+
+def _root_id(run: Fields) -> str | None:
+    """A dotted order opens with the root's start time, a Z, and its id."""
+    ordered_under = as_text(run.get("dotted_order")).partition(".")[0].partition("Z")[2]
+    return name_in(run, "trace_id") or ordered_under or name_in(run, "parent_run_id")
 
 
 def _join(operations: list[Fields]) -> Run | None:

@@ -7,7 +7,7 @@ from failgraph.traces.conversation import Conversation
 from failgraph.traces.messages import add_request, add_response, dialect_of, is_message, messages_in
 from failgraph.traces.readers.facts import read_facts
 from failgraph.traces.readers.protocol import Piece
-from failgraph.traces.values import Fields, as_dict, as_list, dig, first, unpacked
+from failgraph.traces.values import Fields, as_dict, as_list, dicts, dig, first, name_in, unpacked
 
 _REQUESTS = (
     "request",
@@ -19,20 +19,27 @@ _REQUESTS = (
     "values",
     "channel_values",
 )
+_CONVERSATION = ("conversation_id", "session_id", "thread_id")
 _OTHER_LISTS = ("data", "items", "history", "conversation", "chat_history", "all_messages", "trajectory")
 
 
 class MessageListReader:
     def read(self, record: Any) -> list[Run | Piece] | None:
         if isinstance(record, list):
-            return [_bare_run(record)] if any(map(_is_lone_message, record[:20])) else None
+            return [_bare_run(record)] if _is_message_list(record) else None
         if not isinstance(record, dict):
             return None
         if found := _find_request(record):
             return [_run(record, *found)]
         if "messages" in record:
             raise InvalidInput("messages must be a list")
-        return [Piece("", record, _bare_run)] if _is_lone_message(record) else None
+        is_line = _is_lone_message(record) and record.keys() != {"role"}
+        return [Piece(name_in(record, *_CONVERSATION) or "", record, _bare_run)] if is_line else None
+
+
+def _is_message_list(value: object) -> bool:
+    opening = dicts(as_list(value)[:20])
+    return 2 * sum(map(_is_lone_message, opening)) >= len(opening) > 0
 
 
 def _is_lone_message(value: object) -> bool:
@@ -48,7 +55,7 @@ def _find_request(record: Fields) -> tuple[Fields, list[Any]] | None:
         if isinstance(prompt := request.get("input"), str) and first(request, "model", "instructions"):
             return request, [{"role": "user", "content": prompt}]
     for key in _OTHER_LISTS:
-        if any(map(_is_lone_message, as_list(record.get(key))[:20])):
+        if _is_message_list(record.get(key)):
             return record, record[key]
     return (record, []) if record.get("object") in ("response", "chat.completion") else None
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 from pydantic import JsonValue
 from pydantic_core import to_json
@@ -10,7 +9,7 @@ from pydantic_core import to_json
 from failgraph.graph_schema import InvalidInput, Run, Step, ToolCall, ToolSpec
 from failgraph.traces.limits import MAX_NAME_LENGTH
 from failgraph.traces.redaction.rules import SECRET
-from failgraph.traces.redaction.scrubber import Scrubber, rewrite_value
+from failgraph.traces.redaction.scrubber import Scrubber, replace_words, rewrite_value
 from failgraph.traces.spans.span import Span, SpanEvent
 
 _Redact = Callable[[str, str], str]
@@ -19,7 +18,7 @@ _Redact = Callable[[str, str], str]
 _KEYED = "keyed-"
 _SECRET_PLACEHOLDER = re.compile(rf"\[{SECRET}:[0-9a-f]+\]")
 _MODEL_ATTRIBUTE = re.compile(r"\.model(?:_name)?$")
-_LONGEST_CACHED = 32_000
+_LONGEST_CACHED_TOOLS = 500_000
 
 
 class Redactor:
@@ -28,8 +27,7 @@ class Redactor:
     def __init__(self, secret: bytes, patterns: Sequence[str] = (), *, builtin: bool = True) -> None:
         self._builtin = builtin
         self._scrubber = Scrubber(secret, [_compiled(pattern) for pattern in patterns], builtin=builtin)
-        # Prompts, tool lists and names repeat from run to run, and histories from span to span.
-        self._cached_field = lru_cache(maxsize=1024)(self._scrubber.field)
+        self._field = self._scrubber.field
         self._tools_by_json: dict[bytes, list[ToolSpec]] = {}
 
     def text(self, text: str) -> str:
@@ -38,9 +36,11 @@ class Redactor:
     def run(self, run: Run) -> Run:
         """A copy with its text redacted. Ids and the names of agent, release and model stay."""
         redacted = _run(run, self._field)
-        if self._builtin and (known := set(_SECRET_PLACEHOLDER.findall(to_json(redacted.steps).decode()))):
-            # A password that one step names as such may stand bare in another.
-            redacted = _run(redacted, lambda _, text: self._scrubber.without_known(known, text))
+        text = to_json([redacted.steps, redacted.diagnosis], exclude_none=True).decode()
+        # A password that one step names as such may stand bare in another.
+        known = set(_SECRET_PLACEHOLDER.findall(text)) if self._builtin else set()
+        if known and (bare := self._scrubber.words_behind(known, text)):
+            redacted = _run(redacted, lambda _, value: replace_words(bare, value))
         redacted.tools = self.tools(run.tools)
         if run.content_id and not run.content_id.startswith(_KEYED):
             redacted.content_id = _KEYED + self._scrubber.digest(run.content_id)[:32]
@@ -52,7 +52,7 @@ class Redactor:
             redacted = [_tool(tool, self._field) for tool in tools]
             if len(self._tools_by_json) >= 64:
                 self._tools_by_json.clear()
-            if len(key) <= 16 * _LONGEST_CACHED:
+            if len(key) <= _LONGEST_CACHED_TOOLS:
                 self._tools_by_json[key] = redacted
         return list(redacted)
 
@@ -75,10 +75,6 @@ class Redactor:
             name: value if _MODEL_ATTRIBUTE.search(name) else rewrite_value(value, self._field, name)
             for name, value in owner.attributes.items()
         }
-
-    def _field(self, name: str, value: str) -> str:
-        is_small = len(name) + len(value) <= _LONGEST_CACHED
-        return (self._cached_field if is_small else self._scrubber.field)(name, value)
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

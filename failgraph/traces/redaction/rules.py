@@ -10,6 +10,7 @@ SECRET = "SECRET"
 
 # The start of a word, also straight after an escape such as \n in quoted text.
 _START = r"(?:(?<=\\[nrt])|(?<![A-Za-z0-9]))(?!(?<=\\)[nrt])"
+_BASE64_START = _START.replace("A-Za-z0-9", r"\w+/-")
 
 
 class Rule(NamedTuple):
@@ -22,24 +23,36 @@ class Rule(NamedTuple):
     """The value in the one spelling that is hashed, or None if the match is harmless after all."""
 
 
-_LONG_NUMBER, _LONG_WORD = "\0number", "\0word"
+_LONG_NUMBER, _LONG_WORD, _PREFIXED_WORD = "\0n", "\0w", "\0p"
 _DIGITS = bytes.maketrans(string.digits.encode(), b"0" * 10)
 _BASE64 = bytes.maketrans((string.ascii_letters + string.digits + "+/_-").encode(), b"a" * 66)
+_KEY_PREFIXES = (
+    "sk-", "pk-lf-", "sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_", "gsk_", "hf_", "r8_", "npm_",
+    "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "lsv2_", "xoxb-", "xoxp-", "xoxa-",
+    "xapp-", "xai-", "pplx-", "tvly-", "pypi-", "nvapi-", "AIza", "ya29.",
+)  # fmt: skip
+_OTHER_KEY_OPENINGS = ("AKIA", "ASIA", "SG.", "eyJ")
 
 
 def sketch(text: str) -> str:
-    """The text in lower case, with marks for long numbers and words. Searching it is far quicker than a regex."""
+    """The text in lower case, with marks for what it may hold. To search it is far quicker than a regex."""
     data = text.encode(errors="replace")
-    number = _LONG_NUMBER if b"0" * 13 in data.translate(_DIGITS, b" -") else ""
-    word = _LONG_WORD if b"a" * 60 in data.translate(_BASE64, b"\\") else ""
-    return text.lower() + number + word
+    marks = _LONG_NUMBER if b"0" * 13 in data.translate(_DIGITS, b" -") else ""
+    words = data.translate(_BASE64, b"\\.")
+    if b"a" * 18 in words:
+        marks += _LONG_WORD if b"a" * 60 in words else ""
+        marks += _PREFIXED_WORD if any(map(text.__contains__, _KEY_PREFIXES + _OTHER_KEY_OPENINGS)) else ""
+    return text.lower() + marks
 
 
 _PASSWORD = r"pass(?:word|wd|phrase|code)|pwd"
 _CREDENTIAL = (
     r"secret|token|credentials?|(?:api|access|secret|private|account|signing|license|subscription)[ _-]?key"
 )
-_NAME_HINTS = ("pass", "pwd", "secret", "token", "credential", "key", "authorization", "cookie", "cvv", "cvc")
+_NAME_HINTS = (
+    "passw", "passp", "passc", "_pass", "-pass", "pwd", "secret", "token", "credential", "key",
+    "authorization", "cookie", "cvv", "cvc",
+)  # fmt: skip
 _STRONG_FIELD = re.compile(
     r"(?:pass(?:word|wd|phrase|code)s?\d?|(?:^|_)(?:cvv|cvc)|password_?(?:confirm(?:ation)?|hash)|_pass|_pwd"
     r"|secret|(?:api|secret|private)_?keys?)$"
@@ -79,14 +92,15 @@ def is_distinctive(word: str) -> bool:
 _ASSIGNMENT = re.compile(
     rf"""(?P<field>{_PASSWORD}|_pass|{_CREDENTIAL}|cvv|cvc)(?:\\*+["']|\*\*)?
     (?P<sign>[ \t]{{0,8}}(?:=>|:=|=(?!=)|:(?!:))(?:\*\*)?[ \t]{{0,8}}|\ (?:is|was|to):?\ |\ )
-    (?:\\*+"((?:[^"\\\n]|\\[^"\n]){{1,512}}+)\\*+" | \\*+'((?:[^'\\\n]|\\[^'\n]){{1,512}}+)\\*+' | `([^`\n]{{1,512}}+)`
+    (?:\\*+"((?:[^"\\\n]|\\[^"\n]){{1,512}}+)\\*+"
+      | \\*+'((?:[^'\\\n]|\\[^'\n]){{1,512}}+)\\*+' | `([^`\n]{{1,512}}+)`
       | ((?:[^\s"'`\\,;&<>)\]}}.]|[.,;&)](?=[^\s"'`\\,;&<>)\]}}.])(?!\w+=))++))""",
     re.IGNORECASE | re.VERBOSE,
 )
 
 
 def _assigned(found: re.Match[str]) -> str | None:
-    """Prose and code speak of passwords all the time, so a bare word needs more evidence than a quoted one."""
+    """Prose and code often speak of passwords, so a bare word needs more evidence than a quoted one."""
     value, sign, quoted = found[found.lastindex or 0], found["sign"].strip(" \t*"), found.lastindex != 6
     if not is_secret_field(found["field"], value) or (not quoted and _CODE.match(value)):
         return None
@@ -102,9 +116,9 @@ def _assigned(found: re.Match[str]) -> str | None:
 
 
 def _token(found: re.Match[str]) -> str | None:
-    """A generated token has digits or capitals, as a hyphenated phrase does not."""
+    """A generated token has digits, capitals or a long run of letters, as a hyphenated phrase does not."""
     value = found[1]
-    return value if re.search(r"\d|.[A-Z]", value) or len(set(value)) < 8 else None
+    return value if re.search(r"\d|.[A-Z]|[a-z]{16}", value) else None
 
 
 def _card(found: re.Match[str]) -> str | None:
@@ -122,29 +136,29 @@ def _blob(found: re.Match[str]) -> str | None:
 _ISSUED = re.compile(
     r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[025]|64)\d{14}|3[47]\d{13}|3[068]\d{12}|(?:4\d|62)\d{17}"
 )
-_TOKEN_SHAPES = {
-    r"(?:sk|pk-lf)-[\w-]{16,}+": ("sk-", "pk-lf-"),
-    r"(?:[sr]k_(?:live|test)|whsec|gsk|hf|npm|gh[pousr]|r8)_[A-Za-z0-9]{16,}+": (
-        "k_live_", "k_test_", "whsec_", "gsk_", "hf_", "npm_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "r8_",
-    ),
-    r"(?:github_pat_|lsv2_|glpat-|xox[a-z]-|xapp-|xai-|pplx-|tvly-|pypi-|nvapi-)[\w-]{16,}+": (
-        "github_pat_", "lsv2_", "glpat-", "xox", "xapp-", "xai-", "pplx-", "tvly-", "pypi-", "nvapi-",
-    ),
-    r"A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{30,}+|ya29\.[\w-]{20,}+|SG\.[\w-]{16,64}+\.[\w-]{16,}+": (
-        "akia", "asia", "aiza", "ya29.", "sg.",
-    ),
-    r"(?<![_-])eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+": ("eyj",),
-}  # fmt: skip
+_KEY = (
+    rf"(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})[\w-]{{16,}}+|A[KS]IA[A-Z0-9]{{16}}\b"
+    r"|SG\.[\w-]{16,64}+\.[\w-]{16,}+|(?<![_-])eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+"
+)
 
-CONTEXT_RULES = (
+MULTILINE_RULES = (
     Rule(
         SECRET,
         re.compile(
-            r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:[\w\s+/=:,.]|\\+[nr/]|-(?!----))*+"
+            r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:[\w\s+/=:,.]|\\++[nr/]|-(?!----))*+"
             r"(?:-----END [A-Z ]{0,40}-----)?)"
         ),
         ("private key",),
     ),
+    Rule(
+        "BLOB",
+        re.compile(r"^((?:[A-Za-z0-9+/]{60,80}+\r?\n){3,}[A-Za-z0-9+/]++={0,2})(?=\r?$)", re.MULTILINE),
+        (_LONG_WORD,),
+        _blob,
+    ),
+)
+
+CONTEXT_RULES = (
     Rule(SECRET, re.compile(r"://[^\s:/\"'\\]{0,128}+:([^\s/\"'\\]{1,256})@(?=[\w\[])"), ("@",)),
     Rule(SECRET, re.compile(r"hooks\.slack\.com/services/([\w/]{20,}+)"), ("hooks.slack",)),
     Rule(SECRET, re.compile(r"(?i:bearer) ++([\w~+/=-]{8,}+(?:\.[\w~+/=-]++)*+)"), ("bearer ",), _token),
@@ -161,19 +175,8 @@ CONTEXT_RULES = (
 
 SHAPE_RULES = (
     Rule("BLOB", re.compile(r";base64,([A-Za-z0-9+/=]{16,}+)"), (";base64,",)),
-    *(
-        Rule(SECRET, re.compile(f"{_START}({shape})", re.ASCII), hints, _token)
-        for shape, hints in _TOKEN_SHAPES.items()
-    ),
-    Rule(
-        "BLOB",
-        re.compile(
-            rf"{_START}(?<![+/_-])([\w+/-]{{256,}}+={{0,2}}|(?:[A-Za-z0-9+/]{{60,80}}+\r?\n){{4,}}+(?:[A-Za-z0-9+/]++={{0,2}}$)?)",
-            re.ASCII | re.MULTILINE,
-        ),
-        (_LONG_WORD,),
-        _blob,
-    ),
+    Rule(SECRET, re.compile(f"{_START}({_KEY})", re.ASCII), (_PREFIXED_WORD,), _token),
+    Rule("BLOB", re.compile(rf"{_BASE64_START}([\w+/-]{{256,}}+={{0,2}})", re.ASCII), (_LONG_WORD,), _blob),
     Rule(
         "EMAIL",
         re.compile(
@@ -185,7 +188,8 @@ SHAPE_RULES = (
     Rule(
         "CARD",
         re.compile(
-            rf"{_START}(?<![#_])(?<!\d[.-])(\d{{14,19}}+|\d{{4}}[ -]\d{{6}}[ -]\d{{4,5}}|\d{{4}}(?:[ -]\d{{4}}){{3}})(?!\w|[.-]\d)",
+            _START + r"(?<![#_])(?<!\d[.-])"
+            r"(\d{14,19}+|\d{4}[ -]\d{6}[ -]\d{4,5}|\d{4}(?:[ -]\d{4}){3})(?!\w|[.-]\d)",
             re.ASCII,
         ),
         (_LONG_NUMBER,),

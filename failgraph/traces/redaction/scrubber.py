@@ -4,11 +4,12 @@ import hmac
 import json
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from failgraph.traces.redaction.rules import (
     CONTEXT_RULES,
+    MULTILINE_RULES,
     SECRET,
     SHAPE_RULES,
     Rule,
@@ -23,17 +24,25 @@ PLACEHOLDER = re.compile(r"(\[[A-Z_]{1,20}:[0-9a-f]{8,64}\])")
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?|-?\d[\d.eE+-]*+|[{}\]]', re.DOTALL)
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
 _WORD = re.compile(r"[^\s\"'`\\]{6,}")
-_WORD_PART = re.compile(r"[^=:/@,;&?()<>\[\]{}]{6,}")
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+_LINES = re.compile(r"(?s:.{1,500})[^\n]*\n?")
+_WORD_PART = re.compile(r"[^\s\"'`\\=:/@,;&?()<>\[\]{}]{6,}")
 _DEEPEST_JSON_IN_JSON = 6
 
 
 class Scrubber:
     def __init__(self, secret: bytes, patterns: Sequence[re.Pattern[str]], *, builtin: bool) -> None:
         self._secret, self._patterns, self._builtin = secret, patterns, builtin
+        self._multiline = MULTILINE_RULES if builtin else ()
         self._shapes = SHAPE_RULES if builtin else ()
         self._rules = (*CONTEXT_RULES, *SHAPE_RULES) if builtin else ()
         # JSON may hide any character behind an escape.
-        self._hints = tuple({"\\u00", *(hint for rule in self._rules for hint in rule.hints)})
+        self._hints = tuple(
+            {"\\u00", *(hint for rule in (*self._multiline, *self._rules) for hint in rule.hints)}
+        )
+        # Prompts repeat from run to run, histories from span to span, and keys and small values everywhere.
+        self._short_field = lru_cache(maxsize=16_384)(self._field)
+        self._long_field = lru_cache(maxsize=512)(self._field)
 
     def digest(self, value: str) -> str:
         return hmac.digest(self._secret, value.encode(errors="replace"), "sha256").hex()
@@ -41,11 +50,11 @@ class Scrubber:
     def placeholder(self, label: str, value: str) -> str:
         return f"[{label}:{self.digest(value)[:12]}]"
 
-    def may_change(self, text: str) -> bool:
+    def _may_change(self, text: str) -> bool:
         return bool(self._patterns) or any(map(sketch(text).__contains__, self._hints))
 
-    def text(self, text: str, depth: int = 0) -> str:
-        if not self.may_change(text):
+    def _text(self, text: str, depth: int) -> str:
+        if not self._may_change(text):
             return text
         if depth < _DEEPEST_JSON_IN_JSON and is_json(text):
             return rewrite_json(text, partial(self.field, depth=depth + 1))
@@ -55,9 +64,14 @@ class Scrubber:
 
     def field(self, name: str, value: str, depth: int = 0) -> str:
         """Redact a value that stands under `name`."""
-        if name and self._builtin and is_secret_field(name, value):
+        size = len(name) + len(value)
+        redact = self._short_field if size <= 200 else self._long_field if size <= 32_000 else self._field
+        return redact(name, value, depth)
+
+    def _field(self, name: str, value: str, depth: int) -> str:
+        if name and self._builtin and is_secret_field(name, value) and not PLACEHOLDER.fullmatch(value):
             return self._conceal(value)
-        redacted = self.text(value, depth)
+        redacted = self._text(value, depth)
         if name and redacted == value and self._matches_with_name(name, value):
             return self.placeholder("CUSTOM", value)
         return redacted
@@ -80,6 +94,11 @@ class Scrubber:
     def _prose(self, text: str, rules: Sequence[Rule]) -> str:
         for pattern in self._patterns:
             text = _replace(text, pattern, lambda found: found[0] and self.placeholder("CUSTOM", found[0]))
+        text = self._apply_all(self._multiline, text)
+        # Most of a long text holds no hint, so the other rules take it a few lines at a time.
+        return _LINES.sub(lambda lines: self._apply_all(rules, lines[0]), text)
+
+    def _apply_all(self, rules: Sequence[Rule], text: str) -> str:
         hints = sketch(text)
         for rule in rules:
             if any(map(hints.__contains__, rule.hints)):
@@ -94,18 +113,29 @@ class Scrubber:
         hidden = self._conceal(value) if rule in CONTEXT_RULES else self.placeholder(rule.label, value)
         return found.string[found.start() : start] + hidden + found.string[end : found.end()]
 
-    def without_known(self, placeholders: set[str], text: str, depth: int = 0) -> str:
-        """Replace each word whose placeholder is among `placeholders`."""
-        if depth < _DEEPEST_JSON_IN_JSON and is_json(text):
-            return rewrite_json(text, lambda _, value: self.without_known(placeholders, value, depth + 1))
+    def words_behind(self, placeholders: set[str], text: str) -> dict[str, str]:
+        """The words of `text` whose placeholder is among `placeholders`, each with that placeholder."""
+        words = set(_WORD.findall(_ESCAPED_SPACE.sub(" ", text)))
+        words |= set(_WORD_PART.findall(" ".join(words)))
+        spellings = {spelling for word in words for spelling in _spellings(word)}
+        found = ((word, self.placeholder(SECRET, word)) for word in spellings if is_distinctive(word))
+        return {word: placeholder for word, placeholder in found if placeholder in placeholders}
 
-        def hide(found: re.Match[str]) -> str:
-            for word in (found[0], found[0].rstrip(".,;:?)"), found[0].strip(".,;:!?()*")):
-                if is_distinctive(word) and (placeholder := self.placeholder(SECRET, word)) in placeholders:
-                    return found[0].replace(word, placeholder, 1)
-            return found[0]
 
-        return _replace(_replace(text, _WORD, hide), _WORD_PART, hide) if len(text) >= 6 else text
+def _spellings(word: str) -> tuple[str, str, str]:
+    """A word may or may not own the punctuation round it."""
+    return word, word.rstrip(".,;:?)"), word.strip(".,;:!?()*")
+
+
+def replace_words(replacements: dict[str, str], text: str, depth: int = 0) -> str:
+    if depth < _DEEPEST_JSON_IN_JSON and is_json(text):
+        return rewrite_json(text, lambda _, value: replace_words(replacements, value, depth + 1))
+
+    def hide(found: re.Match[str]) -> str:
+        word = next(filter(replacements.__contains__, _spellings(found[0])), None)
+        return found[0].replace(word, replacements[word], 1) if word else found[0]
+
+    return _replace(_replace(text, _WORD, hide), _WORD_PART, hide)
 
 
 def _replace(text: str, pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str]) -> str:

@@ -12,7 +12,12 @@ from failgraph.traces.messages import text_of
 from failgraph.traces.readers.facts import known_outcome
 from failgraph.traces.records import rejection
 from failgraph.traces.spans.attributes import MODEL, error_of
-from failgraph.traces.spans.model_calls import ModelCall, read_model_call, read_whole_conversation
+from failgraph.traces.spans.model_calls import (
+    ModelCall,
+    declared_tools,
+    read_model_call,
+    read_whole_conversation,
+)
 from failgraph.traces.spans.span import Span
 from failgraph.traces.spans.timeline import Slot, Timeline
 from failgraph.traces.spans.tool_calls import ToolRun, read_tool_run, tool_name
@@ -81,8 +86,7 @@ class _Trace:
 
     def run(self, facts: dict[str, Any]) -> Run:
         whole = [] if any(map(_has_content, self._calls.values())) else self._whole_conversation()
-        answer = whole[-1:] if whole and whole[-1].role == "assistant" else []
-        self._timeline.add_prompt(whole[: len(whole) - len(answer)], None, None)
+        self._timeline.hold(whole)
         for moment in sorted(self._moments(), key=lambda moment: moment[:3]):
             if moment.phase == _MODEL_CALL:
                 self._add_model_call(moment.node, placeholder=not whole)
@@ -90,7 +94,7 @@ class _Trace:
                 self._start_tool(moment.node)
             elif moment.node in self._running:
                 self._timeline.end_tool(*self._running.pop(moment.node), moment.node.span.ended_at)
-        self._timeline.add_reply(answer, None, None)
+        self._timeline.release()
         if not whole and not any(map(_has_content, self._calls.values())):
             self._conversation.notes.append(NO_CONTENT)
         crashed = self._add_crash()
@@ -111,7 +115,7 @@ class _Trace:
             start = node.span.started_at or NO_TIME
             if call := self._calls.get(node):
                 yield _Moment(start, _MODEL_CALL, len(call.request.steps), node)
-            elif node.kind in ("tool", "other") and not _repeats_tool_above(node):
+            elif node.kind in ("tool", "other") and not _repeats_a_call(node):
                 yield _Moment(start, _TOOL_START, 0, node)
                 yield _Moment(max(start, node.span.ended_at or start), _TOOL_END, 0, node)
 
@@ -164,8 +168,9 @@ class _Trace:
             for node, call in self._calls.items()
         )
         tools: dict[str, ToolSpec] = {}
-        for call in self._all_calls.values():
-            tools |= {tool.name: tool for tool in call.tools if tool.name not in tools}
+        agents = [node.span.attributes for node in self._nodes if node.kind == "agent"]
+        for listed in [*(call.tools for call in self._all_calls.values()), *map(declared_tools, agents)]:
+            tools |= {tool.name: tool for tool in listed if tool.name not in tools}
         stated = (
             known_outcome(span.attributes[OUTCOME_ATTRIBUTE])
             for span in spans
@@ -175,7 +180,8 @@ class _Trace:
             "external_id": source.trace_id,
             "agent": source.service or _first(node.agent for node in self._nodes),
             "release": source.version,
-            "model": _first(model for model, _ in models.most_common()),
+            "model": _first(model for model, _ in models.most_common())
+            or _first(name_in(agent, *MODEL) for agent in agents),
             "domain": _first(name_in(span.attributes, DOMAIN_ATTRIBUTE) for span in spans),
             "outcome": _first(stated) or ("failure" if crashed else "unknown"),
             "tools": list(tools.values()),
@@ -212,9 +218,9 @@ def _distinct(calls: dict[Node, ModelCall]) -> dict[Node, ModelCall]:
     return {node: call for node, call in calls.items() if node not in covered and node not in wrapped}
 
 
-def _repeats_tool_above(node: Node) -> bool:
-    """As when an MCP client traces the call that the framework has traced, or one span sums up several."""
+def _repeats_a_call(node: Node) -> bool:
+    """A span may sum up parallel calls, mark the hand-off that a call made, or be an MCP client's copy."""
     name = tool_name(node.span)
-    return name == "(merged tools)" or bool(
-        node.above and node.above.kind == "tool" and tool_name(node.above.span) == name
-    )
+    if name.startswith(("(merged tools)", "handoff to ")):
+        return True
+    return bool(node.above and node.above.kind == "tool" and tool_name(node.above.span) == name)

@@ -12,16 +12,17 @@ from failgraph.traces.values import Fields, as_text, first, name_in, unpacked, w
 Kind = Literal["llm", "tool", "agent", "other"]
 
 KIND = "openinference.span.kind"
+LANGFUSE_KIND = "langfuse.observation.type"
 INPUT = ("input.value", "langfuse.observation.input", "traceloop.entity.input")
 OUTPUT = ("output.value", "langfuse.observation.output", "traceloop.entity.output")
 TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
 ARGUMENTS = (
-    "gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.input", "tool_arguments",
-    "gcp.vertex.agent.tool_call_args", "ai.toolCall.args", "ai.toolCall.input", *INPUT,
+    "gen_ai.tool.call.arguments", "gen_ai.tool.args", "genai.tool.args", "gen_ai.tool.input",
+    "tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args", "ai.toolCall.input", *INPUT,
 )  # fmt: skip
 RESULT = (
-    "gen_ai.tool.call.result", "gen_ai.tool.output", "gen_ai.output", "tool_response",
+    "gen_ai.tool.call.result", "gen_ai.tool.output", "gen_ai.output", "genai.output", "tool_response",
     "gcp.vertex.agent.tool_response", "ai.toolCall.result", "ai.toolCall.output", *OUTPUT,
 )  # fmt: skip
 # The requested name comes first: a call that failed has no other, and both must give one config.
@@ -37,7 +38,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["agent", "invoke_agent", "invoke_workflow", "workflow"], "agent"),
 }
 _DECLARED_KIND = (
-    KIND, "gen_ai.operation.name", "llm.request.type", "traceloop.span.kind", "langfuse.observation.type",
+    KIND, "gen_ai.operation.name", "llm.request.type", "traceloop.span.kind", LANGFUSE_KIND,
 )  # fmt: skip
 _NAMESPACES = ("openinference", "llm", "input", "output", "tool", "gen_ai", "service")
 _LONGEST_PATH = 12

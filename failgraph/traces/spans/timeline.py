@@ -56,10 +56,31 @@ class Timeline:
         self._slots: dict[Hashable, list[Slot]] = defaultdict(list)
         self._not_run: dict[Hashable, deque[Slot]] = defaultdict(deque)
         self._not_shown: deque[Slot] = deque()
+        self._held: deque[Step] = deque()
+        self._held_calls: Counter[str] = Counter()
+        self._held_prompt = _Prompt(None, None)
 
     def add_prompt(self, history: list[Step], agent: str | None, time: datetime | None) -> None:
         """Add the messages that no earlier span has shown."""
-        prompt = _Prompt(agent, time)
+        self._add_history(history, _Prompt(agent, time))
+
+    def hold(self, steps: list[Step]) -> None:
+        """Keep a whole conversation back, to be added in step with the tools' spans."""
+        self._held.extend(steps)
+        self._held_calls.update(call.name for step in steps for call in step.tool_calls)
+        while self._held and self._held[0].role != "assistant":
+            self._release_one()
+
+    def release(self) -> None:
+        while self._held:
+            self._release_one()
+
+    def _release_one(self) -> None:
+        step = self._held.popleft()
+        self._held_calls.subtract(call.name for call in step.tool_calls)
+        self._add_history([step], self._held_prompt)
+
+    def _add_history(self, history: list[Step], prompt: _Prompt) -> None:
         for step in history:
             if step.role == "tool":
                 self._add_shown_result(step, prompt)
@@ -70,7 +91,7 @@ class Timeline:
             elif step.content.startswith(_OBSERVATIONS) and (slot := self._just_called(prompt)):
                 self._show(slot, step, prompt)
             elif step.content:
-                self.conversation.add(step.role, step.content, time=time)
+                self.conversation.add(step.role, step.content, time=prompt.time)
 
     def add_reply(self, steps: list[Step], agent: str | None, time: datetime | None) -> None:
         for step in steps:
@@ -83,6 +104,8 @@ class Timeline:
 
     def start_tool(self, call: ToolCall, agent: str | None, time: datetime | None) -> Slot:
         """The call that this run of a tool answers. It is added if no model's reply holds it."""
+        while self._held_calls[call.name] and not self._next_not_run(("name", call.name)):
+            self._release_one()
         slot = next(filter(None, map(self._next_not_run, _keys(call))), None) or self.awaits(call.name)
         if slot is None:
             [slot] = self._add_assistant(Step(index=0, role="assistant"), [call], agent, time)

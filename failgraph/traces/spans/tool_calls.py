@@ -11,7 +11,7 @@ from failgraph.traces.conversation import tool_call
 from failgraph.traces.messages import is_message, result_text
 from failgraph.traces.messages.parts import Result, read_parts, reports_failure
 from failgraph.traces.spans.attributes import ARGUMENTS, CALL_ID, RESULT, TOOL_NAME, error_of
-from failgraph.traces.spans.model_calls import attributes_with_events, logged_events
+from failgraph.traces.spans.payloads import attributes_with_events, logged_events
 from failgraph.traces.spans.span import Span
 from failgraph.traces.values import Fields, as_dict, as_list, dicts, dig, first, name_in, unpacked, word_in
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from failgraph.traces.limits import MAX_NAME_LENGTH
 from failgraph.traces.spans.attributes import INSTRUCTIONS, Kind, agent_name, kind_of
-from failgraph.traces.spans.model_calls import attributes_with_events
+from failgraph.traces.spans.payloads import attributes_with_events
 from failgraph.traces.spans.span import Span
 from failgraph.traces.values import first
 
