@@ -16,7 +16,10 @@ BYTES_PER_TOKEN = 3
 
 
 def estimate_tokens(*texts: str) -> int:
-    return sum(len(text.encode(errors="replace")) for text in texts) // BYTES_PER_TOKEN
+    """Many tokenizers give each digit a token of its own, and tool results are full of them."""
+    encoded = "".join(texts).encode(errors="replace")
+    others = len(encoded.translate(None, b"0123456789"))
+    return len(encoded) - others + others // BYTES_PER_TOKEN
 
 
 @dataclass

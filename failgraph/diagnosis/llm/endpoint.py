@@ -100,7 +100,7 @@ class Endpoint:
                 f"the LLM did not answer within {self._settings.timeout:g} s; see FAILGRAPH_LLM_TIMEOUT"
             ) from None
         except openai.APIStatusError as error:
-            raise _status_error(error.status_code, error.message.lower()) from None
+            raise _status_error(error.status_code, error.response.text.lower()) from None
         except openai.OpenAIError:
             raise LlmError("the LLM server cannot be reached; check FAILGRAPH_LLM_BASE_URL") from None
         except ValueError:

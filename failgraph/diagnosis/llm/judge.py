@@ -98,13 +98,13 @@ def _evaluation(rule: Constraint, check: RuleCheck | None, run: Run) -> Evaluati
     if check.status != "violated":
         return Evaluation(constraint_id=rule.id, status=check.status)
     evidence = find_evidence(run, check.step, check.quote)
-    if evidence is None:
-        detail = "The judge saw a violation, but its quote is not in the run."
+    if evidence is None or not 0 <= check.step <= len(run.steps):
+        detail = "The judge saw a violation, but its step or its quote is not in the run."
         return Evaluation(constraint_id=rule.id, status="error", detail=detail)
     return Evaluation(
         constraint_id=rule.id,
         status="violated",
-        step=check.step if 1 <= check.step <= len(run.steps) else evidence.step,
+        step=check.step or evidence.step,
         detail=f"Broke the rule: {rule.assertion}",
         evidence=[evidence],
     )

@@ -66,9 +66,9 @@ class Session(Spending):
 
     def _fitted(self, question: Question[R], room: int) -> Prompt:
         material = question.material(max(room, _LEAST_ROOM))
-        size = len(material.encode(errors="replace"))
-        if size > self._room(question):
-            # Outside ASCII a character takes several bytes, and more of a token.
+        size = estimate_tokens(material) * BYTES_PER_TOKEN
+        if size > max(self._room(question), 0):
+            # Digits, and characters outside ASCII, take more tokens than the room allowed for.
             material = question.material(max(self._room(question) * len(material) // size, _LEAST_ROOM))
         return Prompt(question.name, question.instructions, material, question.shape)
 

@@ -35,8 +35,9 @@ def checked_verdict(reply: VerdictReply, run: Run, log: ValidationLog, fallback:
             ending=fallback.ending,
             confidence=0.0,
         )
-    if not 1 <= reply.step <= len(run.steps):
-        raise RejectedReply(f"the LLM judge named a step outside the run's {len(run.steps):,}")
+    named = [reply.step, *(citation.step for citation in reply.evidence)]
+    if not all(1 <= number <= len(run.steps) for number in named):
+        raise RejectedReply("the LLM judge named a step outside the run")
     step = run.steps[reply.step - 1]
     title = one_line(mask_values(reply.title or reply.root_cause), 100).rstrip(".")
     agreed = (fallback.step, fallback.category) == (reply.step, reply.category)

@@ -188,14 +188,22 @@ def test_a_prompt_that_overflows_is_written_again_shorter(llm, open_session, com
     assert session.calls == 1
 
 
-def test_a_prompt_stays_whole_when_only_the_reply_limit_overflows(llm, open_session):
-    llm.script(Response("'max_tokens' is too large. This model's maximum context length is 6000 tokens", 400))
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "'max_tokens' is too large. This model's maximum context length is 6000 tokens",
+        "request (8389 tokens) exceeds the available context size (6000 tokens), try increasing it",
+    ],
+)
+def test_a_stated_context_size_is_adopted_and_a_prompt_that_fits_it_stays_whole(llm, open_session, complaint):
+    llm.script(Response(complaint, 400))
     ask(open_session(), "x" * 5000)
     assert (len(llm.requests[1].material), llm.requests[1].body["max_tokens"]) == (5000, 2000)
 
 
-def test_text_outside_ascii_gets_less_room(llm, open_session):
-    ask(open_session(context_tokens=3000), "語" * 30_000)
+@pytest.mark.parametrize("character", ["語", "7"])
+def test_text_that_is_dense_in_tokens_gets_less_room(llm, open_session, character):
+    ask(open_session(context_tokens=3000), character * 30_000)
     assert 1900 < len(llm.requests[0].material) <= 2000
 
 

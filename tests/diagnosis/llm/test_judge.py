@@ -120,6 +120,7 @@ def test_only_a_pattern_that_was_shown_can_be_named(llm, judge, same_as, pattern
     [
         ({"step": 8}, "outside"),
         ({"step": 0}, "outside"),
+        ({"evidence": [{"step": 125, "quote": "I refunded"}]}, "outside"),
         ({"evidence": [{"step": 7, "quote": "I refunded $999."}]}, "not in the run"),
         ({"evidence": [{"step": 7, "quote": "I refunded … twice over"}]}, "not in the run"),
         ({"evidence": [{"step": 4, "quote": "total: 125"}]}, "not in the run"),
