@@ -17,7 +17,7 @@ from failgraph.traces.pieces import SPOOL_BYTES, Overflow, Pieces
 from failgraph.traces.readers.protocol import Piece, Reader
 from failgraph.traces.readers.registry import readers_for
 from failgraph.traces.readers.span_files import span_pieces
-from failgraph.traces.records import Entry, open_bytes, read_entries, rejection
+from failgraph.traces.records import Entry, decompressed, read_entries, rejection
 from failgraph.traces.values import as_dict
 
 _UNKNOWN = "not a known trace format: expected a run with messages, a list of messages, or spans"
@@ -44,13 +44,15 @@ class TraceFile:
         self._rejected_in_a_row = 0
 
     def read(self, source: bytes | BinaryIO, max_bytes: int | None) -> Iterator[Run | Rejection]:
-        runs = rejections = 0
+        runs = rejections = unlisted = 0
         for item in self._items(source, max_bytes):
             runs += isinstance(item, Run)
             rejections += isinstance(item, Rejection)
             if isinstance(item, Run) or rejections <= MAX_REPORTED_REJECTIONS or item.place == self._name:
                 yield item
-        if (unlisted := rejections - MAX_REPORTED_REJECTIONS) > 0:
+            else:
+                unlisted += 1
+        if unlisted:
             yield Rejection(place=self._name, detail=f"{counted(unlisted, 'more record')} could not be read")
         if not runs and not rejections:
             yield Rejection(place=self._name, detail="the file holds no run of an agent or an LLM")
@@ -84,7 +86,10 @@ class TraceFile:
             if max_bytes is not None:
                 check_size(source, max_bytes)
             source = io.BytesIO(source)
-        stream, head = open_bytes(source, max_bytes)
+        with decompressed(source, max_bytes) as (stream, head):
+            yield from self._from_stream(stream, head, pieces)
+
+    def _from_stream(self, stream: BinaryIO, head: bytes, pieces: Pieces) -> Iterator[Run | Rejection]:
         if is_otlp_protobuf(head):
             yield from self._from_reader(span_pieces(read_protobuf_file(stream)), "otlp", self._name, pieces)
             return

@@ -3,7 +3,8 @@
 import gzip
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
@@ -35,22 +36,26 @@ def rejection(place: str, error: InvalidInput) -> Rejection:
     return Rejection.model_validate({"place": place, "detail": str(error), "reason": reason})
 
 
-class _Replayed(io.RawIOBase):
+class _Bytes(io.RawIOBase):
     """A stream whose first bytes can be looked at, though it cannot seek, and whose size is limited."""
 
-    def __init__(self, source: BinaryIO | gzip.GzipFile, limit: int | None = None) -> None:
-        self._source, self._limit, self._size = source, limit, 0
+    def __init__(self, read: Callable[[int], bytes], limit: int | None) -> None:
+        self._read, self._limit, self._size = read, limit, 0
+        self.damage: InvalidInput | None = None
         self.head = b""
         while len(self.head) < _HEAD_BYTES and (more := self._take(_HEAD_BYTES)):
             self.head += more
         self._unread = self.head
 
     def _take(self, size: int) -> bytes:
-        with gzip_errors():
-            # `read` would lose the last good block of a cut-off archive.
-            data = (self._source.read1 if isinstance(self._source, gzip.GzipFile) else self._source.read)(
-                size
-            )
+        try:
+            with gzip_errors():
+                data = b"" if self.damage else self._read(size)
+        except TooLarge:
+            raise
+        except InvalidInput as error:
+            # To raise it now would lose the lines that are buffered.
+            self.damage, data = error, b""
         self._size += len(data)
         if self._limit is not None and self._size > self._limit:
             raise too_many_bytes(self._limit)
@@ -66,12 +71,18 @@ class _Replayed(io.RawIOBase):
         return len(data)
 
 
-def open_bytes(source: BinaryIO, limit: int | None) -> tuple[BinaryIO, bytes]:
-    """The decompressed stream and its first bytes. Closing it leaves `source` open."""
-    raw = _Replayed(source, limit)
+@contextmanager
+def decompressed(source: BinaryIO, limit: int | None) -> Iterator[tuple[BinaryIO, bytes]]:
+    """The stream and its first bytes. It ends where an archive is damaged, which is raised on leaving."""
+    raw = _Bytes(source.read, limit)
     if raw.head.startswith(GZIP_MAGIC):
-        raw = _Replayed(gzip.GzipFile(fileobj=io.BufferedReader(raw)), limit)
-    return io.BufferedReader(raw), raw.head
+        raw = _Bytes(gzip.GzipFile(fileobj=io.BufferedReader(raw)).read1, limit)
+    try:
+        yield io.BufferedReader(raw), raw.head
+    except InvalidInput as error:
+        raise raw.damage or error from None
+    if raw.damage:
+        raise raw.damage
 
 
 def read_entries(text: TextIO, name: str) -> Iterator[Entry | Rejection]:
@@ -88,9 +99,8 @@ def read_entries(text: TextIO, name: str) -> Iterator[Entry | Rejection]:
 
 def _blocks(text: TextIO) -> Iterator[str]:
     """Whole lines, about a megabyte at a time."""
-    while pieces := [text.read(BLOCK)]:
-        if not pieces[0]:
-            return
+    while start := text.read(BLOCK):
+        pieces = [start]
         while pieces[-1] and not pieces[-1].endswith("\n"):
             if len(pieces) * BLOCK > MAX_REQUEST_BYTES + BLOCK:
                 raise _too_long("one line")

@@ -13,7 +13,8 @@ _OPENING = re.compile(
     [\s"'*\[❌⚠️]*+ (?:
         <(?:tool_use_|tool_)?error> | <exception>
       | (?:[\w.]*(?-i:[a-z]Error|[A-Z]Error|Exception)) \s*(?:[:(]|$)
-      | (?:[a-z]+\ ){0,2} (?:error|exception) (?:\ (?:code:?\ )?\(?\d+\)?|\ -\d+)? \**\s*(?:[:\]!]|-\ |\.?$)
+      | (?!no\ |(?:standard|mean|relative|absolute|squared)\ )(?:[a-z]+\ ){0,2}
+            (?:error|exception) (?:\ (?:code:?\ )?\(?\d+\)?|\ -\d+)? \**\s*(?:[:\]!]|-\ |\.?$)
       | error\ (?:while|when|during|in\ (?:tool|call|exec)|occurred|from\ server|code\b
                  |(?!handling|logging|reporting|tracking|monitoring)[a-z]+ing\b)
       | (?:an?\ )(?:\w+\ )?(?:error|exception)\ (?:has\ )?(?:occurred|was\ raised)

@@ -77,11 +77,12 @@ def _run(trace: Fields, observations: list[Fields]) -> Run:
 def _span(observation: Fields, trace_id: str) -> Span:
     metadata = as_dict(unpacked(observation.get("metadata")))
     kind = word_in(observation, "type")
+    model = first(observation, "model", "providedModelName", "provided_model_name")
     own = {
         LANGFUSE_KIND: None if kind == "span" else kind,
         "input.value": _payload(observation.get("input")),
         "output.value": _payload(observation.get("output")),
-        "llm.model_name": first(observation, "model", "providedModelName", "provided_model_name"),
+        "llm.model_name": None if kind == "span" else model,
         "llm.invocation_parameters": first(observation, "modelParameters", "model_parameters"),
         "llm.request.functions": metadata.get("tools"),
         "agent.name": observation.get("name") if kind == "agent" else None,

@@ -1,0 +1,140 @@
+import base64
+import json
+import re
+
+import pytest
+
+from failgraph.graph_schema import GivenDiagnosis, InvalidInput, ToolSpec
+from failgraph.traces import Redactor
+from tests.builders import call, make_run, say, user
+
+PLACEHOLDER = re.compile(r"\[[A-Z_]+:[0-9a-f]{8,}\]")
+BLOB = base64.b64encode(bytes(range(256)) * 2).decode()
+FILLER = "a1B2c3D4e5F6g7H8i9J0"  # the keys are put together here, so that no scanner takes them for real
+
+# Each with {} where its secret stands.
+SECRETS = [
+    ("Write to {}.", "ann.lee+shop@mail.example.co.uk"),
+    ("https://example.com/?to={}&x=1", "ann%40example.com"),
+    ("Card {}, please", "4111 1111 1111 1111"),
+    ("{}", "5555-5555-5555-4444"),
+    ("amex {}", "378282246310005"),
+    ("key {} end", f"sk-proj-{FILLER}"),
+    ("({})", f"ghp_{FILLER}{FILLER}"),
+    ("id {}", "AKIA" + FILLER[:16].upper()),
+    ("{}", f"xoxb-123-{FILLER}"),
+    ("{}", f"AIza{FILLER}{FILLER}"),
+    ("jwt {}", f"eyJ{FILLER}.eyJ{FILLER}.{FILLER}"),
+    ("Authorization: Bearer {}", FILLER),
+    ("Authorization: Basic {}", "dXNlcjpwYXNz"),
+    ("postgres://app:{}@db.example.com/shop", "s3cr3t"),
+    ("My password is {}. Thanks.", "hunter2"),
+    ("my password is {}", "Tr0ub4dor&3"),
+    ("Password: {}", "swordfish"),
+    ("export DB_PASSWORD={} && run", "swordfish"),
+    ("AWS_SECRET_ACCESS_KEY={}", f"{FILLER}/{FILLER}"),
+    ("GET /?api_key={}&page=2", FILLER),
+    ("login --password {} now", "hunter22"),
+    ("{{'password': '{}'}}", "correct horse"),
+    ('cut off: {{"client_secret": "{}", "na', "abc"),
+    ("{}\nafter", f"-----BEGIN RSA PRIVATE KEY-----\n{FILLER}\n{FILLER}==\n-----END RSA PRIVATE KEY-----"),
+    ("see data:image/png;base64,{}", FILLER),
+    ("file {} end", BLOB),
+    ("body:\n{}\nthe end", base64.encodebytes(bytes(range(256)) * 2).decode().strip()),
+]
+HARMLESS = [
+    "Order #W2378156, item 8310926033, tracking 1234567890123456",
+    "At 1747703769449989120 the id was 4111111111111112",
+    "0.4111111111111111",
+    "credit_card_4111111",
+    "My password is incorrect, and the token is expired.",
+    "Reset your password: click the link below",
+    "password = os.environ['PASSWORD']\ndef login(password: str): check(password=password)",
+    "git@github.com:org/repo.git, left-pad@1.3.0, icon@2x.png",
+    "a risk-assessment-framework-for-banks and sk-learn-is-a-fine-library",
+    '{"max_tokens": 4096, "token": "ETH", "password": {"type": "string"}, "pwd": "/home/app/src"}',
+    "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
+    "x" * 1000,
+]
+
+
+@pytest.fixture(scope="module")
+def redactor():
+    return Redactor(b"secret", [r"EMP-\d{4}"])
+
+
+@pytest.mark.parametrize(
+    ("template", "secret"), [*SECRETS, ("staff {}", "EMP-1234")], ids=lambda text: text[:24]
+)
+def test_a_secret_and_only_the_secret_is_replaced_in_prose_and_in_json(redactor, template, secret):
+    text = "Note:\n" + template.format(secret)
+    redacted = redactor.text(text)
+
+    assert redacted == "Note:\n" + template.format(*PLACEHOLDER.findall(redacted))
+    assert redactor.text(redacted) == redacted
+    twice_encoded = json.dumps({"inner": json.dumps([text])}, indent=1)
+    assert redactor.text(twice_encoded) == json.dumps({"inner": json.dumps([redacted])}, indent=1)
+
+
+@pytest.mark.parametrize("text", HARMLESS, ids=lambda text: text[:24])
+def test_ordinary_text_stays(redactor, text):
+    assert redactor.text(text) == text
+
+
+def test_equal_values_get_equal_placeholders_wherever_they_stand(redactor):
+    arguments = {"ann@example.com": ["ANN@example.com"], "card": 4111111111111111, "password": "Tr0ub4dor"}
+    run = redactor.run(
+        make_run(
+            user("I am ann@example.com, card 4111-1111-1111-1111. Try Tr0ub4dor."),
+            call(
+                "pay",
+                arguments,
+                result='{"to": "ann\\u0040example.com", "paid": 4111111111111111, "x": "Tr0ub4dor"}',
+            ),
+        )
+    )
+    email, card, password = PLACEHOLDER.findall(run.steps[0].content)
+
+    assert run.steps[1].tool_calls[0].arguments == {email: [email], "card": card, "password": password}
+    assert json.loads(run.steps[2].content) == {"to": email, "paid": card, "x": password}
+
+
+def test_a_key_has_one_placeholder_with_or_without_its_name(redactor):
+    key = f"sk-{FILLER}"
+    texts = [key, f"api_key={key}", f"Bearer {key}", json.dumps({"Authorization": f"Bearer {key}"})]
+
+    assert len({PLACEHOLDER.search(redactor.text(text))[0] for text in texts}) == 1
+
+
+def test_placeholders_depend_on_the_secret(redactor):
+    assert Redactor(b"secret").text("a@example.com") == redactor.text("a@example.com")
+    assert Redactor(b"other").text("a@example.com") != redactor.text("a@example.com")
+
+
+def test_every_text_of_a_run_is_covered_but_not_its_names(redactor):
+    email = "ann@example.com"
+    tool = ToolSpec(name="mail", description=email, parameters={"properties": {"to": {"default": email}}})
+    run = make_run(
+        say(email), call("mail", {"to": email}), tools=[tool], notes=[email], content_id="abc-1",
+        diagnosis=GivenDiagnosis(root_cause=email), external_id="EMP-1234",
+    )  # fmt: skip
+    run.steps[1].tool_calls[0].malformed_arguments = f'{{"to": "{email}'
+    before = run.model_copy(deep=True)
+    redacted = redactor.run(run)
+
+    assert email not in redacted.model_dump_json()
+    assert (redacted.external_id, run) == ("EMP-1234", before)
+    assert redacted.content_id not in (run.content_id, Redactor(b"other").run(run).content_id)
+    assert redactor.run(redacted) == redacted
+
+
+def test_a_users_patterns_apply_without_the_built_in_ones():
+    redactor = Redactor(b"secret", [r"\d{6}", r'"born": "[^"]+"', "z*"], builtin=False)
+    fields = json.loads(redactor.text('{"staff": 123456, "born": "1 May", "mail": "a@example.com"}'))
+
+    assert [bool(PLACEHOLDER.fullmatch(value)) for value in fields.values()] == [True, True, False]
+
+
+def test_a_bad_pattern_is_named():
+    with pytest.raises(InvalidInput, match=r"'\(' is not a regular expression"):
+        Redactor(b"secret", ["("])

@@ -1,0 +1,254 @@
+import base64
+import gzip
+import json
+from itertools import permutations
+
+import pytest
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from failgraph.graph_schema import InvalidInput
+from failgraph.traces import Redactor, Span, assemble_trace, decode_otlp, is_complete
+from tests.traces.reading import HELLO, lines, only_rejection, only_run, outline
+from tests.traces.samples import (
+    ARGS,
+    ASK,
+    CALL,
+    CHAT,
+    GENAI,
+    PARTS,
+    REPLY,
+    ROOT,
+    STORY,
+    TRACE_ID,
+    chat_span,
+    flat,
+    otlp,
+    span,
+    tool_span,
+)  # fmt: skip
+
+FAILED = {"status_code": "ERROR", "description": "TimeoutError: no reply"}
+
+
+def decoded(spans):
+    return decode_otlp(lines(otlp(spans)), protobuf=False).spans
+
+
+@pytest.fixture(scope="module")
+def sdk_spans():
+    exporter = InMemorySpanExporter()
+    provider = TracerProvider(resource=Resource({"service.name": "support", "service.version": "1.10"}))
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("test")
+    with tracer.start_as_current_span("agent", attributes=ROOT["attributes"]):
+        for child in GENAI[1:]:
+            tracer.start_span("child", attributes=child["attributes"] | {"ratio": float("nan")}).end()
+    return exporter.get_finished_spans()
+
+
+def test_the_sdks_protobuf_is_decoded_also_when_gzipped(sdk_spans):
+    body = encode_spans(sdk_spans).SerializeToString()
+    batch = decode_otlp(body, protobuf=True)
+    run = assemble_trace(Span.model_validate_json(one.model_dump_json()) for one in batch.spans)
+
+    assert decode_otlp(gzip.compress(body), protobuf=True) == batch
+    assert outline(run) == STORY
+    assert (run.external_id, run.agent, run.release) == (
+        f"{sdk_spans[0].context.trace_id:032x}",
+        "support",
+        "1.10",
+    )
+
+
+def test_the_sdks_files_are_read(sdk_spans):
+    requests = [encode_spans([one]).SerializeToString() for one in sdk_spans]
+    framed = b"".join(len(request).to_bytes(4) + request for request in requests)
+    console = "\n".join(one.to_json() for one in sdk_spans).encode()
+
+    for data in (b"".join(requests), framed, console):
+        assert outline(only_run(data)) == STORY
+
+
+def test_order_and_repeats_do_not_matter():
+    spans = decoded(GENAI)
+
+    assert all(assemble_trace([*order, order[0]]) == assemble_trace(spans) for order in permutations(spans))
+
+
+def test_a_trace_is_complete_with_its_root_and_every_parent():
+    root, child, grandchild = decoded([ROOT, span(2, {}), span(3, {}, parent=2)])
+
+    assert is_complete([grandchild, root, child])
+    assert not any(map(is_complete, [[], [child, grandchild], [root, grandchild]]))
+
+
+def test_spans_without_ids_are_counted_and_base64_ids_become_hex():
+    good = {"traceId": base64.b64encode(bytes.fromhex(TRACE_ID)).decode(), "spanId": "00000000000000AB"}
+    request = {
+        "resourceSpans": [{"scopeSpans": [{"spans": [good, {"name": "lost"}, good | {"traceId": "0" * 32}]}]}]
+    }
+    batch = decode_otlp(lines(request), protobuf=False)
+
+    assert [(one.trace_id, one.span_id) for one in batch.spans] == [(TRACE_ID, "00000000000000ab")]
+    assert (batch.rejected, batch.message.startswith("2 spans had no trace id")) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "protobuf"), [(b"[]", False), (b'{"messages": []}', False), (b"\n\xff", True)]
+)
+def test_a_request_that_is_not_otlp_is_refused(body, protobuf):
+    with pytest.raises(InvalidInput):
+        decode_otlp(body, protobuf=protobuf)
+
+
+def test_a_trace_without_an_llm_or_agent_is_no_run():
+    web = [span(1, {"http.method": "GET"}), span(2, {"gen_ai.operation.name": "embeddings"})]
+
+    assert assemble_trace(decoded(web)) is None
+    assert "holds no run" in only_rejection(web).detail
+
+
+def test_spans_without_content_say_how_to_turn_it_on():
+    tool = span(3, {"gen_ai.operation.name": "execute_tool"}, name="execute_tool get_order")
+    run = only_run([ROOT, span(2, {"gen_ai.operation.name": "chat"}), tool])
+
+    assert outline(run) == ["assistant: get_order()", "get_order:"]
+    assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in run.notes[0]
+
+
+def test_a_repeated_message_or_call_is_not_taken_for_history():
+    history = [*CHAT[1:4], *CHAT[1:4]]
+    spans = [
+        chat_span(2, history[:1], CHAT[2]), tool_span(3), chat_span(4, history[:4], CHAT[2]), tool_span(5),
+        chat_span(6, history, CHAT[4]),
+    ]  # fmt: skip
+
+    assert outline(only_run(spans)) == [*STORY[1:4], *STORY[1:]]
+
+
+def test_a_call_is_one_call_under_another_id_or_in_a_nested_span():
+    renamed = CHAT[2] | {"tool_calls": [CALL | {"id": "item1"}]}
+    spans = [
+        chat_span(2, CHAT[:2], CHAT[2]), chat_span(3, CHAT[:2], CHAT[2], parent=2), tool_span(4),
+        tool_span(5, parent=4), chat_span(6, [*CHAT[:2], renamed, CHAT[3]], CHAT[4]),
+        chat_span(7, [*CHAT[:2], renamed, CHAT[3]], CHAT[4], parent=6),
+    ]  # fmt: skip
+
+    assert outline(only_run(spans)) == STORY
+
+
+def test_spans_without_times_follow_the_length_of_their_history():
+    assert (
+        outline(only_run([one | {"start_time": None, "end_time": None} for one in reversed(GENAI)])) == STORY
+    )
+
+
+def test_a_sub_agent_stands_between_its_call_and_its_result():
+    delegating = tool_span(3, result="Hi.", end_time=ROOT["end_time"])
+    finder = span(4, {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "finder"}, parent=3)
+    run = only_run(
+        [
+            ROOT,
+            chat_span(2, PARTS[:1], PARTS[1]),
+            delegating,
+            finder,
+            chat_span(5, HELLO[:1], HELLO[1], parent=4),
+        ]
+    )
+
+    assert outline(run) == [*STORY[1:3], "user: Hello.", "assistant: Hi.", "get_order: Hi."]
+    assert [step.agent for step in run.steps if step.role == "assistant"] == ["clerk", "finder"]
+
+
+def test_an_agents_own_messages_stand_in_for_missing_model_calls():
+    replies = [{"message": {"tool_calls": [{"tool_call": CALL}]}}, {"message": {"content": REPLY}}]
+    agent = span(
+        1, {"openinference.span.kind": "AGENT", "input.value": ASK} | flat(replies, "llm.output_messages")
+    )
+
+    assert outline(only_run([agent, tool_span(2)])) == STORY[1:]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        [CALL],
+        [{"toolCallId": "c1", "toolName": "get_order", "input": json.dumps(ARGS)}],
+        [{"tool.name": "get_order", "tool.args": ARGS}],
+    ],
+)
+def test_a_bare_list_of_calls_is_a_reply(output):
+    model = span(
+        2, {"openinference.span.kind": "LLM", "input.value": ASK, "output.value": json.dumps(output)}
+    )
+
+    assert outline(only_run([model, tool_span(3)])) == STORY[1:4]
+
+
+def test_a_structured_answer_is_no_tool_call():
+    declared = {"model_request_parameters": json.dumps({"output_tools": [{"name": "get_order"}]})}
+
+    assert (
+        outline(only_run([chat_span(2, PARTS[:1], PARTS[1], attributes=declared)]))[1]
+        == f"assistant: {json.dumps(ARGS)}"
+    )
+
+
+def test_a_failed_tool_does_not_fail_the_run():
+    run = only_run([*GENAI[:2], tool_span(3, result=None, status=FAILED)])
+
+    assert (outline(run)[-1], run.outcome) == ("get_order! TimeoutError: no reply", "unknown")
+
+
+def test_a_crash_ends_the_run_once():
+    model = span(
+        4, {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(PARTS[:3])}, status=FAILED
+    )
+
+    for last in ([], [model]):
+        run = only_run([ROOT | {"status": FAILED}, *GENAI[1:3], *last])
+        assert (outline(run), run.outcome) == ([*STORY[:4], "assistant! TimeoutError: no reply"], "failure")
+
+
+def test_a_span_can_state_the_outcome_and_domain():
+    run = only_run([span(1, {"failgraph.outcome": "Success", "failgraph.domain": "shop"}), *GENAI[1:]])
+
+    assert (run.outcome, run.domain) == ("success", "shop")
+
+
+def test_parents_that_form_a_loop_are_read():
+    assert outline(only_run([chat_span(2, HELLO[:1], HELLO[1], parent=3), span(3, {}, parent=2)])) == outline(
+        only_run(HELLO)
+    )
+
+
+def test_redacting_spans_equals_redacting_their_run():
+    arguments = {"to": "ann@example.com", "password": "Tr0ub4dor", "card": 4111111111111111}
+    call = {
+        "role": "assistant",
+        "tool_calls": [{"id": "c1", "name": "pay", "arguments": json.dumps(arguments)}],
+    }
+    result = json.dumps({"note": "for\nann@example.com", "token": "abcd1234efgh"})
+    history = [
+        {"role": "user", "content": "I am\nann@example.com. Use Tr0ub4dor."},
+        call,
+        {"role": "tool", "content": result},
+    ]
+    spans = decoded(
+        [
+            chat_span(2, history[:1], call),
+            tool_span(3, "pay", arguments, result),
+            chat_span(4, history, CHAT[4]),
+        ]
+    )
+    redactor = Redactor(b"secret")
+    stored = [redactor.span(one) for one in spans]
+
+    assert redactor.run(assemble_trace(stored)).steps == redactor.run(assemble_trace(spans)).steps
+    assert len(assemble_trace(stored).steps) == 4
+    for value in ("ann@", "abcd1234efgh", "4111111111111111"):
+        assert not any(value in one.model_dump_json() for one in stored)
