@@ -56,6 +56,7 @@ def test_wordings_of_one_cause_share_a_pattern(tx, wordings):
         (TWICE, "The agent refunded the wrong order."),
         ("It refunded the order.", "It refunded the order twice."),
         ("It called search_v1 twice.", "It called search_v2 twice."),
+        ("It routed the ticket to the wrong agent.", "It routed the ticket to the wrong model."),
         ("It asked for confirmation.", "It did not ask for confirmation."),
         ("It charged the card before checking the stock.", "It checked the stock before charging the card."),
         ("It moved money from savings to checking.", "It moved money from checking to savings."),
