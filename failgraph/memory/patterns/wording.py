@@ -27,7 +27,7 @@ _DIGITS = re.compile(r"\d+")
 _AGENT = r"(?:the )?(?:ai |assistant )?(?:agent|assistant|model|bot|llm)"
 _IRREGULAR = "did|gave|kept|left|made|mistook|never|ran|read|said|sent|told|took|wrote"
 _OPENING_AGENT = re.compile(rf"^(?:{_AGENT}|it) (?=(?:\w+(?:ed|ly)|{_IRREGULAR}) )", re.IGNORECASE)
-_THE_AGENT = re.compile(rf"(?:^|\b(?=the )){_AGENT}\b(?:'s)? ?", re.IGNORECASE)
+_ACTOR = re.compile(rf"(?<!wrong )(?<!incorrect )(?<!other )\b{_AGENT}\b(?:'s)? ?", re.IGNORECASE)
 _MASK = r"['\"]?(?:<(?:id|date|n|url|email|path|value)>:?)+['\"]?"
 _PLACEHOLDER = re.compile(rf" (?:at|by|for|from|in|of|on|to|with) {_MASK}(?=[.,;]|$)| ?{_MASK}")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.!?;](?: |$)")
@@ -64,7 +64,7 @@ def wording(cause: RootCause) -> str:
 
 def gist(cause: RootCause) -> str:
     """What went wrong, without who did it or to which tool. Those would drown out the rest."""
-    text = _PLACEHOLDER.sub("", _THE_AGENT.sub("", _distinguishing_text(cause)))
+    text = _PLACEHOLDER.sub("", _ACTOR.sub("", _distinguishing_text(cause)))
     return CODE_NAME.sub("tool", text).strip().lower() or cause.description
 
 
