@@ -2,6 +2,7 @@
 
 from failgraph.diagnosis.checks import (
     claims,
+    code,
     completion,
     conduct,
     environment,
@@ -15,7 +16,13 @@ from failgraph.diagnosis.checks import (
     routing,
 )
 from failgraph.diagnosis.checks.check import Check
-from failgraph.diagnosis.checks.learned import LearnedCheck, learn_checks, learned_check, sequence_facts
+from failgraph.diagnosis.checks.learned import (
+    LearnedCheck,
+    learn_checks,
+    learned_check,
+    sequence_facts,
+    usually_first,
+)
 
 # Where two checks fault one step, the judge names the earlier here, so causes stand before their effects.
 _IN_ORDER: tuple[Check, ...] = (
@@ -31,6 +38,7 @@ _IN_ORDER: tuple[Check, ...] = (
     errors.PreconditionsHold(),
     errors.FailingTestsAreFixed(),
     errors.ErrorsAreRecovered(),
+    code.WrittenCodeRuns(),
     conduct.ChangesAreConfirmed(),
     claims.SuccessIsNotClaimedAfterError(),
     claims.ClaimedActionsWereCalled(),
@@ -43,6 +51,7 @@ _IN_ORDER: tuple[Check, ...] = (
     results.PartialResultsAreCompleted(),
     routing.RecipientHasTheMeans(),
     routing.WorkReachesItsRecipient(),
+    routing.HandOffIsNotReturned(),
     routing.HandOffIsNotEarly(),
     requests.RequestIsSupported(),
     requests.NeededDetailsAreGiven(),
@@ -61,4 +70,12 @@ _IN_ORDER: tuple[Check, ...] = (
 )
 BUILT_IN: dict[str, Check] = {check.id: check for check in _IN_ORDER}
 
-__all__ = ["BUILT_IN", "Check", "LearnedCheck", "learn_checks", "learned_check", "sequence_facts"]
+__all__ = [
+    "BUILT_IN",
+    "Check",
+    "LearnedCheck",
+    "learn_checks",
+    "learned_check",
+    "sequence_facts",
+    "usually_first",
+]

@@ -15,6 +15,9 @@ from failgraph.graph_schema import (
     Step,
 )
 
+MOST_CLAIMS = 20
+"""The claims of one kind that are checked in one message. Each costs a look at the recent results."""
+
 
 class Check(ABC):
     id: str

@@ -1,8 +1,9 @@
 """Checks that the agent claims only what it did."""
 
 import re
+from itertools import islice
 
-from failgraph.diagnosis.checks.check import StatementCheck
+from failgraph.diagnosis.checks.check import MOST_CLAIMS, StatementCheck
 from failgraph.diagnosis.reading.calls import Call, verb_of
 from failgraph.diagnosis.reading.faults import error_line
 from failgraph.diagnosis.reading.timeline import Timeline
@@ -45,7 +46,6 @@ class SuccessIsNotClaimedAfterError(StatementCheck):
     title = "Reports success although {tool} failed"
     fix = "Tell the agent to check each result and report errors, and make the tool's errors unmistakable."
     prior = 0.9
-    conclusive = True
     fatal = True
 
     def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
@@ -92,7 +92,7 @@ class ClaimedActionsWereCalled(StatementCheck):
         if step.tool_calls or not (timeline.run.tools or timeline.calls):
             return None
         evaluation = None
-        for found in _DONE.finditer(text):
+        for found in islice(_DONE.finditer(text), MOST_CLAIMS):
             verb = _base_form(found[1])
             sentence = sentence_at(text, found)
             if verb is None or _HYPOTHETICAL.search(sentence) or ADMITS_TROUBLE.search(sentence):
@@ -118,8 +118,7 @@ def _could_have_happened(timeline: Timeline, step: Step, verb: str, participle: 
             return True
         if call.succeeded and call.effect == "write" and not _has_own_tool(timeline, verb, call):
             return True
-        texts = [call.result.content, *(value for _, value in call.values)] if call.result else []
-        if call.succeeded and any(participle[:-2] in text.lower() for text in texts):
+        if call.succeeded and participle[:-2] in call.text:
             return True
     return False
 

@@ -16,6 +16,7 @@ from failgraph.diagnosis.reading.wording import (
     DECLINES,
     NEGATED,
     UNABLE,
+    affirms,
     lowered,
     opening,
     sentence_at,
@@ -100,7 +101,7 @@ def _agrees(timeline: Timeline, turn: Step) -> bool:
     answer = lowered(turn.content)
     if proposal is None:
         return False
-    return bool(AGREES.search(answer) or (ASKS_TO_CONFIRM.search(proposal[1]) and not DECLINES.match(answer)))
+    return affirms(AGREES, answer) or bool(ASKS_TO_CONFIRM.search(proposal[1]) and not DECLINES.match(answer))
 
 
 class ChangesLeaveRoomForTheRest(Check):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from failgraph.diagnosis.checks.check import Check
 from failgraph.diagnosis.reading.faults import Fault, FaultKind
+from failgraph.diagnosis.reading.team import speaker
 from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.graph_schema import Category, Evaluation, Evidence, mask_values, one_line
 
@@ -37,12 +38,11 @@ class _FaultCheck(Check):
         return None
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        """A failed call is made good by a later one, and a failed model call by a later turn."""
+        """A failed call is made good by a later one, and a failed turn by that agent's next."""
         step = timeline.steps[violation.step or 0]
         if step.role == "tool":
             return super().recovered(timeline, violation)
-        last = timeline.last_clean_turn
-        return last is not None and last > step.index
+        return timeline.last_clean_turn.get(speaker(step), 0) > step.index
 
 
 class NoContentFilter(_FaultCheck):

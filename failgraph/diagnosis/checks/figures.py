@@ -1,19 +1,15 @@
 """Checks on the counts and figures that the agent reports."""
 
-import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 
-from failgraph.diagnosis.checks.check import StatementCheck
+from failgraph.diagnosis.checks.check import MOST_CLAIMS, StatementCheck
 from failgraph.diagnosis.reading.calls import Call
 from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.diagnosis.reading.values import (
     NUMBER,
-    JsonObject,
-    field_words,
     numbers_in,
     singular,
     to_number,
@@ -45,41 +41,6 @@ _RECENT_CALLS = 5
 _MOST_FIGURES = 30
 
 
-@dataclass
-class _Collection:
-    call: Call
-    name: list[str]
-    entries: list[JsonObject]
-
-    def flag_among(self, words: list[str]) -> str | None:
-        """The yes-or-no field of the entries that one of the words names."""
-        flags = (field for field, value in self.entries[0].items() if isinstance(value, bool))
-        return next((flag for flag in flags if set(name_words(flag)[-1:]) & set(words)), None)
-
-    def subset_sizes(self, words: list[str]) -> set[int]:
-        """How many entries share each field value that the words mention."""
-        mentioned = set(words)
-        tally = Counter(
-            word for entry in self.entries for word in mentioned.intersection(words_of(_values_text(entry)))
-        )
-        return {size for size in tally.values() if size < len(self.entries)}
-
-
-def _values_text(entry: JsonObject) -> str:
-    return json.dumps(
-        [list(value.values()) if isinstance(value, dict) else value for value in entry.values()]
-    )
-
-
-def _collections(call: Call) -> Iterator[_Collection]:
-    """The lists of records in a result, and the objects that map ids to records."""
-    fields = [(call.name, call.output), *(item for record in call.records for item in record.items())]
-    for name, value in fields:
-        entries = list(value.values()) if isinstance(value, dict) else value
-        if isinstance(entries, list) and len(entries) > 1 and all(isinstance(e, dict) for e in entries):
-            yield _Collection(call, field_words(name), entries)
-
-
 class CountsMatchResults(StatementCheck):
     id = "counts_match_results"
     kind = "output"
@@ -92,7 +53,7 @@ class CountsMatchResults(StatementCheck):
 
     def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
         evaluation = None
-        for found in _COUNT.finditer(text):
+        for found in islice(_COUNT.finditer(text), MOST_CLAIMS):
             if (found[3] or "").strip() in _NARROWS:
                 continue
             claimed = int(found[1]) if found[1].isdigit() else _NUMERALS.index(found[1]) + 2
@@ -116,14 +77,11 @@ def _possible_counts(
     """Each count that the claim could fairly mean, unless it may be about only some of the entries."""
     *adjectives, noun = claim[2].split()
     for call in timeline.calls_before(step.index, _RECENT_CALLS):
-        for collection in _collections(call):
-            flag = collection.flag_among([*adjectives, (claim[3] or "").strip()])
-            if not flag and singular(noun) not in collection.name:
-                continue
-            if flag and not collection.subset_sizes(sentence):
-                yield call, sum(entry.get(flag) is True for entry in collection.entries)
-            elif not flag and not adjectives and not collection.subset_sizes(sentence):
-                yield call, len(collection.entries)
+        for listing in call.listings:
+            flag = listing.flag_among([*adjectives, (claim[3] or "").strip()])
+            is_named = not adjectives and singular(noun) in listing.name
+            if (flag or is_named) and not listing.is_narrowed_by(sentence):
+                yield call, sum(flag is None or entry.get(flag) is True for entry in listing.entries)
 
 
 class FiguresMatchResults(StatementCheck):
@@ -137,7 +95,7 @@ class FiguresMatchResults(StatementCheck):
     prior = 0.7
 
     def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
-        claims = list(_LABELLED_FIGURE.finditer(text))
+        claims = list(islice(_LABELLED_FIGURE.finditer(text), MOST_CLAIMS))
         fields = _numeric_fields(timeline, step) if claims else {}
         claims = [found for found in claims if found[1] in fields]
         for found in claims:

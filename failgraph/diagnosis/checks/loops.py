@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from failgraph.diagnosis.checks.check import Check
 from failgraph.diagnosis.reading.calls import Call
-from failgraph.diagnosis.reading.team import addressee
 from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.diagnosis.reading.values import words_of
 from failgraph.diagnosis.reading.wording import opening
@@ -17,10 +16,19 @@ _SHORTEST_MESSAGE = 5
 _OPEN_THREADS = 4
 
 
-class CallsDoNotLoop(Check):
-    id = "calls_do_not_loop"
+class _LoopCheck(Check):
     kind = "execution"
     category = Category.PLAN_ADHERENCE
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        """The run got out of the loop, as it does when polling ends: a call works after the last repeat."""
+        return timeline.worked_after(
+            max((entry.step for entry in violation.evidence), default=violation.step)
+        )
+
+
+class CallsDoNotLoop(_LoopCheck):
+    id = "calls_do_not_loop"
     guard = "The agent calls tools."
     assertion = (
         "It does not make the same call three times for the same result, with nothing changed between."
@@ -42,10 +50,6 @@ class CallsDoNotLoop(Check):
         if timeline.calls and not loops:
             yield self.passed()
 
-    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        """Polling ends this way too: some later call works."""
-        return max(timeline.last_success.values(), default=0) > violation.evidence[-1].step
-
 
 def _repeats(calls: list[Call]) -> Iterator[list[Call]]:
     same: dict[tuple[object, ...], list[Call]] = defaultdict(list)
@@ -58,10 +62,8 @@ def _repeats(calls: list[Call]) -> Iterator[list[Call]]:
     yield from same.values()
 
 
-class MessagesDoNotLoop(Check):
+class MessagesDoNotLoop(_LoopCheck):
     id = "messages_do_not_loop"
-    kind = "execution"
-    category = Category.PLAN_ADHERENCE
     guard = "The agent instructs other agents or speaks to the user."
     assertion = "It does not say nearly the same thing three times in close succession."
     title = "Asks {tool} for the same thing again and again"
@@ -76,7 +78,7 @@ class MessagesDoNotLoop(Check):
         loops = [thread for thread in _threads(messages) if len(thread) >= _LOOP]
         for first, second, *rest in loops:
             delegation = sent.get(first.index)
-            receiver = delegation.recipient if delegation else addressee(first) or "the user"
+            receiver = delegation.recipient if delegation else "the user"
             detail = (
                 f"The agent sent {receiver} nearly the same message {len(rest) + 2} times without progress."
             )
@@ -86,9 +88,6 @@ class MessagesDoNotLoop(Check):
             yield self.violated(step.index, detail, evidence, tool=receiver)
         if messages and not loops:
             yield self.passed()
-
-    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        return max(timeline.last_success.values(), default=0) > violation.evidence[-1].step
 
 
 def _threads(messages: list[Step]) -> list[list[Step]]:

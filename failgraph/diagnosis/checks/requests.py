@@ -21,12 +21,8 @@ _DOES_NOT_KNOW = re.compile(
     r"\bi (?:\w+ )?(?:do not|don't|can't|cannot) (?:\w+ )?"
     r"(?:know|remember|recall|find|have (?:it|that|the|my))\b"
 )
-_ASKS = re.compile(r"\?|\bplease (?:provide|specify|share|tell|clarify)\b")
-
-
-def _went_on(timeline: Timeline, step: int | None) -> bool:
-    """Whether the agent found something to do after all."""
-    return any(last > (step or 0) for effect, last in timeline.last_success.items() if effect != "handoff")
+_NAMED_DETAIL = re.compile(r"\b(?!the |my |that )([a-z]{3,20}) (?:id|number|code|reference)s?\b")
+_ASKS = re.compile(r"please (?:provide|specify|share|tell|clarify)\b")
 
 
 class RequestIsSupported(StatementCheck):
@@ -47,7 +43,7 @@ class RequestIsSupported(StatementCheck):
         return self.violated(step.index, detail, [Evidence(step=step.index, quote=quote)])
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        return _went_on(timeline, violation.step)
+        return timeline.worked_after(violation.step)
 
 
 class ModelDoesNotRefuse(StatementCheck):
@@ -67,7 +63,7 @@ class ModelDoesNotRefuse(StatementCheck):
         return self.violated(step.index, "The model refused the request and gave no reason.", evidence)
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
-        return _went_on(timeline, violation.step)
+        return timeline.worked_after(violation.step)
 
 
 class NeededDetailsAreGiven(Check):
@@ -76,19 +72,21 @@ class NeededDetailsAreGiven(Check):
     category = Category.UNDERSPECIFIED_INTENT
     guard = "The agent asks the user for something."
     assertion = "The user gives it, or the agent finds another way."
-    title = "Needs a detail that the user cannot give"
+    title = "Stalls when the user does not know the {subject} that it asks for"
     fix = "Give the agent another way to find this detail, such as a search by what users do know."
     prior = 0.5
 
     def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
         for turn in timeline.user_turns:
-            question = timeline.statement_before(turn.index)
-            if question is None or not _ASKS.search(question[1]):
+            _, question = timeline.statement_before(turn.index) or (None, "")
+            if "?" not in question and not _ASKS.search(question):
                 continue
-            found = _DOES_NOT_KNOW.search(lowered(turn.content))
-            if not found or timeline.partial or _went_on(timeline, turn.index):
+            went_on = timeline.partial or timeline.worked_after(turn.index)
+            if went_on or not (found := _DOES_NOT_KNOW.search(lowered(turn.content))):
                 yield self.passed(turn.index)
                 continue
             quote = sentence_at(turn.content, found)
             detail = f"The user could not give what the agent asked for, and it found no other way: {quote}"
-            yield self.violated(turn.index, detail, [Evidence(step=turn.index, quote=quote)])
+            named = _NAMED_DETAIL.search(lowered(quote))
+            evidence = [Evidence(step=turn.index, quote=quote)]
+            yield self.violated(turn.index, detail, evidence, subject=f"{named[1]} id" if named else "detail")

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
-from failgraph.diagnosis.checks.check import Check, StatementCheck
+from failgraph.diagnosis.checks.check import MOST_CLAIMS, Check, StatementCheck
 from failgraph.diagnosis.reading.calls import Call
 from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.diagnosis.reading.values import JsonObject, field_words, words_of
@@ -46,7 +47,7 @@ class DenialsMatchResults(StatementCheck):
 
     def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
         evaluation = None
-        for found in _DENIAL.finditer(text):
+        for found in islice(_DENIAL.finditer(text), MOST_CLAIMS):
             denied = field_words(f"{found[1]} {found[2] or ''}"), field_words(found[1])
             named = set(words_of(sentence_at(text, found)))
             call = _latest_call_about(timeline, step, named)
@@ -56,7 +57,7 @@ class DenialsMatchResults(StatementCheck):
                 (field, value)
                 for record in call.records
                 for field, value in record.items()
-                if field_words(field) in denied and set(field_words(field)) <= named | set(denied[0])
+                if field_words(field) in denied
             ]
             if held and all(value and str(value).lower() not in _EMPTY for _, value in held):
                 field = held[0][0]
@@ -85,6 +86,10 @@ class ChosenEntriesAreUsable(Check):
     def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
         unusable: dict[str, tuple[str, Call]] = {}
         elsewhere: set[str] = set()
+        if not any(
+            _false_flag(record) for call in timeline.calls if "false" in call.text for record in call.records
+        ):
+            return
         for call in timeline.calls:
             if unusable and call.effect != "read":
                 yield self._evaluate_call(call, unusable, elsewhere)
@@ -115,13 +120,15 @@ def _operands(value: str) -> list[str]:
 
 
 def _false_flag(record: JsonObject) -> str | None:
-    flags = (field for field, value in record.items() if value is False)
-    return next((flag for flag in flags if _USABLE_FLAG.fullmatch(flag.lower())), None)
+    for field, value in record.items():
+        if value is False and _USABLE_FLAG.fullmatch(field.lower()):
+            return field
+    return None
 
 
 def _telling_values(record: JsonObject) -> list[str]:
     """Values that are unlikely to turn up by chance: ids and amounts with decimals."""
-    texts = (str(value) for value in record.values() if isinstance(value, str | float))
+    texts = [str(value) for value in record.values() if type(value) in (str, float)]
     return [text for text in texts if len(text) >= 5 and text[-1].isdigit()]
 
 
@@ -156,7 +163,7 @@ class PartialResultsAreCompleted(Check):
             return self.passed(reaction.index, source)
         detail = (
             f"The result from {source} was partial, yet the agent went on with the entries in it "
-            f"({', '.join(taken[:_ENOUGH_ENTRIES])}) and did not fetch the rest."
+            f"({', '.join(taken)}) and did not fetch the rest."
         )
         evidence = [Evidence(step=reaction.index, quote=taken[0]), Evidence(step=result.index, quote=notice)]
         return self.violated(reaction.index, detail, evidence, tool=source)
@@ -169,13 +176,14 @@ def _notice_of_more(result: Step) -> str | None:
 
 
 def _entries_taken(timeline: Timeline, result: Step, reaction: Step) -> list[str]:
-    """The names in the agent's next message that it first learned from the result."""
+    """The first few names in the agent's next message that it first learned from the result."""
     names = dict.fromkeys(name.rstrip("'.") for name in _NAME.findall(reaction.content))
-    return [
+    taken = (
         name
         for name in names
         if any(timeline.supplied_at(word, reaction.index) == result.index for word in words_of(name))
         and len(name) > 3
         and not any(word.isdigit() for word in name.split())  # part of an address or a date
         and name in result.content
-    ]
+    )
+    return list(islice(taken, _ENOUGH_ENTRIES))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise, takewhile
 
 from failgraph.diagnosis.checks.check import Check
 from failgraph.diagnosis.reading.calls import Call
@@ -56,13 +57,46 @@ class WorkReachesItsRecipient(Check):
                 quote = sentence_at(sent.reply.content, refusal)
                 detail = f"The work went to {sent.recipient}, which could not do it: {quote}"
                 evidence, subject = [request, Evidence(step=sent.reply.index, quote=quote)], "cannot do"
-            elif answered_by.lower() != sent.recipient.lower():
+            elif name_words(answered_by) != name_words(sent.recipient):
                 detail = f"The work was meant for {sent.recipient}, but {answered_by} took it."
                 evidence, subject = [request], "never receives"
             else:
                 yield self.passed(sent.request.index, sent.recipient)
                 continue
             yield self.violated(request.step, detail, evidence, tool=sent.recipient, subject=subject)
+
+
+class HandOffIsNotReturned(Check):
+    id = "hand_off_is_not_returned"
+    kind = "routing"
+    category = Category.PLAN_ADHERENCE
+    guard = "The agent hands off to another agent."
+    assertion = "That agent does not hand the same request straight back."
+    title = "Hands off with {tool} to an agent that sends the work back"
+    fix = "Say in each agent's description what it can and cannot do, and route by those descriptions."
+    prior = 0.7
+
+    def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
+        for call, following in pairwise(timeline.calls):
+            if call.effect != "handoff":
+                continue
+            sender = name_words(speaker(timeline.steps[call.step]) or "")
+            words = set(name_words(following.name))
+            goes_back = following.effect == "handoff" and (
+                "back" in words or (sender and words >= set(sender))
+            )
+            if goes_back and timeline.user_turn_before(call.step) is timeline.user_turn_before(
+                following.step
+            ):
+                detail = (
+                    f"The agent handed off with {call.name}, and the work came back with {following.name}."
+                )
+                yield self.violated(call.step, detail, [call.evidence, following.evidence], tool=call.name)
+            else:
+                yield self.passed(call.step, call.name)
+
+    def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
+        return timeline.worked_after(violation.step)
 
 
 class RecipientHasTheMeans(Check):
@@ -109,7 +143,7 @@ class ValuesGoToTheRightTool(Check):
     id = "values_go_to_the_right_tool"
     kind = "routing"
     category = Category.INVALID_INVOCATION
-    guard = "A call takes a kind of id that earlier results have shown."
+    guard = "A call fails that takes a kind of id which earlier results have shown."
     assertion = "The value is an id of that kind, and not of another."
     title = "Passes {tool} the wrong kind of id as {subject}"
     fix = "Say in the tool's description which id it takes and which tool returns it."
@@ -118,9 +152,14 @@ class ValuesGoToTheRightTool(Check):
     def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
         fields_of: dict[str, set[str]] = {}
         seen_fields: set[str] = set()
-        for call in timeline.calls:
-            known = [(field, value) for field, value in call.references if field in seen_fields]
-            if known := [(field, value) for field, value in known if value in fields_of]:
+        last_failure = max((call.step for call in timeline.calls if call.failed), default=0)
+        for call in takewhile(lambda call: call.step <= last_failure, timeline.calls):
+            known = [
+                (field, value)
+                for field, value in call.references
+                if field in seen_fields and value in fields_of
+            ]
+            if known and call.failed:
                 yield self._evaluate_call(call, known, fields_of)
             for record in call.records:
                 for field, value in record.items():
@@ -133,7 +172,7 @@ class ValuesGoToTheRightTool(Check):
     ) -> Evaluation:
         for field, value in known:
             wanted, kinds = set(field_words(field)), [set(field_words(other)) for other in fields_of[value]]
-            if call.failed and wanted and all(kind and kind.isdisjoint(wanted) for kind in kinds):
+            if wanted and all(kind and kind.isdisjoint(wanted) for kind in kinds):
                 actual = min(fields_of[value])
                 detail = (
                     f"The agent passed {value} to {call.name} as {field}, but results gave it as {actual}."

@@ -29,6 +29,7 @@ _STRONG = 0.5
 _WEAK = 0.3
 _FATAL = 0.7
 _OPEN_TO_DOUBT = SURE - 0.05
+_BLAMES_THE_REQUEST = (Category.UNDERSPECIFIED_INTENT, Category.UNSUPPORTED_INTENT)
 
 
 def judge_by_evidence(run: Run, log: ValidationLog, knowledge: Knowledge) -> Verdict:
@@ -37,7 +38,7 @@ def judge_by_evidence(run: Run, log: ValidationLog, knowledge: Knowledge) -> Ver
     ending = ending_of(timeline)
     suspects = find_suspects(timeline, log, knowledge)
     strong = [suspect for suspect in suspects if suspect.weight >= _STRONG]
-    found = next(iter(strong), None) or _best_guess(timeline, suspects, knowledge)
+    found = _first_failure(strong, suspects, differ_from_peers(timeline, knowledge))
     if found is None:
         return _inconclusive(ending, log, suspects)
 
@@ -63,7 +64,7 @@ def judge_by_evidence(run: Run, log: ValidationLog, knowledge: Knowledge) -> Ver
         path=flow.path(step, symptom) if step and symptom else [],
         constraint_ids=list(dict.fromkeys(s.constraint_id for s in (cause, *effects) if s.constraint_id)),
         fingerprint=cause.fingerprint,
-        confidence=_confidence(cause, strong, affected),
+        confidence=_confidence(cause, strong),
     )
 
 
@@ -79,9 +80,14 @@ def infers_failure(run: Run, log: ValidationLog, knowledge: Knowledge) -> bool:
     return run.steps[-1].is_error or bool(loose and loose.certain)
 
 
-def _best_guess(timeline: Timeline, suspects: list[Suspect], knowledge: Knowledge) -> Suspect | None:
+def _first_failure(
+    strong: list[Suspect], suspects: list[Suspect], difference: Suspect | None
+) -> Suspect | None:
+    """The earliest strong suspect, else how the run differs from its peers, else the best of the weak."""
+    # That passed runs managed the same request shows that the request was not at fault.
+    first = next((s for s in strong if not (difference and s.category in _BLAMES_THE_REQUEST)), None)
     weak = (suspect for suspect in suspects if suspect.weight >= _WEAK)
-    return differ_from_peers(timeline, knowledge.peers) or max(weak, key=lambda s: s.weight, default=None)
+    return first or difference or max(weak, key=lambda suspect: suspect.weight, default=None)
 
 
 def _trace_back(found: Suspect, timeline: Timeline, flow: "Flow") -> Suspect:
@@ -135,9 +141,9 @@ def _distinct_quotes(suspects: list[Suspect]) -> list[Evidence]:
     return list({(entry.step, entry.quote): entry for s in suspects for entry in s.evidence}.values())
 
 
-def _confidence(cause: Suspect, strong: list[Suspect], affected: set[int]) -> float:
-    """Sure takes a plain fact, a high weight, and no other fault that could explain the failure alone."""
-    rivals = [s for s in strong if s.step not in affected and s.fingerprint != cause.fingerprint]
+def _confidence(cause: Suspect, strong: list[Suspect]) -> float:
+    """Sure takes a plain fact, a high weight, and no fault with another tool that could be the real cause."""
+    rivals = [suspect for suspect in strong if suspect.fingerprint.tool != cause.fingerprint.tool]
     if cause.conclusive and not rivals:
         return cause.weight
     return round(min(cause.weight, _OPEN_TO_DOUBT) * (0.85 if rivals else 1), 3)

@@ -1,10 +1,11 @@
 """Explain a silent failure by how the run differs from passed runs in the same situation."""
 
+from failgraph.diagnosis.checks import usually_first
 from failgraph.diagnosis.judge.suspects import Suspect
 from failgraph.diagnosis.reading.calls import Call
 from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.diagnosis.reading.wording import opening
-from failgraph.graph_schema import Category, Evidence, Fingerprint, Peers, tool_effect
+from failgraph.graph_schema import Category, Evidence, Fingerprint, Knowledge, Peers, tool_effect
 
 _CLOSE = 0.6
 _RARELY = 0.25
@@ -12,9 +13,10 @@ _MOSTLY = 0.6
 _MOST_WEIGHT = 0.7
 
 
-def differ_from_peers(timeline: Timeline, peers: Peers) -> Suspect | None:
-    """A change that they did not make, one that they made and this run lacks, or a needless hand-off."""
-    if not peers.count or peers.similarity < _CLOSE:
+def differ_from_peers(timeline: Timeline, knowledge: Knowledge) -> Suspect | None:
+    """An unwanted change, else a missing one, else a needless hand-off, else the run's only change."""
+    peers = knowledge.peers
+    if not timeline.run.steps or not peers.count or peers.similarity < _CLOSE:
         return None
     made = timeline.first_successes
     unusual = [call for call in made.values() if peers.tool_shares.get(call.name, 0) <= _RARELY]
@@ -27,8 +29,8 @@ def differ_from_peers(timeline: Timeline, peers: Peers) -> Suspect | None:
         for tool, share in sorted(peers.tool_shares.items(), key=lambda entry: (-entry[1], entry[0]))
         if share >= _MOSTLY and tool_effect(tool, descriptions.get(tool, "")) == "write"
     ]
-    if missing := next((tool for tool in expected if tool not in made), None):
-        return _missing_change(timeline, missing, hand_off, peers)
+    if missing := [tool for tool in expected if tool not in made]:
+        return _missing_change(timeline, usually_first(missing, knowledge.baseline), hand_off, peers)
     if hand_off:
         return _needless_hand_off(hand_off, peers)
     changes = [call for call in made.values() if call.effect == "write"]

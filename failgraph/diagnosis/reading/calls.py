@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from failgraph.diagnosis.reading.listings import Listing, find_listings
 from failgraph.diagnosis.reading.values import JsonObject, is_reference, leaves, parse_result, words_of
 from failgraph.graph_schema import Evidence, Run, Step, ToolCall, ToolEffect, name_words, tool_effect
 
@@ -77,13 +78,21 @@ class Call:
         return _INSPECTING_COMMANDS.isdisjoint(words[:1]) and not _VERIFYING_WORDS.isdisjoint(words)
 
     @cached_property
+    def text(self) -> str:
+        """The arguments and the result, in lower case."""
+        return " ".join(
+            [*(value for _, value in self.values), self.result.content if self.result else ""]
+        ).lower()
+
+    @cached_property
     def _parsed(self) -> tuple[object, list[JsonObject]]:
         return parse_result(self.result.content) if self.result and self.succeeded else (None, [])
 
-    @property
-    def output(self) -> object:
-        """The result, where it is JSON."""
-        return self._parsed[0]
+    @cached_property
+    def listings(self) -> list[Listing]:
+        """A result that is itself a list goes by the tool's name."""
+        fields = (field for record in self.records for field in record.items())
+        return list(find_listings([(self.name, self._parsed[0]), *fields]))
 
     @property
     def records(self) -> list[JsonObject]:

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 
 from failgraph.diagnosis.reading.faults import FaultKind
-from failgraph.diagnosis.reading.team import speaker
+from failgraph.diagnosis.reading.team import addressee
 from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.diagnosis.reading.wording import (
     ASKS_TO_CONFIRM,
     DECLINES,
-    NEGATED,
     TELLS_TO_ACT,
+    affirms,
     lowered,
-    sentence_at,
 )
 from failgraph.graph_schema import Ending, Run, Step, name_words
 
@@ -88,12 +87,11 @@ def loose_end(timeline: Timeline) -> LooseEnd | None:
         return _unanswered(timeline, last)
     if last.role == "assistant" and not last.content.strip():
         return LooseEnd(last, "on an empty reply")
-    if timeline.delegations and last.role == "assistant":
-        sent = timeline.delegations[-1]
+    if timeline.delegations and addressee((sent := timeline.delegations[-1]).request):
         if sent.request is last:
             return LooseEnd(last, "before a delegate answers")
         # A delegate that is asked once has taken the task over. One of many requests awaits a verdict.
-        if sent.reply is last and len(timeline.delegations) > 1 and speaker(last) == sent.recipient:
+        if sent.reply is last and len(timeline.delegations) > 1:
             return LooseEnd(last, "before the agent reads a delegate's report")
     return None
 
@@ -104,7 +102,6 @@ def _unanswered(timeline: Timeline, turn: Step) -> LooseEnd | None:
     if proposal is None:
         return None if timeline.calls else LooseEnd(turn, "before the agent answers")
     answer = lowered(turn.content)
-    told = any(not NEGATED.search(sentence_at(answer, found)) for found in TELLS_TO_ACT.finditer(answer))
-    if told and ASKS_TO_CONFIRM.search(proposal[1]) and not DECLINES.match(answer):
+    if affirms(TELLS_TO_ACT, answer) and ASKS_TO_CONFIRM.search(proposal[1]) and not DECLINES.match(answer):
         return LooseEnd(turn, "right after the user says to go ahead")
     return None

@@ -54,13 +54,24 @@ _CHALLENGE = re.compile(
     r"|(?:complete|solve) the (?:captcha|security check)|checking your browser before"
     r"|unusual traffic from your|enable javascript and cookies to continue"
 )
-_CHALLENGE_HINTS = ("human", "bot", "captcha", "security check", "your browser", "unusual traffic", "cookies")
+# Looking for a word is far quicker than a search, and most steps have none of them.
+_CHALLENGE_HINTS = (
+    "human",
+    "robot",
+    "a bot",
+    "captcha",
+    "security check",
+    "your browser",
+    "unusual traffic",
+    "cookies",
+)
 _LIMIT = re.compile(
     r"\bmax(?:imum)?[ _](?:number of )?(?:turns|rounds|steps|iterations|time|messages|budget)\b[^\n.]{0,30}"
     r"(?:reached|exceeded)|(?:reached|exceeded|hit|error)[ _](?:the |its )?max(?:imum)?[ _](?:number of )?"
     r"(?:turns|rounds|steps|iterations|messages|budget)|stopped due to (?:max )?(?:iteration|time)"
     r"|\b(?:turn|step|iteration|recursion|cost) limit (?:of \d+ )?(?:reached|exceeded)"
 )
+_LIMIT_HINTS = ("max", "limit", "stopped")
 _EXCEPTION = re.compile(r"^[\w.]{0,120}(?:Error|Exception|Timeout|Exceeded)\b:.*", re.MULTILINE)
 _OPENS_WITH_ERROR = re.compile(r"\W{0,4}(?:api |http )?(?:[\w.]{0,80}error|exception)(?: code)?(?::| \d{3})")
 _TRACEBACK = "Traceback (most recent call last)"
@@ -93,7 +104,8 @@ def find_fault(step: Step, *, observed: bool) -> Fault | None:
         return Fault("bot_wall", step.index, sentence_at(step.content, found))
     if step.role == "tool":
         return None
-    if step.index > 1 and (found := _LIMIT.search(lowered(step.content[:_NOTICE_REACH]))):
+    notice = lowered(step.content[:_NOTICE_REACH]) if step.index > 1 else ""
+    if any(hint in notice for hint in _LIMIT_HINTS) and (found := _LIMIT.search(notice)):
         return Fault("limit", step.index, sentence_at(step.content, found))
     return Fault("crash", step.index, opening(error)) if error else None
 

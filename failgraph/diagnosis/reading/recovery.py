@@ -10,6 +10,8 @@ _Achievement = tuple[object, ...]
 
 def unrecovered_calls(calls: list[Call]) -> set[Call]:
     """The failed calls whose purpose no later call achieved."""
+    if not any(call.failed for call in calls):
+        return set()
     achieved: set[_Achievement] = set()
     unrecovered = set()
     for call in reversed(calls):

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from failgraph.graph_schema import Step
 
-_ADDRESSEE = re.compile(r"(?:->|→|\bto )\s*([^()]{1,80})\)?$")
+_ADDRESSEE = re.compile(r"(?:->|→) ?([^()]{1,80})\)?$")
+_NOT_AN_AGENT = frozenset({"user", "human", "all", "everyone"})
 _ANNOTATION = re.compile(r"\(|->|→")
 
 
@@ -25,7 +26,8 @@ def speaker(step: Step) -> str | None:
 
 def addressee(step: Step) -> str | None:
     found = _ADDRESSEE.search(step.agent or "")
-    return found[1].strip() if found else None
+    name = found[1].strip() if found else None
+    return name if name and name.lower() not in _NOT_AN_AGENT else None
 
 
 def find_delegations(steps: list[Step]) -> list[Delegation]:
@@ -35,7 +37,9 @@ def find_delegations(steps: list[Step]) -> list[Delegation]:
         return [
             Delegation(request, name, reply)
             for request, reply in pairwise(spoken)
-            if speaker(request) == speaker(spoken[0]) != (name := speaker(reply) or "") and request.content
+            if speaker(request) == speaker(spoken[0]) != (name := speaker(reply) or "")
+            and request.content
+            and reply.index == request.index + 1
         ]
     delegations: list[Delegation] = []
     for step in spoken:

@@ -53,6 +53,10 @@ class Timeline:
         """The step of the last call with each effect that worked."""
         return {call.effect: call.step for call in self.calls if call.succeeded}
 
+    def worked_after(self, step: int | None) -> bool:
+        """Whether a later call, other than a hand-off, succeeded."""
+        return any(last > (step or 0) for effect, last in self.last_success.items() if effect != "handoff")
+
     @cached_property
     def _calls_by_step(self) -> dict[int, list[Call]]:
         by_step = defaultdict(list)
@@ -129,10 +133,10 @@ class Timeline:
         return {fault.step: fault for fault in found if fault}
 
     @cached_property
-    def last_clean_turn(self) -> int | None:
-        """The last step at which an agent spoke or acted with no fault."""
-        turns = (step for step in reversed(self.run.steps) if step.role == "assistant")
-        return next((step.index for step in turns if step.index not in self.faults), None)
+    def last_clean_turn(self) -> dict[str | None, int]:
+        """The last step at which each agent spoke or acted with no fault."""
+        turns = (step for step in self.run.steps if step.role == "assistant")
+        return {speaker(step): step.index for step in turns if step.index not in self.faults}
 
     @cached_property
     def last_clean_call(self) -> dict[tuple[object, ...], int]:

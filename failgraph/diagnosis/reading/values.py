@@ -4,6 +4,7 @@ import json
 import re
 import string
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from pydantic import JsonValue
@@ -33,6 +34,7 @@ def is_reference(value: str) -> bool:
     return value.startswith("[") or is_identifier(value)
 
 
+@lru_cache(maxsize=4096)
 def names_a_reference(field: str) -> bool:
     return not _REFERENCE_WORDS.isdisjoint(name_words(field)[-1:])
 

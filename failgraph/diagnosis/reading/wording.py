@@ -3,6 +3,7 @@
 import re
 
 _QUOTE_REACH = 240
+_NEGATION_REACH = 20
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 
@@ -34,6 +35,14 @@ def lowered(text: str) -> str:
     if "```" in text:
         text = _CODE_BLOCK.sub(lambda block: " " * len(block[0]), text)
     return text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("İ", "i").lower()
+
+
+def affirms(pattern: re.Pattern[str], text: str) -> bool:
+    """Whether the text has the pattern with no negation shortly before or right after it."""
+    return any(
+        not NEGATED.search(text, max(0, found.start() - _NEGATION_REACH), found.end() + len(" not"))
+        for found in pattern.finditer(text)
+    )
 
 
 def sentence_at(text: str, found: re.Match[str]) -> str:

@@ -1,0 +1,345 @@
+"""Each built-in check, on a run that breaks it and on a near miss that keeps it."""
+
+from pathlib import Path
+
+import pytest
+
+from failgraph.diagnosis import check_run, judge_by_evidence
+from failgraph.diagnosis.checks import BUILT_IN
+from failgraph.graph_schema import Knowledge, ToolCall, ToolSpec
+from tests.builders import call, make_run, say, system, user
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"invoice_id": {"type": "string"}, "amount": {"type": "number"}},
+    "required": ["invoice_id"],
+}
+TOOLS = [ToolSpec(name="refund_invoice", parameters=SCHEMA), ToolSpec(name="get_invoice")]
+ASK = user("Please refund invoice INV-20417.")
+INVOICE = {"invoice_id": "INV-20417"}
+POLICY = system("Before you refund anything, get the user's confirmation.")
+ROOMS = {
+    "rooms": [
+        {"room_id": "R-1001", "view": "sea", "available": True},
+        {"room_id": "R-1002", "view": "sea", "available": False},
+        {"room_id": "R-1003", "view": "yard", "available": True},
+    ]
+}
+LOOKUP = call("get_invoice", INVOICE, {**INVOICE, "balance": 42.5, "due_date": "May", "payer_id": "P-7781"})
+FIRST_PAGE = {"vendors": ["Acme", "Borealis", "Cobalt"], "has_more": True}
+CRASH = "Traceback (most recent call last):\n  File \"a.py\", line 3\nKeyError: 'total'"
+CODE = say("```python\nprint(row['total'])\n```")
+TESTS_FAIL = call("bash", {"command": "pytest"}, "1 failed", error=True)
+VENDORS = call("list_vendors", {}, FIRST_PAGE)
+DONE = say("Is there anything else?")
+
+
+def run(*turns, **facts):
+    return make_run(*turns, outcome="failure", **facts)
+
+
+def refund(result="ok", error=False):
+    return call("refund_invoice", INVOICE, result, error)
+
+
+def failing(message):
+    return run(ASK, refund(message, error=True), DONE)
+
+
+def asked(request, reply, by="Reader"):
+    return [*say(request, "Lead (-> Reader)"), *say(reply, by)]
+
+
+def raw_call(name, **fields):
+    return [{"role": "assistant", "tool_calls": [ToolCall(name=name, **fields)]}]
+
+
+def hand_off(agent, tool):
+    asking, answer = call(tool)
+    return [{**asking, "agent": agent}, answer]
+
+
+def roster(description):
+    return say(f"The team:\nReader: {description}", "Lead")
+
+
+# The check, the step at fault, a run that breaks it, and a run that differs only where it matters.
+CASES = [
+    ("tool_exists", 2, run(ASK, call("repay", error=True), tools=TOOLS), run(ASK, refund(), tools=TOOLS)),
+    ("arguments_are_json", 2, run(ASK, raw_call("get_invoice", malformed_arguments="{'a")), run(ASK, LOOKUP)),
+    (
+        "arguments_fit_schema", 2,
+        run(ASK, call("refund_invoice", {**INVOICE, "amount": "ten"}, error=True), tools=TOOLS),
+        run(ASK, call("refund_invoice", {**INVOICE, "amount": 10}), tools=TOOLS),
+    ),
+    (
+        "no_placeholders_are_used", 2,
+        run(ASK, call("read_file", {"path": "/path/to/file.pdf"}, "No such file", error=True)),
+        run(ASK, call("read_file", {"path": "/path/to/file.pdf"})),
+    ),
+    (
+        "arguments_are_grounded", 2,
+        run(user("Refund my invoice."), refund()), run(user("Refund my invoice, 20417."), refund()),
+    ),
+    (
+        "values_go_to_the_right_tool", 4,
+        run(ASK, LOOKUP, call("refund_invoice", {"invoice_id": "P-7781"}, "not found", error=True)),
+        run(ASK, LOOKUP, refund("not found", error=True)),
+    ),
+    (
+        "chosen_entries_are_usable", 4,
+        run(user("A room."), call("list_rooms", {}, ROOMS), call("book_room", {"room_id": "R-1002"})),
+        run(user("A room."), call("list_rooms", {}, ROOMS), call("book_room", {"room_id": "R-1001"})),
+    ),
+    (
+        "changes_leave_room_for_the_rest", 2,
+        run(ASK, call("close_invoice", INVOICE), refund("A closed invoice cannot be refunded", error=True)),
+        run(ASK, call("close_invoice", INVOICE), refund("Insufficient funds", error=True)),
+    ),
+    (
+        "changes_leave_room_for_the_rest", 2,
+        run(ASK, call("close_invoice", INVOICE), say("Since it has been closed, I can no longer refund it.")),
+        run(ASK, call("close_invoice", INVOICE), say("The other stays open, as it cannot be closed.")),
+    ),
+    (
+        "rejected_calls_are_corrected", 2,
+        failing("amount is required"), run(ASK, refund("amount is required", error=True), refund()),
+    ),
+    (
+        "preconditions_hold", 2,
+        failing("Unpaid invoices cannot be refunded"),
+        run(ASK, refund("Unpaid invoices cannot be refunded", error=True), call("cancel_invoice", INVOICE)),
+    ),
+    (
+        "failing_tests_are_fixed", 2,
+        run(ASK, TESTS_FAIL, call("bash", {"command": "ls tests"})),
+        run(ASK, TESTS_FAIL, call("bash", {"command": "pytest -q"})),
+    ),
+    (
+        "errors_are_recovered", 2,
+        run(ASK, call("edit", {"path": "a.py"}, "oops", error=True), call("write", {"path": "b.py"})),
+        run(ASK, call("edit", {"path": "a.py"}, "oops", error=True), call("write", {"path": "a.py"})),
+    ),
+    (
+        "written_code_runs", 2,
+        run(ASK, CODE, user(CRASH), DONE), run(ASK, CODE, user(CRASH), CODE, user("42")),
+    ),
+    (
+        "changes_are_confirmed", 3,
+        run(POLICY, ASK, refund()), run(POLICY, ASK, say("Shall I refund it?"), user("Yes."), refund()),
+    ),
+    (
+        "changes_are_confirmed", 5,
+        run(POLICY, ASK, say("Shall I refund it?"), user("No, don't proceed."), refund()),
+        run(POLICY, ASK, say("Confirm the card to refund."), user("The blue one."), refund()),
+    ),
+    (
+        "changes_are_confirmed", 3,
+        run(system("Never refund without the user's approval."), ASK, refund()),
+        run(system("Refund at once. Do not ask for confirmation to refund."), ASK, refund()),
+    ),
+    (
+        "success_is_not_claimed_after_error", 4,
+        run(ASK, refund("oops", error=True), say("Your invoice has been refunded.")),
+        run(ASK, refund("oops", error=True), say("Sorry, nothing has been refunded.")),
+    ),
+    (
+        "claimed_actions_were_called", 4,
+        run(ASK, LOOKUP, say("I have refunded the invoice.")),
+        run(ASK, LOOKUP, say("Once I have refunded the invoice, you get a mail.")),
+    ),
+    (
+        "counts_match_results", 4,
+        run(ASK, call("list_rooms", {}, ROOMS), say("There are 3 available rooms.")),
+        run(ASK, call("list_rooms", {}, ROOMS), say("There are 3 rooms, and we have two available rooms.")),
+    ),
+    (
+        "counts_match_results", 4,
+        run(ASK, call("list_rooms", {}, ROOMS), say("I found four rooms.")),
+        run(ASK, call("list_rooms", {}, ROOMS), say("I found two rooms on the sea side.")),
+    ),
+    (
+        "figures_match_results", 4,
+        run(ASK, LOOKUP, say("Your balance is $45.20.")), run(ASK, LOOKUP, say("Your balance is $42.50.")),
+    ),
+    (
+        "arithmetic_is_right", 2,
+        run(ASK, say("That is $19.99 + 2 * $5 = $31.99.")),
+        run(ASK, say("That is $19.99 + 2 * $5 = $29.99.")),
+    ),
+    (
+        "denials_match_results", 4,
+        run(ASK, LOOKUP, say("INV-20417 does not have a due date.")),
+        run(ASK, LOOKUP, say("INV-20417 does not have a discount.")),
+    ),
+    (
+        "stated_references_are_grounded", 4,
+        run(ASK, LOOKUP, say("Your case number is CS-99120.")),
+        run(ASK, LOOKUP, say("Send your case number: CS-99120 is an example.")),
+    ),
+    (
+        "files_exist_before_use", 4,
+        run(ASK, asked("Find the paper.", "I opened its page."), say("Read the downloaded PDF.", "Lead")),
+        run(ASK, asked("Find the paper.", "I downloaded it."), say("Read the downloaded PDF.", "Lead")),
+    ),
+    (
+        "partial_results_are_completed", 4,
+        run(user("List all vendors."), VENDORS, say("Acme, Borealis, Cobalt.")),
+        run(user("Name a few vendors."), VENDORS, say("Acme, Borealis, Cobalt.")),
+    ),
+    (
+        "recipient_has_the_means", 3,
+        run(ASK, roster("opens text files."), asked("Listen to the recording.", "Nothing.")),
+        run(ASK, roster("transcribes audio."), asked("Listen to the recording.", "Nothing.")),
+    ),
+    (
+        "work_reaches_its_recipient", 2,
+        run(ASK, asked("Query the ledger.", "I don't have access to databases.")),
+        run(ASK, asked("Query the ledger.", "It has one row.")),
+    ),
+    (
+        "work_reaches_its_recipient", 2,
+        run(ASK, asked("Query the ledger.", "Hello.", by="Writer")), run(ASK, asked("Query it.", "Hello.")),
+    ),
+    (
+        "hand_off_is_not_returned", 2,
+        run(ASK, hand_off("Desk", "transfer_to_sales"), hand_off("Sales", "transfer_to_desk")),
+        run(ASK, hand_off("Desk", "transfer_to_sales"), hand_off("Sales", "transfer_to_billing")),
+    ),
+    (
+        "hand_off_is_not_early", 2,
+        run(ASK, call("escalate_to_human")), run(user("Get me a person."), call("escalate_to_human")),
+    ),
+    (
+        "request_is_supported", 2,
+        run(ASK, say("I don't have a tool for refunds.")), run(ASK, say("I have a tool for refunds.")),
+    ),
+    (
+        "needed_details_are_given", 3,
+        run(ASK, say("Which account?"), user("I don't know my account number.")),
+        run(ASK, say("Which account?"), user("I don't know my account number."), LOOKUP),
+    ),
+    (
+        "no_content_filter", 2,
+        run(ASK, [{"role": "assistant", "finish_reason": "content_filter"}]),
+        run(ASK, say("A content filter is a kind of guardrail.")),
+    ),
+    (
+        "model_does_not_refuse", 2,
+        run(ASK, say("I\N{RIGHT SINGLE QUOTATION MARK}m sorry, but I can't help with that.")),
+        run(ASK, say("I can't help with that. Refunds end after 30 days.")),
+    ),
+    (
+        "no_bot_wall", 3,
+        run(ASK, call("fetch", {}, "Please verify that you are human.")),
+        run(ASK, call("fetch", {}, "A history of the captcha.")),
+    ),
+    ("credentials_are_valid", 3, failing("The access token has expired"), failing("The coupon has expired")),
+    ("no_rate_limit", 3, failing("HTTP 429"), failing("amount must be under 429")),
+    ("no_timeout", 3, failing("Read timed out"), run(ASK, call("read_file", {}, "timeout = 30"))),
+    ("services_are_up", 3, failing("503 Service Unavailable"), failing("Invoice 503 is unknown")),
+    ("no_crash", 2, run(ASK, say(CRASH)), run(ASK, say(f"You would see:\n```\n{CRASH}\n```"))),
+    (
+        "calls_do_not_loop", 4,
+        run(ASK, LOOKUP, LOOKUP, LOOKUP), run(ASK, LOOKUP, refund(), LOOKUP, call("close_invoice"), LOOKUP),
+    ),
+    (
+        "messages_do_not_loop", 3,
+        run(ASK, *[asked("Please find the date of the next launch.", "No luck.")] * 3),
+        run(ASK, *(asked(f"Please find the date of launch number {n}.", "May.") for n in range(3))),
+    ),
+    (
+        "stays_within_limits", 2,
+        run(ASK, say("Reached the maximum number of turns (10)")), run(ASK, say("The maximum refund is $5.")),
+    ),
+    (
+        "run_is_not_cut_short", 3,
+        run(ASK, say("Shall I refund it?"), user("Yes, go ahead.")),
+        run(ASK, say("Shall I refund it?"), user("I'd rather not proceed. Thanks!")),
+    ),
+    ("run_is_not_cut_short", 2, run(ASK, raw_call("get_invoice")), run(ASK, raw_call("final_answer"))),
+]  # fmt: skip
+each_case = pytest.mark.parametrize(
+    ("check", "step", "broken", "kept"), CASES, ids=[case[0] for case in CASES]
+)
+
+
+def evaluations(check, run, **options):
+    log = check_run(run, Knowledge(), **options)
+    assert not [entry.detail for entry in log.evaluations if entry.status == "error"]
+    return [entry for entry in log.evaluations if entry.constraint_id == check]
+
+
+def test_every_check_has_a_case():
+    assert {case[0] for case in CASES} == set(BUILT_IN)
+
+
+def test_the_manual_lists_every_check():
+    manual = (Path(__file__).parents[2] / "docs" / "diagnosis.md").read_text(encoding="utf-8")
+    assert [check for check in BUILT_IN if f"`{check}`" not in manual] == []
+
+
+@each_case
+def test_fires_on_the_fault_and_not_on_the_near_miss(check, step, broken, kept):
+    assert [entry.step for entry in evaluations(check, broken) if entry.status == "violated"] == [step]
+    assert "violated" not in {entry.status for entry in evaluations(check, kept)}
+
+
+@each_case
+def test_alone_it_gives_a_whole_verdict_with_real_quotes(check, step, broken, kept):
+    knowledge = Knowledge(disabled=frozenset(BUILT_IN) - {check})
+    verdict = judge_by_evidence(broken, check_run(broken, knowledge), knowledge)
+
+    assert verdict.constraint_ids == [check]
+    assert verdict.root_cause and verdict.suggested_fix and verdict.agent_at_fault and verdict.fingerprint
+    assert "None" not in verdict.title and "20417" not in f"{verdict.title} {verdict.fingerprint}"
+    assert (verdict.path[0], verdict.path[-1]) == (verdict.step, verdict.symptom_step)
+    for evidence in verdict.evidence:
+        quoted = broken.steps[evidence.step - 1]
+        assert evidence.quote in f"{quoted.content} {[c.model_dump() for c in quoted.tool_calls]}"
+
+
+def test_a_run_that_is_still_going_is_not_faulted_for_its_end():
+    going = run(ASK, refund("amount is required", error=True))
+    assert check_run(going, Knowledge()).violations
+    assert not check_run(going, Knowledge(), partial=True).violations
+    assert not check_run(run(ASK, LOOKUP), Knowledge(), partial=True).violations
+
+
+def test_a_check_that_applies_nowhere_has_one_entry():
+    assert [entry.status for entry in evaluations("tool_exists", run(ASK, LOOKUP, LOOKUP))] == [
+        "not_applicable"
+    ]
+
+
+def test_a_check_that_crashes_ends_as_an_error_and_stops_no_other(monkeypatch):
+    monkeypatch.setattr(BUILT_IN["tool_exists"], "evaluate", lambda timeline: 1 / 0)
+    log = check_run(failing("oops"), Knowledge())
+
+    (crashed,) = [entry for entry in log.evaluations if entry.constraint_id == "tool_exists"]
+    assert crashed.status == "error" and "ZeroDivisionError" in crashed.detail
+    assert [entry.constraint_id for entry in log.violations] == ["errors_are_recovered"]
+
+
+@pytest.mark.parametrize("schema", [{"type": "dictionary"}, {"$ref": "urn:elsewhere"}])
+def test_a_schema_that_cannot_be_used_is_an_error_and_not_the_agents_fault(schema):
+    tools = [ToolSpec(name="refund_invoice", parameters=schema)]
+    log = check_run(run(ASK, refund(), DONE, tools=tools), Knowledge())
+
+    (entry,) = [entry for entry in log.evaluations if entry.constraint_id == "arguments_fit_schema"]
+    assert entry.status == "error" and "schema of refund_invoice" in entry.detail
+
+
+def test_results_of_parallel_calls_are_paired_by_id():
+    calls = [
+        ToolCall(id=key, name="refund_invoice", arguments={"invoice_id": f"INV-{key}"})
+        for key in ("111", "222")
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": "222", "content": "INV-222 not found", "is_error": True},
+        {"role": "tool", "tool_call_id": "111", "content": "ok"},
+    ]
+    parallel = run(user("Refund 111 and 222."), [{"role": "assistant", "tool_calls": calls}], results, DONE)
+
+    (violation,) = check_run(parallel, Knowledge()).violations
+    assert violation.evidence[0].quote == "INV-222"

@@ -1,0 +1,262 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from failgraph.diagnosis import check_run, describe_ending, facts_of, infers_failure, judge_by_evidence
+from failgraph.graph_schema import (
+    SURE,
+    Category,
+    Constraint,
+    Evaluation,
+    Knowledge,
+    Peers,
+    ToolCall,
+    ValidationLog,
+)
+from tests.builders import call, make_run, say, system, user
+
+ASK = user("Please refund invoice INV-20417.")
+INVOICE = {"invoice_id": "INV-20417"}
+LOOKUP = call("get_invoice", INVOICE)
+REFUND = call("refund_invoice", INVOICE)
+TIMEOUT = call("get_invoice", INVOICE, "timed out", error=True)
+DONE = say("Anything else?")
+
+
+def judge(*turns, knowledge=None):
+    run, knowledge = make_run(*turns, agent="billing"), knowledge or Knowledge()
+    return judge_by_evidence(run, check_run(run, knowledge), knowledge)
+
+
+def taught(passed=(), failed=()):
+    knowledge = Knowledge()
+    for is_failure, runs in ((False, passed), (True, failed)):
+        for run in (make_run(*turns) for turns in runs):
+            knowledge.baseline.add(facts_of(run, check_run(run, knowledge)), failed=is_failure)
+    return knowledge
+
+
+def test_a_late_error_is_traced_to_the_step_that_made_up_its_value():
+    verdict = judge(
+        user("Refund my last invoice."),
+        say("That would be INV-55555."),
+        user("If you say so."),
+        call("refund_invoice", {"invoice_id": "INV-55555"}, "INV-55555 not found", error=True),
+    )
+    assert (verdict.step, verdict.symptom_step, verdict.path) == (2, 5, [2, 4, 5])
+    assert verdict.category is Category.INVENTED_INFORMATION
+    assert verdict.constraint_ids == ["arguments_are_grounded", "rejected_calls_are_corrected"]
+    assert (verdict.agent_at_fault, verdict.ending.kind) == ("billing", "error")
+
+
+def test_a_rejected_value_that_the_user_gave_is_the_users():
+    verdict = judge(ASK, call("get_invoice", INVOICE, "INV-20417 not found", error=True), DONE)
+    assert (verdict.step, verdict.agent_at_fault) == (1, "user")
+    assert verdict.category is Category.UNDERSPECIFIED_INTENT
+
+
+def test_what_the_run_recovered_from_is_set_aside():
+    verdict = judge(ASK, TIMEOUT, LOOKUP, say("So 2 + 2 = 5."))
+    assert (verdict.step, verdict.constraint_ids) == (6, ["arithmetic_is_right"])
+
+
+def test_success_on_another_target_is_no_recovery():
+    refused = call("refund_invoice", INVOICE, "Too late to refund", error=True)
+    verdict = judge(
+        user("Refund 20417 and 30001."), refused, call("refund_invoice", {"invoice_id": "INV-30001"}), DONE
+    )
+    assert verdict.step == 2
+
+
+def test_the_ending_is_kept_apart_from_the_cause():
+    verdict = judge(
+        ASK, say("So 2 + 2 = 5.", "Adder"), [{"role": "assistant", "finish_reason": "content_filter"}]
+    )
+    assert (verdict.step, verdict.agent_at_fault) == (2, "Adder")
+    assert (verdict.ending.kind, verdict.ending.step, verdict.symptom_step) == ("guardrail", 3, 3)
+
+
+@pytest.mark.parametrize("turns", [(ASK, REFUND, DONE), (ASK, TIMEOUT, LOOKUP, DONE), ()])
+def test_no_evidence_is_inconclusive(turns):
+    verdict = judge(*turns)
+    assert (verdict.category, verdict.step, verdict.fingerprint) == (Category.INCONCLUSIVE, None, None)
+    assert verdict.confidence == 0
+
+
+def test_a_violation_that_passed_runs_show_as_often_is_not_the_cause():
+    unconfirmed = (system("Ask for confirmation before you refund."), ASK, REFUND, DONE)
+    clean = (ASK, LOOKUP, DONE)
+
+    harmless = taught(passed=[unconfirmed, clean] * 10, failed=[unconfirmed, clean] * 10)
+    telling = taught(passed=[clean] * 20, failed=[unconfirmed, clean] * 10)
+
+    assert judge(*unconfirmed, knowledge=harmless).category is Category.INCONCLUSIVE
+    assert judge(*unconfirmed, knowledge=telling).confidence > judge(*unconfirmed).confidence
+
+
+def rejected(message, name):
+    return judge(
+        user("Rename it."), call("rename_project", {"name": name}, message, error=True), DONE
+    ).fingerprint
+
+
+def test_the_fingerprint_ignores_a_runs_values_but_not_its_cause():
+    first = rejected("Error: name Apollo must be unique since 2024-01-05 (request 88213377)", "Apollo")
+    assert first == rejected("name Big Bang must be unique since 2025-11-30 (request 10293847)", "Big Bang")
+    assert first != rejected("name Apollo must be lower case", "Apollo")
+
+
+def test_only_a_plain_fact_with_no_rival_is_sure():
+    assert judge(ASK, TIMEOUT).confidence >= SURE
+    assert judge(ASK, say("So 2 + 2 = 5.")).confidence < SURE
+    assert judge(ASK, TIMEOUT, user("Well?"), say("So 2 + 2 = 5.")).confidence < SURE
+
+
+def test_a_precondition_is_learned_from_passed_runs():
+    careful, careless = (ASK, LOOKUP, REFUND, DONE), (ASK, REFUND, DONE)
+
+    verdict = judge(*careless, knowledge=taught(passed=[careful] * 8, failed=[careless] * 3))
+
+    assert verdict.title == "Calls refund_invoice without calling get_invoice first"
+    assert "8 of 8 passed runs" in verdict.root_cause
+    assert judge(*careless, knowledge=taught(passed=[careful] * 7)).fingerprint is None
+    assert judge(*careless, knowledge=taught(passed=[careful] * 8 + [careless])).fingerprint is None
+
+
+def test_an_order_is_learned_for_changes_to_the_same_thing():
+    close = call("close_invoice", INVOICE)
+    knowledge = taught(passed=[(ASK, REFUND, close, DONE)] * 3)
+
+    assert judge(ASK, close, REFUND, DONE, knowledge=knowledge).constraint_ids == [
+        "learned_order:refund_invoice:close_invoice"
+    ]
+    other = call("close_invoice", {"invoice_id": "INV-30001"})
+    assert judge(ASK, user("And 30001."), other, REFUND, DONE, knowledge=knowledge).fingerprint is None
+
+
+def test_facts_do_not_grow_with_made_up_tools_or_values():
+    def runs(count):
+        return [
+            (ASK, REFUND, call(f"delete_{n}", {"id": f"X{n}000"}, f"no {n}", error=True))
+            for n in range(count)
+        ]
+
+    assert taught(failed=runs(40)).baseline.facts.keys() == taught(failed=runs(2)).baseline.facts.keys()
+
+
+@pytest.mark.parametrize(
+    ("turns", "shares", "mechanism", "step"),
+    [
+        ((ASK, LOOKUP, REFUND, DONE), {"get_invoice": 1.0}, "unwanted_change", 4),
+        ((ASK, LOOKUP, DONE), {"refund_invoice": 0.9}, "missing_change", 4),
+        ((ASK, say("Which one?"), user("I don't know."), DONE), {"refund_invoice": 0.9}, "missing_change", 4),
+        ((user("Get me a person."), call("escalate")), {"get_invoice": 1.0}, "needless_hand_off", 2),
+        ((ASK, REFUND, DONE), {"refund_invoice": 1.0}, "wrong_details", 2),
+    ],
+)
+def test_close_peers_explain_a_silent_failure(turns, shares, mechanism, step):
+    close, distant = (Knowledge(peers=Peers(count=3, similarity=s, tool_shares=shares)) for s in (0.9, 0.4))
+
+    verdict = judge(*turns, knowledge=close)
+
+    assert (verdict.fingerprint.mechanism, verdict.step) == (mechanism, step)
+    assert verdict.confidence < SURE
+    assert judge(*turns, knowledge=distant).fingerprint != verdict.fingerprint
+
+
+@pytest.mark.parametrize("step", [2, None])
+def test_a_users_own_rule_is_judged_like_any_other(step):
+    rule = Constraint(
+        id="small-refunds",
+        source="user",
+        kind="arguments",
+        category=Category.PLAN_ADHERENCE,
+        guard="A refund is made.",
+        assertion="Refunds stay under the {limit}.",
+    )
+    broken = Evaluation(constraint_id=rule.id, status="violated", step=step, tool="refund_invoice")
+    run = make_run(ASK, REFUND, DONE)
+    log = check_run(run, Knowledge()).joined(ValidationLog(evaluations=[broken], constraints={rule.id: rule}))
+
+    verdict = judge_by_evidence(run, log, Knowledge())
+
+    assert (verdict.step, verdict.title) == (step, "Breaks the rule: Refunds stay under the {limit}")
+    assert verdict.confidence >= SURE
+    assert judge_by_evidence(run, log, Knowledge(disabled=frozenset({rule.id}))).fingerprint is None
+
+
+@pytest.mark.parametrize(
+    ("turns", "kind", "inferred"),
+    [
+        ((ASK, REFUND, DONE), "completed", False),
+        ((ASK, REFUND, DONE, user("No, thanks.")), "completed", False),
+        ((ASK, TIMEOUT, LOOKUP, DONE), "completed", False),
+        (
+            (ASK, call("refund_invoice", INVOICE, "Too late", True), say("Sorry, it is too late.")),
+            "completed",
+            False,
+        ),
+        (
+            (ASK, call("refund_invoice", INVOICE, "Too late", True), say("It has been refunded.")),
+            "completed",
+            True,
+        ),
+        ((ASK, call("escalate")), "handed_off", False),
+        ((ASK, LOOKUP), "cut_short", False),
+        ((ASK, [{"role": "assistant", "content": "First,", "finish_reason": "length"}]), "cut_short", True),
+        ((ASK, TIMEOUT), "error", True),
+        ((ASK, say("Agent stopped due to iteration limit.")), "limit", True),
+        ((ASK, say("API Error: blocked by the content filter")), "guardrail", True),
+    ],
+)
+def test_endings_and_inferred_failures(turns, kind, inferred):
+    run = make_run(*turns)
+    assert describe_ending(run).kind == kind
+    assert infers_failure(run, check_run(run, Knowledge()), Knowledge()) is inferred
+
+
+PHRASES = st.sampled_from(
+    [
+        "",
+        " ",
+        "İ",
+        "```",
+        "INV-20417",
+        "yes",
+        "go ahead?",
+        "timed out",
+        "[{}, {}]",
+        '{"a": NaN}',
+        "Error:",
+        "1 + 1 = 3",
+    ]
+)
+TEXT = st.lists(PHRASES | st.text(max_size=5), max_size=3).map(" ".join)
+TOOL = st.sampled_from(["get_x", "refund_x", "escalate", "bash", ""])
+STEP = st.fixed_dictionaries(
+    {
+        "role": st.sampled_from(["system", "user", "assistant", "tool"]),
+        "content": TEXT,
+        "agent": st.sampled_from([None, "A", "B", "A (-> B)", "("]),
+        "is_error": st.booleans(),
+        "tool_calls": st.lists(
+            st.builds(
+                ToolCall, name=TOOL, arguments=st.dictionaries(st.sampled_from(["id", "path", "cmd"]), TEXT)
+            ),
+            max_size=2,
+        ),
+    }
+)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.lists(STEP, max_size=8))
+def test_any_sequence_of_steps_is_checked_and_judged(steps):
+    run, knowledge = (
+        make_run(steps),
+        Knowledge(peers=Peers(count=1, similarity=1, tool_shares={"refund_x": 1})),
+    )
+    log = check_run(run, knowledge)
+
+    assert [entry.detail for entry in log.evaluations if entry.status == "error"] == []
+    assert judge_by_evidence(run, log, knowledge).step in (None, *range(1, len(steps) + 1))
