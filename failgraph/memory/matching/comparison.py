@@ -12,15 +12,15 @@ from failgraph.memory.matching.signatures import Moment, Signature, change_term,
 from failgraph.memory.matching.words import coverage, overlap
 
 # What each finding adds to the distance between two runs. One unit divides a vote by e.
-_OTHER_REQUEST = 5.0
-_OTHER_WORDS = 7.0
-_OTHER_ACTIONS = 2.0
-_SAME_VALUES = -2.0
-_NO_COUNTERPART = 5.0
+_OTHER_REQUEST = 7.5
+_OTHER_WORDS = 4.0
+_OTHER_ACTIONS = 3.0
+_SAME_VALUES = -1.0
+_NO_COUNTERPART = 5.5
 _CLEARED = 6.0
-_PRECEDED = 1.5
-_NO_STEP = 1.5
-_LACKING = -1.5
+_PRECEDED = 2.5
+_NO_STEP = 0.5
+_LACKING = -0.5
 _EXTRA_CHANGE = 1.0
 
 _SYMPTOM_RELIEF = 0.8  # how much of the runs' unlikeness a telling symptom makes irrelevant

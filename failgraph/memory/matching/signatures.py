@@ -59,7 +59,7 @@ class Signature:
     actions: list[str]
     """Terms for the calls, the order of the state changes, the errors and the violations."""
     values: list[str]
-    """The calls' arguments. Equal ones bring two runs closer, and different ones never push them apart."""
+    """The calls' arguments. Equal ones bring two runs a little closer, but none is needed for a match."""
     moments: list[Moment]
 
     @property

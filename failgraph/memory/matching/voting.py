@@ -10,16 +10,16 @@ from failgraph.memory.matching.recognition import Support
 from failgraph.memory.matching.signatures import broken_term
 
 # Distances, in the units of `comparison`. The first two stand for the runs that memory has never seen.
-_NEW_FAILURE = 11.0
+_NEW_FAILURE = 11.5
 _HEALTHY = 3.0  # with no passed run stored; it nears that of a new failure as they gather
 _OTHER_AGENT = 1.0
 _BY_RULES = 2.0
-_RULES_DIFFER = 3.0
+_RULES_DIFFER = 5.0
 _LIKE_A_CORRECTION = 8.0
 _CORRECTION_HEAD_START = 2.0
 
 _HALF_KNOWN_HEALTH = 20  # passed runs
-_CROWDING = 0.25  # a common cause gains from its many runs, but less than in proportion
+_CROWDING = 0.15  # a common cause gains from its many runs, but less than in proportion
 _FINGERPRINT_ODDS = 3.0
 _SUREST_VERDICT = 0.97
 _CORRECTION_ODDS = 50.0
