@@ -23,8 +23,12 @@ _ENCODED_SURROGATE = re.compile("\udced[\udca0-\udcbf][\udc80-\udcbf]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(u0000|ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
-_VALUE = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^",\[{]++)*+(?:[,\[{]|\Z)', re.DOTALL)
 _CONTENT = re.compile(r"[^\s\ufeff]")
+_SLIPS = {
+    "```": "remove the Markdown fence",
+    **dict.fromkeys(["//", "/*", "#"], "JSON allows no comments"),
+    **dict.fromkeys(["'", "“"], "JSON needs straight double quotes"),
+}
 _LONGEST_INTEGER = 100
 _CONTAINERS = frozenset([dict, list])
 
@@ -91,7 +95,7 @@ def check_text(text: str) -> str:
         text = _ENCODED_SURROGATE.sub("\ufffd", text)
         if _UNDECODED_BYTE.search(text):
             raise InvalidInput("the text is not UTF-8 or UTF-16; save the file as UTF-8")
-    return text.replace("\0", "\ufffd")
+    return text.replace("\0", "")
 
 
 def decode_text(data: bytes) -> str:
@@ -116,7 +120,7 @@ def parse_values(text: str, first_line: int = 1) -> Iterator[tuple[Any, int]]:
     """Each JSON value in `text`, with the line that it starts on."""
     _check_value_count(text)
     if _SUSPECT_ESCAPE.search(text):
-        text = _ESCAPE.sub(lambda escape: "\\ufffd" if escape[1] else escape[0], text)
+        text = _ESCAPE.sub(_storable_escape, text)
     line, counted_to, end = first_line, 0, 0
     while content := _CONTENT.search(text, end):
         line, counted_to = line + text.count("\n", counted_to, content.start()), content.start()
@@ -129,6 +133,11 @@ def parse_values(text: str, first_line: int = 1) -> Iterator[tuple[Any, int]]:
         if end - content.start() > 2 * MAX_DOCUMENT_DEPTH:
             check_depth(value, MAX_DOCUMENT_DEPTH)
         yield value, line
+
+
+def _storable_escape(escape: re.Match[str]) -> str:
+    """NUL is dropped, and half a surrogate pair becomes the replacement character."""
+    return escape[0] if not escape[1] else "" if escape[1] == "u0000" else "\\ufffd"
 
 
 def check_depth(value: object, limit: int) -> None:
@@ -154,12 +163,22 @@ def _check_value_count(text: str) -> None:
     # The quick count includes what stands inside strings, so it can only clear a text.
     if len(text) <= MAX_VALUES or sum(map(text.count, ",[{")) <= MAX_VALUES:
         return
-    if next(islice(_VALUE.finditer(text), MAX_VALUES, None), None):
-        raise TooLarge(f"one JSON document may hold {MAX_VALUES:,} values; write one run a line instead")
+    text = text.replace("\\\\", "").replace('\\"', "")
+    values = quotes = 0
+    for start in range(0, len(text), BLOCK):
+        parts = text[start : start + BLOCK].split('"')
+        values += sum(map("".join(parts[quotes % 2 :: 2]).count, ",[{"))
+        quotes += len(parts) - 1
+        if values > MAX_VALUES:
+            raise TooLarge(f"one JSON document may hold {MAX_VALUES:,} values; write one run a line instead")
 
 
 def _syntax_message(error: json.JSONDecodeError, first_line: int) -> str:
     where = f"line {first_line + error.lineno - 1}, column {error.colno}"
     if error.msg.startswith("Unterminated") or not _CONTENT.search(error.doc, error.pos):
         return f"the JSON is cut off at {where}"
-    return f"not valid JSON at {where}: {error.msg.removesuffix(' at').lower()}"
+    found = error.doc[error.pos : error.pos + 3]
+    cause = next((cause for opening, cause in _SLIPS.items() if found.startswith(opening)), None)
+    if found.startswith(("}", "]")) and error.doc[max(0, error.pos - 200) : error.pos].rstrip().endswith(","):
+        cause = "remove the comma before the closing bracket"
+    return f"not valid JSON at {where}: {cause or error.msg.removesuffix(' at').lower()}"

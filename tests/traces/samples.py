@@ -254,9 +254,16 @@ def jaeger(spans):
 
 def observation(number, kind, name, given, returned):
     return {
-        "id": f"o{number}", "traceId": "t1", "type": kind, "name": name, "level": "DEFAULT", "model": "small",
-        "startTime": f"2025-06-01T10:00:0{number}Z", "input": json.dumps(given), "output": json.dumps(returned),
-    }  # fmt: skip
+        "id": f"o{number}",
+        "traceId": "t1",
+        "type": kind,
+        "name": name,
+        "level": "DEFAULT",
+        "model": "small",
+        "startTime": f"2025-06-01T10:00:0{number}Z",
+        "input": json.dumps(given),
+        "output": json.dumps(returned),
+    }
 
 
 OBSERVATIONS = [

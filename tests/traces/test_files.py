@@ -84,6 +84,9 @@ def test_a_bad_line_costs_only_itself(bad, line):
     [
         (b"", "the file is empty"),
         (b"\xef\xbb\xbf \n", "the file is empty"),
+        (b'{"messages": [],}', "column 17: remove the comma"),
+        (b"// runs\n[\n]", "JSON allows no comments"),
+        (b"```json\n[\n]\n```", "remove the Markdown fence"),
         (b"[]", "the list is empty"),
         (b'{"weather": "fine"}', "not a known trace format"),
         (b"id,text\n1,hello\n", "not valid JSON at line 1, column 1"),

@@ -14,7 +14,7 @@ def calling(arguments):
 
 
 def test_message_n_is_step_n_whatever_its_role():
-    roles = ["Developer", "HUMAN", "ai", "function", "Planner (-> Coder)", "Assistant"]
+    roles = ["Developer.", "MessageRole.HUMAN", "\uff41\uff49", "function", "Planner (-> Coder)", "Assistant"]
     run = only_run([{"role": role, "content": None} for role in roles])
 
     assert [(step.index, step.role, step.agent) for step in run.steps] == [
@@ -66,11 +66,12 @@ def test_results_without_ids_answer_the_latest_calls_in_order():
 
 
 def test_odd_values_survive_a_round_trip():
-    odd = '{"nan": NaN, "huge": %s, "far": 1e999, "price": 1.50, "text": "a\\u0000b\\ud83d \\ud83d\\ude00 \\\\ud83d"}'
-    run = only_run(calling(odd % ("9" * 5000)))
+    numbers = f'"nan": NaN, "huge": {"9" * 5000}, "far": 1e999, "price": 1.50'
+    text = r'"text": "a\u0000b\ud83d \ud83d\ude00 \\ud83d"'
+    run = only_run(calling(f"{{{numbers}, {text}}}"))
 
     assert run.steps[0].tool_calls[0].arguments == {
-        "nan": None, "huge": "9" * 5000, "far": "1e999", "price": 1.5, "text": "a\ufffdb\ufffd 😀 \\ud83d",
+        "nan": None, "huge": "9" * 5000, "far": "1e999", "price": 1.5, "text": "ab\ufffd 😀 \\ud83d",
     }  # fmt: skip
     assert Run.model_validate_json(run.model_dump_json()) == run
 

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from failgraph.graph_schema import InvalidInput
+from failgraph.graph_schema import InvalidInput, TooLarge
 from failgraph.traces import Redactor, Span, assemble_trace, decode_otlp, is_complete
 from tests.traces.reading import HELLO, lines, only_rejection, only_run, outline
 from tests.traces.samples import (
@@ -103,6 +103,18 @@ def test_spans_without_ids_are_counted_and_base64_ids_become_hex():
 def test_a_request_that_is_not_otlp_is_refused(body, protobuf):
     with pytest.raises(InvalidInput):
         decode_otlp(body, protobuf=protobuf)
+
+
+def test_millions_of_empty_protobuf_fields_are_refused_unparsed():
+    with pytest.raises(TooLarge):
+        decode_otlp(b"\n\0" * 5_000_000, protobuf=True)
+
+
+def test_an_error_that_the_run_got_past_is_no_crash():
+    failed = span(2, {"gen_ai.operation.name": "chat"}, status=FAILED)
+    siblings = [one | {"parent_id": None} for one in (failed, chat_span(3, HELLO[:1], HELLO[1]))]
+
+    assert only_run(siblings).outcome == "unknown"
 
 
 def test_a_trace_without_an_llm_or_agent_is_no_run():

@@ -1,5 +1,6 @@
 """Messages that have a role: OpenAI chat, Anthropic, Gemini, Bedrock and OpenTelemetry GenAI."""
 
+import unicodedata
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Role, ToolCall
@@ -18,7 +19,7 @@ from failgraph.traces.values import (
     unpacked,
 )
 
-ROLES: dict[str, Role] = {
+_ROLES: dict[str, Role] = {
     "system": "system", "developer": "system",
     "user": "user", "human": "user",
     "assistant": "assistant", "ai": "assistant", "model": "assistant",
@@ -28,12 +29,22 @@ _CALL_ID = ("tool_call_id", "toolCallId", "tool_use_id", "call_id")
 _TIME = ("timestamp", "time", "created_at")
 
 
+def known_role(written: str) -> Role | None:
+    """The role however it is typed, such as `User:` or `MessageRole.USER`. None for an agent's name."""
+    if written in _ROLES:
+        return _ROLES[written]
+    return _ROLES.get(
+        unicodedata.normalize("NFKC", written).lower().removeprefix("messagerole.").strip(" .:")
+    )
+
+
 def add_chat_message(conversation: Conversation, message: Fields) -> None:
     """Adds one step, or more where the message holds several tool results."""
     written = name_in(message, "role")
     if written is None:
         raise InvalidInput("has no role")
-    role = ROLES.get(written.lower(), "assistant")
+    known = known_role(written)
+    role = known or "assistant"
     content = first(message, "content", "parts", "refusal", "text")
     if role == "tool" and not _holds_results(content):
         conversation.add_result(
@@ -46,7 +57,7 @@ def add_chat_message(conversation: Conversation, message: Fields) -> None:
         return
     if first(message, "reasoning_content", "reasoning"):
         conversation.dropped[REASONING] += 1
-    agent = name_in(message, "agent", "name") if written.lower() in ROLES else written
+    agent = name_in(message, "agent", "name") if known else written
     turn = _Turn(conversation, message, "user" if role == "tool" else role, agent)
     for part in read_parts(content, conversation.dropped):
         turn.take(part)

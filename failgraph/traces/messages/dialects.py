@@ -5,7 +5,7 @@ from typing import Any
 from failgraph.graph_schema import InvalidInput, TooLarge
 from failgraph.traces.conversation import Conversation, too_many_steps
 from failgraph.traces.limits import MAX_STEPS
-from failgraph.traces.messages.chat import ROLES, add_chat_message
+from failgraph.traces.messages.chat import add_chat_message, known_role
 from failgraph.traces.messages.langchain import add_langchain_message, is_langchain_message
 from failgraph.traces.messages.pydantic_ai import add_pydantic_ai_message, is_pydantic_ai_message
 from failgraph.traces.messages.responses import add_response_item, is_response_item
@@ -52,7 +52,7 @@ def add_messages(conversation: Conversation, messages: list[Any]) -> None:
     if len(messages) > MAX_STEPS:
         raise too_many_steps()
     roles = {name_in(message, "role") or "user" for message in messages}
-    names_agents = any(role.lower() not in ROLES for role in roles)
+    names_agents = not all(map(known_role, roles))
     for number, message in enumerate(messages, 1):
         if isinstance(message, list) and len(message) == 2:  # LangChain's (role, content) shorthand
             message = {"role": message[0], "content": message[1]}

@@ -145,15 +145,14 @@ class _Trace:
 
     def _add_crash(self) -> bool:
         """Whether the trace as a whole ended in an error, which then is its last step."""
-        outermost = [
-            node
-            for node in self._nodes
-            if not node.span.parent_id or (node.kind == "agent" and not node.above)
-        ]
-        failed = [(node, error) for node in outermost[:2] if (error := error_of(node.span))]
+        roots = [node for node in self._nodes if not node.span.parent_id and node.kind != "tool"]
+        agents = [node for node in self._nodes if node.kind == "agent" and not node.above]
+        # A web server's root span may end well though the agent under it did not.
+        last_to_end = [max(nodes, key=_end) for nodes in (agents, roots) if nodes]
+        failed = [(node, error) for node in last_to_end if (error := error_of(node.span))]
         if not failed:
             return False
-        node, error = failed[-1]
+        node, error = failed[0]
         last = self._conversation.steps[-1] if self._conversation.steps else None
         if not (last and last.role == "assistant" and last.is_error):
             self._conversation.add_crash(error, agent=node.agent, time=node.span.ended_at)
@@ -188,6 +187,10 @@ class _Trace:
             "started_at": min((span.started_at for span in spans if span.started_at), default=None),
             "ended_at": max((span.ended_at for span in spans if span.ended_at), default=None),
         }
+
+
+def _end(node: Node) -> datetime:
+    return node.span.ended_at or node.span.started_at or NO_TIME
 
 
 def _first(names: Iterable[str | None]) -> str | None:

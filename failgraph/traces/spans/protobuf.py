@@ -9,12 +9,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from failgraph.graph_schema import InvalidInput
+from failgraph.graph_schema import InvalidInput, TooLarge
+from failgraph.traces.limits import MAX_VALUES
 from failgraph.traces.spans.span import SPAN_ID_BYTES, TRACE_ID_BYTES, Span, SpanEvent, hex_id, service_of
 from failgraph.traces.values import Fields, as_time
 
 
 def protobuf_spans(body: bytes) -> Iterator[Span | None]:
+    # Each small field has a byte below 32 for its length, and takes far more room once it is parsed.
+    if len(body) > MAX_VALUES and len(body) - len(body.translate(None, bytes(range(32)))) > MAX_VALUES:
+        raise TooLarge(f"one OTLP request may hold {MAX_VALUES:,} values; send smaller batches")
     try:
         request = ExportTraceServiceRequest.FromString(body)
     except DecodeError:
@@ -69,4 +73,4 @@ def _value(typed: AnyValue) -> Any:
 
 
 def _text(text: str) -> str:
-    return text.replace("\0", "\ufffd")
+    return text.replace("\0", "")
