@@ -29,10 +29,7 @@ _CONSENT = re.compile(
     r"(?:confirm(?:ation)?|approval|consent|permission)\b|\bconfirm (?:[\w'-]+ ){0,5}?before\b"
     r"|\b(?:user|customer) (?:has |must |needs to )?(?:confirm|approve)"
 )
-
-_ANY_CHANGE = re.compile(
-    r"\b(?:any|all|every|consequential) (?:\w+ )?(?:action|change|update|write)|state-chang"
-)
+_ANY_CHANGE = re.compile(r"\b(?:any|all|every) (?:\w+ )?(?:action|change|update|write)|state-chang")
 _BECAUSE_OF = r"\b(?:since|because|as|now that)\b.{{0,80}}\b(?:been|was|were|have|already) {stem}[a-z]?ed\b"
 _RECENT_CALLS = 3
 

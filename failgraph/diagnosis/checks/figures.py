@@ -1,7 +1,6 @@
 """Checks on the counts and figures that the agent reports."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations, islice
 
@@ -16,7 +15,7 @@ from failgraph.diagnosis.reading.values import (
     words_of,
 )
 from failgraph.diagnosis.reading.wording import opening, sentence_at
-from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step
 
 _NUMERALS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _COUNT = re.compile(
@@ -81,7 +80,7 @@ def _possible_counts(
             flag = listing.flag_among([*adjectives, (claim[3] or "").strip()])
             is_named = not adjectives and singular(noun) in listing.name
             if (flag or is_named) and not listing.is_narrowed_by(sentence):
-                yield call, sum(flag is None or entry.get(flag) is True for entry in listing.entries)
+                yield call, listing.count(flag)
 
 
 class FiguresMatchResults(StatementCheck):
@@ -95,32 +94,28 @@ class FiguresMatchResults(StatementCheck):
     prior = 0.7
 
     def evaluate_statement(self, timeline: Timeline, step: Step, text: str) -> Evaluation | None:
-        claims = list(islice(_LABELLED_FIGURE.finditer(text), MOST_CLAIMS))
-        fields = _numeric_fields(timeline, step) if claims else {}
-        claims = [found for found in claims if found[1] in fields]
-        for found in claims:
-            call, actual = fields[found[1]]
+        evaluation = None
+        for found in islice(_LABELLED_FIGURE.finditer(text), MOST_CLAIMS):
+            if (source := _only_value(timeline, step, found[1])) is None:
+                continue
+            call, actual = source
+            evaluation = self.passed(step.index)
             if _DERIVED.search(sentence_at(text, found)) or _is_explained(timeline, step, found[2], actual):
                 continue
             detail = f"The agent gave the {found[1]} as {found[2]}, but {call.name} returned {actual}."
             evidence = [Evidence(step=step.index, quote=sentence_at(step.content, found)), call.evidence]
             return self.violated(step.index, detail, evidence, tool=call.name, subject=found[1])
-        return self.passed(step.index) if claims else None
+        return evaluation
 
 
-def _numeric_fields(timeline: Timeline, step: Step) -> dict[str, tuple[Call, float]]:
-    """By the last word of its name, each numeric field that has one value. Several could be added up."""
-    values: dict[str, dict[float, Call]] = defaultdict(dict)
-    for call in timeline.calls_before(step.index, _RECENT_CALLS):
-        for field, numbers in call.numbers.items():
-            for word in name_words(field)[-1:]:
-                values[word].update(dict.fromkeys(numbers, call))
-    return {
-        word: (call, number)
-        for word, sources in values.items()
-        if len(sources) == 1
-        for number, call in sources.items()
+def _only_value(timeline: Timeline, step: Step, label: str) -> tuple[Call, float] | None:
+    """The one value that recent results give a field. Where they give several, a figure may be their sum."""
+    values = {
+        number: call
+        for call in timeline.calls_before(step.index, _RECENT_CALLS)
+        for number in islice(call.numbers.get(label, ()), 2)
     }
+    return next((call, number) for number, call in values.items()) if len(values) == 1 else None
 
 
 def _is_explained(timeline: Timeline, step: Step, written: str, actual: float) -> bool:

@@ -15,7 +15,6 @@ _DENIAL = re.compile(
     r"\b(?:does(?: not|n't) (?:have|include|contain)|has no|there (?:is|are) no) (?:an? |any )?"
     r"([a-z]{3,30})(?: ([a-z]{2,30}))?"
 )
-_EMPTY = frozenset({"", "no", "none", "false", "null", "n/a"})
 _USABLE_FLAG = re.compile(r"(?:is_?)?(?:available|active|enabled|valid|eligible|in_?stock)")
 _INCOMPLETE = re.compile(
     r"\b(?:output|results?|content|response|list) (?:\w+ )?truncated|[\[(<]truncated"
@@ -53,18 +52,14 @@ class DenialsMatchResults(StatementCheck):
             call = _latest_call_about(timeline, step, named)
             if call is None:
                 continue
-            held = [
-                (field, value)
-                for record in call.records
-                for field, value in record.items()
-                if field_words(field) in denied
-            ]
-            if held and all(value and str(value).lower() not in _EMPTY for _, value in held):
-                field = held[0][0]
+            about = next((words for words in denied if words and words in call.filled), None)
+            if about is None:
+                continue
+            if field := call.filled[about]:
                 detail = f"The agent said that {call.target} has no {field}, but {call.name} returned one."
                 evidence = [Evidence(step=step.index, quote=sentence_at(step.content, found)), call.evidence]
                 return self.violated(step.index, detail, evidence, tool=call.name, subject=field)
-            evaluation = self.passed(step.index) if held else evaluation
+            evaluation = self.passed(step.index)
         return evaluation
 
 
@@ -77,8 +72,8 @@ class ChosenEntriesAreUsable(Check):
     id = "chosen_entries_are_usable"
     kind = "arguments"
     category = Category.MISREAD_TOOL_OUTPUT
-    guard = "A call uses a value from an entry that a result flagged as available, active or the like."
-    assertion = "The flag was true."
+    guard = "The agent acts after a result flagged an entry as not available, not active or the like."
+    assertion = "The call uses no value from that entry."
     title = "Passes {tool} an entry that was marked as not {subject}"
     fix = "Leave unusable entries out of the tool's result, or tell the agent to check the flag."
     prior = 0.6
@@ -86,9 +81,7 @@ class ChosenEntriesAreUsable(Check):
     def evaluate(self, timeline: Timeline) -> Iterator[Evaluation]:
         unusable: dict[str, tuple[str, Call]] = {}
         elsewhere: set[str] = set()
-        if not any(
-            _false_flag(record) for call in timeline.calls if "false" in call.text for record in call.records
-        ):
+        if not any("false" in call.text for call in timeline.calls):
             return
         for call in timeline.calls:
             if unusable and call.effect != "read":

@@ -30,7 +30,7 @@ _SENSES = {
         r"\b(?:listen to|transcribe) (?:\w+ ){0,3}(?:audio|recording|podcast)",
         "audio|speech|transcri",
     ),
-    "video": (r"\b(?:watch|play|scan through) (?:\w+ ){0,3}(?:video|clip|footage)", "video|multimodal"),
+    "video": (r"\b(?:watch|play) (?:\w+ ){0,3}(?:video|clip|footage)", "video|multimodal"),
     "phone calls": (r"\b(?:make|place) (?:a )?phone call|\bcall (?:\w+ ){1,3}by phone", "phone|voice"),
 }
 _PEOPLE = frozenset({"human", "humans", "person", "support", "operator", "staff", "supervisor", "escalate"})

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from failgraph.diagnosis.checks.errors import RejectedCallsAreCorrected
 from failgraph.diagnosis.judge.peers import differ_from_peers
 from failgraph.diagnosis.judge.suspects import Suspect, find_suspects
 from failgraph.diagnosis.reading.endings import ending_of, loose_end
@@ -99,7 +100,7 @@ def _trace_back(found: Suspect, timeline: Timeline, flow: "Flow") -> Suspect:
         return found
     source = timeline.steps[origin]
     quoted = [Evidence(step=origin, quote=value)] if value in source.content else []
-    if source.role == "user" and found.constraint_id == "rejected_calls_are_corrected":
+    if source.role == "user" and found.constraint_id == RejectedCallsAreCorrected.id:
         return replace(
             found,
             step=origin,

@@ -5,10 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from failgraph.diagnosis.reading.listings import Listing, find_listings
-from failgraph.diagnosis.reading.values import JsonObject, is_reference, leaves, parse_result, words_of
+from failgraph.diagnosis.reading.values import (
+    JsonObject,
+    field_words,
+    is_reference,
+    leaves,
+    parse_result,
+    words_of,
+)
 from failgraph.graph_schema import Evidence, Run, Step, ToolCall, ToolEffect, name_words, tool_effect
 
 _COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script"})
+_EMPTY = frozenset({"no", "none", "false", "null", "n/a"})
 _PATH_FIELDS = ("path", "file", "filename", "file_name")
 _VERIFYING_WORDS = frozenset(
     {"test", "tests", "pytest", "unittest", "jest", "vitest", "tox", "make", "build", "compile", "tsc"}
@@ -101,13 +109,28 @@ class Call:
 
     @cached_property
     def numbers(self) -> dict[str, set[float]]:
-        """The values of each numeric field in the result."""
-        numbers = defaultdict(set)
+        """The values of each numeric field in the result, by the last word of the field's name."""
+        by_field = defaultdict(set)
         for record in self.records:
             for field, value in record.items():
                 if type(value) in (int, float):
-                    numbers[field].add(value)
+                    by_field[field].add(value)
+        numbers: dict[str, set[float]] = defaultdict(set)
+        for field, values in by_field.items():
+            for word in name_words(field)[-1:]:
+                numbers[word] |= values
         return numbers
+
+    @cached_property
+    def filled(self) -> dict[tuple[str, ...], str | None]:
+        """By what each field of the result is about: its name, or None if it is empty anywhere."""
+        names: dict[tuple[str, ...], str | None] = {}
+        for record in self.records:
+            for field, value in record.items():
+                is_empty = not value or (isinstance(value, str) and value.lower() in _EMPTY)
+                about = field_words(field)
+                names[about] = None if is_empty else names.get(about, field)
+        return names
 
 
 @lru_cache(maxsize=4096)

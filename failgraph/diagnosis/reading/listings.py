@@ -11,13 +11,21 @@ from failgraph.graph_schema import name_words
 
 @dataclass
 class Listing:
-    name: list[str]
+    name: tuple[str, ...]
     entries: list[JsonObject]
 
     def flag_among(self, words: list[str]) -> str | None:
         """The yes-or-no field of the entries that one of the words names."""
         flags = (field for field, value in self.entries[0].items() if isinstance(value, bool))
         return next((flag for flag in flags if set(name_words(flag)[-1:]) & set(words)), None)
+
+    def count(self, flag: str | None) -> int:
+        """The entries for which a flag is true, or all of them."""
+        return len(self.entries) if flag is None else self._true_flags[flag]
+
+    @cached_property
+    def _true_flags(self) -> Counter[str]:
+        return Counter(field for entry in self.entries for field, value in entry.items() if value is True)
 
     def is_narrowed_by(self, words: Iterable[str]) -> bool:
         """Whether one of the words is a value that only some of the entries have."""

@@ -58,17 +58,17 @@ class Timeline:
         return any(last > (step or 0) for effect, last in self.last_success.items() if effect != "handoff")
 
     @cached_property
-    def _calls_by_step(self) -> dict[int, list[Call]]:
-        by_step = defaultdict(list)
+    def _calls_by_place(self) -> dict[tuple[int | None, str | None], list[Call]]:
+        by_place: dict[tuple[int | None, str | None], list[Call]] = defaultdict(list)
         for call in self.calls:
-            by_step[call.step].append(call)
-            if call.result:
-                by_step[call.result.index].append(call)
-        return by_step
+            for step in (call.step, call.result.index) if call.result else (call.step,):
+                by_place[step, None].append(call)
+                by_place[step, call.name].append(call)
+        return by_place
 
     def calls_at(self, step: int | None, tool: str | None = None) -> list[Call]:
         """The calls that a step makes or answers."""
-        return [call for call in self._calls_by_step.get(step or 0, ()) if tool in (None, call.name)]
+        return self._calls_by_place.get((step, tool), [])
 
     def made_good(self, step: int | None, tool: str | None) -> bool:
         """Whether a step's calls failed, and so changed nothing, and later calls achieved their purpose."""

@@ -39,9 +39,10 @@ def names_a_reference(field: str) -> bool:
     return not _REFERENCE_WORDS.isdisjoint(name_words(field)[-1:])
 
 
-def field_words(field: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def field_words(field: str) -> tuple[str, ...]:
     """What a field is about: `invoiceIds` and `invoice number` both give invoice."""
-    return [singular(word) for word in name_words(field) if word not in _REFERENCE_WORDS]
+    return tuple(singular(word) for word in name_words(field) if word not in _REFERENCE_WORDS)
 
 
 def singular(noun: str) -> str:
