@@ -23,6 +23,7 @@ from tests.traces.samples import (
     REPLY,
     ROOT,
     STORY,
+    TOOLS,
     TRACE_ID,
     chat_span,
     flat,
@@ -126,10 +127,21 @@ def test_a_trace_without_an_llm_or_agent_is_no_run():
 
 def test_spans_without_content_say_how_to_turn_it_on():
     tool = span(3, {"gen_ai.operation.name": "execute_tool"}, name="execute_tool get_order")
-    run = only_run([ROOT, span(2, {"gen_ai.operation.name": "chat"}), tool])
+    model = span(2, {"gen_ai.operation.name": "chat", "gen_ai.tool.definitions": json.dumps(TOOLS)})
+    run = only_run([ROOT, model, tool])
 
     assert outline(run) == ["assistant: get_order()", "get_order:"]
     assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in run.notes[0]
+    assert [(tool.name, tool.parameters) for tool in run.tools] == [("get_order", None)]
+
+
+def test_the_agents_span_gives_the_request_that_model_calls_lack():
+    agent = span(1, ROOT["attributes"] | {"input.value": ASK, "output.value": REPLY})
+
+    assert (
+        outline(only_run([agent, chat_span(2, [], PARTS[1]), tool_span(3), chat_span(4, [], PARTS[3])]))
+        == STORY[1:]
+    )
 
 
 def test_a_repeated_message_or_call_is_not_taken_for_history():

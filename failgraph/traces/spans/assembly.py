@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, Step, TooLarge, ToolSpec
@@ -85,7 +86,11 @@ class _Trace:
         self._traced_tools = {tool_name(node.span) for node in nodes if node.kind == "tool"}
 
     def run(self, facts: dict[str, Any]) -> Run:
-        whole = [] if any(map(_has_content, self._calls.values())) else self._whole_conversation()
+        has_content = any(map(_has_content, self._calls.values()))
+        has_prompts = any(_says_something(call.request.steps) for call in self._calls.values())
+        whole = [] if has_prompts else self._whole_conversation()
+        if has_content:  # the model's spans have its replies, and lack only what it was asked
+            whole = list(takewhile(lambda step: step.role != "assistant", whole))
         self._timeline.hold(whole)
         for moment in sorted(self._moments(), key=lambda moment: moment[:3]):
             if moment.phase == _MODEL_CALL:
@@ -95,13 +100,16 @@ class _Trace:
             elif moment.node in self._running:
                 self._timeline.end_tool(*self._running.pop(moment.node), moment.node.span.ended_at)
         self._timeline.release()
-        if not whole and not any(map(_has_content, self._calls.values())):
-            self._conversation.notes.append(NO_CONTENT)
         crashed = self._add_crash()
         if not self._conversation.steps:
             self._conversation.add("assistant")
         known = {name: value for name, value in facts.items() if value}
-        return self._conversation.run(**self._facts(crashed=crashed) | known)
+        run = self._conversation.run(**self._facts(crashed=crashed) | known)
+        if not whole and not has_content:
+            run.notes.insert(0, NO_CONTENT)
+            # Arguments that were not recorded would break every schema.
+            run.tools = [ToolSpec(name=tool.name, description=tool.description) for tool in run.tools]
+        return run
 
     def _whole_conversation(self) -> list[Step]:
         holders = (
