@@ -8,7 +8,7 @@ from failgraph.graph_schema import Peers
 from failgraph.graph_schema.nodes.exemplars import Exemplar, Mark
 from failgraph.memory.matching.index import Entry, Profile, TeamIndex, symptoms
 from failgraph.memory.matching.recognition import DOUBT
-from failgraph.memory.matching.signatures import Moment, Signature, change_term, error_term
+from failgraph.memory.matching.signatures import Moment, Signature, change_term, error_term, moment_term
 from failgraph.memory.matching.words import coverage, overlap
 
 # What each finding adds to the distance between two runs. One unit divides a vote by e.
@@ -18,10 +18,11 @@ _OTHER_ACTIONS = 3.0
 _SAME_VALUES = -1.0
 _NO_COUNTERPART = 5.5
 _CLEARED = 6.0
-_PRECEDED = 2.5
-_NO_STEP = 0.5
+_PRECEDED = 2.0
+_NO_STEP = 1.0
 _LACKING = -0.5
 _EXTRA_CHANGE = 1.0
+_UNVOUCHED = 2.0  # a passed run does not vouch for a change or an error that it lacks
 
 _SYMPTOM_RELIEF = 0.8  # how much of the runs' unlikeness a telling symptom makes irrelevant
 _ENOUGH_WORDS = 0.7  # a message or an error with this share of another's words says the same
@@ -59,7 +60,7 @@ class Comparison:
     """A tool that neither run called, though this share of the passed runs in this situation did."""
     lacking_share: float
     extra_change: bool
-    """This run changes something that the stored one left alone."""
+    """This run changes something that the stored one left alone, or changes it twice."""
     other_error: bool
     """This run has a lasting error that the stored one does not explain."""
     partial: bool
@@ -76,7 +77,7 @@ class Comparison:
     def distance(self) -> float:
         distance = self.unlikeness + _SAME_VALUES * self.values
         if self.entry.group == "passed":
-            return distance
+            return distance + _UNVOUCHED * (self.extra_change or self.other_error)
         if not self.entry.exemplar.marks:
             return distance + _NO_STEP + _LACKING * self.lacking_share + _EXTRA_CHANGE * self.extra_change
         absence = _NO_STEP if self.partial else _NO_COUNTERPART
@@ -114,6 +115,7 @@ class Comparer:
             self._by_actor[moment.actor].append(moment)
         changes = [moment for moment in signature.moments if moment.changes_state]
         self._changes = {change_term(moment.actor) for moment in changes}
+        self._changes |= {moment_term(moment) for moment in changes if moment.kind == "repeat"}
         self._first_suspect = next((moment for moment in changes if not self._is_cleared(moment)), None)
         lasting = {error_term(moment.error) for moment in signature.moments if moment.kind == "error"}
         self._grave_errors = {term for term in lasting if not index.was_incidental(term)}

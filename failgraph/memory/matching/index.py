@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from failgraph.graph_schema.nodes import Exemplar
 from failgraph.graph_schema.nodes.exemplars import Mark
 from failgraph.memory.embeddings import Vectors
-from failgraph.memory.matching.signatures import Moment, Signature, change_term, error_term
+from failgraph.memory.matching.signatures import Moment, Signature, change_term, error_term, moment_term
 
 Group = Literal["passed", "failed", "corrected"]
 Bag = Literal["asked", "said", "actions", "values"]
@@ -159,7 +159,7 @@ def symptoms(moment: Moment | Mark) -> list[str]:
 
 def clues(moment: Moment | Mark) -> list[str]:
     """What leads from a moment to the failures that had one like it, however unlike their situation."""
-    return [*symptoms(moment), f"{moment.kind} {moment.actor}"]
+    return [*symptoms(moment), moment_term(moment)]
 
 
 def _clues(exemplar: Exemplar) -> set[str]:

@@ -23,7 +23,7 @@ from failgraph.memory.matching.index import Profile, TeamIndex
 from failgraph.memory.matching.peers import find_peers
 from failgraph.memory.matching.recognition import Recognition, recognise
 from failgraph.memory.matching.signatures import Signature, sign
-from failgraph.memory.matching.texts import text_supports
+from failgraph.memory.matching.texts import TextQuery
 from failgraph.memory.matching.voting import Question, vote
 from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.stores.protocol import Above, Reader, Store, Writer
@@ -124,7 +124,10 @@ class Matcher:
 
     def match_text(self, tx: Reader, team: str, text: str) -> Recognition:
         """For an error message, or a failure in someone's own words."""
-        masked = mask_values(text[:_TEXT_CHARACTERS])
+        if len(text := text.strip()) > _TEXT_CHARACTERS:
+            # A traceback names its error last, and the embedding reads only the start.
+            text = f"{text[-_TEXT_CHARACTERS // 4 :]} {text[: _TEXT_CHARACTERS // 2]}"
+        masked = mask_values(text)
         if not masked:
             raise InvalidInput("the text to triage is empty")
         causes = [*tx.find(RootCause, team=team), *_shared_causes(tx, team)]
@@ -132,15 +135,9 @@ class Matcher:
             return Recognition()
         with self._indexes:
             exemplars = [entry.exemplar for entry in self._teams[team].entries.values()]
-        errors = {
-            (e.root_cause_id, error, any(mark.error == error for mark in e.marks)): e.id
-            for e in exemplars
-            if e.root_cause_id
-            for error in e.errors
-        }
-        vector = self._embedder.embed([masked])[0]
-        supports = text_supports(team, masked, vector, causes, [(*key, run) for key, run in errors.items()])
-        return recognise(supports, patterns_of_causes(tx, [support.cause_id for support in supports]))
+        supports = TextQuery(masked, self._embedder.embed([masked])[0]).supports(team, causes, exemplars)
+        patterns = patterns_of_causes(tx, [support.cause_id for support in supports])
+        return recognise((support for support in supports if support.cause_id in patterns), patterns)
 
     def _profile(self, signature: Signature) -> Profile:
         return Profile.of(signature, self._embedder.embed([signature.request])[0])

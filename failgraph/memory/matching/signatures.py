@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from pydantic import JsonValue
 
 from failgraph.graph_schema import Run, Step, ToolCall, ValidationLog, mask_values, tool_effect
-from failgraph.graph_schema.nodes.exemplars import MomentKind
+from failgraph.graph_schema.nodes.exemplars import Mark, MomentKind
 from failgraph.memory.matching.words import content_words, first_distinct
 
 SIGNATURE_VERSION = 1
@@ -96,6 +96,10 @@ def error_term(error: str) -> str:
 
 def change_term(tool: str) -> str:
     return f"changed {tool}"
+
+
+def moment_term(moment: Moment | Mark) -> str:
+    return f"{moment.kind} {moment.actor}"
 
 
 def broken_term(constraint_id: str) -> str:
@@ -201,7 +205,7 @@ def _actions(moments: list[Moment]) -> list[str]:
         [
             map(change_term, changes),
             (error_term(moment.error) for moment in moments if moment.error),
-            (f"{moment.kind} {moment.actor}" for moment in moments),
+            map(moment_term, moments),
             (term for moment in moments for term in moment.violations),
             (f"order {first} {then}" for first, then in pairwise(["start", *changes, "end"])),
         ],

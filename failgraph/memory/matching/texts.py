@@ -1,12 +1,13 @@
 """Match plain text with the wording of root causes and with the errors of stored failures."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from failgraph.graph_schema import one_line
-from failgraph.graph_schema.nodes import RootCause
+from failgraph.graph_schema.nodes import Exemplar, RootCause
 from failgraph.memory.embeddings import Vectors
 from failgraph.memory.matching.recognition import Support
 from failgraph.memory.matching.signatures import error_words
@@ -15,56 +16,54 @@ from failgraph.memory.matching.words import coverage, overlap
 _EVEN_ODDS = 0.6  # at this likeness a cause is as likely as none
 _STEEPNESS = 20.0
 _QUOTED_WORDS = 3  # fewer words than this are found inside a longer text by chance
+_QUOTED = 0.8
 _INCIDENTAL = 0.6  # an error that a failed run had, but not at its critical step, can only be a hint
 
 
-def text_supports(
-    team: str,
-    masked: str,
-    vector: Vectors,
-    causes: Sequence[RootCause],
-    errors: Iterable[tuple[str, str, bool, str]],
-) -> list[Support]:
-    """`errors` has the root cause's id, the masked error, whether it was critical and the run's id."""
-    words = error_words(masked)
-    best: dict[str, Support] = {}
+class TextQuery:
+    def __init__(self, masked: str, vector: Vectors) -> None:
+        self._masked, self._vector, self._words = masked, vector, error_words(masked)
 
-    def offer(cause_id: str, likeness: float, reason: str, run_id: str | None = None) -> None:
-        if likeness > 0 and (cause_id not in best or likeness > best[cause_id].share):
-            best[cause_id] = Support(cause_id, likeness, [reason], run_id=run_id)
+    def supports(
+        self, team: str, causes: Sequence[RootCause], exemplars: Iterable[Exemplar]
+    ) -> list[Support]:
+        """One for each root cause, from its best evidence. `exemplars` are the team's own."""
+        visible = {cause.id for cause in causes}
+        hints = sorted([*self._by_errors(exemplars), *self._by_wording(team, causes)], key=lambda s: s.share)
+        best = {hint.cause_id: hint for hint in hints if hint.share > 0 and hint.cause_id in visible}
+        odds = {name: math.exp(_STEEPNESS * (hint.share - _EVEN_ODDS)) for name, hint in best.items()}
+        total = 1 + sum(odds.values())
+        return [replace(hint, share=odds[name] / total) for name, hint in best.items()]
 
-    for cause_id, error, critical, run_id in errors:
-        likeness = _error_likeness(masked, words, error) * (1 if critical else _INCIDENTAL)
-        where = "at its critical step" if critical else "though not at its critical step"
-        offer(cause_id, likeness, f'An earlier run had the error "{one_line(error, 100)}", {where}.', run_id)
-    for cause in causes:
-        if cause.vector:
-            likeness = float(np.frombuffer(cause.vector, dtype=np.float32) @ vector)
-            offer(cause.id, likeness, f"The text is {likeness:.0%} like the root cause's wording.")
-        if cause.team == team and cause.fingerprint.error:
-            offer(
-                cause.id,
-                _error_likeness(masked, words, cause.fingerprint.error),
-                "The text has the words of the root cause.",
-            )
-    visible = {cause.id for cause in causes}
-    found = [support for support in best.values() if support.cause_id in visible]
-    odds = [math.exp(_STEEPNESS * (support.share - _EVEN_ODDS)) for support in found]
-    total = 1 + sum(odds)
-    return [
-        Support(s.cause_id, own / total, s.reasons, run_id=s.run_id)
-        for s, own in zip(found, odds, strict=True)
-    ]
+    def _by_wording(self, team: str, causes: Sequence[RootCause]) -> Iterator[Support]:
+        for cause in causes:
+            if cause.vector:
+                likeness = float(np.frombuffer(cause.vector, dtype=np.float32) @ self._vector)
+                yield Support(
+                    cause.id, likeness, [f"The text is {likeness:.0%} like the root cause's wording."]
+                )
+            if cause.team == team and cause.fingerprint.error:
+                likeness = self._likeness(cause.fingerprint.error)
+                yield Support(cause.id, likeness, ["The text shares words with the root cause."])
 
+    def _by_errors(self, exemplars: Iterable[Exemplar]) -> Iterator[Support]:
+        latest_runs = {
+            (exemplar.root_cause_id, error, any(mark.error == error for mark in exemplar.marks)): exemplar.id
+            for exemplar in exemplars
+            if exemplar.root_cause_id
+            for error in exemplar.errors
+        }
+        for (cause_id, error, critical), run_id in latest_runs.items():
+            where = "at its critical step" if critical else "though not at its critical step"
+            reason = f'An earlier run had the error "{one_line(error, 100)}", {where}.'
+            likeness = self._likeness(error) * (1 if critical else _INCIDENTAL)
+            yield Support(cause_id, likeness, [reason], run_id=run_id)
 
-def _error_likeness(masked: str, words: list[str], error: str) -> float:
-    if masked.lower() == error.lower():
-        return 1.0
-    stored = error_words(error)
-    likeness = overlap(words, stored)
-    if min(len(words), len(stored)) >= _QUOTED_WORDS and 1 in (
-        coverage(words, stored),
-        coverage(stored, words),
-    ):
-        return max(likeness, 0.8 + 0.2 * likeness)
-    return likeness
+    def _likeness(self, error: str) -> float:
+        if self._masked.lower() == error.lower():
+            return 1.0
+        words = error_words(error)
+        likeness = overlap(self._words, words)
+        shorter, longer = sorted((self._words, words), key=len)
+        quoted = len(shorter) >= _QUOTED_WORDS and coverage(shorter, longer) == 1
+        return _QUOTED + (1 - _QUOTED) * likeness if quoted else likeness
