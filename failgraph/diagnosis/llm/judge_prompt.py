@@ -43,7 +43,7 @@ Reply with one JSON object:
 - category: one of the above. Say inconclusive rather than guess.
 - step: the critical step's number, or 0 if inconclusive.
 - symptom_step: the step where the failure showed.
-- evidence: 1 to 4 of {{step, quote}}, each a short passage copied exactly from that step.
+- evidence: 1 to 4 of {{step, quote}}, each a short passage copied exactly from that step, never from the log.
 - root_cause: what went wrong and why, in one or two plain sentences.
 - title: the cause in under ten words that fit any run with it: no names, ids, numbers or quotes.
 - suggested_fix: a change to the prompt, the tools or the code that would prevent it.
