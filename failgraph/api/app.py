@@ -12,6 +12,7 @@ from failgraph.api.errors import Problem, handle_errors
 from failgraph.api.limits import BodyLimit, Lane
 from failgraph.api.monitoring import Metrics, Monitor
 from failgraph.api.routes import agents, health, otlp, patterns, releases, runs, traces
+from failgraph.api.web import mount_pages
 from failgraph.service.runtime import Runtime
 from failgraph.service.worker import Worker
 
@@ -43,6 +44,7 @@ def create_app(runtime: Runtime) -> FastAPI:
             dependencies=[Depends(bearer)],
             responses={"4XX": {"model": Problem}, "5XX": {"model": Problem}},
         )
+    mount_pages(app)
     handle_errors(app)
     # The last one added sees a request first.
     app.add_middleware(Gatekeeper, runtime=runtime)

@@ -1,0 +1,42 @@
+"""An agent's releases: the gate's verdict, what changed, and the heat map."""
+
+from fastapi import APIRouter, Response
+
+from failgraph.api.web.guard import PageRoute
+from failgraph.api.web.routes.choices import chosen_agent
+from failgraph.api.web.visit import CurrentVisit
+
+router = APIRouter(route_class=PageRoute)
+
+_COLUMNS = 12
+
+
+@router.get("/releases")
+def releases_page(visit: CurrentVisit, agent: str = "", release: str = "") -> Response:
+    service = visit.service
+    agents = service.agents.list().agents
+    if not agents:
+        return visit.render("welcome.html")
+    agent = chosen_agent(agents, agent).name
+    trends = service.releases.trends(agent)
+    names = [each.name for each in trends.releases]
+    release = release or next((each.name for each in reversed(trends.releases) if each.runs), "")
+    columns = _columns_around(names.index(release) if release in names else len(names), len(names))
+    return visit.render(
+        "releases.html",
+        agents=agents,
+        trends=trends,
+        gate=service.releases.regressions(agent, release) if release else None,
+        columns=columns,
+        rows=[
+            row
+            for row in trends.patterns
+            if any(row.runs[column] or names[column] in row.fixed_in for column in columns)
+        ],
+        suggestions=service.fixes.list(agent=agent).suggestions,
+    )
+
+
+def _columns_around(chosen: int, count: int) -> range:
+    first = max(0, min(chosen - _COLUMNS // 2, count - _COLUMNS))
+    return range(first, min(count, first + _COLUMNS))
