@@ -16,17 +16,18 @@ _REDACTED = re.compile(r"\[([A-Z_]+):[0-9a-f]{8,}\]")
 _URL = re.compile(r"\b[a-z]{2,10}://[^\s'\"<>)\]]+")
 _PATH = re.compile(r"(?<![\w>/])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+-]+){2,}[/\\]?")
 _TOKEN = re.compile(r"#?\w+(?:-\w+)*")
+_SNAKE_CASE_NAME = re.compile(r"[a-z]+\d?(?:_+[a-z]+\d?)+")
 _NUMBER = re.compile(r"(?<![\w<])[$€£]?\d+(?:[.,]\d+)*%?")
 _SPACE = re.compile(r"\s+")
 
 
 def is_identifier(token: str) -> bool:
-    """Whether a word names one thing, as `A17X9`, `user_42` and `884213` do and `30-day` does not."""
+    """Whether a word names one thing, as `A17X9` and `user_42` do, and `30-day` and `s3_upload` do not."""
     digits = sum(character.isdigit() for character in token)
     if digits == len(token):
         return digits >= 5
     if token.startswith("#") or "_" in token:
-        return digits > 0
+        return digits > 0 and not _SNAKE_CASE_NAME.fullmatch(token)
     return digits >= 3 or (digits > 0 and len(token) >= 5 and token.isupper())
 
 
