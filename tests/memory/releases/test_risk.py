@@ -167,10 +167,11 @@ def test_another_team_sees_only_shared_patterns_and_none_of_the_configs(store):
     shop.cured(prompt=GUARDED, rude=5)
     guest, same_tools = Shop(store, "host", "other"), tools("book", "cancel")
     assert not guest.risk(tools=same_tools).has_history
-    shop.change(Pattern, "late", shared=True)
+    shop.change(Pattern, "late", shared=True, muted=True)
     report = guest.risk(tools=same_tools, system_prompt=PROMPT)
     (risk,) = report.risks
     assert (risk.key, risk.shared_by, risk.root_cause) == ("late", "default", "Why late.")
+    assert report.reaching(0.2) == [risk]
     assert (risk.configs, risk.example_runs, risk.fix.changes) == ([], [], None)
     assert not any(secret in report.model_dump_json() for secret in (GUARD, "small", "rude"))
     assert guest.risk(tools=same_tools, system_prompt=GUARDED, model="small") == report

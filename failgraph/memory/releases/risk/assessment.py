@@ -26,7 +26,7 @@ LARGEST_RELEASE = 500
 def assess_risk(tx: Reader, embedder: Embedder, team: str, candidate: Candidate) -> RiskReport:
     evidence = gather(tx, team, candidate)
     risks, notes = [], []
-    ranked = sorted(forecasts(evidence, Rewordings(embedder)), key=_urgency)
+    ranked = sorted(forecasts(evidence, Rewordings(embedder)), key=lambda each: _urgency(each, team))
     for rank, forecast in enumerate(ranked):
         is_ours = forecast.past.history.team == team
         examples = example_runs(tx, forecast) if is_ours and rank < RISKS_WITH_EXAMPLES else []
@@ -50,9 +50,9 @@ def assess_risk(tx: Reader, embedder: Embedder, team: str, candidate: Candidate)
     )
 
 
-def _urgency(forecast: Forecast) -> tuple[bool, bool, float]:
-    history = forecast.past.history
-    return history.patterns[forecast.pattern_id].muted, forecast.undone is None, -forecast.estimate.rate
+def _urgency(forecast: Forecast, team: str) -> tuple[bool, bool, float]:
+    pattern = forecast.past.history.patterns[forecast.pattern_id]
+    return pattern.muted and pattern.team == team, forecast.undone is None, -forecast.estimate.rate
 
 
 def _tools_gone(tx: Reader, evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> list[str]:
@@ -95,7 +95,7 @@ def _risk(evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> Ri
         title=pattern.title,
         root_cause=history.causes[pattern_id][0].description,
         category=pattern.category,
-        muted=pattern.muted,
+        muted=pattern.muted and is_ours,
         expected_rate=guess.rate,
         interval=[low if rate_known else 0.0, high],
         rate_known=rate_known,
@@ -141,14 +141,12 @@ def _rate_reasons(evidence: Evidence, forecast: Forecast, rate_known: bool) -> I
     elif forecast.past is not evidence.own:
         yield f"Borrowed from the agent {history.agent}, which has similar tools or a similar domain."
     else:
-        pooled = rate_of(forecast.pattern_id, (sample.counts for sample in forecast.samples))
-        which = (
-            "without the fix" if forecast.undone else "with the fix" if forecast.helped else "most like it"
-        )
-        yield f"Seen in {pooled} of the runs {which}."
         same = [sample.counts for sample in forecast.samples if not sample.distance]
-        if 0 < len(same) < len(forecast.samples):
-            yield f"Seen in {rate_of(forecast.pattern_id, same)} of the runs of this very config."
+        others = [sample.counts for sample in forecast.samples if sample.distance]
+        which = " without the fix" if forecast.undone else " with the fix" if forecast.helped else ""
+        for releases, configs in ((same, "this very config"), (others, "other configs")):
+            if releases:
+                yield f"Seen in {rate_of(forecast.pattern_id, releases)} of the runs of {configs}{which}."
     if not rate_known:
         yield "Only failures were sent, so this is its share of the failures and the true rate is lower."
 
