@@ -235,9 +235,7 @@ def main() -> None:
     later = next_release(data)
     passed = later.pop("passed")
     print_accuracy("Next release", later)
-    print(
-        f"Passed runs sent with no outcome and called known: {share([a.known for a in passed])} of {len(passed)}"
-    )
+    print(f"Passed, sent with no outcome, called known: {share([a.known for a in passed])} of {len(passed)}")
     unseen = unseen_scenarios(data)
     print_accuracy("Unseen scenarios", unseen)
     print(f"Not called known in error: {share([a.right() or not a.known for a in unseen['Failgraph']])}")

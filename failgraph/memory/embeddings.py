@@ -119,8 +119,8 @@ def _download(name: str) -> Path:
         return Path(hf_hub_download(_DEFAULT_ONNX, name))
     except (OSError, HTTPError) as error:
         raise Unavailable(
-            f"cannot download the embedding model ({one_line(str(error), 100)}); point "
-            f"FAILGRAPH_EMBEDDING_MODEL at a folder with onnx/model.onnx and tokenizer.json of {_DEFAULT_ONNX}"
+            f"cannot download {_DEFAULT_ONNX} ({one_line(str(error), 100)}); "
+            "point FAILGRAPH_EMBEDDING_MODEL at a folder with its onnx/model.onnx and tokenizer.json"
         ) from error
 
 

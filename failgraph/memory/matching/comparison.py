@@ -150,13 +150,16 @@ class Comparer:
         )
 
     def _counterpart(self, exemplar: Exemplar) -> Counterpart | None:
-        found = [
-            self._describe(exemplar, mark, moment, fit)
+        pairs = [
+            (_fit(mark, moment, by_rules=exemplar.source == "rules"), mark, moment)
             for mark in exemplar.marks
             for moment in _both_ends(self._by_actor.get(mark.actor, []))
-            if (fit := _fit(mark, moment, by_rules=exemplar.source == "rules"))
         ]
-        return max(found, key=lambda c: (c.fit, c.telling, c.same_arguments, not c.cleared), default=None)
+        best = max((fit for fit, _, _ in pairs), default=0.0)
+        if not best:
+            return None
+        found = (self._describe(exemplar, mark, moment, fit) for fit, mark, moment in pairs if fit == best)
+        return max(found, key=lambda one: (one.telling, one.same_arguments, not one.cleared))
 
     def _describe(self, exemplar: Exemplar, mark: Mark, moment: Moment, fit: float) -> Counterpart:
         own = self._is_own(exemplar)
