@@ -1,6 +1,7 @@
 """Listen on a port until told to stop."""
 
 import logging
+import signal
 import socket
 import sys
 
@@ -48,5 +49,9 @@ def serve(runtime: Runtime, host: str, port: int) -> None:
         server_header=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    server = uvicorn.Server(config)
+    # Uvicorn raises the signal again once it has stopped, which by default would skip closing the store.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)
     with listener:
-        uvicorn.Server(config).run([listener])
+        server.run([listener])

@@ -23,7 +23,7 @@ def fix(
     release: Annotated[str, typer.Option(help="The release that ships the fix. It may have no runs yet.")],
     description: Annotated[str, typer.Option(help="What was changed.")],
     agent: OneAgent = None,
-    link: Annotated[str | None, typer.Option(help="A pull request or a ticket.")] = None,
+    link: Annotated[str | None, typer.Option(help="The URL of a pull request or a ticket.")] = None,
     author: Annotated[str | None, typer.Option(help="Who fixed it.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """Write to the terminal. Everything goes through here as plain text, with no markup and no escape codes."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -29,7 +30,7 @@ class Exit(IntEnum):
 
 def _console(*, stderr: bool = False) -> Console:
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
+    if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = _PIPED_WIDTH
     return console
 

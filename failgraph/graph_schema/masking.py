@@ -7,7 +7,7 @@ _WEEKDAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|s
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _CLOCK = r"\d{1,2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?: ?[ap]m\b)?(?:Z|[+-]\d{2}:?\d{2})?"
 _DATE = re.compile(
-    rf"\b(?:{_WEEKDAY},? )?"
+    rf"\b(?=[\dadfjmnostw])(?:{_WEEKDAY},? )?"
     rf"(?:\d{{4}}[-/]\d{{1,2}}[-/]\d{{1,2}}(?:[T ]{_CLOCK})?|\d{{1,2}}[/.-]\d{{1,2}}[/.-]\d{{4}}\b"
     rf"|{_DAY} {_MONTH},? \d{{4}}\b|{_MONTH} {_DAY}\b(?:,? \d{{4}}\b)?|{_CLOCK})",
     re.IGNORECASE,
@@ -15,7 +15,7 @@ _DATE = re.compile(
 _REDACTED = re.compile(r"\[([A-Z_]+):[0-9a-f]{8,}\]")
 _URL = re.compile(r"\b[a-z]{2,10}://[^\s'\"<>)\]]+")
 _PATH = re.compile(r"(?<![\w>/])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+-]+){2,}[/\\]?")
-_TOKEN = re.compile(r"#?\w+(?:-\w+)*")
+_TOKEN_WITH_DIGIT = re.compile(r"#?\b(?<!\w-)(?=(?:[^\W\d]++-?)*+\d)\w+(?:-\w+)*")
 _SNAKE_CASE_NAME = re.compile(r"[a-z]+\d?(?:_+[a-z]+\d?)+")
 _NUMBER = re.compile(r"(?<![\w<])[$€£]?\d+(?:[.,]\d+)*%?")
 _SPACE = re.compile(r"\s+")
@@ -23,7 +23,7 @@ _SPACE = re.compile(r"\s+")
 
 def is_identifier(token: str) -> bool:
     """Whether a word names one thing, as `A17X9` and `user_42` do, and `30-day` and `s3_upload` do not."""
-    digits = sum(character.isdigit() for character in token)
+    digits = sum(map(str.isdigit, token))
     if digits == len(token):
         return digits >= 5
     if token.startswith("#") or "_" in token:
@@ -34,7 +34,7 @@ def is_identifier(token: str) -> bool:
 def mask_template(text: str) -> str:
     """Mask dates and ids. Other numbers stay, since a changed limit in a prompt is a changed prompt."""
     text = _DATE.sub("<date>", _REDACTED.sub("<id>", text))
-    return _TOKEN.sub(lambda token: "<id>" if is_identifier(token[0]) else token[0], text)
+    return _TOKEN_WITH_DIGIT.sub(lambda token: "<id>" if is_identifier(token[0]) else token[0], text)
 
 
 def mask_values(text: str) -> str:

@@ -7,8 +7,7 @@ from pydantic import ValidationError
 
 from failgraph.graph_schema import Conflict, IncompatibleStore, InvalidInput, Record, printable
 from failgraph.graph_schema.nodes import GRAPH_KINDS, NODE_KINDS, Agent, IndexState, Node
-from failgraph.memory.stores import Above, Reader, Store
-from failgraph.memory.stores.migrations import format_version
+from failgraph.memory.stores import FORMAT_VERSION, Above, Reader, Store
 
 _PAGE = 500
 _KINDS = {kind.label: kind for kind in NODE_KINDS}
@@ -33,8 +32,8 @@ class _End(Record):
 def export_memory(store: Store, out: BinaryIO) -> int:
     """Returns the number of nodes written."""
     total = 0
-    with store.read() as tx:
-        _write(out, _Header(failgraph_export=format_version()))
+    with store.snapshot() as tx:
+        _write(out, _Header(failgraph_export=FORMAT_VERSION))
         for kind in NODE_KINDS:
             section = _Section(label=kind.label, count=tx.count(kind))
             _write(out, section)
@@ -64,7 +63,7 @@ def export_graphml(store: Store, out: BinaryIO) -> int:
     import networkx
 
     graph = networkx.DiGraph()
-    with store.read() as tx:
+    with store.snapshot() as tx:
         for kind in GRAPH_KINDS:
             for node in _every(tx, kind):
                 fields = node.model_dump(mode="json", exclude={"id", "vector"})
@@ -105,7 +104,7 @@ def _read_nodes(lines: Iterable[bytes], name: str) -> Iterator[Node]:
 
     try:
         version = _Header.model_validate_json(next_line()).failgraph_export
-        if version > format_version():
+        if version > FORMAT_VERSION:
             raise IncompatibleStore(f"{name} has format {version}; upgrade Failgraph to import it")
         while (line := next_line()).strip() != b'{"end":true}':
             section = _Section.model_validate_json(line)

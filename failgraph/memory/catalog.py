@@ -1,5 +1,6 @@
 """Create the agents, releases and configs that runs and fixes refer to."""
 
+from functools import lru_cache
 from typing import TypeVar
 
 from failgraph.graph_schema import NotFound, Run, mask_template, stable_id
@@ -44,9 +45,14 @@ def require_agent(tx: Reader, team: str, name: str) -> Agent:
 def config_id(team: str, run: Run) -> str:
     if run.config:
         return stable_id("cfg", team, run.agent, run.config)
-    prompt = mask_template(run.system_prompt).split()
+    prompt = _prompt_id(run.system_prompt)
     tools = [(tool.name, tool.description, tool.parameters) for tool in run.tools]
     return stable_id("cfg", team, run.agent, run.model, prompt, sorted(tools, key=lambda tool: tool[0]))
+
+
+@lru_cache(maxsize=32)
+def _prompt_id(system_prompt: str) -> str:
+    return stable_id("prompt", mask_template(system_prompt).split())
 
 
 def ensure_config(tx: Writer, team: str, run: Run) -> AgentConfig:

@@ -15,7 +15,7 @@ from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.patterns import reembed_causes
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.stores import Store
-from failgraph.service.pipeline import Progress
+from failgraph.service.pipeline import Progress, is_evidence
 from failgraph.service.runs import Affected
 from failgraph.service.runtime import TeamScope
 
@@ -58,11 +58,7 @@ class Maintenance(TeamScope):
         matcher = self._runtime.matcher
         with self._store.read() as reader:
             diagnoses = reader.get_many(DiagnosisNode, [n.diagnosis_id for n in page if n.diagnosis_id])
-            verdicts = {
-                d.run_id: verdict_of(d)
-                for d in diagnoses.values()
-                if d.root_cause_id and d.source != "memory"
-            }
+            verdicts = {d.run_id: verdict_of(d) for d in diagnoses.values() if is_evidence(d)}
             versions = {n.id: n.version for n in page if n.outcome == "success" or n.id in verdicts}
             transcripts, logs = reader.get_many(Transcript, versions), reader.get_many(Validation, versions)
         signatures = {
@@ -70,7 +66,7 @@ class Maintenance(TeamScope):
             for run_id, transcript in transcripts.items()
             if run_id in logs
         }
-        matcher.prepare([*signatures.values()])
+        matcher.prepare((node, signatures[node.id]) for node in page if node.id in signatures)
         with self._store.write() as tx:
             for node in tx.get_many(RunNode, signatures).values():
                 if node.version == versions[node.id]:

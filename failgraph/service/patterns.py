@@ -12,19 +12,20 @@ from failgraph.memory.patterns import (
     PatternProfile,
     PatternSummary,
     Taxonomy,
+    causes_of,
     describe_pattern,
     evolve_taxonomy,
     list_patterns,
     merge_patterns,
     read_taxonomy,
     rename_subcategory,
+    require_pattern,
     split_pattern,
     update_pattern,
 )
 from failgraph.memory.releases import Fix, list_fixes
 from failgraph.memory.runs import load_run
 from failgraph.service.run_views import Page
-from failgraph.service.runs import causes_of
 from failgraph.service.runtime import TeamScope
 from failgraph.traces import to_native
 
@@ -115,13 +116,14 @@ class Patterns(TeamScope):
         """The pattern's latest runs as cases for an evaluation suite."""
         cases = []
         with self._store.read() as tx:
-            causes = {cause.id: cause for cause in causes_of(tx, self._team, pattern_id)}
+            pattern = require_pattern(tx, self._team, pattern_id)
+            cause_ids = [cause.id for cause in causes_of(tx, pattern)]
             for node in tx.find(
-                RunNode, root_cause_id=[*causes], order_by="received_at", descending=True, limit=limit
+                RunNode, root_cause_id=cause_ids, order_by="received_at", descending=True, limit=limit
             ):
                 if diagnosis := current_diagnosis(tx, node):
                     failure: JsonValue = {
-                        "pattern_id": causes[node.root_cause_id or ""].pattern_id,
+                        "pattern_id": pattern.id,
                         "run_id": node.id,
                         "step": diagnosis.step,
                         "category": diagnosis.category.value,

@@ -29,8 +29,6 @@ from failgraph.service.verdicts import imported_verdict
 Progress = Callable[[int], None]
 """Told how many more runs are finished."""
 
-_LLM_CLAIM = timedelta(minutes=2)
-
 
 @dataclass
 class _Work:
@@ -96,7 +94,7 @@ class Pipeline(TeamScope):
         matcher = self._runtime.matcher
         facts = {work.node.id: facts_of(work.case.run, work.case.log) for work in works}
         inferred = {work.node.id for work in works if _is_inferred_failure(work)}
-        matcher.prepare([work.case.signature for work in works if passed])
+        matcher.prepare((work.node, work.case.signature) for work in works if passed)
         with self._store.write() as tx:
             tx.get_many(Validation, facts)
             # A run that is checked again must not be recognised as a repeat of itself.
@@ -122,7 +120,9 @@ class Pipeline(TeamScope):
         if not verdicts:
             return
         by_run = {work.node.id: verdict for work, verdict in verdicts}
-        self._runtime.matcher.prepare([work.case.signature for work, v in verdicts if v.source != "memory"])
+        self._runtime.matcher.prepare(
+            (work.node, work.case.signature) for work, verdict in verdicts if is_evidence(verdict)
+        )
         with self._store.write() as tx:
             for node, work in _unchanged(tx, [work for work, _ in verdicts]):
                 remember_verdict(tx, self._runtime, node, work.case, by_run[node.id])
@@ -160,10 +160,13 @@ class Pipeline(TeamScope):
         self._progress(1)
 
     def _claim(self, work: _Work) -> bool:
+        # Retries may outlast this, and then a run is paid for twice. Longer would stall it after a crash.
+        assert self._runtime.llm is not None
+        patience = timedelta(seconds=CALLS_PER_RUN * self._runtime.llm.settings.timeout)
         with self._store.write() as tx:
             for node, _ in _unchanged(tx, [work]):
                 if node.claimed_by == self.claimant or is_unclaimed(node):
-                    node.claimed_by, node.claimed_until = self.claimant, now() + _LLM_CLAIM
+                    node.claimed_by, node.claimed_until = self.claimant, now() + patience
                     tx.put(node)
                     return True
         return False
@@ -171,6 +174,11 @@ class Pipeline(TeamScope):
 
 def is_unclaimed(node: RunNode) -> bool:
     return node.claimed_until is None or node.claimed_until <= now()
+
+
+def is_evidence(verdict: Verdict) -> bool:
+    """Whether later runs are matched against it. Never memory's own, or a mistake would reinforce itself."""
+    return verdict.fingerprint is not None and verdict.source != "memory"
 
 
 def remember_verdict(
@@ -189,9 +197,8 @@ def remember_verdict(
         cause = place_cause(tx, runtime.embedder, node.team, verdict, pattern_id=pattern_id)
     record_diagnosis(tx, node, verdict, cause, case.log, author)
     if verdict.source == "memory":
-        # Never evidence for a later match, or a mistake would reinforce itself.
         add_usage(tx, node.team, answered_from_memory=1, llm_calls_saved=CALLS_PER_RUN * bool(runtime.llm))
-    elif cause:
+    if is_evidence(verdict):
         runtime.matcher.remember(tx, node, case.signature, verdict)
     return cause
 

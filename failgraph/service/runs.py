@@ -19,10 +19,10 @@ from failgraph.graph_schema import (
 from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
 from failgraph.memory.baselines import load_log
 from failgraph.memory.diagnoses import current_diagnosis, verdict_of
-from failgraph.memory.patterns import evolve_taxonomy, require_pattern
+from failgraph.memory.patterns import causes_of, evolve_taxonomy, require_pattern
 from failgraph.memory.retention import delete_runs, prune_runs
 from failgraph.memory.runs import admit, load_run, recounting, require_run, walk_runs
-from failgraph.memory.stores import Below, Reader
+from failgraph.memory.stores import Below
 from failgraph.memory.stores.protocol import Condition
 from failgraph.service.cases import Case
 from failgraph.service.checking import Checker
@@ -64,7 +64,9 @@ class Runs(TeamScope):
         where: dict[str, Condition] = {field: value for field, value in filters.items() if value}
         with self._store.read() as tx:
             if pattern_id:
-                where["root_cause_id"] = [cause.id for cause in causes_of(tx, self._team, pattern_id)]
+                where["root_cause_id"] = [
+                    cause.id for cause in causes_of(tx, require_pattern(tx, self._team, pattern_id))
+                ]
             else:
                 where["team"] = self._team
             nodes = tx.find(
@@ -134,14 +136,14 @@ class Runs(TeamScope):
         with self._store.read() as reader:
             node = require_run(reader, self._team, run_id)
             run, log = load_run(reader, node), load_log(reader, node)
-            causes = causes_of(reader, self._team, pattern_id) if pattern_id else []
+            causes = causes_of(reader, require_pattern(reader, self._team, pattern_id)) if pattern_id else []
             current = current_diagnosis(reader, node)
         if node.outcome == "success":
             raise Conflict(f"run {node.id} passed, so it has no diagnosis to correct")
         case = Case(self._runtime, self._team, run, log, Checker(self._runtime, self._team).knowledge(run))
         before = verdict_of(current) if current else case.found
         verdict = _corrected(run, before, root_cause, step, category, causes)
-        self._runtime.matcher.prepare([case.signature])
+        self._runtime.matcher.prepare([(node, case.signature)])
         with self._store.write() as tx:
             node = require_run(tx, self._team, node.id)
             unchecked = node.stage == "stored"
@@ -225,12 +227,6 @@ class Runs(TeamScope):
     def _summary(self, run_id: str) -> RunSummary:
         with self._store.read() as tx:
             return summarise_runs(tx, [require_run(tx, self._team, run_id)])[0]
-
-
-def causes_of(tx: Reader, team: str, pattern_id: str) -> list[RootCause]:
-    """The pattern's root causes, oldest first."""
-    causes = tx.find(RootCause, pattern_id=require_pattern(tx, team, pattern_id).id)
-    return sorted(causes, key=lambda cause: cause.created_at)
 
 
 def _corrected(

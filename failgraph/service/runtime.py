@@ -62,6 +62,8 @@ class Runtime:
         return self._user_constraints.for_agent(agent) if self._user_constraints else []
 
     def close(self) -> None:
+        if self.llm:
+            self.llm.close()
         self.sandbox.close()
         self.store.close()
 

@@ -51,4 +51,4 @@ def load_settings(kind: type[S], **overrides: Any) -> S:
     except ValidationError as error:
         problem = error.errors()[0]
         variable = f"{kind.model_config.get('env_prefix')}{''.join(map(str, problem['loc'][:1]))}".upper()
-        raise InvalidInput(f"{variable}: {problem['msg']}") from None
+        raise InvalidInput(f"{variable}: {problem['msg'].removeprefix('Value error, ')}") from None

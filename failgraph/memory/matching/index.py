@@ -97,6 +97,9 @@ class TeamIndex:
         return int(self._faiss["passed"][agent].ntotal) if agent in self._faiss["passed"] else 0
 
     def nearest(self, group: Group, agents: Iterable[str], vector: Vectors, limit: int) -> list[Entry]:
+        import faiss
+
+        faiss.omp_set_num_threads(1)  # for this thread; waking others costs more than a search this small
         found: list[tuple[float, int]] = []
         for agent in agents:
             if agent in self._faiss[group]:

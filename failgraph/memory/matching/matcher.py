@@ -45,17 +45,15 @@ class Matcher:
         """Embeds nothing, and reads neither the run's ids, its outcome nor its diagnosis."""
         return sign(run, log)
 
-    def prepare(self, signatures: Iterable[Signature]) -> None:
-        """Embed now, so that `remember` does not do it under the write lock."""
-        self._embedder.embed([signature.request for signature in signatures])
+    def prepare(self, runs: Iterable[tuple[RunNode, Signature]]) -> None:
+        """Embed the runs that `remember` will keep, so that it does not do that under the write lock."""
+        with self._store.read() as tx:
+            requests = [signature.request for node, signature in runs if shelves.wants(tx, node)]
+        self._embedder.embed(requests)
 
     def check(self, tx: Reader) -> None:
         """Raises `IncompatibleStore` for another embedding model or signature version."""
         shelves.checked_state(tx, self._embedder)
-
-    def wants(self, tx: Reader, node: RunNode) -> bool:
-        """False for a passed run that `remember` would pass over, which then needs no embedding."""
-        return shelves.wants(tx, node)
 
     def remember(self, tx: Writer, node: RunNode, signature: Signature, verdict: Verdict | None) -> None:
         """Keep a passed run, or with a verdict a diagnosed failure, in place of what was kept of it."""

@@ -5,6 +5,7 @@ from failgraph.memory.patterns.decisions import merge_patterns, split_pattern, u
 from failgraph.memory.patterns.evolution import evolve_taxonomy
 from failgraph.memory.patterns.listing import PatternList, list_patterns
 from failgraph.memory.patterns.lookup import patterns_of_causes, require_pattern
+from failgraph.memory.patterns.membership import causes_of
 from failgraph.memory.patterns.placement import place_cause
 from failgraph.memory.patterns.profile import Cluster, PatternProfile, describe_pattern
 from failgraph.memory.patterns.summaries import PatternSummary, ReleaseCount, summarise_patterns
@@ -13,7 +14,7 @@ from failgraph.memory.patterns.upkeep import drop_unused_causes, reembed_causes
 
 __all__ = [
     "Cluster", "PatternList", "PatternProfile", "PatternSummary", "ReleaseCount", "Taxonomy",
-    "count_category", "describe_pattern", "drop_unused_causes", "ensure_categories", "evolve_taxonomy",
+    "causes_of", "count_category", "describe_pattern", "drop_unused_causes", "ensure_categories", "evolve_taxonomy",
     "list_patterns", "merge_patterns", "patterns_of_causes", "place_cause", "read_taxonomy",
     "reembed_causes", "rename_subcategory", "require_pattern", "split_pattern", "summarise_patterns",
     "update_pattern",
