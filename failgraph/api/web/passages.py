@@ -76,7 +76,7 @@ def _merged(ranges: Sequence[_Range]) -> list[_Range]:
 
 
 def _pieces(text: str, shown: Sequence[_Range], quoted: Sequence[_Range]) -> list[Piece]:
-    pieces = []
+    pieces: list[Piece] = []
     for first, last in shown:
         if first:
             pieces.append(Piece(" … " if pieces else "… "))

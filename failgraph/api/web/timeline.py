@@ -54,7 +54,7 @@ class Timeline:
         self._marked: dict[str, set[int | None]] = {
             "critical": {critical},
             "symptom": {symptom},
-            "path": {*(found.path if found else [])} - {critical, symptom},
+            "path": {index for index in (found.path if found else []) if index not in (critical, symptom)},
             "violation": {*self._violations},
             "error": {step.index for step in run.steps if step.is_error},
         }

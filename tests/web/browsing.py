@@ -1,0 +1,60 @@
+"""Use the pages over plain HTTP, as a browser without scripts would."""
+
+from html.parser import HTMLParser
+
+from tests import made_up
+
+HOSTILE = "\"'></textarea></title><script>alert(1)</script><img src=x onerror=alert(2)>{{7*7}}"
+SECTIONS = ["/", "/runs", "/releases", "/triage", "/risk", "/taxonomy"]
+
+
+class Html(HTMLParser):
+    def __init__(self, response):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(response.text)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def all(self, wanted):
+        return [attributes for tag, attributes in self.elements if tag == wanted]
+
+    @property
+    def post_actions(self):
+        return {form["action"] for form in self.all("form") if form.get("method") == "post"}
+
+
+def token(http):
+    page = Html(http.get("/triage", follow_redirects=True))
+    return next(field["value"] for field in page.all("input") if field["name"] == "token")
+
+
+def submit(http, action, headers=None, files=None, **fields):
+    return http.post(action, data={"token": token(http)} | fields, headers=headers, files=files)
+
+
+def sign_in(http, key):
+    assert submit(http, "/sign-in", key=key).status_code == 303
+
+
+def ingest(http, runs, key=None):
+    """The stored runs."""
+    headers = {"x-api-key": key} if key else {}
+    return (
+        http.post("/api/v1/runs", content=made_up.lines(runs), headers=headers)
+        .raise_for_status()
+        .json()["runs"]
+    )
+
+
+def long_run(steps):
+    """Makes up an id at the step after the middle one."""
+    run = made_up.guessed(1, id="long")
+    opening, mistake, reply = run["messages"][:2], run["messages"][2:4], run["messages"][4:]
+    talk = [{"role": ("assistant", "user")[n % 2], "content": f"Remark {n}."} for n in range(steps - 5)]
+    middle = steps // 2 - 2
+    return run | {"messages": [*opening, *talk[:middle], *mistake, *talk[middle:], *reply]}

@@ -1,0 +1,190 @@
+"""The main journeys, in Chromium."""
+
+import json
+import re
+
+from playwright.sync_api import expect
+
+from tests import made_up
+from tests.web.browsing import HOSTILE, SECTIONS, ingest, long_run
+
+CURED = f"{made_up.PROMPT}\n{made_up.CURE}"
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def unfold(page, name):
+    page.locator("summary", has_text=re.compile(f"^{name}$")).click()
+
+
+def test_from_an_empty_store_to_a_fix_and_a_failing_gate_without_scripts(http, open_page):
+    page = open_page(java_script_enabled=False)
+    page.goto("/")
+    expect(page.get_by_role("main")).to_contain_text(f"{http.base_url}/api/v1/runs")
+
+    ingest(http, [*made_up.release("1.0", failures=10), made_up.timed_out(99)])
+    page.reload()
+    page.get_by_role("region", name="Fix first").get_by_role("link", name="cancel_booking").click()
+    page.get_by_label("What changed").fill("Told it to look bookings up")
+    page.get_by_label("Ships in release").fill("1.1")
+    page.get_by_label("Link").fill("ticket 12")
+    press(page, "Record the fix")
+    expect(page.get_by_role("alert")).to_contain_text("must start with http")
+    page.get_by_label("Link").fill("https://example.com/12")
+    press(page, "Record the fix")
+    expect(page.locator("#fixes")).to_contain_text(re.compile("Waiting.*look bookings up", re.DOTALL))
+    expect(page.locator("#rates li", has_text="1.1")).to_contain_text("Fix")
+
+    ingest(http, made_up.release("1.1", failures=0, prompt=CURED) + made_up.release("1.2", failures=8))
+    page.get_by_role("link", name="Releases").click()
+    expect(page.get_by_role("region", name="Release gate").locator(".badge")).to_contain_text("Fail")
+    expect(page.locator(".finding").first).to_contain_text("Regressed")
+    expect(page.locator(".diff .bad")).to_contain_text(made_up.CURE)
+    expect(page.get_by_role("row", name="cancel_booking").get_by_role("cell")).to_have_text(
+        ["32.3%", "◆ 0", "26.7%"]
+    )
+    page.get_by_role("link", name="1.1", exact=True).click()
+    expect(page.get_by_role("region", name="Release gate").locator(".badge")).to_contain_text("Pass")
+
+
+def test_rename_mute_share_merge_and_split(http, page):
+    guessed, timed_out = (r["diagnosis"] for r in ingest(http, [made_up.guessed(1), made_up.timed_out(2)]))
+    page.goto(f"/patterns/{timed_out['pattern_id']}")
+    unfold(page, "Rename")
+    page.get_by_role("textbox", name="Title").fill("Slow rooms")
+    press(page, "Save the title")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Slow rooms")
+    unfold(page, "Mute")
+    press(page, "Mute this pattern")
+    unfold(page, "Share")
+    press(page, "Share with all teams")
+    expect(page.locator("h1 + .meta")).to_contain_text(re.compile("Muted.*Shared", re.DOTALL))
+
+    unfold(page, "Merge")
+    page.get_by_label("Into").select_option(guessed["pattern_id"])
+    press(page, "Merge the patterns")
+    expect(page).to_have_url(re.compile(guessed["pattern_id"]))
+    expect(page.get_by_role("heading", name="2 root causes")).to_be_visible()
+    unfold(page, "Split")
+    page.get_by_role("checkbox", name="list_rooms").check()
+    press(page, "Split them out")
+    expect(page).to_have_url(re.compile(timed_out["pattern_id"]))
+    expect(page.get_by_role("heading", name="1 root cause")).to_be_visible()
+
+
+def test_find_a_run_by_keyboard_and_correct_it(http, page):
+    ingest(http, [made_up.guessed(1), made_up.timed_out(2)])
+    page.goto("/")
+    page.keyboard.press("/")
+    page.keyboard.type("cancel\n")
+    page.wait_for_url("**/?search=cancel*")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.keyboard.type("j\n")
+    page.get_by_role("link", name="r1", exact=True).click()
+    critical = page.locator(".step", has_text="Critical step")
+    expect(critical).to_have_id("step-3")
+    expect(critical.locator("mark", has_text="BK-80001")).to_be_visible()
+    expect(critical.locator(".violation").first).to_contain_text("BK-80001")
+
+    unfold(page, "Correct the diagnosis")
+    page.get_by_label("Root cause").first.fill("The guest never said which stay.")
+    page.get_by_role("spinbutton", name="Critical step").fill("2")
+    page.get_by_label("Category").select_option("underspecified_intent")
+    press(page, "Save the correction")
+    expect(critical).to_have_id("step-2")
+    expect(page.get_by_role("region", name="Diagnosis")).to_contain_text("Underspecified intent")
+    expect(page.get_by_role("heading", name="Earlier diagnoses")).to_be_visible()
+
+
+def test_a_long_run_opens_on_what_matters_and_every_step_can_be_reached(http, page):
+    run = long_run(2000)
+    run["messages"][1]["content"] += "\nPlease." * 200 + " The last words."
+    ingest(http, [run])
+    page.goto("/runs/long")
+    assert page.locator(".step").count() < 200
+    expect(page.get_by_text("The last words.")).to_be_hidden()
+    page.get_by_text("Show all").click()
+    expect(page.get_by_text("The last words.")).to_be_visible()
+    page.keyboard.press("c")
+    expect(page.locator("#step-1001.is-critical")).to_be_in_viewport()
+    page.get_by_label("Go to step").fill("1500")
+    press(page, "Go")
+    expect(page.locator("#step-1500")).to_be_in_viewport()
+    page.get_by_role("link", name="Went wrong at step 1,001").click()
+    expect(page.locator("#step-1001")).to_be_in_viewport()
+
+
+def test_triage_a_dropped_file_and_a_pasted_error(http, page):
+    ingest(http, [*made_up.release("1.0", failures=5, runs=10), made_up.timed_out(99)])
+    page.goto("/triage")
+    dropped = page.evaluate_handle(
+        "text => { const d = new DataTransfer(); d.items.add(new File([text], 'run.json')); return d }",
+        json.dumps(made_up.guessed(500)),
+    )
+    page.dispatch_event(".drop", "drop", {"dataTransfer": dropped})
+    result = page.get_by_role("region", name="Result")
+    expect(result).to_contain_text(re.compile("Seen before.*r500.*cancel_booking", re.DOTALL))
+
+    page.get_by_label("Or paste").fill("Error: the request timed out after 30 seconds")
+    press(page, "Find matches")
+    expect(result.get_by_role("link").first).to_contain_text("list_rooms")
+
+
+def test_risk_warns_of_an_edit_that_undoes_a_fix(http, page):
+    ingest(http, made_up.release("1.0", failures=10) + made_up.release("1.1", failures=0, prompt=CURED))
+    page.goto("/releases")
+    press(page, "Record as a fix")
+    expect(page.locator("#fixes")).to_contain_text("Held")
+
+    page.goto("/risk")
+    with page.expect_navigation():
+        press(page, "Assess the risk")
+    expect(page.get_by_role("region", name="Forecast")).to_contain_text("are as in 1.1")
+    expect(page.get_by_label("System prompt")).to_have_value(CURED)
+    page.get_by_label("System prompt").fill(made_up.PROMPT)
+    press(page, "Assess the risk")
+    expect(page.locator(".risk").first).to_contain_text("Undoes a fix")
+    expect(page.locator(".diff li")).to_have_count(1)
+
+
+def test_sign_in_follow_a_link_from_another_site_and_sign_out(http, embedded, page):
+    ingest(http, [made_up.guessed(1)])
+    key = embedded.keys.create().key
+    page.goto("/runs/r1")
+    page.get_by_label("API key").fill("wrong")
+    press(page, "Sign in")
+    expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
+    page.get_by_label("API key").fill(key)
+    press(page, "Sign in")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Run r1")
+
+    page.goto(f"data:text/html,<a href='{http.base_url}/taxonomy'>From a chat</a>")
+    page.get_by_role("link").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Taxonomy")
+    press(page, "Sign out")
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.goto("/runs/r1")
+    expect(page.get_by_label("API key")).to_be_visible()
+
+
+def test_hostile_text_does_nothing_and_fits_a_narrow_window(http, open_page):
+    names = dict.fromkeys(("agent", "release", "model", "domain"), HOSTILE + "W" * 100)
+    run = made_up.guessed(
+        1, prompt=HOSTILE + "W" * 500, diagnosis={"root_cause": HOSTILE + "W" * 300}, **names
+    )
+    [stored] = ingest(http, [run])
+    page = open_page(viewport={"width": 380, "height": 700})
+    for path in (*SECTIONS, "/runs/r1", f"/patterns/{stored['diagnosis']['pattern_id']}", "/runs/r1/steps/1"):
+        assert page.goto(path).ok
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380, path
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(open_page):
+    page = open_page(color_scheme="dark")
+    page.goto("/")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 15, 19)")
+    press(page, "Switch between light and dark")
+    page.goto("/taxonomy")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(247, 247, 249)")
