@@ -12,6 +12,8 @@ import pytest
 from failgraph.memory.stores import open_store
 from tests.neo4j.server import Neo4jServer, missing_tools
 
+pytest_plugins = ["tests.fixtures"]
+
 
 def pytest_itemcollected(item):
     if {"neo4j_url", "neo4j_server"} & set(item.fixturenames):

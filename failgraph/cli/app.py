@@ -1,5 +1,6 @@
 """The tree of commands."""
 
+import gc
 import io
 import logging
 import sys
@@ -51,6 +52,8 @@ def _root(
 
 
 def main() -> None:
+    # Ingest makes many objects and few cycles, and at the default of 700 spends a sixth of its time here.
+    gc.set_threshold(50_000)
     logging.basicConfig(format="warning: %(message)s")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -31,7 +31,7 @@ NODE_KINDS: tuple[type[Node], ...] = (
 __all__ = [
     "GRAPH_KINDS", "NODE_KINDS", "Access", "Agent", "AgentConfig", "AgentNode", "ApiKey", "BaselineNode",
     "CauseCount", "ConstraintNode", "DiagnosisNode", "Edge", "Exemplar", "FailureCategory", "FixNode",
-    "IndexState", "Link", "LiveSpan", "LiveTrace", "LlmReply", "Model", "Node", "Pattern", "PrunedRun", "Release",
-    "RootCause", "RunNode", "Secret", "Stage", "Subcategory", "Tally", "TaskDomain", "Team", "TeamNode",
-    "Tool", "Transcript", "Usage", "Validation",
+    "IndexState", "Link", "LiveSpan", "LiveTrace", "LlmReply", "Model", "Node", "Pattern", "PrunedRun",
+    "Release", "RootCause", "RunNode", "Secret", "Stage", "Subcategory", "Tally", "TaskDomain", "Team",
+    "TeamNode", "Tool", "Transcript", "Usage", "Validation",
 ]  # fmt: skip

@@ -14,8 +14,8 @@ from failgraph.memory.patterns.upkeep import drop_unused_causes, reembed_causes
 
 __all__ = [
     "Cluster", "PatternList", "PatternProfile", "PatternSummary", "ReleaseCount", "Taxonomy",
-    "causes_of", "count_category", "describe_pattern", "drop_unused_causes", "ensure_categories", "evolve_taxonomy",
-    "list_patterns", "merge_patterns", "patterns_of_causes", "place_cause", "read_taxonomy",
-    "reembed_causes", "rename_subcategory", "require_pattern", "split_pattern", "summarise_patterns",
-    "update_pattern",
+    "causes_of", "count_category", "describe_pattern", "drop_unused_causes", "ensure_categories",
+    "evolve_taxonomy", "list_patterns", "merge_patterns", "patterns_of_causes", "place_cause",
+    "read_taxonomy", "reembed_causes", "rename_subcategory", "require_pattern", "split_pattern",
+    "summarise_patterns", "update_pattern",
 ]  # fmt: skip

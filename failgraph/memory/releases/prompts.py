@@ -33,7 +33,7 @@ class Prompt:
 
     @cached_property
     def sentences(self) -> list[Sentence]:
-        found = (sentence for text in sorted(self._texts) for sentence in _sentences(text))
+        found = (sentence for text in sorted(self._texts) for sentence in _sentences_of(text))
         return list({sentence.key: sentence for sentence in found}.values())
 
     @cached_property
@@ -48,6 +48,11 @@ class Prompt:
         if not other or self._texts == other._texts:
             return []
         return [sentence for sentence in self.sentences if not other.says(sentence)]
+
+
+@lru_cache(maxsize=64)
+def _sentences_of(text: str) -> tuple[Sentence, ...]:
+    return tuple(_sentences(text))
 
 
 def _sentences(text: str) -> Iterator[Sentence]:

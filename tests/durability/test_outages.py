@@ -1,0 +1,54 @@
+import pytest
+
+from failgraph.memory.stores.sqlite import store as sqlite_store
+from tests.made_up import guessed, lines, passed
+from tests.made_up_spans import chat_span, export
+from tests.servers import eventually, serving
+from tests.stored import assert_whole
+
+
+def test_neo4j_going_away_gives_503_and_service_returns_with_it(neo4j_server):
+    with serving(neo4j_server.url) as http:
+        assert http.post("/api/v1/runs", json=guessed(1)).status_code == 200
+
+        neo4j_server.kill()
+        for reply in (
+            http.get("/healthz"),
+            http.post("/api/v1/runs", json=guessed(2)),
+            http.post("/api/v1/triage", json=guessed(2)),
+            http.post("/v1/traces", json=export(chat_span(1))),
+        ):
+            assert (reply.status_code, "Retry-After" in reply.headers) == (503, True)
+            assert "Neo4j" in reply.json()["detail"]
+
+        neo4j_server.start()
+        eventually(lambda: http.get("/healthz").is_success)
+        assert http.post("/api/v1/runs", json=guessed(2)).status_code == 200
+        assert http.get("/api/v1/stats").json()["runs"] == 2
+    assert_whole(neo4j_server.url)
+
+
+@pytest.fixture
+def small_disk(monkeypatch):
+    """SQLite reports a database at its page limit exactly as it does a full disk."""
+    connect = sqlite_store.sqlite3.connect
+
+    def limited(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA max_page_count = 400")
+        return connection
+
+    monkeypatch.setattr(sqlite_store.sqlite3, "connect", limited)
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(small_disk, tmp_path):
+    with serving(tmp_path) as http:
+        assert http.post("/api/v1/runs", json=guessed(0)).status_code == 200
+
+        reply = http.post(
+            "/api/v1/runs", content=lines(passed(n, prompt="long " * 10_000) for n in range(1, 150))
+        )
+
+        assert (reply.status_code, "full" in reply.json()["detail"]) == (507, True)
+        assert http.get("/api/v1/stats").json()["runs"] == 1
+    assert_whole(tmp_path)

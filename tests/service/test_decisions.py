@@ -1,0 +1,108 @@
+import pytest
+
+from failgraph import Conflict, Failgraph, IncompatibleStore, InvalidInput
+from failgraph.graph_schema.nodes import Exemplar, IndexState
+from tests.made_up import guessed, passed, silent, timed_out
+from tests.stored import all_nodes, assert_whole
+
+LABEL = {"key": "no-lookup", "step": 3, "root_cause": "It skips the lookup."}
+
+
+def test_a_known_failure_takes_its_cause_from_memory_and_its_step_from_itself(graph, store_location):
+    taught = graph.ingest([passed(1), guessed(2, diagnosis=LABEL), guessed(3, diagnosis=LABEL)]).runs[1]
+    longer = guessed(4)
+    longer["messages"][2:2] = [{"role": "assistant", "content": "Now?"}, {"role": "user", "content": "Yes."}]
+
+    [run] = graph.ingest(longer).runs
+
+    assert (run.diagnosis.source, run.diagnosis.step) == ("memory", 5)
+    assert (run.diagnosis.root_cause, run.diagnosis.pattern_id) == (
+        LABEL["root_cause"],
+        taught.diagnosis.pattern_id,
+    )
+    assert run.id not in {exemplar.id for exemplar in all_nodes(store_location)[Exemplar]}
+
+
+def test_a_correction_keeps_the_history_and_guides_the_next_run(graph, store_location):
+    graph.ingest([passed(1), guessed(2)])
+
+    corrected = graph.runs.correct(
+        "r2", root_cause="The lookup tool is hidden from it.", author="kim"
+    ).diagnosis
+    [later] = graph.ingest(guessed(3)).runs
+
+    assert (corrected.source, corrected.step, corrected.author) == ("person", 3, "kim")
+    assert [old.source for old in graph.runs.get("r2").history] == ["rules"]
+    assert later.diagnosis.pattern_id == corrected.pattern_id
+    assert_whole(store_location)
+
+
+def test_decisions_survive_a_restart_rediagnose_and_reindex(graph, store_location):
+    _, guess, timeout, _ = graph.ingest([passed(1), guessed(2), timed_out(3), silent(4)]).runs
+    kept, merged = guess.diagnosis.pattern_id, timeout.diagnosis.pattern_id
+    graph.patterns.merge(merged, kept)
+    graph.patterns.update(kept, title="Ours", muted=True)
+    graph.runs.correct("r4", pattern_id=kept, step=3)
+
+    with Failgraph(store_location) as restarted:
+        restarted.runs.rediagnose(everything=True)
+        restarted.maintenance.reindex()
+        pattern = restarted.patterns.get(merged)
+        assert (pattern.id, pattern.title, pattern.muted, pattern.runs) == (kept, "Ours", True, 3)
+        assert restarted.runs.get("r4").diagnosis.source == "person"
+        assert restarted.triage(timed_out(5)).results[0].matches[0].pattern_id == kept
+
+        apart = restarted.patterns.split(kept, [timeout.diagnosis.root_cause_id])
+        assert restarted.ingest(timed_out(6)).runs[0].diagnosis.pattern_id == apart.id != kept
+    assert_whole(store_location)
+
+
+def test_rediagnosing_an_unchanged_run_adds_no_history(embedded):
+    embedded.ingest([passed(1), timed_out(2)])
+
+    assert embedded.runs.rediagnose().runs == 1
+    assert embedded.runs.get("r2").history == []
+
+
+def test_a_correction_of_a_run_without_an_outcome_lasts(embedded):
+    embedded.ingest(silent(1), outcome="unknown", wait=False)
+    embedded.runs.correct("r1", root_cause="It never asked the kitchen.")
+
+    embedded.runs.rediagnose(everything=True)
+
+    assert (embedded.runs.get("r1").diagnosis.source, embedded.stats().failed) == ("person", 1)
+
+
+@pytest.mark.parametrize(
+    ("run_id", "change", "error"),
+    [("r1", {"step": 2}, Conflict), ("r2", {"step": 99}, InvalidInput), ("r2", {}, InvalidInput)],
+)
+def test_an_impossible_correction_is_refused(embedded, run_id, change, error):
+    embedded.ingest([passed(1), guessed(2)])
+
+    with pytest.raises(error):
+        embedded.runs.correct(run_id, **change)
+
+
+def test_vectors_of_another_model_are_refused_until_a_reindex(graph, store):
+    graph.ingest([passed(1), guessed(2), guessed(3)])
+    with store.write() as tx:
+        [state] = tx.find(IndexState)
+        tx.put(state.model_copy(update={"embedding_model": "another-model"}))
+
+    for attempt in (graph.triage, graph.ingest):
+        with pytest.raises(IncompatibleStore, match="failgraph reindex"):
+            attempt(guessed(4))
+    graph.maintenance.reindex()
+
+    assert graph.triage(guessed(4)).results[0].known
+
+
+def test_exported_cases_stop_before_the_critical_step_and_read_back(embedded):
+    pattern_id = embedded.ingest(guessed(1)).runs[0].diagnosis.pattern_id
+
+    [case] = embedded.patterns.export(pattern_id).cases
+
+    assert [message["role"] for message in case["messages"]] == ["system", "user"]
+    assert (case["failure"]["step"], case["failure"]["pattern_id"]) == (3, pattern_id)
+    assert embedded.audit(case).errors == []

@@ -1,0 +1,41 @@
+"""Look into a store from outside the service."""
+
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+from failgraph.graph_schema.nodes import NODE_KINDS, DiagnosisNode, RunNode, Tally, Transcript, Validation
+from failgraph.memory.stores import open_store
+
+
+def all_nodes(location):
+    with closing(open_store(str(location))) as store, store.read() as tx:
+        return {kind: tx.find(kind) for kind in NODE_KINDS}
+
+
+def all_text(location):
+    """Every node as JSON and, for the embedded store, every byte of its files."""
+    text = "".join(node.model_dump_json() for nodes in all_nodes(location).values() for node in nodes)
+    files = [] if "://" in str(location) else Path(location).iterdir()
+    return text + "".join(file.read_bytes().decode("latin-1") for file in files)
+
+
+def assert_whole(location):
+    """No edge dangles, each run has all its parts, and the tallies agree with the runs."""
+    nodes = all_nodes(location)
+    ids = {kind.label: {node.id for node in found} for kind, found in nodes.items()}
+    for kind, found in nodes.items():
+        for link in kind.links:
+            assert {other for node in found for other in node.linked_ids(link)} <= ids[link.label], link
+    runs = nodes[RunNode]
+    assert ids[Transcript.label] == ids[RunNode.label]
+    assert {run.id for run in runs if run.stage != "stored"} <= ids[Validation.label]
+    current = {diagnosis.id for diagnosis in nodes[DiagnosisNode] if diagnosis.current}
+    assert current == {run.diagnosis_id for run in runs if run.diagnosis_id}
+    assert all(run.diagnosis_id for run in runs if run.failed and run.stage == "done")
+    for tally in nodes[Tally]:
+        own = [run for run in runs if run.tally_id == tally.id]
+        assert (tally.runs, tally.failed) == (len(own), sum(run.failed for run in own))
+        assert tally.pending == sum(run.stage != "done" for run in own)
+        causes = Counter(run.root_cause_id for run in own if run.root_cause_id)
+        assert {cause: count.runs for cause, count in tally.causes.items()} == causes
