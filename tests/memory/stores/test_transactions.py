@@ -1,5 +1,6 @@
 """Writes are all or nothing, hidden until they commit, and one at a time."""
 
+import random
 import subprocess
 import sys
 import weakref
@@ -165,3 +166,40 @@ def test_a_closed_store_says_so(store):
         stored(store, Team)
     with pytest.raises(Unavailable, match="closed"):
         put(store, team("a"))
+
+
+def test_queries_see_every_earlier_change_and_deletion_of_their_transaction(store):
+    chance, names, agents = random.Random(1), ["r1", "r2", "r3"], ["a", "b"]
+    expected = {}
+    for _ in range(8):
+        with store.write() as tx:
+            for _ in range(8):
+                name = chance.choice(names)
+                if chance.random() < 0.35:
+                    expected.pop(name, None)
+                    tx.delete(RunNode, [name])
+                else:
+                    expected[name] = chance.choice(agents)
+                    tx.put(run_node(name, chance.randrange(9), agent=expected[name]))
+                for agent in agents:
+                    own = sorted(name for name in expected if expected[name] == agent)
+                    assert ids(tx.find(RunNode, team="t", agent=agent)) == own
+                    assert tx.count(RunNode, team="t", agent=agent) == len(own)
+
+
+def test_a_reader_beside_deletions_gets_whole_nodes(store):
+    nodes = [run_node(f"r{number}") for number in range(300)]
+
+    def churn():
+        for _ in range(15):
+            put(store, *nodes)
+            with store.write() as tx:
+                tx.delete(RunNode, ids(nodes))
+
+    with ThreadPoolExecutor() as pool:
+        churning = pool.submit(churn)
+        while not churning.done():
+            assert all(
+                node == nodes[int(node.id[1:])] for node in stored(store, RunNode, team="t", agent="a")
+            )
+        churning.result()

@@ -19,7 +19,8 @@ class Neo4jSession:
 
     def select(self, query: Query) -> list[tuple[str, str]]:
         found = self._run(*select_statement(query))
-        return [(properties["id"], to_document(query.kind, properties)) for properties in found]
+        # A node that is deleted while the query reads it loses its labels first, and then its properties.
+        return [(stored["id"], to_document(query.kind, stored)) for stored, labels in found if labels]
 
     def count(self, query: Query) -> int:
         match, parameters = _match(query)
@@ -39,7 +40,8 @@ class Neo4jSession:
 
     def remove(self, kind: type[Node], node_ids: Sequence[str]) -> None:
         match, parameters = _match(Query(kind, {"id": node_ids}))
-        self._run(f"{match} DETACH DELETE n", parameters)
+        # A node that this transaction changed would otherwise stay in its view of a composite index.
+        self._run(f"{match} REMOVE n:`{kind.label}` DETACH DELETE n", parameters)
 
     def _run(self, statement: str, parameters: dict[str, Any]) -> list[Any]:
         with storable_values():
@@ -53,7 +55,8 @@ def select_statement(query: Query) -> tuple[str, dict[str, Any]]:
     names = dict.fromkeys([*(name for name in _best_index(query) if name in fixed), *query.order])
     order = ", ".join(f"n.`{name}`{' DESC' if query.descending else ''}" for name in names)
     parameters["offset"], parameters["limit"] = query.window
-    return f"{match} WITH n ORDER BY {order} SKIP $offset LIMIT $limit RETURN properties(n)", parameters
+    window = f"WITH n ORDER BY {order} SKIP $offset LIMIT $limit"
+    return f"{match} {window} RETURN [properties(n), labels(n)]", parameters
 
 
 def _match(query: Query) -> tuple[str, dict[str, Any]]:
