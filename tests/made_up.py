@@ -14,7 +14,7 @@ def _call(name, arguments, result):
     ]
 
 
-def _run(number, outcome, request, calls, reply, prompt=PROMPT, /, **facts):
+def _run(number, outcome, request, calls, reply, /, prompt=PROMPT, **facts):
     messages = [{"role": "system", "content": prompt}, {"role": "user", "content": request}, *calls]
     messages.append({"role": "assistant", "content": reply})
     about = {"id": f"r{number}", "agent": "hotel", "release": "1.0", "model": "small", "outcome": outcome}
