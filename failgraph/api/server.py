@@ -3,7 +3,6 @@
 import logging
 import signal
 import socket
-import sys
 
 import uvicorn
 
@@ -40,8 +39,6 @@ def serve(runtime: Runtime, host: str, port: int) -> None:
     logging.getLogger("failgraph").setLevel(logging.INFO)
     address = f"[{host}]" if ":" in host else host
     logger.info("listening on http://%s:%d", address, listener.getsockname()[1])
-    # A triage gives up the GIL many times, and each time waits this long for a busy ingest to hand it back.
-    sys.setswitchinterval(0.001)
     config = uvicorn.Config(
         create_app(runtime),
         log_config=None,

@@ -54,6 +54,8 @@ def _root(
 def main() -> None:
     # Ingest makes many objects and few cycles, and at the default of 700 spends a sixth of its time here.
     gc.set_threshold(50_000)
+    # Embedding and triage give up the GIL often, and each time wait this long for an ingest to hand it back.
+    sys.setswitchinterval(0.001)
     logging.basicConfig(format="warning: %(message)s")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,16 +1,15 @@
 """Constraints, the checker, the evidence judge and reports. What memory knows is handed in as `Knowledge`."""
 
 from failgraph.diagnosis.audit import Audit, Violation, WeighedViolation, audit_run
-from failgraph.diagnosis.checker import check_run
+from failgraph.diagnosis.checker import abridged, check_run, unabridged
 from failgraph.diagnosis.judge import infers_failure, judge_by_evidence
-from failgraph.diagnosis.reading.endings import describe_ending
 from failgraph.diagnosis.rendering import render_markdown, render_text
 from failgraph.diagnosis.report import Report, StepSummary, build_report
 from failgraph.diagnosis.usage import ConstraintUsage, list_constraints
 from failgraph.diagnosis.weights import facts_of
 
 __all__ = [
-    "Audit", "ConstraintUsage", "Report", "StepSummary", "Violation", "WeighedViolation", "audit_run",
-    "build_report", "check_run", "describe_ending", "facts_of", "infers_failure", "judge_by_evidence",
-    "list_constraints", "render_markdown", "render_text",
+    "Audit", "ConstraintUsage", "Report", "StepSummary", "Violation", "WeighedViolation", "abridged",
+    "audit_run", "build_report", "check_run", "facts_of", "infers_failure", "judge_by_evidence",
+    "list_constraints", "render_markdown", "render_text", "unabridged",
 ]  # fmt: skip

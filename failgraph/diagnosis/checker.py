@@ -18,6 +18,21 @@ def check_run(run: Run, knowledge: Knowledge, *, partial: bool = False) -> Valid
     )
 
 
+def abridged(log: ValidationLog) -> ValidationLog:
+    """For storing: without the wording of the built-in constraints that the run kept, which is most of it."""
+    broken = {violation.constraint_id for violation in log.violations}
+    constraints = {
+        name: rule for name, rule in log.constraints.items() if name in broken or name not in BUILT_IN
+    }
+    return ValidationLog(evaluations=log.evaluations, constraints=constraints)
+
+
+def unabridged(log: ValidationLog) -> ValidationLog:
+    evaluated = {evaluation.constraint_id for evaluation in log.evaluations}
+    built_in = {name: check.constraint for name, check in BUILT_IN.items() if name in evaluated}
+    return ValidationLog(evaluations=log.evaluations, constraints=built_in | log.constraints)
+
+
 def _evaluate(check: Check, timeline: Timeline) -> list[Evaluation]:
     try:
         evaluations = list(check.evaluate(timeline))

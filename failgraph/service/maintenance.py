@@ -61,12 +61,10 @@ class Maintenance(TeamScope):
             verdicts = {d.run_id: verdict_of(d) for d in diagnoses.values() if is_evidence(d)}
             versions = {n.id: n.version for n in page if n.outcome == "success" or n.id in verdicts}
             transcripts, logs = reader.get_many(Transcript, versions), reader.get_many(Validation, versions)
-        signatures = {
-            run_id: matcher.sign(transcript.run, logs[run_id].log)
-            for run_id, transcript in transcripts.items()
-            if run_id in logs
-        }
-        matcher.prepare((node, signatures[node.id]) for node in page if node.id in signatures)
+            runs = {run_id: transcript.run for run_id, transcript in transcripts.items() if run_id in logs}
+            kept = [runs[node.id] for node in page if node.id in runs and matcher.wants(reader, node)]
+        with matcher.embedding_meanwhile(kept):
+            signatures = {run_id: matcher.sign(run, logs[run_id].log) for run_id, run in runs.items()}
         with self._store.write() as tx:
             for node in tx.get_many(RunNode, signatures).values():
                 if node.version == versions[node.id]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from failgraph.diagnosis import facts_of, infers_failure
+from failgraph.diagnosis import abridged, facts_of, infers_failure, unabridged
 from failgraph.diagnosis.llm import CALLS_PER_RUN
 from failgraph.graph_schema import NotFound, Verdict, now
 from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode, Stage, Transcript, Validation
@@ -63,6 +63,7 @@ class Pipeline(TeamScope):
             self._save([(work, _without_llm(work)) for work in undecided])
 
     def _load(self, run_ids: Sequence[str], stage: Stage, passed: bool | None = None) -> list[_Work]:
+        matcher = self._runtime.matcher
         with self._store.read() as tx:
             stored = tx.get_many(RunNode, run_ids)
             nodes = [
@@ -75,16 +76,19 @@ class Pipeline(TeamScope):
             transcripts = tx.get_many(Transcript, [node.id for node in nodes])
             logs = tx.get_many(Validation, [node.id for node in nodes if stage == "checked"])
             earlier = tx.get_many(DiagnosisNode, [node.diagnosis_id for node in nodes if node.diagnosis_id])
-        if nodes:
-            self._runtime.matcher.refresh()
+            runs = [(node, transcripts[node.id].run) for node in nodes if node.id in transcripts]
+            kept = [run for node, run in runs if (passed or node.failed) and matcher.wants(tx, node)]
+        if not runs:
+            return []
+        matcher.refresh()
         checker = Checker(self._runtime, self._team, extract=True, keep=True)
         works = []
-        for node in (node for node in nodes if node.id in transcripts):
-            run = transcripts[node.id].run
-            log = logs[node.id].log if node.id in logs else checker.check(run)
-            case = Case(self._runtime, self._team, run, log, checker.knowledge(run))
-            diagnosis = earlier.get(node.diagnosis_id or "")
-            works.append(_Work(node, case, verdict_of(diagnosis) if diagnosis else None))
+        with matcher.embedding_meanwhile(kept):
+            for node, run in runs:
+                log = unabridged(logs[node.id].log) if node.id in logs else checker.check(run)
+                case = Case(self._runtime, self._team, run, log, checker.knowledge(run))
+                diagnosis = earlier.get(node.diagnosis_id or "")
+                works.append(_Work(node, case, verdict_of(diagnosis) if diagnosis else None))
         return works
 
     def _check(self, run_ids: Sequence[str], *, passed: bool) -> None:
@@ -94,13 +98,12 @@ class Pipeline(TeamScope):
         matcher = self._runtime.matcher
         facts = {work.node.id: facts_of(work.case.run, work.case.log) for work in works}
         inferred = {work.node.id for work in works if _is_inferred_failure(work)}
-        matcher.prepare((work.node, work.case.signature) for work in works if passed)
         with self._store.write() as tx:
             tx.get_many(Validation, facts)
             # A run that is checked again must not be recognised as a repeat of itself.
             matcher.forget(tx, [work.node.id for work in works if work.node.version > 1])
             for node, work in _unchanged(tx, works):
-                record_validation(tx, node, work.case.log, facts[node.id])
+                record_validation(tx, node, abridged(work.case.log), facts[node.id])
                 with recounting(tx, node):
                     node.inferred_failure = node.id in inferred
                     node.stage = "checked" if node.failed else "done"
@@ -120,9 +123,6 @@ class Pipeline(TeamScope):
         if not verdicts:
             return
         by_run = {work.node.id: verdict for work, verdict in verdicts}
-        self._runtime.matcher.prepare(
-            (work.node, work.case.signature) for work, verdict in verdicts if is_evidence(verdict)
-        )
         with self._store.write() as tx:
             for node, work in _unchanged(tx, [work for work, _ in verdicts]):
                 remember_verdict(tx, self._runtime, node, work.case, by_run[node.id])
@@ -147,7 +147,7 @@ class Pipeline(TeamScope):
         facts = facts_of(case.run, case.log)
         with self._store.write() as tx:
             for current, _ in _unchanged(tx, [work]):
-                record_validation(tx, current, case.log, facts)
+                record_validation(tx, current, abridged(case.log), facts)
                 cause = remember_verdict(tx, self._runtime, current, case, verdict, judgement.pattern_id)
                 if judgement.verdict.llm_error:
                     add_usage(tx, self._team, llm_failures=1)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
+from failgraph.diagnosis import unabridged
 from failgraph.graph_schema import (
     Category,
     Conflict,
@@ -97,7 +98,7 @@ class Runs(TeamScope):
     def log(self, run_id: str) -> ValidationLog:
         """Every evaluation of every constraint, by step."""
         with self._store.read() as tx:
-            return load_log(tx, require_run(tx, self._team, run_id))
+            return unabridged(load_log(tx, require_run(tx, self._team, run_id)))
 
     def set_outcome(self, run_id: str, outcome: Outcome, *, wait: bool = True) -> OutcomeReceipt:
         """Attach an outcome to a run that has none. `run_id` may be an OpenTelemetry trace id."""
@@ -140,10 +141,12 @@ class Runs(TeamScope):
             current = current_diagnosis(reader, node)
         if node.outcome == "success":
             raise Conflict(f"run {node.id} passed, so it has no diagnosis to correct")
-        case = Case(self._runtime, self._team, run, log, Checker(self._runtime, self._team).knowledge(run))
+        with self._runtime.matcher.embedding_meanwhile([run]):
+            case = Case(
+                self._runtime, self._team, run, log, Checker(self._runtime, self._team).knowledge(run)
+            )
         before = verdict_of(current) if current else case.found
         verdict = _corrected(run, before, root_cause, step, category, causes)
-        self._runtime.matcher.prepare([(node, case.signature)])
         with self._store.write() as tx:
             node = require_run(tx, self._team, node.id)
             unchecked = node.stage == "stored"

@@ -60,8 +60,9 @@ def triage_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection], p
     runtime.matcher.refresh()
     triage, checker, patterns = Triage(), Checker(runtime, team), _Patterns(team)
     for run in redacted_runs(runtime, items, triage.errors):
-        log = checker.check(run, partial=partial)
-        case = Case(runtime, team, run, log, checker.knowledge(run), partial=partial)
+        with runtime.matcher.embedding_meanwhile([run]):
+            log = checker.check(run, partial=partial)
+            case = Case(runtime, team, run, log, checker.knowledge(run), partial=partial)
         recognition = case.recognition
         with runtime.store.read() as tx:
             matches = patterns.describe(tx, recognition)

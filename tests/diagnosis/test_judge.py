@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from failgraph.diagnosis import check_run, describe_ending, facts_of, infers_failure, judge_by_evidence
+from failgraph.diagnosis import check_run, facts_of, infers_failure, judge_by_evidence
+from failgraph.diagnosis.reading.endings import ending_of
+from failgraph.diagnosis.reading.timeline import Timeline
 from failgraph.graph_schema import (
     SURE,
     Category,
@@ -211,7 +213,7 @@ def test_a_users_own_rule_is_judged_like_any_other(step):
 )
 def test_endings_and_inferred_failures(turns, kind, inferred):
     run = make_run(*turns)
-    assert describe_ending(run).kind == kind
+    assert ending_of(Timeline(run)).kind == kind
     assert infers_failure(run, check_run(run, Knowledge()), Knowledge()) is inferred
 
 

@@ -138,6 +138,7 @@ def test_the_validation_log_reads_back(graph):
 
     assert {"violated", "passed", "not_applicable"} <= {entry.status for entry in log.evaluations}
     assert 3 in {violation.step for violation in log.violations}
+    assert set(log.constraints) == {entry.constraint_id for entry in log.evaluations}
 
 
 def test_a_switched_off_constraint_stops_firing(embedded):

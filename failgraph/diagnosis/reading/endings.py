@@ -12,7 +12,7 @@ from failgraph.diagnosis.reading.wording import (
     affirms,
     lowered,
 )
-from failgraph.graph_schema import Ending, Run, Step, name_words
+from failgraph.graph_schema import Ending, Step, name_words
 
 _FAULTS: dict[FaultKind, str] = {
     "content_filter": "A content filter stopped the run.",
@@ -39,10 +39,6 @@ class LooseEnd:
     """Completes "The run stops ..."."""
     certain: bool = False
     """Whether the run itself broke off. Otherwise its trace may just have been saved early."""
-
-
-def describe_ending(run: Run) -> Ending:
-    return ending_of(Timeline(run))
 
 
 def ending_of(timeline: Timeline) -> Ending:

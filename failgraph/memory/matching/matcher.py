@@ -2,7 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from failgraph.graph_schema import (
     InvalidInput,
@@ -22,7 +24,7 @@ from failgraph.memory.matching.comparison import Comparer
 from failgraph.memory.matching.index import Profile, TeamIndex
 from failgraph.memory.matching.peers import find_peers
 from failgraph.memory.matching.recognition import Recognition, recognise
-from failgraph.memory.matching.signatures import Signature, sign
+from failgraph.memory.matching.signatures import Signature, request_of, sign
 from failgraph.memory.matching.texts import TextQuery
 from failgraph.memory.matching.voting import Question, vote
 from failgraph.memory.patterns import patterns_of_causes
@@ -45,11 +47,17 @@ class Matcher:
         """Embeds nothing, and reads neither the run's ids, its outcome nor its diagnosis."""
         return sign(run, log)
 
-    def prepare(self, runs: Iterable[tuple[RunNode, Signature]]) -> None:
-        """Embed the runs that `remember` will keep, so that it does not do that under the write lock."""
-        with self._store.read() as tx:
-            requests = [signature.request for node, signature in runs if shelves.wants(tx, node)]
-        self._embedder.embed(requests)
+    @contextmanager
+    def embedding_meanwhile(self, runs: Iterable[Run]) -> Iterator[None]:
+        """Embed on another core while the block runs, so that a match or a write finds the vectors cached."""
+        with ThreadPoolExecutor(1) as pool:
+            embedded = pool.submit(self._embedder.embed, [request_of(run) for run in runs])
+            yield
+            embedded.result()
+
+    def wants(self, tx: Reader, node: RunNode) -> bool:
+        """Whether `remember` would keep this run."""
+        return shelves.wants(tx, node)
 
     def check(self, tx: Reader) -> None:
         """Raises `IncompatibleStore` for another embedding model or signature version."""

@@ -78,8 +78,18 @@ def sign(run: Run, log: ValidationLog) -> Signature:
     said = first_distinct((words[step.index] for step in run.steps if step.role == "assistant"), _SAID_WORDS)
     calls = (call for step in run.steps for call in step.tool_calls)
     values = first_distinct((islice(_values(call.arguments), _VALUES) for call in calls), _VALUES)
-    request = asked or content_words(run.system_prompt) or said
-    return Signature(" ".join(request[:_REQUEST_WORDS]), asked, said, _actions(moments), values, moments)
+    return Signature(request_of(run), asked, said, _actions(moments), values, moments)
+
+
+def request_of(run: Run) -> str:
+    """The only text of a run that is embedded."""
+
+    def opening(role: str) -> list[str]:
+        texts = (step.content for step in run.steps if step.role == role)
+        return first_distinct(map(content_words, texts), _REQUEST_WORDS)
+
+    words = opening("user") or content_words(run.system_prompt)[:_REQUEST_WORDS] or opening("assistant")
+    return " ".join(words)
 
 
 def masked_error(text: str) -> str:

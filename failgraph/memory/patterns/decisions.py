@@ -23,7 +23,7 @@ def update_pattern(
     """Rename, mute or share a pattern. What is left out stays as it is."""
     pattern = require_pattern(tx, team, pattern_id)
     if title is not None:
-        pattern.title, pattern.renamed = checked_name(title, "a pattern's title"), True
+        pattern.title, pattern.renamed = checked_title(title, "a pattern's title"), True
     if muted is not None:
         pattern.muted = muted
     if shared is not None:
@@ -32,7 +32,7 @@ def update_pattern(
     return pattern
 
 
-def checked_name(text: str, what: str) -> str:
+def checked_title(text: str, what: str) -> str:
     name = one_line(text)
     if not 0 < len(name) <= NAME_LENGTH:
         raise InvalidInput(f"{what} needs 1 to {NAME_LENGTH} characters, and this has {len(name):,}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from failgraph.graph_schema import Category, NotFound, Record
 from failgraph.graph_schema.nodes import Subcategory
-from failgraph.memory.patterns.decisions import checked_name
+from failgraph.memory.patterns.decisions import checked_title
 from failgraph.memory.patterns.evolution import subcategory_id
 from failgraph.memory.patterns.listing import list_patterns
 from failgraph.memory.patterns.summaries import PatternState, PatternSummary
@@ -63,7 +63,7 @@ def rename_subcategory(tx: Writer, team: str, code: str, name: str) -> Subcatego
     subcategory = tx.get(Subcategory, subcategory_id(team, code.strip().lower()))
     if subcategory is None or not subcategory.name:
         raise NotFound(f"no sub-category has the code {code!r}; a code is a number and a letter, such as 3a")
-    subcategory.name, subcategory.renamed = checked_name(name, "a sub-category's name"), True
+    subcategory.name, subcategory.renamed = checked_title(name, "a sub-category's name"), True
     tx.put(subcategory)
     return subcategory
 
