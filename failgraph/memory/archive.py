@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, Literal
 
-from pydantic import ValidationError
-
 from failgraph.graph_schema import Conflict, IncompatibleStore, InvalidInput, Record, printable
 from failgraph.graph_schema.nodes import GRAPH_KINDS, NODE_KINDS, Agent, IndexState, Node
 from failgraph.memory.stores import FORMAT_VERSION, Above, Reader, Store
+from failgraph.memory.stores.migrations import upgraded
 
 _PAGE = 500
 _KINDS = {kind.label: kind for kind in NODE_KINDS}
@@ -109,6 +108,6 @@ def _read_nodes(lines: Iterable[bytes], name: str) -> Iterator[Node]:
         while (line := next_line()).strip() != b'{"end":true}':
             section = _Section.model_validate_json(line)
             for _ in range(section.count):
-                yield _KINDS[section.label].model_validate_json(next_line())
-    except (ValidationError, KeyError):
+                yield upgraded(_KINDS[section.label], next_line(), version)
+    except (ValueError, KeyError):
         raise InvalidInput(f"{name} line {number}: not what `failgraph export` writes") from None

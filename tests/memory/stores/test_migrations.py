@@ -1,12 +1,14 @@
 """Opening a store brings it up to date, or refuses it."""
 
 from contextlib import closing
+from io import BytesIO
 
 import pytest
 from neo4j import GraphDatabase
 
 from failgraph.graph_schema import IncompatibleStore
 from failgraph.graph_schema.nodes import Team
+from failgraph.memory.archive import export_memory, import_memory
 from failgraph.memory.stores import migrations, open_store
 from tests.memory.stores.samples import ids, put, stored, team
 
@@ -35,6 +37,15 @@ def test_pending_steps_run_once_and_in_order(store, store_location, add_migratio
     assert names_at(store_location) == names_at(store_location) == {"v1 v2 v3"}
     add_migrations(appending(" v2"), appending(" v3"), appending(" v4"))
     assert names_at(store_location) == {"v1 v2 v3 v4"}
+
+
+def test_an_older_export_is_migrated_as_it_is_imported(store, tmp_path, add_migrations):
+    put(store, team("a", "v1"))
+    export_memory(store, export := BytesIO())
+    add_migrations(appending(" v2"))
+    with closing(open_store(str(tmp_path / "newer"))) as newer:
+        import_memory(newer, export.getvalue().splitlines(), "export")
+    assert names_at(str(tmp_path / "newer")) == {"v1 v2"}
 
 
 def test_a_failed_migration_changes_nothing(store, store_location, add_migrations):
