@@ -1,6 +1,6 @@
 """Measure the gate's false alarms and detections on simulated releases.
 
-    python benchmarks/gate_simulation.py [--trials 2000] [--seed 1]
+    python -m benchmarks.gate_simulation [--trials 2000] [--seed 1]
 
 Each run fails in at most one of 30 patterns. Three unchanged releases come before the one under test.
 """

@@ -6,18 +6,21 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]{0,6}|\.)"
 _WEEKDAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|sat|sun)"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _CLOCK = r"\d{1,2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?: ?[ap]m\b)?(?:Z|[+-]\d{2}:?\d{2})?"
+# "Open from 09:00 to 17:00" is a rule, where "It is 09:12" is a template.
+_NO_BOUND = "".join(f"(?<!{word} )" for word in ("between", "and", "from", "to", "until", "before", "after"))
 _DATE = re.compile(
     rf"\b(?=[\dadfjmnostw])(?:{_WEEKDAY},? )?"
     rf"(?:\d{{4}}[-/]\d{{1,2}}[-/]\d{{1,2}}(?:[T ]{_CLOCK})?|\d{{1,2}}[/.-]\d{{1,2}}[/.-]\d{{4}}\b"
-    rf"|{_DAY} {_MONTH},? \d{{4}}\b|{_MONTH} {_DAY}\b(?:,? \d{{4}}\b)?|{_CLOCK})",
+    rf"|{_DAY} {_MONTH},? \d{{4}}\b|{_MONTH} {_DAY}\b(?:,? \d{{4}}\b)?|{_NO_BOUND}{_CLOCK})",
     re.IGNORECASE,
 )
 _REDACTED = re.compile(r"\[([A-Z_]+):[0-9a-f]{8,}\]")
 _URL = re.compile(r"\b[a-z]{2,10}://[^\s'\"<>)\]]+")
 _PATH = re.compile(r"(?<![\w>/])(?:~|[A-Za-z]:)?(?:[/\\][\w.@+-]+){2,}[/\\]?")
-_TOKEN_WITH_DIGIT = re.compile(r"#?\b(?<!\w-)(?=(?:[^\W\d]++-?)*+\d)\w+(?:-\w+)*")
+_TOKEN_WITH_DIGIT = re.compile(r"#?\b(?<![$€£])(?<!\w-)(?=(?:[^\W\d]++-?)*+\d)\w+(?:-\w+)*")
 _SNAKE_CASE_NAME = re.compile(r"[a-z]+\d?(?:_+[a-z]+\d?)+")
-_NUMBER = re.compile(r"(?<![\w<])[$€£]?\d+(?:[.,]\d+)*%?")
+# An HTTP status says what went wrong, so it stays.
+_NUMBER = re.compile(r"(?<!HTTP )(?<!http )(?<![\w<])[$€£]?\d+(?:[.,]\d+)*%?")
 _SPACE = re.compile(r"\s+")
 
 

@@ -28,10 +28,13 @@ def ensure_agent(tx: Writer, team: str, name: str) -> Agent:
     return ensure(tx, Agent(id=Agent.id_for(team, name), team=team, name=name, team_id=owner.id))
 
 
-def ensure_release(tx: Writer, team: str, agent: str, name: str) -> Release:
+def ensure_release(tx: Writer, team: str, agent: str, name: str, *, announced: bool = False) -> Release:
     owner = ensure_agent(tx, team, agent)
     release_id = Release.id_for(team, agent, name)
-    return ensure(tx, Release(id=release_id, team=team, agent=agent, name=name, agent_id=owner.id))
+    named = Release(id=release_id, team=team, agent=agent, name=name, agent_id=owner.id, announced=announced)
+    if ensure(tx, named).announced and not announced:
+        tx.put(named)
+    return ensure(tx, named)
 
 
 def require_agent(tx: Reader, team: str, name: str) -> Agent:

@@ -36,6 +36,8 @@ class Release(AgentNode):
     name: str
     agent_id: str
     first_seen: AwareDatetime = Field(default_factory=now)
+    announced: bool = False
+    """Only a fix has named it so far. Its first run will give it its place among the releases."""
 
     @staticmethod
     def id_for(team: str, agent: str, name: str) -> str:

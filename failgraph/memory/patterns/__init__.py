@@ -11,11 +11,12 @@ from failgraph.memory.patterns.profile import Cluster, PatternProfile, describe_
 from failgraph.memory.patterns.summaries import PatternSummary, ReleaseCount, summarise_patterns
 from failgraph.memory.patterns.taxonomy import Taxonomy, read_taxonomy, rename_subcategory
 from failgraph.memory.patterns.upkeep import drop_unused_causes, reembed_causes
+from failgraph.memory.patterns.wording import for_other_teams
 
 __all__ = [
     "Cluster", "PatternList", "PatternProfile", "PatternSummary", "ReleaseCount", "Taxonomy",
     "causes_of", "count_category", "describe_pattern", "drop_unused_causes", "ensure_categories",
-    "evolve_taxonomy", "list_patterns", "merge_patterns", "patterns_of_causes", "place_cause",
-    "read_taxonomy", "reembed_causes", "rename_subcategory", "require_pattern", "split_pattern",
-    "summarise_patterns", "update_pattern",
+    "evolve_taxonomy", "for_other_teams", "list_patterns", "merge_patterns", "patterns_of_causes",
+    "place_cause", "read_taxonomy", "reembed_causes", "rename_subcategory", "require_pattern",
+    "split_pattern", "summarise_patterns", "update_pattern",
 ]  # fmt: skip

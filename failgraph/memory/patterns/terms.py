@@ -14,8 +14,8 @@ _SHARED = 0.5
 _FILLER = """
 a about actually all also although an and any are as ask asked asking asks at be because been being but by
 call called calling calls can could did do does due during else errno error even for from get gets got had has
-have having he hence her his how however i if in instead into is issued issuing it its just made make makes
-mistakenly occurred of on one only or out own rather s same she should so some such than that the their them
+have having he hence her his how however i if in into is issued issuing it its just made make makes
+mistakenly occurred of on one only or out own s same she should so some such than that the their them
 then there these they this those though thus to tool tried tries use used uses using was were what when where
 whereas which while who will with would yet
 """
@@ -33,6 +33,7 @@ _SYNONYMS = {
     "delete": r"remov\w+",
     "handoff": r"hand(?:s|ed|ing)?(?: off| over)?|escalat\w+|transfer\w*",
     "before": r"prior to",
+    "instead": r"rather than|in place of",
     "user": r"customers?",
     "run": r"ran",
 }
@@ -55,7 +56,7 @@ def says(whole: Sequence[str], part: Sequence[str]) -> bool:
         return False
     if _reversed(whole, part) or _exchanged(whole, part):
         return False
-    found = [term in known for term in dict.fromkeys(part) if term not in (_BEFORE, _AFTER)]
+    found = [term in known for term in dict.fromkeys(part) if term not in _ORDERING]
     return bool(found) and all(found[:_LEAD]) and sum(found) >= _SHARED * len(found)
 
 
@@ -69,7 +70,8 @@ def _stem(word: str) -> str:
     return _DOUBLED.sub(r"\1", _ENDING.sub("", word))
 
 
-_BEFORE, _AFTER = _stem("before"), _stem("after")
+_AFTER = _stem("after")
+_ORDERING = (_stem("before"), _stem("instead"), _AFTER)
 _FAULTS = frozenset(map(_stem, ("not", "wrong", "invent", "twice", "early", "timeout")))
 """Such a term is never mere detail: it is what went wrong."""
 
@@ -83,7 +85,7 @@ def _exchanged(one: Sequence[str], other: Sequence[str]) -> bool:
 
 
 def _reversed(one: Sequence[str], other: Sequence[str]) -> bool:
-    """Whether one has A before B, and the other B before A."""
+    """Whether one has A before B or in its place, and the other B before A or in its place."""
     (first, second), (other_first, other_second) = _sequence(one), _sequence(other)
     crossed = len(first & other_second) + len(second & other_first)
     return crossed > len(first & other_first) + len(second & other_second)
@@ -92,7 +94,7 @@ def _reversed(one: Sequence[str], other: Sequence[str]) -> bool:
 def _sequence(wording: Sequence[str]) -> tuple[set[str], set[str]]:
     """The terms of what came first and of what came second, where the wording says."""
     for place, term in enumerate(wording):
-        if term in (_BEFORE, _AFTER):
+        if term in _ORDERING:
             left, right = set(wording[:place]), set(wording[place + 1 : 2 * place + 1])
-            return (left, right) if term == _BEFORE else (right, left)
+            return (right, left) if term == _AFTER else (left, right)
     return set(), set()

@@ -1,6 +1,7 @@
 """Put a verdict's cause into words that hold for every run with it."""
 
 import re
+from collections.abc import Iterable
 
 from failgraph.graph_schema import DESCRIBED, Fingerprint, Verdict, mask_template, one_line
 from failgraph.graph_schema.nodes import RootCause
@@ -24,6 +25,7 @@ _AMOUNT = re.compile(r"[$€£]\d+(?:[.,]\d+)*|\b\d+(?:[.,]\d+)+")
 CODE_NAME = re.compile(r"(\b(?:[a-z]+\d?(?:_+[a-z]+\d?)+|[a-z]{2,}(?:[A-Z][a-z]+)+)\b)")
 """The name of a tool or a field, such as `s3_upload` or `getOrder`, and not an id such as `user_42`."""
 _DIGITS = re.compile(r"\d+")
+_HTTP_STATUS = re.compile(r"\bHTTP (\d{3})\b", re.IGNORECASE)
 _AGENT = r"(?:the )?(?:ai |assistant )?(?:agent|assistant|model|bot|llm)"
 _IRREGULAR = "did|gave|kept|left|made|mistook|never|ran|read|said|sent|told|took|wrote"
 _OPENING_AGENT = re.compile(rf"^(?:{_AGENT}|it) (?=(?:\w+(?:ed|ly)|{_IRREGULAR}) )", re.IGNORECASE)
@@ -62,6 +64,14 @@ def wording(cause: RootCause) -> str:
     return f"{cause.description} {error}"
 
 
+def for_other_teams(text: str, causes: Iterable[RootCause]) -> str:
+    """A title or a description without the error messages that it quotes, which may hold anything."""
+    errors = (cause.fingerprint.error or "" for cause in causes if not is_described(cause.fingerprint))
+    for message in sorted((error for error in errors if " " in error), key=len, reverse=True):
+        text = text.replace(f": {message}", "").replace(message, "an error")
+    return text
+
+
 def gist(cause: RootCause) -> str:
     """What went wrong, without who did it or to which tool. Those would drown out the rest."""
     text = _PLACEHOLDER.sub("", _ACTOR.sub("", _distinguishing_text(cause)))
@@ -69,9 +79,9 @@ def gist(cause: RootCause) -> str:
 
 
 def code_names(cause: RootCause) -> set[str]:
-    """The tools and fields that the cause names, however spelled, and the codes in a rule's error."""
+    """The tools and fields that the cause names, however spelled, and the codes of its error."""
     text = _distinguishing_text(cause)
-    codes = [] if is_described(cause.fingerprint) else _DIGITS.findall(text)
+    codes = (_HTTP_STATUS if is_described(cause.fingerprint) else _DIGITS).findall(text)
     return {*codes, *(name.replace("_", "").lower() for name in CODE_NAME.findall(text))}
 
 

@@ -96,12 +96,12 @@ def difference(old: Setup, new: Setup) -> ConfigDiff:
     return diff
 
 
-def busiest_configs(tallies: Iterable[Tally]) -> list[str]:
-    """A prompt that holds the user's name makes a config of every run, so only the busiest are read."""
+def busiest_configs(tallies: Iterable[Tally]) -> dict[str, int]:
+    """With their runs. A prompt that holds the user's name makes a config of every run, so few are read."""
     runs: Counter[str] = Counter()
     for tally in tallies:
         runs[tally.config_id] += tally.runs
-    return [config_id for config_id, _ in runs.most_common(CONFIGS_PER_RELEASE)]
+    return dict(runs.most_common(CONFIGS_PER_RELEASE))
 
 
 class Setups:
@@ -110,20 +110,21 @@ class Setups:
     def __init__(self, tx: Reader, releases: Iterable[Counts | None]) -> None:
         wanted = {name for counts in releases if counts for name in busiest_configs(counts.tallies)}
         self.configs = tx.get_many(AgentConfig, wanted) if wanted else {}
-        self._built: dict[tuple[frozenset[str], frozenset[str]], Setup] = {}
+        self._built: dict[tuple[frozenset[str], frozenset[tuple[str, float]]], Setup] = {}
 
     def of(self, tallies: list[Tally]) -> Setup:
         # A named config keeps its first model, so the model is taken from the tally.
         models = frozenset(tally.model for tally in tallies if tally.model)
-        ids = frozenset(self.configs.keys() & busiest_configs(tallies))
-        if (models, ids) not in self._built:
-            configs = [self.configs[config_id] for config_id in sorted(ids)]
-            self._built[models, ids] = Setup(
-                models=models,
-                prompt=Prompt(config.system_prompt for config in configs if config.system_prompt.strip()),
-                tools=tuple(tool for config in configs for tool in config.tools),
-            )
-        return self._built[models, ids]
+        runs = {name: number for name, number in busiest_configs(tallies).items() if name in self.configs}
+        shares = frozenset((name, number / sum(runs.values())) for name, number in runs.items())
+        if (models, shares) not in self._built:
+            configs, prompts = [self.configs[name] for name in sorted(runs)], Counter[str]()
+            for config in configs:
+                if config.system_prompt.strip():
+                    prompts[config.system_prompt] += runs[config.id]
+            tools = tuple(tool for config in configs for tool in config.tools)
+            self._built[models, shares] = Setup(models, Prompt(prompts), tools)
+        return self._built[models, shares]
 
     def between(self, old: Counts | None, new: Counts | None) -> ConfigDiff | None:
         """None while either side has no runs."""

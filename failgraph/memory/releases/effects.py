@@ -32,6 +32,8 @@ class Trial:
     good: list[Counts] = field(default_factory=list)
     """The releases since the fix, but for those in which the pattern had come back."""
     returns: list[Counts] = field(default_factory=list)
+    doubts: list[Counts] = field(default_factory=list)
+    """The unbroken row of releases with uncertain matches since the last clean one. They add up."""
     effect: Effect | None = None
     is_back: bool = False
 
@@ -58,10 +60,32 @@ class Trial:
     def add(self, counts: Counts) -> None:
         """Weigh the next release."""
         self.first = self.first or counts
+        pattern_id = self.fix.pattern_id
+        doubtful = self._was_gone and counts.patterns[pattern_id] and not counts.sure[pattern_id]
+        if doubtful:
+            self.doubts.append(counts)
         if self._returns_in(counts):
             self.returns.append(counts)
             self.is_back = True
-            return
+        elif not doubtful:
+            noise, self.doubts = [doubt for doubt in self.doubts if doubt not in self.returns], []
+            for each in (*noise, counts):
+                self._note_good(each)
+
+    def chance_of_return(self, counts: Counts, baseline: Rate) -> float:
+        """Uncertain matches add up over releases, for as long as they keep coming at a like rate."""
+        now = rate_of(self.fix.pattern_id, [counts])
+        pooled = rate_of(self.fix.pattern_id, recent(self.doubts))
+        rates = [now, pooled] if counts in self.doubts and now.rate >= pooled.rate / 2 else [now]
+        return min(chance_of_rise(baseline, rate) for rate in rates)
+
+    @property
+    def _was_gone(self) -> bool:
+        return (
+            self.effect == "removed" and bool(self.good) and not self.good[-1].patterns[self.fix.pattern_id]
+        )
+
+    def _note_good(self, counts: Counts) -> None:
         self.good.append(counts)
         self._count += counts.patterns[self.fix.pattern_id]
         self._sure += counts.sure[self.fix.pattern_id]
@@ -76,8 +100,7 @@ class Trial:
             return False
         if self.effect == "removed" and counts.sure[pattern_id]:
             return True
-        now = rate_of(pattern_id, [counts])
-        return counts.has_rates and chance_of_rise(self.after, now) <= CHANCE_OF_RETURN
+        return counts.has_rates and self.chance_of_return(counts, self.after) <= CHANCE_OF_RETURN
 
     def _effect(self) -> Effect | None:
         if not self._count:

@@ -62,7 +62,7 @@ class Gate:
     @property
     def all_failed(self) -> bool:
         """Earlier releases sent more than failures, so this one is either broken or not sent in full."""
-        return bool(self.earlier) and self.earlier[-1].has_rates and not self.counts.has_rates
+        return bool(self.baseline) and not self.counts.has_rates
 
     @property
     def compares_rates(self) -> bool:
@@ -95,9 +95,12 @@ class Gate:
         rate = rate_of(pattern_id, [self.counts])
         baseline = self._baseline_of(pattern_id)
         chance = chance_of_rise(baseline, rate) if self.compares_rates else None
+        trial = self._broken_fix(pattern_id)
+        if trial and chance is not None:
+            chance = trial.chance_of_return(self.counts, baseline)
         rose = chance is not None and chance <= self._pattern_budget
         known = baseline if self.counts.has_rates and baseline.runs else None
-        if trial := self._broken_fix(pattern_id):
+        if trial:
             sure = trial.effect == "removed" and self.counts.sure[pattern_id] > 0
             yield Signal("regressed", pattern_id, sure or rose, rate, known, chance, trial)
         elif pattern_id not in self._seen_before:

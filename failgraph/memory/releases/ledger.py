@@ -67,7 +67,7 @@ def record_fix(
         agent=agent,
         pattern_id=pattern.id,
         release=release,
-        release_id=ensure_release(tx, team, agent, release).id,
+        release_id=ensure_release(tx, team, agent, release, announced=True).id,
         description=description,
     )
     node.link, node.author = link or node.link, author or node.author

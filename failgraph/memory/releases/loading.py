@@ -27,13 +27,13 @@ def load_histories(tx: Reader, team: str, agents: list[Agent]) -> list[History]:
 
     histories = []
     for agent in agents:
-        named = [release for release in releases if release.agent == agent.name]
+        seen = as_seen(release for release in releases if release.agent == agent.name)
         own = [tally for tally in tallies if tally.agent == agent.name]
-        late = hotfixes(_as_shipped(named, own))
+        late = hotfixes(_as_shipped(seen, own))
         history = History(
             team=team,
             agent=agent.name,
-            releases=[Counts(name) for name in ordered(as_seen(named), agent.release_order)],
+            releases=[Counts(name) for name in ordered(seen, agent.release_order)],
             patterns=patterns,
             causes=causes,
             fixes=[fix for fix in fixes if fix.agent == agent.name],
@@ -46,10 +46,10 @@ def load_histories(tx: Reader, team: str, agents: list[Agent]) -> list[History]:
     return histories
 
 
-def _as_shipped(releases: list[Release], tallies: list[Tally]) -> list[str]:
-    """By their first runs, since a fix may name a release long before it ships."""
-    by_time = sorted(tallies, key=lambda tally: tally.first_seen)
-    return list(dict.fromkeys([*(tally.release for tally in by_time if tally.release), *as_seen(releases)]))
+def _as_shipped(seen: list[str], tallies: list[Tally]) -> list[str]:
+    """Those without runs go last, since a fix may name a release long before it ships."""
+    shipped = {tally.release for tally in tallies}
+    return sorted(seen, key=lambda name: name not in shipped)
 
 
 def _by_pattern(causes: Iterable[RootCause]) -> dict[str, list[RootCause]]:

@@ -1,6 +1,7 @@
 """Compare prompts by what they say, whatever their layout, dates and ids."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -11,6 +12,7 @@ _BULLET = re.compile(r"^(?:[-*+•>]|#{1,6}|\(?\d{1,3}[.)]) ")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.) ")
 _WORD = re.compile(r"\w")
 _LONGEST_CACHED = 1_000
+_COMMON = 0.3
 
 
 class Sentence(NamedTuple):
@@ -25,7 +27,8 @@ class Prompt:
     """What one or more system prompts say."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._texts = frozenset(texts)
+        """A `Counter` says how many runs had each."""
+        self._texts = Counter(texts)
 
     def __bool__(self) -> bool:
         """False when the prompt is unknown. A known prompt may be empty."""
@@ -33,19 +36,25 @@ class Prompt:
 
     @cached_property
     def sentences(self) -> list[Sentence]:
-        found = (sentence for text in sorted(self._texts) for sentence in _sentences_of(text))
-        return list({sentence.key: sentence for sentence in found}.values())
+        """Without those that few of the runs had, such as one with the customer's name."""
+        found, runs = dict[str, Sentence](), Counter[str]()
+        for text, times in sorted(self._texts.items()):
+            own = {sentence.key: sentence for sentence in _sentences_of(text)}
+            found |= own
+            runs.update(dict.fromkeys(own, times))
+        return [sentence for key, sentence in found.items() if runs[key] >= _COMMON * self._texts.total()]
 
     @cached_property
     def _keys(self) -> set[str]:
-        return {key for sentence in self.sentences for key in (sentence.key, *sentence.parts)}
+        every = (sentence for text in self._texts for sentence in _sentences_of(text))
+        return {key for sentence in every for key in (sentence.key, *sentence.parts)}
 
     def says(self, sentence: Sentence) -> bool:
         return sentence.key in self._keys or self._keys.issuperset(sentence.parts)
 
     def beyond(self, other: "Prompt") -> list[Sentence]:
         """The sentences that `other` lacks. Nothing when either prompt is unknown."""
-        if not other or self._texts == other._texts:
+        if not other or self._texts.keys() == other._texts.keys():
             return []
         return [sentence for sentence in self.sentences if not other.says(sentence)]
 

@@ -6,11 +6,11 @@ from typing import get_args
 from failgraph.graph_schema import Record, counted
 from failgraph.memory.releases.configs import ConfigDiff, Setups
 from failgraph.memory.releases.effects import Trial, working
-from failgraph.memory.releases.gate import FindingKind, Gate, GateVerdict, Signal
-from failgraph.memory.releases.history import Counts
+from failgraph.memory.releases.gate import FALSE_ALARM_BUDGET, FindingKind, Gate, GateVerdict, Signal
+from failgraph.memory.releases.history import Counts, rate_of
 from failgraph.memory.releases.ledger import Fix, fix_view
 from failgraph.memory.releases.loading import load_history
-from failgraph.memory.releases.rates import Rate, percent
+from failgraph.memory.releases.rates import Rate, chance_of_rise, percent
 from failgraph.memory.stores.protocol import Reader
 
 UNLIKE_REPORTING = 0.25
@@ -78,7 +78,7 @@ def check_release(tx: Reader, team: str, agent: str, release: str, *, min_runs: 
         baseline_releases=[earlier.release for earlier in gate.baseline],
         changes=setups.between(previous, counts),
         findings=findings,
-        notes=[*_notes_on_data(gate), *_notes_on_fixes(gate)],
+        notes=[*_notes_on_data(gate), *_notes_on_fixes(gate), *_notes_on_earlier_rises(gate)],
     )
 
 
@@ -169,6 +169,8 @@ def _notes_on_data(gate: Gate) -> Iterator[str]:
     elif gate.earlier and not gate.baseline:
         yield "Only failures were sent for earlier releases, so their rates cannot be known or compared."
     elif gate.baseline:
+        if (runs := sum(earlier.runs for earlier in gate.baseline)) < gate.min_runs:
+            yield f"Earlier releases have only {counted(runs, 'run')}, so even a large rise may not show."
         now, then = _without_outcome([counts]), _without_outcome(gate.baseline)
         if abs(now - then) > UNLIKE_REPORTING:
             yield (
@@ -182,6 +184,22 @@ def _notes_on_data(gate: Gate) -> Iterator[str]:
 def _without_outcome(releases: list[Counts]) -> float:
     unknown = sum(counts.runs - counts.passed - counts.failed for counts in releases)
     return unknown / sum(counts.runs for counts in releases)
+
+
+def _notes_on_earlier_rises(gate: Gate) -> Iterator[str]:
+    """A rise that blocked the release before is in this one's baseline, where it hides itself."""
+    if gate.verdict == "fail" or not gate.compares_rates:
+        return
+    before = Gate(gate.history, gate.baseline[-1].release, gate.min_runs)
+    for signal in filter(before.blocks, before.signals):
+        pattern_id = signal.pattern_id
+        rate = rate_of(pattern_id, [gate.counts]) if pattern_id else gate.failure_rate([gate.counts])
+        if signal.baseline and chance_of_rise(signal.baseline, rate) <= FALSE_ALARM_BUDGET / 2:
+            what = f'"{gate.history.patterns[pattern_id].title}"' if pattern_id else "The failure rate"
+            yield (
+                f"{what} rose from {percent(signal.baseline.rate)} in {before.counts.release}, "
+                f"which failed the gate, and is still at {rate}."
+            )
 
 
 def _notes_on_fixes(gate: Gate) -> Iterator[str]:

@@ -13,6 +13,7 @@ _NAME = re.compile(
 )
 _HASH = re.compile(r"[0-9a-f]{6,}")
 _COMPACT_DATE = re.compile(r"(20\d\d)(0[1-9]|1[0-2])([0-3]\d)(\d{2,6})?")
+_YEAR_LAST_DATE = re.compile(r"(?<![\d.])(?:(?:0?[1-9]|[12]\d|3[01])[./_-]){2}20\d\d(?!\d)")
 _STAGE = re.compile(r"[._-]?([a-z]+)[._-]?(\d{0,9})(?![0-9a-z])")
 _STAGES = {
     "dev": -4, "snapshot": -4, "nightly": -4, "canary": -4, "a": -3, "alpha": -3, "b": -2, "beta": -2,
@@ -43,12 +44,12 @@ def parse_version(name: str) -> Version | None:
     """None for a commit hash, even one of digits alone, and for any other name that has no order."""
     name = name.strip().lower()
     match = _NAME.fullmatch(name) if len(name) <= _LONGEST_NAME else None
-    if match is None:
+    if match is None or _YEAR_LAST_DATE.search(name):
         return None
     parts, suffix = re.findall(r"\d+", match["numbers"]), match["suffix"] or ""
     if date := _COMPACT_DATE.fullmatch(parts[0]):
         parts[:1] = filter(None, date.groups())
-    elif _is_not_a_version(name, match["numbers"], parts, suffix):
+    elif _is_not_a_version(name, parts, suffix):
         return None
     numbers = [int(part) for part in parts]
     while numbers and not numbers[-1]:
@@ -56,15 +57,14 @@ def parse_version(name: str) -> Version | None:
     return Version(match["series"] or "", tuple(numbers), _stage(suffix))
 
 
-def _is_not_a_version(name: str, numbers: str, parts: list[str], suffix: str) -> bool:
+def _is_not_a_version(name: str, parts: list[str], suffix: str) -> bool:
     if len(parts[0]) > 6:
         return True
     if len(parts) == 1:
         last_word = re.split(r"[^0-9a-z]", name)[-1]
         hashed = bool(_HASH.fullmatch(last_word)) and not last_word.isdigit()
         return hashed or (suffix[:1].isalpha() and not suffix.startswith("rc"))
-    year_last = len(parts) == 3 and len(parts[0]) <= 2 and len(parts[2]) == 4
-    return year_last and "-" in numbers
+    return False
 
 
 def _stage(suffix: str) -> tuple[int, int]:

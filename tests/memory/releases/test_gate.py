@@ -2,7 +2,7 @@ import pytest
 
 from failgraph.graph_schema import NotFound
 from failgraph.graph_schema.nodes import Pattern, RootCause
-from tests.memory.releases.shipping import GUARD, GUARDED
+from tests.memory.releases.shipping import GUARD, GUARDED, PROMPT
 
 
 def test_a_first_release_passes(shop):
@@ -109,6 +109,67 @@ def test_uncertain_matches_block_only_beyond_chance(shop, runs, expected):
     verdict, found = shop.outcome("1.2")
     assert verdict == expected[0]
     assert expected[1] in found
+
+
+def test_uncertain_matches_add_up_and_never_become_the_baseline(shop):
+    shop.cured(prompt=GUARDED)
+    for release in ("1.2", "1.3", "1.4"):
+        shop.ship(release, 40, late=4, sure=False)
+    shop.ship("1.5", 40, late=3, sure=False)
+    assert shop.gate("1.5").verdict == "fail"
+    assert shop.gate("1.5").findings[0].changes_since.prompt_removed == [GUARD]
+    assert shop.fixes()[0].state == "regressed"
+
+
+def test_scattered_uncertain_matches_are_noise(shop):
+    shop.cured()
+    for number in range(2, 14):
+        shop.ship(f"1.{number}", 60, late=number % 3, sure=False)
+        assert shop.gate(f"1.{number}").verdict == "pass"
+    assert shop.fixes()[0].state == "held"
+
+
+def test_a_rise_that_is_in_the_baseline_by_now_is_still_told(shop):
+    shop.ship("1.0", 40)
+    shop.ship("1.1", 40, late=12)
+    shop.ship("1.2", 40, late=12)
+    shop.ship("1.3", 40)
+    assert (
+        '"late" rose from 0% in 1.1, which failed the gate, and is still at 30%' in shop.gate("1.2").notes[1]
+    )
+    assert shop.gate("1.3").notes == []
+
+
+def test_a_tiny_baseline_is_noted(shop):
+    shop.ship("1.0", 1)
+    shop.ship("1.1", 40, late=35)
+    assert "only 1 run," in shop.gate("1.1").notes[0]
+
+
+def test_a_fix_recorded_early_waits_for_its_own_commit(shop):
+    shop.ship("a1b2c3d", 60, late=15)
+    shop.fix("late", "ffe12ab")
+    shop.ship("b7c8d9e", 60, late=15)
+    shop.ship("ffe12ab", 60)
+    assert (shop.gate("b7c8d9e").verdict, shop.fixes()[0].state) == ("pass", "held")
+
+
+def test_lines_that_name_the_customer_are_no_change(shop):
+    for name in ("Ada", "Bo", "Cy", "Di"):
+        shop.ship("1.0", 10, prompt=f"{PROMPT}\nThe caller is {name} Hill.")
+        shop.ship("1.1", 10, prompt=f"{GUARDED}\nThe caller is {name} Stone.")
+    assert shop.gate("1.1").changes.summary() == f'prompt line added: "{GUARD}"'
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("Book between 09:00 and 17:00.", "Book between 08:00 and 17:00."), ("Pay $10000.", "Pay $50000.")],
+)
+def test_changed_hours_and_amounts_are_changes(shop, old, new):
+    shop.ship("1.0", 30, prompt=f"It is 09:12. {old}")
+    shop.ship("1.1", 30, prompt=f"It is 14:40. {new}")
+    changes = shop.gate("1.1").changes
+    assert (changes.prompt_removed, changes.prompt_added) == ([old], [new])
 
 
 def test_an_uncertain_match_does_not_spoil_a_removal(shop):
@@ -218,8 +279,10 @@ def test_failures_alone_show_a_return(shop, other_failures):
 def test_a_release_in_which_everything_fails_does_not_pass_and_is_no_baseline(shop):
     shop.ship("1.0", 100, late=5)
     shop.ship("1.1", 100, late=100)
+    shop.ship("1.1.1", 100, late=100)
     shop.ship("1.2", 100, late=30)
     assert shop.outcome("1.1") == ("insufficient_data", set())
+    assert shop.gate("1.1.1").verdict == "insufficient_data"
     assert shop.gate("1.2").verdict == "fail"
 
 

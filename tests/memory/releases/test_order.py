@@ -37,6 +37,8 @@ def test_versions_are_ordered_however_they_arrive(names):
         "1.2.0-9876543 1.2.0-1234abc 1.2.0-a123456 1.2.0+b7",
         "gpt-4.1 claude-3.5 baseline",
         "12-31-2025 01-05-2026",
+        "25.12.2025 01.01.2026",
+        "12/20/2025 01/05/2026",
         "zebra apple " + "9" * 5000,
     ],
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from failgraph.graph_schema import counted
 from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.embeddings import Embedder
+from failgraph.memory.patterns import for_other_teams
 from failgraph.memory.releases.configs import busiest_configs, difference
 from failgraph.memory.releases.history import rate_of
 from failgraph.memory.releases.ledger import fix_view
@@ -79,6 +80,10 @@ def _risk(evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> Ri
     history = past.history
     pattern = history.patterns[pattern_id]
     is_ours = history.team == evidence.own.history.team
+    causes = history.causes[pattern_id]
+    title, root_cause = pattern.title, causes[0].description
+    if not is_ours:
+        title, root_cause = for_other_teams(title, causes), for_other_teams(root_cause, causes)
     guess = forecast.estimate
     low, high = interval(guess, min(max(evidence.usual_runs, SMALLEST_RELEASE), LARGEST_RELEASE))
     if forecast.undone and all(sample.distance for sample in forecast.samples):
@@ -92,8 +97,8 @@ def _risk(evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> Ri
     return Risk(
         pattern_id=pattern_id,
         key=history.key_of(pattern_id),
-        title=pattern.title,
-        root_cause=history.causes[pattern_id][0].description,
+        title=title,
+        root_cause=root_cause,
         category=pattern.category,
         muted=pattern.muted and is_ours,
         expected_rate=guess.rate,
@@ -111,7 +116,7 @@ def _risk(evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> Ri
 def _configs(forecast: Forecast) -> Iterator[PastConfig]:
     for sample, share in zip(forecast.samples, forecast.estimate.shares, strict=True):
         counts = sample.counts
-        config_id = busiest_configs(counts.tallies)[0]
+        config_id = next(iter(busiest_configs(counts.tallies)))
         yield PastConfig(
             config_id=config_id,
             agent=sample.agent,
