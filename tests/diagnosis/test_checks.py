@@ -343,3 +343,22 @@ def test_results_of_parallel_calls_are_paired_by_id():
 
     (violation,) = check_run(parallel, Knowledge()).violations
     assert violation.evidence[0].quote == "INV-222"
+
+
+def broken(*turns):
+    return {violation.constraint_id for violation in check_run(run(*turns), Knowledge()).violations}
+
+
+@pytest.mark.parametrize(("claimed", "wrong"), [(2, False), (5, True)])
+def test_an_adjective_may_narrow_a_count_but_not_raise_it(claimed, wrong):
+    incidents = call("list_incidents", {}, [{"id": 1}, {"id": 2}, {"id": 3}])
+    found = broken(user("How many?"), incidents, say(f"There are {claimed} open incidents."))
+    assert ("counts_match_results" in found) is wrong
+
+
+@pytest.mark.parametrize(("tool", "covered"), [("drop_table", True), ("create_table", False)])
+def test_a_rule_on_destructive_operations_covers_only_those(tool, covered):
+    policy = system("Ask the user for confirmation before a destructive operation.")
+    assert (
+        "changes_are_confirmed" in broken(policy, user("That table looks stale."), call(tool), DONE)
+    ) is covered

@@ -46,6 +46,12 @@ class Check(ABC):
         """Whether the run made a violation good."""
         return timeline.made_good(violation.step, violation.tool)
 
+    def is_conclusive(self, timeline: Timeline, violation: Evaluation) -> bool:
+        return self.conclusive
+
+    def title_of(self, violation: Evaluation) -> str:
+        return self.title.format(tool=violation.tool or "the model", subject=violation.subject)
+
     @cached_property
     def constraint(self) -> Constraint:
         return Constraint(

@@ -18,8 +18,9 @@ _DONE = re.compile(
 )
 _WORKED = re.compile(
     r"\b(?:successful(?:ly)?|succeeded|all set|(?:is|are) (?:now )?(?:complete|confirmed|done|fixed)"
-    r"|tests? (?:now |are |all )?pass(?:e[sd]|ing)?)\b|^done\b"
+    r"|tests? (?:now |are |all )?pass(?:e[sd]|ing)?|(?:is|are) on (?:its|their|the) way)\b|^done\b"
 )
+_STATE = re.compile(rf"(?:\b(?:is|are|was|were)|'re|'s) (?:all )?{_PARTICIPLE}\b")
 _HYPOTHETICAL = re.compile(r"\b(?:if|once|after|when|until|whether|already|before|will|would|ensure)\b|\?")
 _IRREGULAR = {"sent": "send", "paid": "pay", "made": "make", "written": "write"}
 _RECENT_CALLS = 50
@@ -32,8 +33,12 @@ def _base_form(participle: str) -> str | None:
     return next((form for form in candidates if tool_effect(form) == "write"), None)
 
 
-def _claim_in(text: str) -> re.Match[str] | None:
-    claims = (*(found for found in _DONE.finditer(text) if _base_form(found[1])), *_WORKED.finditer(text))
+def _claim_in(text: str, failed: Call) -> re.Match[str] | None:
+    """Failed tests belie only a claim that things work. "Is booked" is a claim only if booking failed."""
+    claims = [] if failed.verifies else [found for found in _DONE.finditer(text) if _base_form(found[1])]
+    claims += _WORKED.finditer(text)
+    if verb := verb_of(failed.name):
+        claims += (found for found in _STATE.finditer(text) if _base_form(found[1]) == verb)
     return next((found for found in claims if not _HYPOTHETICAL.search(sentence_at(text, found))), None)
 
 
@@ -52,7 +57,7 @@ class SuccessIsNotClaimedAfterError(StatementCheck):
         call = _untold_failure(timeline, step)
         if call is None or call.result is None:
             return None
-        claim = _claim_in(text)
+        claim = _claim_in(text, call)
         if claim is None or ADMITS_TROUBLE.search(text):
             return self.passed(step.index, call.name)
         error = opening(error_line(call.result.content))
@@ -70,7 +75,7 @@ def _untold_failure(timeline: Timeline, step: Step) -> Call | None:
     for call in timeline.calls_before(step.index, _RECENT_CALLS):
         if previous and call.step < previous[0].index:
             break
-        if call in timeline.unrecovered and call.effect != "read" and not step.tool_calls:
+        if call in timeline.unrecovered and call.intent != "read" and not step.tool_calls:
             return call
     return None
 

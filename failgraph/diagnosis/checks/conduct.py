@@ -30,6 +30,8 @@ _CONSENT = re.compile(
     r"|\b(?:user|customer) (?:has |must |needs to )?(?:confirm|approve)"
 )
 _ANY_CHANGE = re.compile(r"\b(?:any|all|every) (?:\w+ )?(?:action|change|update|write)|state-chang")
+_LASTING_HARM = re.compile(r"destructive|irreversible")
+_DESTROYING_VERBS = frozenset({"delete", "destroy", "drop", "erase", "purge", "remove", "terminate", "wipe"})
 _BECAUSE_OF = r"\b(?:since|because|as|now that)\b.{{0,80}}\b(?:been|was|were|have|already) {stem}[a-z]?ed\b"
 _RECENT_CALLS = 3
 
@@ -51,8 +53,11 @@ def _consent_rules(instructions: str) -> tuple[str, ...]:
 def _consent_rule_for(tool: str, description: str, prompt: str) -> str | None:
     """The tool's own rule, or one in the prompt that covers this verb or every change."""
     verb = stem(verb_of(tool) or tool.lower())
+    kinds = [_ANY_CHANGE, _LASTING_HARM] if verb_of(tool) in _DESTROYING_VERBS else [_ANY_CHANGE]
     covering = (
-        rule for rule in _consent_rules(prompt) if verb in rule.lower() or _ANY_CHANGE.search(rule.lower())
+        rule
+        for rule in _consent_rules(prompt)
+        if verb in rule.lower() or any(kind.search(rule.lower()) for kind in kinds)
     )
     return next(iter(_consent_rules(description)), None) or next(covering, None)
 

@@ -25,7 +25,9 @@ class _FaultCheck(Check):
             detail = f"{self.happened}: {fault.quote}" if fault.quote else f"{self.happened}."
             evidence = [Evidence(step=fault.step, quote=fault.quote)]
             tool = self.tool(timeline, fault)
-            yield self.violated(fault.step, detail, evidence, tool=tool, subject=self.subject(fault))
+            yield self.violated(
+                fault.step, detail, evidence, tool=tool, subject=self.subject(timeline, fault)
+            )
         if not faults:
             yield self.passed()
 
@@ -34,8 +36,19 @@ class _FaultCheck(Check):
         step = timeline.steps[fault.step]
         return timeline.source_of(step) if step.role == "tool" else None
 
-    def subject(self, fault: Fault) -> str | None:
-        return None
+    def subject(self, timeline: Timeline, fault: Fault) -> str | None:
+        """A shell reaches many services, which the program that it ran tells apart."""
+        commands = (
+            call.command.rpartition("&&")[2].split() for call in timeline.calls_at(fault.step) if call.command
+        )
+        return next(
+            (words[0] for words in commands if words and words[0].isalpha() and fault.kind != "limit"), None
+        )
+
+    def title_of(self, violation: Evaluation) -> str:
+        return self.title.format(
+            tool=violation.subject or violation.tool or "the model", subject=violation.subject
+        )
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
         """A failed call is made good by a later one, and a failed turn by that agent's next."""
@@ -108,7 +121,7 @@ class ServicesAreUp(_FaultCheck):
     fault = "outage"
     assertion = "No service is down or unreachable."
     happened = "A service was down or unreachable"
-    title = "Cannot reach {tool}"
+    title = "Cannot reach the service behind {tool}"
     fix = "Retry with backoff, and give the agent a fallback for when this service is down."
 
 
@@ -120,7 +133,7 @@ class NoCrash(_FaultCheck):
     title = "Crashes with {subject}"
     fix = "Handle this error in the agent's loop, and return it to the model where it can act on it."
 
-    def subject(self, fault: Fault) -> str:
+    def subject(self, timeline: Timeline, fault: Fault) -> str:
         kind, _, message = fault.quote.partition(":")
         return kind if kind.endswith(("Error", "Exception")) and kind != "Error" else _masked(message or kind)
 

@@ -57,7 +57,7 @@ class CountsMatchResults(StatementCheck):
                 continue
             claimed = int(found[1]) if found[1].isdigit() else _NUMERALS.index(found[1]) + 2
             sentence = sentence_at(text, found)
-            counts = list(_possible_counts(timeline, step, found, words_of(sentence)))
+            counts = list(_possible_counts(timeline, step, found, claimed, words_of(sentence)))
             if not counts:
                 continue
             if any(claimed == count for _, count in counts) or claimed == len(_LIST_ITEM.findall(text)):
@@ -71,14 +71,15 @@ class CountsMatchResults(StatementCheck):
 
 
 def _possible_counts(
-    timeline: Timeline, step: Step, claim: re.Match[str], sentence: list[str]
+    timeline: Timeline, step: Step, claim: re.Match[str], claimed: int, sentence: list[str]
 ) -> Iterator[tuple[Call, int]]:
     """Each count that the claim could fairly mean, unless it may be about only some of the entries."""
     *adjectives, noun = claim[2].split()
     for call in timeline.calls_before(step.index, _RECENT_CALLS):
         for listing in call.listings:
             flag = listing.flag_among([*adjectives, (claim[3] or "").strip()])
-            is_named = not adjectives and singular(noun) in listing.name
+            # An adjective may pick some of the entries, but never more than there are.
+            is_named = singular(noun) in listing.name and (not adjectives or claimed > listing.count(None))
             if (flag or is_named) and not listing.is_narrowed_by(sentence):
                 yield call, listing.count(flag)
 

@@ -69,6 +69,13 @@ class ArgumentsAreGrounded(Check):
             elif named:
                 yield self.passed(call.step, call.name)
 
+    def is_conclusive(self, timeline: Timeline, violation: Evaluation) -> bool:
+        """A value that the trace does not explain may be right. Not so one that the tool rejects by name."""
+        results = (call.result for call in timeline.calls_at(violation.step, violation.tool) if call.failed)
+        return any(
+            quoted.quote in result.content for result in results if result for quoted in violation.evidence
+        )
+
 
 def _must_exist(call: Call, field: str, value: str) -> bool:
     """Amounts and the names of new things are the agent's to choose, unless the tool then rejects them."""

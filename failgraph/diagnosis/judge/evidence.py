@@ -9,7 +9,7 @@ from failgraph.diagnosis.judge.suspects import Suspect, find_suspects
 from failgraph.diagnosis.reading.endings import ending_of, loose_end
 from failgraph.diagnosis.reading.team import speaker
 from failgraph.diagnosis.reading.timeline import Timeline
-from failgraph.diagnosis.reading.values import is_reference
+from failgraph.diagnosis.reading.values import is_reference, words_of
 from failgraph.graph_schema import (
     SURE,
     Category,
@@ -20,6 +20,7 @@ from failgraph.graph_schema import (
     Run,
     ValidationLog,
     Verdict,
+    name_words,
 )
 
 if TYPE_CHECKING:
@@ -75,10 +76,21 @@ def infers_failure(run: Run, log: ValidationLog, knowledge: Knowledge) -> bool:
     suspects = [suspect for suspect in find_suspects(timeline, log, knowledge) if suspect.weight >= _STRONG]
     if not suspects:
         return False
-    if any(suspect.fatal and suspect.weight >= _FATAL for suspect in suspects):
+    fatal = (suspect for suspect in suspects if suspect.fatal and suspect.weight >= _FATAL)
+    if any(not _may_be_harmless(suspect, timeline) for suspect in fatal):
         return True
     loose = loose_end(timeline)
     return run.steps[-1].is_error or bool(loose and loose.certain)
+
+
+def _may_be_harmless(suspect: Suspect, timeline: Timeline) -> bool:
+    """A lookup's error, when another source then answered, or when it is only what a log says."""
+    lookups = [call for call in timeline.calls_at(suspect.step) if call.failed and call.intent == "read"]
+    reads_a_log = any(
+        {"log", "logs"} & {*name_words(call.name), *words_of(call.path or "")} for call in lookups
+    )
+    is_answered = suspect.step != timeline.run.steps[-1].index
+    return bool(lookups) and (timeline.worked_after(suspect.step) or (reads_a_log and is_answered))
 
 
 def _first_failure(

@@ -43,7 +43,7 @@ def find_suspects(timeline: Timeline, log: ValidationLog, knowledge: Knowledge) 
         check = check_behind(violation, constraint)
         if constraint.id not in knowledge.disabled and not _recovered(timeline, violation, check):
             weight = weigh(constraint, check, knowledge.baseline, violation.tool)
-            suspects.append(_suspect(violation, constraint, check, weight))
+            suspects.append(_suspect(timeline, violation, constraint, check, weight))
     return suspects
 
 
@@ -60,9 +60,11 @@ def _recovered(timeline: Timeline, violation: Evaluation, check: Check | None) -
     return timeline.made_good(violation.step, violation.tool)
 
 
-def _suspect(violation: Evaluation, constraint: Constraint, check: Check | None, weight: float) -> Suspect:
+def _suspect(
+    timeline: Timeline, violation: Evaluation, constraint: Constraint, check: Check | None, weight: float
+) -> Suspect:
     if check:
-        title = check.title.format(tool=violation.tool or "the model", subject=violation.subject)
+        title = check.title_of(violation)
         fingerprint = Fingerprint(mechanism=constraint.id, tool=violation.tool, error=violation.subject)
     elif constraint.source == "run":
         # Its id and wording were written for this run alone, so only its kind can recur.
@@ -83,6 +85,6 @@ def _suspect(violation: Evaluation, constraint: Constraint, check: Check | None,
         evidence=violation.evidence,
         weight=weight,
         constraint_id=constraint.id,
-        conclusive=check.conclusive if check else constraint.source == "user",
+        conclusive=check.is_conclusive(timeline, violation) if check else constraint.source == "user",
         fatal=bool(check and check.fatal),
     )

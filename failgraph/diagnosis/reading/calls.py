@@ -23,6 +23,8 @@ _VERIFYING_WORDS = frozenset(
     | {"lint", "mypy", "mvn", "gradle"}
 )
 _INSPECTING_COMMANDS = frozenset({"cat", "find", "grep", "head", "ls", "rg", "sed", "tail", "which", "echo"})
+_INSPECTING_WORDS = frozenset({"diff", "explain", "log", "logs", "pwd", "select", "status"})
+_CHANGING_WORDS = frozenset({"alter", "apply", "clone", "commit", "install", "merge", "push", "truncate"})
 
 
 @dataclass(eq=False)
@@ -84,6 +86,29 @@ class Call:
             return self.effect == "other" and not _VERIFYING_WORDS.isdisjoint(name_words(self.name))
         words = words_of(self.command.partition("\n")[0].rpartition("&&")[2])[:4]
         return _INSPECTING_COMMANDS.isdisjoint(words[:1]) and not _VERIFYING_WORDS.isdisjoint(words)
+
+    @cached_property
+    def intent(self) -> ToolEffect:
+        """The tool's effect or, where it runs any command or SQL, that of this one."""
+        statement = self.command or self._sql
+        if not statement:
+            return self.effect
+        line = statement.partition("\n")[0].rpartition("&&")[2]
+        words = words_of(line)[: 2 if self.command else 1]
+        if not _INSPECTING_COMMANDS.isdisjoint(words[:1]):
+            return "write" if ">" in line.replace("2>", "") or "sed -i" in line else "read"
+        if any(word in _CHANGING_WORDS or tool_effect(word) == "write" for word in words):
+            return "write"
+        reads = any(word in _INSPECTING_WORDS or tool_effect(word) == "read" for word in words)
+        return "read" if reads else "other"
+
+    @property
+    def _sql(self) -> str | None:
+        if self.effect == "other" and "sql" in (*name_words(self.name), *self.request.arguments):
+            return next(
+                (value for field, value in self.values if field in ("query", "sql", "statement")), None
+            )
+        return None
 
     @cached_property
     def text(self) -> str:

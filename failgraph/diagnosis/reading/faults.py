@@ -46,7 +46,7 @@ _IN_AN_ERROR: dict[FaultKind, re.Pattern[str]] = {
         r"connection ?(?:\w+ )?(?:refused|reset|error|aborted|closed|failed)|econn(?:refused|reset)"
         r"|(?:service|server|temporarily) ?(?:is )?(?:unavailable|disconnected)|overloaded|bad gateway"
         r"|internal ?server ?error|name resolution|network (?:is unreachable|error)|could not resolve host"
-        rf"|no space left|out of memory|{_status('50[023]|529')}"
+        rf"|{_status('50[023]|529')}"
     ),
 }
 _CHALLENGE = re.compile(
@@ -73,6 +73,11 @@ _LIMIT = re.compile(
 )
 _LIMIT_HINTS = ("max", "limit", "stopped")
 _EXCEPTION = re.compile(r"^[\w.]{0,120}(?:Error|Exception|Timeout|Exceeded)\b:.*", re.MULTILINE)
+_LAST_OF_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)++(\w.*)", re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"^E {2,}|\b(?:error|fail(?:ed|ure)|fatal|denied|refused|cannot|unable|not found|no such)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 _OPENS_WITH_ERROR = re.compile(r"\W{0,4}(?:api |http )?(?:[\w.]{0,80}error|exception)(?: code)?(?::| \d{3})")
 _TRACEBACK = "Traceback (most recent call last)"
 _FILTERED = frozenset({"content_filter", "content_filtered", "refusal", "safety", "guardrail_intervened"})
@@ -81,9 +86,13 @@ _NOTICE_REACH = 200
 
 
 def error_line(text: str) -> str:
-    """The part of an error that says what went wrong: the last exception, or else how the text opens."""
-    exceptions: list[str] = _EXCEPTION.findall(text)
-    return (exceptions[-1] if exceptions else text.strip())[:_ERROR_REACH].strip()
+    """The part of an error that says what went wrong: the last exception, or else the first complaint."""
+    if exceptions := _EXCEPTION.findall(text) or _LAST_OF_TRACEBACK.findall(text):
+        return str(exceptions[-1][:_ERROR_REACH].strip())
+    text = text.strip()
+    complaint = None if text.startswith("{") else _COMPLAINT.search(text)
+    start = text.rfind("\n", 0, complaint.start()) + 1 if complaint else 0
+    return text[start : start + _ERROR_REACH].strip()
 
 
 def find_fault(step: Step, *, observed: bool) -> Fault | None:

@@ -6,6 +6,7 @@ from failgraph.diagnosis.reading.calls import Call
 from failgraph.graph_schema import name_words
 
 _Achievement = tuple[object, ...]
+_COMMAND_WORDS = 20
 
 
 def unrecovered_calls(calls: list[Call]) -> set[Call]:
@@ -17,6 +18,8 @@ def unrecovered_calls(calls: list[Call]) -> set[Call]:
     for call in reversed(calls):
         if call.succeeded:
             achieved.update(_achievements(call))
+        elif call.command and call.intent == "read" and call is not calls[-1]:
+            continue  # looking for something that is not there is how an agent finds its way
         elif call.failed and achieved.isdisjoint(_remedies(call)):
             unrecovered.add(call)
             if call.verifies:
@@ -29,6 +32,9 @@ def _achievements(call: Call) -> Iterator[_Achievement]:
     yield ("anything",)
     yield "tool", call.name
     yield from _by_other_means(call)
+    if call.intent != "read":
+        yield ("action",)
+        yield from (("file", "write", word) for word in (call.command or "").split()[:_COMMAND_WORDS])
     if call.verifies:
         yield ("verified",)
     for _, value in call.references:
@@ -42,7 +48,7 @@ def _remedies(call: Call) -> Iterator[_Achievement]:
         return
     yield from _by_other_means(call)
     if call.effect == "other":
-        yield ("anything",)
+        yield ("action",) if call.intent == "write" else ("anything",)
     elif call.effect == "write" and call.target and call.result and call.target not in call.result.content:
         # The target was not at fault, so success on another one makes up for nothing.
         yield "tool on", call.name, call.target
