@@ -25,6 +25,8 @@ def checked(run: Run) -> Run:
         raise InvalidInput(
             f"the diagnosis names step {run.diagnosis.step}, but the run ends at step {len(run.steps)}"
         )
+    if run.diagnosis and run.outcome == "success":
+        run.notes = [*run.notes, "Its diagnosis is not used, since its outcome is success."]
     if run.diagnosis and run.outcome == "unknown":
         run.outcome = "failure"
     return run

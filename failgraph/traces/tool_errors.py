@@ -38,8 +38,10 @@ _OPENING = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _CLOSING = re.compile(
-    r"^\[?(?:(?:the )?(?:command|process) (?:finished|completed|exited|failed) with )?"
-    r"exit code:? -?[1-9]\d*\.?\]?\s*\Z",
+    r"^(?:\[?(?:(?:the )?(?:command|process) (?:finished|completed|exited|failed) with )?"
+    r"exit code:? -?[1-9]\d*\.?\]?"
+    # The last lines of pytest and of unittest.
+    r"|[= ]*[1-9]\d* failed\b.* in [\d.]+s\b.*|failed \((?:failures|errors)=.*)\s*\Z",
     re.IGNORECASE | re.MULTILINE,
 )
 _TELLING_KEY = re.compile(r'"(?:error|is_?error|success|ok|status|exit_?code|return_?code)', re.IGNORECASE)

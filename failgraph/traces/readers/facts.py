@@ -33,7 +33,7 @@ def read_facts(record: Fields) -> dict[str, Any]:
     if outcome is None:
         raise InvalidInput("outcome must be success, failure or unknown")
     if outcome == "unknown":
-        outcome = known_outcome(metadata.get("outcome")) or outcome
+        outcome = known_outcome(metadata.get("outcome", record.get("success"))) or outcome
     for field in ("id", "release"):
         if isinstance(record.get(field), (dict, list, bool)):
             raise InvalidInput(f"{field} must be a string or a number")

@@ -37,7 +37,7 @@ _OTHER_KEY_OPENINGS = ("AKIA", "ASIA", "SG.", "eyJ")
 def sketch(text: str) -> str:
     """The text in lower case, with marks for what it may hold. To search it is far quicker than a regex."""
     data = text.encode(errors="replace")
-    marks = _LONG_NUMBER if b"0" * 13 in data.translate(_DIGITS, b" -") else ""
+    marks = _LONG_NUMBER if b"0" * 13 in data.translate(_DIGITS, b" -\xc2\xa0") else ""
     words = data.translate(_BASE64, b"\\.")
     if b"a" * 18 in words:
         marks += _LONG_WORD if b"a" * 60 in words else ""
@@ -115,6 +115,24 @@ def _assigned(found: re.Match[str]) -> str | None:
     return value if ends_line or found["sign"] == "=" else None
 
 
+_LAID_OUT = re.compile(
+    rf"""(?P<field>{_PASSWORD}|{_CREDENTIAL})
+    (?: > | \ {{0,20}}\|\ {{0,20}} | :\ ?\r?\n\ {{0,8}}
+      | \ (?:for|of)(?:\ [\w@.-]{{1,64}}){{1,3}}?\ is:?\ )
+    ([^\s"'`\\<|]{{0,127}}[^\s"'`\\<|.,;:])(?=[.,;]?(?:[\s<|]|\Z))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def _laid_out(found: re.Match[str]) -> str | None:
+    """In an XML element, the next cell or the next line, or further on in the sentence."""
+    value = found[2]
+    in_element = found.string.startswith("</", found.end())
+    looks_made = any(map(str.isdigit, value)) and any(map(str.isalpha, value)) and is_distinctive(value)
+    is_secret = is_secret_field(found["field"], value) and not _CODE.match(value)
+    return value if is_secret and (in_element or looks_made) else None
+
+
 def _token(found: re.Match[str]) -> str | None:
     """A generated token has digits, capitals or a long run of letters, as a hyphenated phrase does not."""
     value = found[1]
@@ -122,7 +140,7 @@ def _token(found: re.Match[str]) -> str | None:
 
 
 def _card(found: re.Match[str]) -> str | None:
-    digits = found[1].replace(" ", "").replace("-", "")
+    digits = re.sub(r"\D", "", found[1])
     doubled = sum(sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
     passes_luhn = (doubled + sum(map(int, digits[::-2]))) % 10 == 0
     return digits if passes_luhn and _ISSUED.fullmatch(digits) else None
@@ -169,6 +187,13 @@ CONTEXT_RULES = (
         ),
         ("authorization",),
     ),
+    Rule(
+        SECRET,
+        re.compile(r"\bcurl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[\w.@-]{1,64}:([^\s\"'\\$]++)"),
+        ("curl ",),
+    ),
+    Rule(SECRET, re.compile(r"(?i:\bcookie): ?([\w.-]{1,64}=[^\n\"'\\]{8,4096}+)"), ("cookie",)),
+    Rule(SECRET, _LAID_OUT, _NAME_HINTS, _laid_out),
     Rule(SECRET, _ASSIGNMENT, _NAME_HINTS, _assigned),
 )
 """Secrets that are known by what stands round them."""
@@ -189,7 +214,7 @@ SHAPE_RULES = (
         "CARD",
         re.compile(
             _START + r"(?<!_)(?<!\d[.-])"
-            r"(\d{14,19}+|\d{4}[ -]\d{6}[ -]\d{4,5}|\d{4}(?:[ -]\d{4}){3})(?!\w|[.-]\d)",
+            r"(\d{14,19}+|\d{4}[ \xa0-]\d{6}[ \xa0-]\d{4,5}|\d{4}(?:[ \xa0-]\d{4}){3})(?!\w|[.-]\d)",
             re.ASCII,
         ),
         (_LONG_NUMBER,),
