@@ -128,7 +128,8 @@ def _merge(stored: Run, sent: Run) -> Run:
 
 
 def _substance(step: Step) -> object:
-    return step.role, step.content, [(c.name, c.arguments, c.malformed_arguments) for c in step.tool_calls]
+    calls = [(call.name, call.arguments, call.malformed_arguments) for call in step.tool_calls]
+    return step.role, step.agent, step.content, step.is_error, calls
 
 
 def _name(run: Run) -> str:

@@ -15,7 +15,7 @@ from failgraph.diagnosis.llm import CALLS_PER_RUN
 from failgraph.graph_schema import NotFound, Verdict, now
 from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode, Stage, Transcript, Validation
 from failgraph.memory.baselines import record_validation
-from failgraph.memory.diagnoses import record_diagnosis, retire_diagnosis, verdict_of
+from failgraph.memory.diagnoses import current_diagnosis, record_diagnosis, retire_diagnosis, verdict_of
 from failgraph.memory.patterns import evolve_taxonomy, place_cause, require_pattern
 from failgraph.memory.runs import recounting
 from failgraph.memory.stores import Writer
@@ -195,8 +195,9 @@ def remember_verdict(
     if verdict.fingerprint:
         pattern_id = _if_present(tx, node.team, pattern_id)
         cause = place_cause(tx, runtime.embedder, node.team, verdict, pattern_id=pattern_id)
+    earlier = current_diagnosis(tx, node)
     record_diagnosis(tx, node, verdict, cause, case.log, author)
-    if verdict.source == "memory":
+    if verdict.source == "memory" and not (earlier and earlier.source == "memory"):
         add_usage(tx, node.team, answered_from_memory=1, llm_calls_saved=CALLS_PER_RUN * bool(runtime.llm))
     if is_evidence(verdict):
         runtime.matcher.remember(tx, node, case.signature, verdict)

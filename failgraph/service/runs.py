@@ -17,13 +17,13 @@ from failgraph.graph_schema import (
     Verdict,
     now,
 )
-from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
+from failgraph.graph_schema.nodes import DiagnosisNode, FixNode, RootCause, RunNode
 from failgraph.memory.baselines import load_log
 from failgraph.memory.diagnoses import current_diagnosis, verdict_of
-from failgraph.memory.patterns import causes_of, evolve_taxonomy, require_pattern
+from failgraph.memory.patterns import causes_of, evolve_taxonomy, patterns_of_causes, require_pattern
 from failgraph.memory.retention import delete_runs, prune_runs
 from failgraph.memory.runs import admit, load_run, recounting, require_run, walk_runs
-from failgraph.memory.stores import Below
+from failgraph.memory.stores import Below, Reader
 from failgraph.memory.stores.protocol import Condition
 from failgraph.service.cases import Case
 from failgraph.service.checking import Checker
@@ -154,7 +154,8 @@ class Runs(TeamScope):
                 node.version += 1
                 node.inferred_failure = node.outcome == "unknown"
             self._runtime.matcher.forget(tx, [node.id])
-            remember_verdict(tx, self._runtime, node, case, verdict, author=author)
+            watched = _watched_pattern(tx, node) if verdict.step == before.step else None
+            remember_verdict(tx, self._runtime, node, case, verdict, watched, author)
             if unchecked:
                 with recounting(tx, node):
                     node.stage = "stored"
@@ -230,6 +231,14 @@ class Runs(TeamScope):
     def _summary(self, run_id: str) -> RunSummary:
         with self._store.read() as tx:
             return summarise_runs(tx, [require_run(tx, self._team, run_id)])[0]
+
+
+def _watched_pattern(tx: Reader, node: RunNode) -> str | None:
+    """The run's pattern, if a fix or a mute rests on it. Its like must not slip away under a new wording."""
+    for pattern in patterns_of_causes(tx, [node.root_cause_id] if node.root_cause_id else []).values():
+        if pattern.muted or tx.count(FixNode, pattern_id=pattern.id):
+            return pattern.id
+    return None
 
 
 def _corrected(

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from pydantic import Field
 
 from failgraph.graph_schema import Category, InvalidInput, Record, Rejection, Run, TooLarge, Verdict
+from failgraph.graph_schema.nodes import RootCause
 from failgraph.memory.matching import Recognition
-from failgraph.memory.patterns import PatternSummary, summarise_patterns
+from failgraph.memory.patterns import PatternSummary, for_other_teams, summarise_patterns
 from failgraph.memory.releases import Fix, list_fixes
 from failgraph.memory.stores import Reader
 from failgraph.service.cases import Case
@@ -135,5 +136,11 @@ class _Patterns:
 
     def _load(self, tx: Reader, team: str, pattern_ids: Sequence[str]) -> None:
         if pattern_ids:
-            self._summaries |= summarise_patterns(tx, team, pattern_ids)
+            summaries = summarise_patterns(tx, team, pattern_ids)
+            if team != self._team:
+                causes = tx.find(RootCause, pattern_id=pattern_ids)
+                for summary in summaries.values():
+                    summary.title = for_other_teams(summary.title, causes)
+                    summary.root_cause = for_other_teams(summary.root_cause, causes)
+            self._summaries |= summaries
             self._fixes += list_fixes(tx, team, pattern_ids=pattern_ids)

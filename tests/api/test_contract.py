@@ -129,6 +129,16 @@ def test_the_client_has_the_local_services_methods(embedded):
         assert methods(client) == methods(embedded)
 
 
+def test_a_callers_id_may_hold_slashes(http):
+    with Client(str(http.base_url)) as client:
+        client.ingest(guessed(1, id="org/repo#1", outcome="unknown"))
+        client.runs.set_outcome("org/repo#1", "failure")
+        assert client.runs.get("org/repo#1").outcome == "failure"
+        assert client.runs.log("org/repo#1").violations
+        assert client.runs.correct("org/repo#1", step=2).diagnosis.step == 2
+        assert client.runs.delete("org/repo#1").runs == 1
+
+
 def test_the_client_answers_as_the_local_service_does(http, tmp_path):
     with Client(str(http.base_url)) as client, Failgraph(tmp_path / "store") as local:
         twins = [guessed(1, id=None)] * 205

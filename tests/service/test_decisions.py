@@ -1,8 +1,10 @@
 import pytest
 
 from failgraph import Conflict, Failgraph, IncompatibleStore, InvalidInput
+from failgraph.graph_schema import GivenDiagnosis
 from failgraph.graph_schema.nodes import Exemplar, IndexState
-from tests.made_up import guessed, passed, silent, timed_out
+from tests.builders import call, make_run, say, user
+from tests.made_up import guessed, passed, release, silent, timed_out
 from tests.stored import all_nodes, assert_whole
 
 LABEL = {"key": "no-lookup", "step": 3, "root_cause": "It skips the lookup."}
@@ -21,6 +23,48 @@ def test_a_known_failure_takes_its_cause_from_memory_and_its_step_from_itself(gr
         taught.diagnosis.pattern_id,
     )
     assert run.id not in {exemplar.id for exemplar in all_nodes(store_location)[Exemplar]}
+
+
+def test_rewording_one_run_does_not_hide_its_fixed_pattern_from_the_gate(embedded):
+    pattern_id = embedded.ingest(release("1.0", failures=8)).runs[0].diagnosis.pattern_id
+    embedded.fixes.record(pattern_id, agent="hotel", release="1.1", description="Look it up.")
+    [earlier] = embedded.runs.list(pattern_id=pattern_id, limit=1).runs
+    embedded.ingest(release("1.1", failures=0))
+
+    corrected = embedded.runs.correct(earlier.id, root_cause="The lookup tool is hidden from it.")
+    embedded.ingest(release("1.2", failures=1))
+
+    assert corrected.diagnosis.pattern_id == pattern_id
+    assert embedded.releases.regressions("hotel", "1.2").verdict == "fail"
+
+
+def test_one_made_up_id_that_its_tool_rejects_is_a_sure_return(embedded):
+    pattern_id = embedded.ingest(release("1.0", failures=8)).runs[0].diagnosis.pattern_id
+    embedded.fixes.record(pattern_id, agent="hotel", release="1.1", description="Look it up.")
+    embedded.ingest([*release("1.1", failures=0), *release("1.2", failures=1)])
+
+    assert embedded.releases.regressions("hotel", "1.2").verdict == "fail"
+
+
+def test_rediagnosing_saves_no_call_twice(embedded):
+    embedded.ingest([passed(1), guessed(2, diagnosis=LABEL), guessed(3)])
+    embedded.runs.rediagnose()
+
+    assert embedded.stats().answered_from_memory == 1
+
+
+def test_the_same_lookup_for_another_request_is_no_known_failure(embedded):
+    def asked(question, sql, **facts):
+        return make_run(
+            user(question), call("run_sql", {"query": sql}, [{"v": 10}]), say("It is 10."), **facts
+        )
+
+    label = GivenDiagnosis(step=2, root_cause="A join fans out rows.")
+    revenue = "What is the total revenue by customer?"
+    embedded.ingest(asked(revenue, "select sum(x) from a join b", outcome="failure", diagnosis=label))
+
+    others = [asked(text, "select 1", outcome="failure") for text in (revenue, "List the warehouses in Ohio")]
+    assert [answer.known for answer in embedded.triage(others).results] == [True, False]
 
 
 def test_a_correction_keeps_the_history_and_guides_the_next_run(graph, store_location):

@@ -87,7 +87,20 @@ def test_a_run_that_extends_a_stored_one_replaces_it(embedded):
 
 @pytest.mark.parametrize(
     ("changed", "cause"),
-    [(timed_out(1), "step 2 differs"), (guessed(1) | {"outcome": "success"}, "its outcome")],
+    [
+        (timed_out(1), "step 2 differs"),
+        (guessed(1) | {"outcome": "success"}, "its outcome"),
+        (
+            guessed(
+                1,
+                messages=[
+                    *guessed(1)["messages"][:4],
+                    {"role": "Critic", "content": "Sorry, I could not cancel it."},
+                ],
+            ),
+            "step 5",
+        ),
+    ],
 )
 def test_any_other_change_is_a_conflict_that_stops_no_other_run(embedded, changed, cause):
     embedded.ingest(guessed(1))
@@ -159,3 +172,14 @@ def test_a_bad_setting_is_named(monkeypatch, tmp_path):
 
     with pytest.raises(InvalidInput, match="FAILGRAPH_MIN_RUNS"):
         Failgraph(tmp_path)
+
+
+def test_a_success_flag_is_an_outcome_and_an_unused_diagnosis_is_noted(embedded):
+    flagged = guessed(1, outcome=None, success=False)
+    failed, labelled = embedded.ingest([flagged, passed(2, diagnosis={"root_cause": "Slow."})]).runs
+
+    assert failed.outcome == "failure"
+    assert (labelled.diagnosis, labelled.notes) == (
+        None,
+        ["Its diagnosis is not used, since its outcome is success."],
+    )

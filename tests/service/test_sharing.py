@@ -1,7 +1,7 @@
 import pytest
 
 from failgraph import Failgraph, NotFound
-from tests.made_up import CURE, PROMPT, guessed, release
+from tests.made_up import CURE, PROMPT, guessed, passed, release, timed_out
 
 TOOLS = [{"name": "find_booking"}, {"name": "cancel_booking"}]
 ABOUT = {"tools": TOOLS, "domain": "stays"}
@@ -34,3 +34,21 @@ def test_a_shared_pattern_shows_its_cause_and_fixes_and_nothing_else(store_locat
         with pytest.raises(NotFound):
             south.patterns.get(pattern_id)
         assert south.ingest(guessed(500, agent="inn")).runs[0].diagnosis.pattern_id != pattern_id
+
+
+def test_a_shared_pattern_does_not_quote_the_tools_error(tmp_path):
+    def refused(number):
+        run = timed_out(number, domain="stays")
+        run["messages"][3]["content"] = "Error: Jane Doe is on medical leave"
+        return run
+
+    with Failgraph(tmp_path, team="north") as north, Failgraph(tmp_path, team="south") as south:
+        found = north.ingest([refused(1), passed(2, **ABOUT)]).runs[0].diagnosis
+        north.patterns.update(found.pattern_id, shared=True)
+
+        match = south.triage(refused(3)).results[0].matches[0]
+        [risk] = south.releases.risk("inn", **ABOUT).risks
+
+    assert "medical leave" in found.title
+    assert match.title == risk.title == "Never recovers when list_rooms fails"
+    assert "medical" not in match.root_cause + risk.root_cause

@@ -68,17 +68,18 @@ def list_runs(
     )
 
 
-@router.get("/runs/{run_id}")
-def get_run(service: Reading, run_id: Name) -> RunDetail:
-    return service.runs.get(run_id)
-
-
-@router.get("/runs/{run_id}/log")
+# A caller's id may hold slashes, so the longer route goes first.
+@router.get("/runs/{run_id:path}/log")
 def get_validation_log(service: Reading, run_id: Name) -> ValidationLog:
     return service.runs.log(run_id)
 
 
-@router.put("/runs/{run_id}/outcome", responses={202: {"model": OutcomeReceipt}})
+@router.get("/runs/{run_id:path}")
+def get_run(service: Reading, run_id: Name) -> RunDetail:
+    return service.runs.get(run_id)
+
+
+@router.put("/runs/{run_id:path}/outcome", responses={202: {"model": OutcomeReceipt}})
 def set_outcome(
     service: Writing, run_id: Name, body: NewOutcome, wait: Wait, response: Response
 ) -> OutcomeReceipt:
@@ -88,13 +89,13 @@ def set_outcome(
     return receipt
 
 
-@router.put("/runs/{run_id}/diagnosis")
+@router.put("/runs/{run_id:path}/diagnosis")
 def correct_diagnosis(service: Writing, run_id: Name, body: Correction) -> RunSummary:
     """Replace the diagnosis with a person's. What is left out stays as it was."""
     return service.runs.correct(run_id, **dict(body))
 
 
-@router.delete("/runs/{run_id}")
+@router.delete("/runs/{run_id:path}")
 def delete_run(service: Writing, run_id: Name) -> Affected:
     return service.runs.delete(run_id)
 

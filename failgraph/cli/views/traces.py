@@ -63,7 +63,10 @@ class IngestSummary:
         for count, advice in (
             ("unexplained", "failed with no evidence of a cause: `failgraph runs --unexplained`."),
             ("pending", "left for a server, or `failgraph rediagnose`, to diagnose."),
-            ("unreleased", "came with no release, so the gate leaves them out. Name one with --release."),
+            (
+                "unreleased",
+                "came with no release, so the gate leaves them out. Send the next with --release.",
+            ),
         ):
             if counts[count]:
                 say(f"{counted(counts[count], 'run')} {advice}")

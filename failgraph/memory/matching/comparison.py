@@ -27,6 +27,7 @@ _UNVOUCHED = 2.0  # a passed run does not vouch for a change or an error that it
 _SYMPTOM_RELIEF = 0.8  # how much of the runs' unlikeness a telling symptom makes irrelevant
 _ENOUGH_WORDS = 0.7  # a message or an error with this share of another's words says the same
 _LEAST_VALIDITY = 0.05
+_LIKE_REQUEST = 0.5
 _MOMENTS_PER_ACTOR = 200
 
 
@@ -43,6 +44,12 @@ class Counterpart:
     """That very call was sound in a stored run."""
     preceded: bool
     """It is a change of state, but not the first that no stored run clears."""
+
+    @property
+    def is_routine(self) -> bool:
+        """A lookup or a command, alike only in its tool. Runs with any other request make those too."""
+        is_plain_call = self.moment.kind == "call" and not self.moment.changes_state
+        return is_plain_call and not (self.same_arguments or self.telling)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +105,8 @@ class Comparison:
         if self.entry.exemplar.marks:
             fit = self.counterpart.fit if self.counterpart else 0.0
             shown = max(fit, DOUBT if self.partial else _LEAST_VALIDITY)
+            if self.counterpart and self.counterpart.is_routine and self.request < _LIKE_REQUEST:
+                shown = min(shown, DOUBT)
         else:
             shown = DOUBT if self.partial or self.extra_change else 1.0
         return shown * DOUBT if self.other_error else shown
