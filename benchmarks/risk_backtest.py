@@ -1,6 +1,6 @@
 """Predict each release of the public airline runs from the earlier ones.
 
-    python benchmarks/risk_backtest.py [../shared/data]
+    python -m benchmarks.risk_backtest [DATA]
 
 The runs are sent with their labels, so this measures the forecast and not the diagnosis.
 """

@@ -110,9 +110,17 @@ class Setups:
     def __init__(self, tx: Reader, releases: Iterable[Counts | None]) -> None:
         wanted = {name for counts in releases if counts for name in busiest_configs(counts.tallies)}
         self.configs = tx.get_many(AgentConfig, wanted) if wanted else {}
+        self._by_tallies: dict[tuple[str, ...], Setup] = {}
         self._built: dict[tuple[frozenset[str], frozenset[tuple[str, float]]], Setup] = {}
 
     def of(self, tallies: list[Tally]) -> Setup:
+        ids = tuple(tally.id for tally in tallies)
+        if ids not in self._by_tallies:
+            self._by_tallies[ids] = self._setup(tallies)
+        return self._by_tallies[ids]
+
+    def _setup(self, tallies: list[Tally]) -> Setup:
+        """Equal setups are one object, which comparisons are cached by."""
         # A named config keeps its first model, so the model is taken from the tally.
         models = frozenset(tally.model for tally in tallies if tally.model)
         runs = {name: number for name, number in busiest_configs(tallies).items() if name in self.configs}

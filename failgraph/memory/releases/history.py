@@ -45,10 +45,12 @@ class Counts:
         self.failed += tally.failed
         self.pending += tally.pending
         self.unexplained += tally.unexplained
+        patterns, sure = self.patterns, self.sure
         for cause_id, seen in tally.causes.items():
             if pattern_id := pattern_of_cause.get(cause_id):
-                self.patterns[pattern_id] += seen.runs
-                self.sure[pattern_id] += seen.sure
+                patterns[pattern_id] = patterns.get(pattern_id, 0) + seen.runs
+                if seen.sure:
+                    sure[pattern_id] += seen.sure
 
 
 @dataclass

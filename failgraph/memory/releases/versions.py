@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 _NAME = re.compile(
     r"""
@@ -40,6 +41,7 @@ class Version:
         return self.series, (*self.numbers, 0, 0)[:2]
 
 
+@lru_cache(maxsize=4096)
 def parse_version(name: str) -> Version | None:
     """None for a commit hash, even one of digits alone, and for any other name that has no order."""
     name = name.strip().lower()

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from threading import Lock
 from typing import Protocol, TypeVar, cast
 
 from failgraph.graph_schema.errors import Unavailable
-from failgraph.graph_schema.nodes import NODE_KINDS, Node
+from failgraph.graph_schema.nodes import NODE_KINDS, Node, Tally
 from failgraph.memory.stores.documents import parse_node
 from failgraph.memory.stores.protocol import WRITER_WAIT_SECONDS, Condition, N
 from failgraph.memory.stores.queries import Query
@@ -66,7 +67,13 @@ class NodeReader:
         """Send what a query on this kind has to see. A reader has nothing to send."""
 
     def _node(self, kind: type[N], node_id: str, text: str) -> N:
-        return parse_node(kind, node_id, text)
+        return cast(N, _shared_tally(node_id, text)) if kind is Tally else parse_node(kind, node_id, text)
+
+
+@lru_cache(maxsize=8192)
+def _shared_tally(node_id: str, text: str) -> Tally:
+    """Most requests read every tally, and few have changed since the last. Only a writer may change one."""
+    return parse_node(Tally, node_id, text)
 
 
 class UnitOfWork(NodeReader):
