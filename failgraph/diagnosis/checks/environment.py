@@ -38,17 +38,12 @@ class _FaultCheck(Check):
 
     def subject(self, timeline: Timeline, fault: Fault) -> str | None:
         """A shell reaches many services, which the program that it ran tells apart."""
-        commands = (
-            call.command.rpartition("&&")[2].split() for call in timeline.calls_at(fault.step) if call.command
-        )
-        return next(
-            (words[0] for words in commands if words and words[0].isalpha() and fault.kind != "limit"), None
-        )
+        calls = timeline.calls_at(fault.step) if self.tool(timeline, fault) else []
+        return next((call.program for call in calls), None)
 
     def title_of(self, violation: Evaluation) -> str:
-        return self.title.format(
-            tool=violation.subject or violation.tool or "the model", subject=violation.subject
-        )
+        source = violation.subject or violation.tool or "the model"
+        return self.title.format(tool=source, subject=violation.subject)
 
     def recovered(self, timeline: Timeline, violation: Evaluation) -> bool:
         """A failed call is made good by a later one, and a failed turn by that agent's next."""

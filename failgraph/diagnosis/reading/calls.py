@@ -79,12 +79,17 @@ class Call:
         """The command line, for a tool that runs one."""
         return " ".join(value for field, value in self.values if field in _COMMAND_FIELDS) or None
 
+    @property
+    def program(self) -> str | None:
+        """What the command runs, where that is a plain name."""
+        return next(filter(str.isalpha, _main_line(self.command or "").split()[:1]), None)
+
     @cached_property
     def verifies(self) -> bool:
         """Whether it runs tests or a build, whose failure only a later pass makes good."""
         if self.command is None:
             return self.effect == "other" and not _VERIFYING_WORDS.isdisjoint(name_words(self.name))
-        words = words_of(self.command.partition("\n")[0].rpartition("&&")[2])[:4]
+        words = words_of(_main_line(self.command))[:4]
         return _INSPECTING_COMMANDS.isdisjoint(words[:1]) and not _VERIFYING_WORDS.isdisjoint(words)
 
     @cached_property
@@ -93,7 +98,7 @@ class Call:
         statement = self.command or self._sql
         if not statement:
             return self.effect
-        line = statement.partition("\n")[0].rpartition("&&")[2]
+        line = _main_line(statement)
         words = words_of(line)[: 2 if self.command else 1]
         if not _INSPECTING_COMMANDS.isdisjoint(words[:1]):
             return "write" if ">" in line.replace("2>", "") or "sed -i" in line else "read"
@@ -156,6 +161,11 @@ class Call:
                 about = field_words(field)
                 names[about] = None if is_empty else names.get(about, field)
         return names
+
+
+def _main_line(command: str) -> str:
+    """Without what only prepares for it, such as `cd app &&`, and without a script that follows."""
+    return command.partition("\n")[0].rpartition("&&")[2]
 
 
 @lru_cache(maxsize=4096)
