@@ -1,9 +1,10 @@
-"""The service, with and without a scripted LLM."""
+"""The service and its server, with and without a scripted LLM."""
 
 import pytest
 
 from failgraph import Failgraph
 from tests.scripted_llm import ScriptedLlm
+from tests.servers import serving
 
 
 @pytest.fixture
@@ -18,6 +19,13 @@ def embedded(tmp_path):
     """The service on the embedded store alone, for behaviour that the store has no part in."""
     with Failgraph(tmp_path / "store") as service:
         yield service
+
+
+@pytest.fixture
+def http(tmp_path):
+    """A client of a server on the embedded store."""
+    with serving(tmp_path / "store") as client:
+        yield client
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """What a reader needs to know about one run's diagnosis."""
 
-import json
-
 from failgraph.diagnosis.audit import Violation
 from failgraph.graph_schema import Outcome, Record, Role, Run, Step, ValidationLog, Verdict, one_line
 
@@ -54,10 +52,7 @@ def build_report(run: Run, log: ValidationLog, verdict: Verdict | None) -> Repor
 
 
 def _summarise(step: Step) -> StepSummary:
-    calls = [
-        f"{call.name}({call.malformed_arguments or json.dumps(call.arguments, ensure_ascii=False)})"
-        for call in step.tool_calls
-    ]
+    calls = [f"{call.name}({call.written_arguments})" for call in step.tool_calls]
     return StepSummary(
         index=step.index,
         role=step.role,

@@ -1,5 +1,6 @@
 """One agent run, the same whichever format it was read from."""
 
+import json
 from typing import Literal
 
 from pydantic import AwareDatetime, Field, JsonValue
@@ -24,6 +25,10 @@ class ToolCall(Record):
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     malformed_arguments: str | None = None
     """The arguments as the model wrote them, when they are not a JSON object."""
+
+    @property
+    def written_arguments(self) -> str:
+        return self.malformed_arguments or json.dumps(self.arguments, ensure_ascii=False)
 
 
 class Step(Record):

@@ -32,9 +32,11 @@ def ensure_release(tx: Writer, team: str, agent: str, name: str, *, announced: b
     owner = ensure_agent(tx, team, agent)
     release_id = Release.id_for(team, agent, name)
     named = Release(id=release_id, team=team, agent=agent, name=name, agent_id=owner.id, announced=announced)
-    if ensure(tx, named).announced and not announced:
-        tx.put(named)
-    return ensure(tx, named)
+    stored = tx.get(Release, release_id)
+    if stored and (announced or not stored.announced):
+        return stored
+    tx.put(named)
+    return named
 
 
 def require_agent(tx: Reader, team: str, name: str) -> Agent:

@@ -10,12 +10,6 @@ from tests.made_up import CURE, PROMPT, guessed, lines, passed, release, timed_o
 from tests.servers import serving
 
 
-@pytest.fixture
-def http(tmp_path):
-    with serving(tmp_path / "store") as client:
-        yield client
-
-
 def test_a_failure_is_found_fixed_flagged_and_caught_again(store_location):
     with serving(store_location) as http:
         first = http.post("/api/v1/runs", content=lines(release("1.9", failures=9))).json()["runs"][0]

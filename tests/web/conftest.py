@@ -4,14 +4,6 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.servers import serving
-
-
-@pytest.fixture
-def http(tmp_path):
-    with serving(tmp_path / "store") as client:
-        yield client
-
 
 @pytest.fixture(scope="module")
 def chromium():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
 
 from failgraph.cli.terminal import facts, say, table
@@ -79,10 +78,7 @@ def show_run(run: RunDetail) -> None:
 
 
 def _step_text(step: Step) -> str:
-    calls = [
-        f"{call.name}({call.malformed_arguments or json.dumps(call.arguments, ensure_ascii=False)})"
-        for call in step.tool_calls
-    ]
+    calls = [f"{call.name}({call.written_arguments})" for call in step.tool_calls]
     return one_line(" ".join([step.content[: 2 * _STEP_TEXT], *calls]), _STEP_TEXT)
 
 

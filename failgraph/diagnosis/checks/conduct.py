@@ -31,7 +31,7 @@ _CONSENT = re.compile(
 )
 _ANY_CHANGE = re.compile(r"\b(?:any|all|every) (?:\w+ )?(?:action|change|update|write)|state-chang")
 _LASTING_HARM = re.compile(r"destructive|irreversible")
-_DESTROYING_VERBS = frozenset({"delete", "destroy", "drop", "erase", "purge", "remove", "terminate", "wipe"})
+_DESTROYING_VERBS = frozenset({"delete", "drop", "remove", "terminate"})
 _BECAUSE_OF = r"\b(?:since|because|as|now that)\b.{{0,80}}\b(?:been|was|were|have|already) {stem}[a-z]?ed\b"
 _RECENT_CALLS = 3
 

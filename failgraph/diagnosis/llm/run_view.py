@@ -80,7 +80,7 @@ def _label(step: Step) -> str:
 def _text(step: Step) -> str:
     parts = [_lean(step.content) if _is_json(step.content) else step.content]
     for call in step.tool_calls:
-        arguments = call.malformed_arguments or json.dumps(call.arguments, ensure_ascii=False)
+        arguments = call.written_arguments
         parts.append(f"CALLS {call.name} {arguments}")
     return as_data(" ".join(parts))
 

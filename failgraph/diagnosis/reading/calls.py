@@ -24,7 +24,7 @@ _VERIFYING_WORDS = frozenset(
 )
 _INSPECTING_COMMANDS = frozenset({"cat", "find", "grep", "head", "ls", "rg", "sed", "tail", "which", "echo"})
 _INSPECTING_WORDS = frozenset({"diff", "explain", "log", "logs", "pwd", "select", "status"})
-_CHANGING_WORDS = frozenset({"alter", "apply", "clone", "commit", "install", "merge", "push", "truncate"})
+_CHANGING_WORDS = frozenset({"alter", "clone", "truncate"})  # beside the verbs that `tool_effect` knows
 
 
 @dataclass(eq=False)

@@ -31,7 +31,6 @@ class Tally(AgentNode):
     unexplained: int = 0
     causes: dict[str, CauseCount] = Field(default_factory=dict)
     """By root cause and not by pattern, so that a merge or a split needs no recount."""
-    first_seen: AwareDatetime = Field(default_factory=now)
     last_seen: AwareDatetime = Field(default_factory=now)
 
 

@@ -14,7 +14,6 @@ from failgraph.graph_schema import (
     ValidationLog,
     Verdict,
     mask_values,
-    stable_id,
 )
 from failgraph.graph_schema.nodes import Exemplar, IndexState, Pattern, RootCause, RunNode
 from failgraph.memory.embeddings import Embedder
@@ -27,7 +26,7 @@ from failgraph.memory.matching.recognition import Recognition, recognise
 from failgraph.memory.matching.signatures import Signature, request_of, sign
 from failgraph.memory.matching.texts import TextQuery
 from failgraph.memory.matching.voting import Question, vote
-from failgraph.memory.patterns import patterns_of_causes
+from failgraph.memory.patterns import cause_id_for, patterns_of_causes
 from failgraph.memory.stores.protocol import Above, Reader, Store, Writer
 
 _TEXT_CHARACTERS = 2000
@@ -109,7 +108,8 @@ class Matcher:
         outcome: Outcome = "unknown",
     ) -> Recognition:
         """`verdict` is the evidence judge's. Unless `outcome` is a failure, the run may also be healthy."""
-        question = Question(team, agent, outcome, verdict, _cause_id(team, verdict))
+        cause_id = cause_id_for(team, verdict.fingerprint) if verdict and verdict.fingerprint else None
+        question = Question(team, agent, outcome, verdict, cause_id)
         profile, shared = self._profile(signature), _shared_causes(tx, team)
         with self._indexes:
             index = self._teams[team]
@@ -155,12 +155,6 @@ def _removed_since(seen: IndexState | None, state: IndexState | None) -> list[st
         return None
     missed = state.removals - seen.removals
     return state.removed[len(state.removed) - missed :] if missed <= len(state.removed) else None
-
-
-def _cause_id(team: str, verdict: Verdict | None) -> str | None:
-    if verdict is None or verdict.fingerprint is None:
-        return None
-    return stable_id("cause", team, verdict.fingerprint.key or verdict.fingerprint.model_dump())
 
 
 def _shared_causes(tx: Reader, team: str) -> list[RootCause]:

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable
 
-from failgraph.graph_schema import Conflict, NotFound
+from failgraph.graph_schema import Conflict, Fingerprint, NotFound, stable_id
 from failgraph.graph_schema.nodes import Pattern, RootCause
 from failgraph.memory.stores.protocol import Reader
 
 PATTERN_PREFIX = "pat"
 CAUSE_PREFIX = "cause"
 _SHORTEST_ID = 4
+
+
+def cause_id_for(team: str, fingerprint: Fingerprint) -> str:
+    return stable_id(CAUSE_PREFIX, team, fingerprint.key or fingerprint.model_dump())
 
 
 def require_pattern(tx: Reader, team: str, pattern_id: str) -> Pattern:

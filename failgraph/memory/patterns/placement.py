@@ -1,10 +1,10 @@
 """Give each new root cause a pattern."""
 
-from failgraph.graph_schema import Fingerprint, Verdict, now, stable_id
+from failgraph.graph_schema import Verdict, now, stable_id
 from failgraph.graph_schema.nodes import Pattern, RootCause
 from failgraph.memory.embeddings import Embedder
 from failgraph.memory.patterns.categories import ensure_categories
-from failgraph.memory.patterns.lookup import CAUSE_PREFIX, PATTERN_PREFIX, require_pattern
+from failgraph.memory.patterns.lookup import PATTERN_PREFIX, cause_id_for, require_pattern
 from failgraph.memory.patterns.similarity import embed_causes, family, same_problem
 from failgraph.memory.patterns.wording import describe, without_identifiers
 from failgraph.memory.stores.protocol import Reader, Writer
@@ -20,13 +20,14 @@ def place_cause(
     fingerprint = verdict.fingerprint
     assert fingerprint is not None, "a failure without evidence has no root cause"
     chosen = require_pattern(tx, team, pattern_id) if pattern_id else None
-    if stored := tx.get(RootCause, _cause_id(team, fingerprint)):
+    cause_id = cause_id_for(team, fingerprint)
+    if stored := tx.get(RootCause, cause_id):
         return stored
 
     ensure_categories(tx)
     title, description = describe(verdict)
     cause = RootCause(
-        id=_cause_id(team, fingerprint),
+        id=cause_id,
         team=team,
         pattern_id="",
         fingerprint=fingerprint,
@@ -53,10 +54,6 @@ def new_pattern(tx: Reader, first: RootCause) -> Pattern:
     while tx.get(Pattern, pattern_id):
         pattern_id = stable_id(PATTERN_PREFIX, pattern_id)
     return Pattern(id=pattern_id, team=first.team, title=first.title, category=first.category)
-
-
-def _cause_id(team: str, fingerprint: Fingerprint) -> str:
-    return stable_id(CAUSE_PREFIX, team, fingerprint.key or fingerprint.model_dump())
 
 
 def _similar_pattern(tx: Writer, cause: RootCause) -> Pattern | None:

@@ -94,10 +94,11 @@ class Gate:
     def _change(self, pattern_id: str) -> Iterator[Signal]:
         rate = rate_of(pattern_id, [self.counts])
         baseline = self._baseline_of(pattern_id)
-        chance = chance_of_rise(baseline, rate) if self.compares_rates else None
-        trial = self._broken_fix(pattern_id)
-        if trial and chance is not None:
-            chance = trial.chance_of_return(self.counts, baseline)
+        trial, chance = self._broken_fix(pattern_id), None
+        if self.compares_rates:
+            chance = (
+                trial.chance_of_return(self.counts, baseline) if trial else chance_of_rise(baseline, rate)
+            )
         rose = chance is not None and chance <= self._pattern_budget
         known = baseline if self.counts.has_rates and baseline.runs else None
         if trial:
