@@ -15,10 +15,10 @@ from statistics import NormalDist
 import numpy as np
 
 from failgraph.graph_schema.nodes import CauseCount, FixNode, Sums, Tally
-from failgraph.memory.releases.counts import Counts
-from failgraph.memory.releases.effects import weigh_fixes
-from failgraph.memory.releases.gate import Gate, Limits, judge
-from failgraph.memory.releases.history import History
+from failgraph.releases.counts import Counts
+from failgraph.releases.effects import weigh_fixes
+from failgraph.releases.gate import Gate, Limits, judge
+from failgraph.releases.history import History
 
 WATCHED = "watched"
 OTHER_RATES = np.geomspace(0.002, 0.04, 29)

@@ -10,8 +10,8 @@ from string import ascii_lowercase
 
 from failgraph import Failgraph
 from failgraph.graph_schema.nodes import DiagnosisNode, RunFeatures, RunNode, Transcript
-from failgraph.memory.stores import open_store
 from failgraph.memory.tallies import count
+from failgraph.storage import open_store
 from tests.made_up import PROMPT, guessed, lines, passed, timed_out
 
 _SENT = 10_000

@@ -15,7 +15,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from failgraph import Failgraph
-from failgraph.memory.releases import RiskReport, Trends
+from failgraph.releases import RiskReport, Trends
 
 Json = dict[str, Any]
 

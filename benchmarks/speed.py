@@ -25,8 +25,8 @@ from benchmarks import made_up_stores
 from benchmarks.varied_runs import load_sources, varied_runs
 from failgraph import Failgraph
 from failgraph.memory.embeddings import load_embedder
-from failgraph.memory.stores.neo4j.session import Neo4jSession
-from failgraph.memory.stores.neo4j.store import Neo4jStore
+from failgraph.storage.neo4j.session import Neo4jSession
+from failgraph.storage.neo4j.store import Neo4jStore
 from failgraph.traces import read_runs
 from tests.made_up import lines
 from tests.neo4j.server import wipe

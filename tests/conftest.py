@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from failgraph.memory.stores import open_store
+from failgraph.storage import open_store
 from tests.neo4j.server import Neo4jServer, missing_tools, wipe
 
 pytest_plugins = ["tests.fixtures"]

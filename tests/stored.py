@@ -17,8 +17,8 @@ from failgraph.graph_schema.nodes import (
     Validation,
 )
 from failgraph.memory.baselines import withdraw_validation
-from failgraph.memory.stores import open_store
 from failgraph.memory.tallies import count
+from failgraph.storage import open_store
 
 
 def all_nodes(location):

@@ -8,11 +8,18 @@ import failgraph
 ROOT = Path(failgraph.__file__).parent
 # A package may import those of the rows above its own.
 LAYERS = [
-    {"language"},
     {"graph_schema"},
+    {"text", "language"},
     {"traces"},
     {"analysis"},
-    {"detection", "diagnosis", "memory"},
+    {"llm"},
+    {"checks"},
+    {"detection"},
+    {"diagnosis"},
+    {"storage"},
+    {"memory"},
+    {"releases"},
+    {"guard", "fixes", "alerts"},
     {"service"},
     {"api"},
     {"cli"},

@@ -80,7 +80,7 @@ def regressions(
 
     Exits with 0 for pass, 1 for fail, 2 for an error and 3 for too little data.
     """
-    from failgraph.memory.releases import render_junit, render_markdown
+    from failgraph.releases import render_junit, render_markdown
 
     with connect(create=False) as service:
         report = service.releases.regressions(

@@ -65,6 +65,8 @@ class GivenDiagnosis(Record):
     """Within a team, equal keys share a pattern and different keys never merge unasked."""
     step: int | None = Field(default=None, ge=1)
     category: Category | None = None
+    mechanism: str | None = None
+    """What went wrong, in a few words that fit any agent."""
 
 
 class ExpectedCall(Record):
@@ -118,6 +120,8 @@ class Run(Record):
     task: str | None = None
     """Names the task, the same in every release and trial."""
     session: str | None = None
+    user: str | None = None
+    """The end user's id."""
     environment: str | None = None
     tags: dict[str, str] = Field(default_factory=dict)
     expected: Expected | None = None

@@ -91,6 +91,8 @@ class Verdict(Record):
     root_cause: str
     title: str | None = None
     """The cause in a few words that hold for every run with it: no value or quote from this run."""
+    mechanism: str | None = None
+    """What went wrong, in about twelve English words with no name, tool or word of the domain."""
     explanation: str | None = None
     """A sentence that adds to the title, and that also holds for every run with this cause."""
     evidence: list[Evidence] = Field(default_factory=list)

@@ -5,8 +5,8 @@ from typing import BinaryIO, Literal
 
 from failgraph.graph_schema import Conflict, IncompatibleStore, InvalidInput, Record, printable
 from failgraph.graph_schema.nodes import GRAPH_KINDS, NODE_KINDS, Agent, IndexState, Node
-from failgraph.memory.stores import FORMAT_VERSION, Above, Reader, Store
-from failgraph.memory.stores.migrations import recount, upgraded
+from failgraph.storage import FORMAT_VERSION, Above, Reader, Store
+from failgraph.storage.migrations import recount, upgraded
 
 _PAGE = 500
 _KINDS = {kind.label: kind for kind in NODE_KINDS}

@@ -20,8 +20,8 @@ from failgraph.graph_schema.nodes import (
     Team,
     Tool,
 )
-from failgraph.memory.stores.protocol import Reader, Writer
 from failgraph.memory.templates import fits, widened
+from failgraph.storage.protocol import Reader, Writer
 
 N = TypeVar("N", bound=Node)
 Named = TypeVar("Named", Model, TaskDomain, Tool)

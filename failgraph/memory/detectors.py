@@ -15,7 +15,7 @@ from failgraph.graph_schema.nodes import (
     Screening,
     Tally,
 )
-from failgraph.memory.stores import Reader, Writer
+from failgraph.storage import Reader, Writer
 
 _CHECKPOINTS = 8
 

@@ -6,8 +6,8 @@ from failgraph.graph_schema import SURE, Side, ValidationLog, Verdict, stable_id
 from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
 from failgraph.memory.patterns import count_category, ensure_categories
 from failgraph.memory.policies import save_constraints
-from failgraph.memory.stores import Reader, Writer
 from failgraph.memory.tallies import recounting
+from failgraph.storage import Reader, Writer
 
 
 def current_diagnosis(tx: Reader, node: RunNode) -> DiagnosisNode | None:

@@ -23,10 +23,10 @@ from failgraph.graph_schema.nodes import (
 )
 from failgraph.memory.catalog import ensure_named
 from failgraph.memory.patterns import read_catalogue, require_pattern
-from failgraph.memory.releases.counts import Counts, Pool
-from failgraph.memory.releases.ledger import Fix, RelatedFix, list_fixes, save_changes
-from failgraph.memory.releases.rates import Rate
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.releases.counts import Counts, Pool
+from failgraph.releases.ledger import Fix, RelatedFix, list_fixes, save_changes
+from failgraph.releases.rates import Rate
+from failgraph.storage.protocol import Reader, Writer
 
 StartKind = Literal["tool", "model", "prompt_line", "category", "pattern"]
 

@@ -5,7 +5,7 @@ import secrets
 
 from failgraph.graph_schema import NotFound, now, stable_id
 from failgraph.graph_schema.nodes import Access, ApiKey
-from failgraph.memory.stores import Reader, Writer
+from failgraph.storage import Reader, Writer
 
 
 def new_secret() -> str:

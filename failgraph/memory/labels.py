@@ -5,7 +5,7 @@ from datetime import timedelta
 from failgraph.graph_schema import Outcome, Run, TooLarge, now, one_line
 from failgraph.graph_schema.nodes import HeldFeedback
 from failgraph.graph_schema.runs import OutcomeSource
-from failgraph.memory.stores.protocol import Below, Writer
+from failgraph.storage.protocol import Below, Writer
 
 HELD_FOR = timedelta(days=7)
 MOST_HELD = 100_000

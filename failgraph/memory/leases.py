@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from failgraph.graph_schema import Unavailable, now
 from failgraph.graph_schema.nodes import Lease
-from failgraph.memory.stores import Store, Writer
+from failgraph.storage import Store, Writer
 
 logger = logging.getLogger(__name__)
 

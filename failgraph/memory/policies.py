@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from failgraph.graph_schema import Constraint
 from failgraph.graph_schema.nodes import AgentConfig, ConstraintNode
-from failgraph.memory.stores import Reader, Writer
+from failgraph.storage import Reader, Writer
 
 
 def load_policy(tx: Reader, config: AgentConfig) -> list[Constraint]:

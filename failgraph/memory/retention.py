@@ -33,10 +33,10 @@ from failgraph.memory.detectors import forget_features
 from failgraph.memory.diagnoses import forget_twins, retire_diagnosis
 from failgraph.memory.matching import Matcher
 from failgraph.memory.patterns import drop_unused_causes, forget_agent
-from failgraph.memory.stores import Writer
-from failgraph.memory.stores.protocol import Condition
 from failgraph.memory.tallies import count, drop_empty_tallies
 from failgraph.memory.transcripts import delete_transcripts
+from failgraph.storage import Writer
+from failgraph.storage.protocol import Condition
 
 
 def delete_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:

@@ -8,10 +8,10 @@ from failgraph.graph_schema.nodes import RunAlias, RunNode, Task, TaskDomain
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_named, ensure_release
 from failgraph.memory.labels import BY_PERSON, comments_of, take_held, with_feedback, without_comments
-from failgraph.memory.releases import record_fix_changes
-from failgraph.memory.stores.protocol import Above, Condition, Reader, Store, Writer
 from failgraph.memory.tallies import costs_of, count, count_batch, ensure_tally, request_hash, tools_called
 from failgraph.memory.transcripts import load_run, save_transcript
+from failgraph.releases import record_fix_changes
+from failgraph.storage.protocol import Above, Condition, Reader, Store, Writer
 
 Admission = Literal["created", "updated", "unchanged"]
 

@@ -20,7 +20,7 @@ from failgraph.graph_schema.nodes import (
     TaskTally,
 )
 from failgraph.memory.catalog import ensure
-from failgraph.memory.stores.protocol import Above, Writer
+from failgraph.storage.protocol import Above, Writer
 
 SCORE_UNITS = 1_000
 COST_UNITS = {"steps": 1, "tokens": 1, "cost": 1_000_000, "time": 1_000}

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from failgraph.graph_schema import NotFound, Run, Step, stable_id
 from failgraph.graph_schema.nodes import Prompt, RunNode, ToolSet, Transcript
 from failgraph.graph_schema.nodes.runs import search_words
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.storage.protocol import Reader, Writer
 
 
 def save_transcript(tx: Writer, node: RunNode, run: Run) -> None:

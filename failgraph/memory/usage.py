@@ -2,7 +2,7 @@
 
 from failgraph.graph_schema import stable_id
 from failgraph.graph_schema.nodes import Usage
-from failgraph.memory.stores import Reader, Writer
+from failgraph.storage import Reader, Writer
 
 
 def load_usage(tx: Reader, team: str) -> Usage:

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from failgraph.checks.cel import CelSandbox, load_constraints
 from failgraph.detection import Detector
 from failgraph.detection.precedents import Lesson, Precedents
-from failgraph.diagnosis.cel import CelSandbox, load_constraints
 from failgraph.diagnosis.judge import Outline
 from failgraph.diagnosis.llm import LlmClient, LlmSettings
 from failgraph.graph_schema import Constraint
@@ -18,9 +18,9 @@ from failgraph.memory.catalog import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
 from failgraph.memory.leases import lease
 from failgraph.memory.matching import Matcher
-from failgraph.memory.stores import open_store
 from failgraph.service.ingest.throughput import GroupCommit, ProcessPool, usable_cores
 from failgraph.service.settings import Settings, load_settings
+from failgraph.storage import open_store
 from failgraph.traces import Redactor
 
 _SECRET_ID = "redaction"

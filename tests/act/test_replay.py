@@ -8,8 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from failgraph import Client, Failgraph, InvalidInput, replay
+from failgraph.checks.cel import CelSandbox
 from failgraph.cli.app import app
-from failgraph.diagnosis.cel import CelSandbox
 from failgraph.diagnosis.llm import LlmError
 from failgraph.graph_schema import ToolCall
 from failgraph.service.act.replay.asking import chat_request

@@ -1,7 +1,7 @@
 import json
 import sqlite3
 
-from failgraph.memory.stores.sqlite.session import SqliteSession
+from failgraph.storage.sqlite.session import SqliteSession
 from tests.made_up import guessed
 from tests.made_up_spans import TRACE_ID, chat_span, export, root_span
 from tests.servers import ServerProcess, eventually

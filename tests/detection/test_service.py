@@ -5,8 +5,8 @@ import pytest
 from failgraph import Client, Failgraph
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound
 from failgraph.graph_schema.nodes import DetectorNode, DetectorState, HeldFeedback, RunFeatures, Tally
-from failgraph.memory.stores import open_store
 from failgraph.service.detect import learning
+from failgraph.storage import open_store
 from tests.detection.bookings import booking, bookings
 from tests.made_up import lines, passed, timed_out
 from tests.scripted_llm import Response

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from failgraph.memory.stores.sqlite import store as sqlite_store
+from failgraph.storage.sqlite import store as sqlite_store
 from tests.made_up import guessed, lines, passed
 from tests.made_up_spans import chat_span, export
 from tests.servers import eventually, serving

@@ -29,9 +29,9 @@ NODES = {
 }  # fmt: skip
 KILLED = """
 import itertools, os, sys
-from failgraph.memory.stores import migrations, open_store
-from failgraph.memory.stores.neo4j.session import Neo4jSession
-from failgraph.memory.stores.sqlite.session import SqliteSession
+from failgraph.storage import migrations, open_store
+from failgraph.storage.neo4j.session import Neo4jSession
+from failgraph.storage.sqlite.session import SqliteSession
 migrations.BATCH_SIZE, saves = 5, itertools.count(1)
 for session in (Neo4jSession, SqliteSession):
     def save(*arguments, real=session.save):

@@ -7,7 +7,7 @@ import pytest
 from failgraph import Failgraph
 from failgraph.analysis import Analysis
 from failgraph.graph_schema.nodes import Prompt, ToolSet
-from failgraph.memory.stores.sqlite.store import SqliteStore
+from failgraph.storage.sqlite.store import SqliteStore
 from tests.made_up import PROMPT, guessed, passed, silent, timed_out
 from tests.stored import all_nodes
 

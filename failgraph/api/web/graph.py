@@ -7,7 +7,7 @@ from typing import NamedTuple
 from failgraph.api.web.rendering import url
 from failgraph.graph_schema import counted, one_line
 from failgraph.memory.graph import Related
-from failgraph.memory.releases import Fix
+from failgraph.releases import Fix
 from failgraph.service.investigate.patterns import PatternDetail
 
 STARTS = {

@@ -16,7 +16,7 @@ from failgraph.api.limits import MAX_SMALL_BODY_BYTES
 from failgraph.graph_schema import Category, counted, one_line, printable
 from failgraph.graph_schema.nodes.node import describe_path
 from failgraph.graph_schema.verdicts import SURE
-from failgraph.memory.releases.rates import percent
+from failgraph.releases.rates import percent
 from failgraph.traces import MAX_REQUEST_BYTES
 
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

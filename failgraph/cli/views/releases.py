@@ -8,7 +8,7 @@ from failgraph.cli.terminal import facts, percent, say, table
 from failgraph.graph_schema import one_line
 
 if TYPE_CHECKING:
-    from failgraph.memory.releases import (
+    from failgraph.releases import (
         Comparison,
         Finding,
         Fix,
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         RiskReport,
         Trends,
     )
-    from failgraph.memory.releases.ledger import RelatedFix
+    from failgraph.releases.ledger import RelatedFix
     from failgraph.service.ship.releases import Ledger, ReleaseList
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "insufficient_data": "bold yellow"}

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from pydantic import Field, OnErrorOmit
 
-from failgraph.diagnosis.llm.errors import RejectedReply
 from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data
-from failgraph.diagnosis.llm.replies import Reply
-from failgraph.diagnosis.llm.session import Question, Session
+from failgraph.llm.errors import RejectedReply
+from failgraph.llm.replies import Reply
+from failgraph.llm.session import Question, Session
 
 MOST_GROUPS = 30
 

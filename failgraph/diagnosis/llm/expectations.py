@@ -2,13 +2,13 @@
 
 from pydantic import Field, OnErrorOmit
 
-from failgraph.diagnosis.cel import CelSandbox
+from failgraph.checks.cel import CelSandbox
 from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, tools_section
-from failgraph.diagnosis.llm.replies import Reply
 from failgraph.diagnosis.llm.run_view import run_section
-from failgraph.diagnosis.llm.session import Question, Session
 from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema import Category, Constraint, ConstraintKind, Run, one_line
+from failgraph.llm.replies import Reply
+from failgraph.llm.session import Question, Session
 
 _MOST_MATERIAL = 24_000
 """A plan needs the gist of a long run. Its rules reach the full results through CEL."""

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pydantic import Field, OnErrorOmit
 
 from failgraph.analysis import Analysis
-from failgraph.diagnosis.cel import CelSandbox
+from failgraph.checks.cel import CelSandbox
 from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data, tools_section
-from failgraph.diagnosis.llm.replies import Reply
 from failgraph.diagnosis.llm.run_view import run_section
-from failgraph.diagnosis.llm.session import Question, Session
 from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.diagnosis.rule_mining import Mistake
 from failgraph.graph_schema.nodes import RuleText
+from failgraph.llm.replies import Reply
+from failgraph.llm.session import Question, Session
 
 _MOST_MATERIAL = 30_000
 _SHOWN = 2

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from failgraph.analysis import Analysis
-from failgraph.diagnosis.cel import CelSandbox
+from failgraph.checks.cel import CelSandbox
 from failgraph.diagnosis.judge import Twin, closest_twins
 from failgraph.diagnosis.judge.flow import Flow, actor_at
-from failgraph.diagnosis.llm.errors import LlmError, LlmUnavailable, RejectedReply
 from failgraph.diagnosis.llm.expectations import expectations_for
 from failgraph.diagnosis.llm.judge_prompt import MAX_PATTERNS, JudgePrompt, RuleCheck, VerdictReply
 from failgraph.diagnosis.llm.quotes import find_evidence
-from failgraph.diagnosis.llm.session import Session
 from failgraph.graph_schema import (
     DESCRIBED,
     Category,
@@ -28,6 +26,8 @@ from failgraph.graph_schema import (
     mask_values,
     one_line,
 )
+from failgraph.llm.errors import LlmError, LlmUnavailable, RejectedReply
+from failgraph.llm.session import Session
 
 CALLS_PER_RUN = 2
 

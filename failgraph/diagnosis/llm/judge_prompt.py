@@ -11,9 +11,7 @@ from pydantic import Field, OnErrorOmit
 from failgraph.analysis import Analysis
 from failgraph.diagnosis.judge import Twin
 from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data, section, shortened, tools_section
-from failgraph.diagnosis.llm.replies import Reply
 from failgraph.diagnosis.llm.run_view import run_section
-from failgraph.diagnosis.llm.session import Question
 from failgraph.diagnosis.weights import check_behind, weigh
 from failgraph.graph_schema import (
     Baseline,
@@ -23,6 +21,8 @@ from failgraph.graph_schema import (
     KnownPattern,
     ValidationLog,
 )
+from failgraph.llm.replies import Reply
+from failgraph.llm.session import Question
 
 MAX_OPEN_RULES = 60
 MAX_PATTERNS = 20

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from pydantic import Field, OnErrorOmit
 
-from failgraph.diagnosis.cel import CelSandbox
-from failgraph.diagnosis.llm.errors import LlmError, RejectedReply
+from failgraph.checks.cel import CelSandbox
 from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data, tools_section
 from failgraph.diagnosis.llm.quotes import find_quote
-from failgraph.diagnosis.llm.replies import Reply
-from failgraph.diagnosis.llm.session import Question, Session
 from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema import Constraint, ToolSpec
+from failgraph.llm.errors import LlmError, RejectedReply
+from failgraph.llm.replies import Reply
+from failgraph.llm.session import Question, Session
 
 MAX_PROMPT_LENGTH = 200_000
 

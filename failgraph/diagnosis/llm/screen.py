@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import Field
 
 from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE
-from failgraph.diagnosis.llm.replies import Reply
 from failgraph.diagnosis.llm.run_view import run_section
-from failgraph.diagnosis.llm.session import Question, Session
 from failgraph.graph_schema import Outcome, Run, one_line
+from failgraph.llm.replies import Reply
+from failgraph.llm.session import Question, Session
 
 _MOST_MATERIAL = 24_000
 _OUTCOMES: dict[str, Outcome] = {"passed": "success", "failed": "failure", "unsure": "unknown"}

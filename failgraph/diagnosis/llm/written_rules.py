@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from failgraph.diagnosis.cel import CelSandbox
-from failgraph.diagnosis.llm.replies import Reply
+from failgraph.checks.cel import CelSandbox
 from failgraph.graph_schema import Category, Constraint, ToolSpec, one_line, stable_id
+from failgraph.llm.replies import Reply
 
 RULE_FIELDS = r"""- when: when the rule applies, in words. must: what must then hold, in words.
 - kind: arguments (a call's values), order (what must come first), transition (what must not follow), \

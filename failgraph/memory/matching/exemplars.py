@@ -9,7 +9,7 @@ from failgraph.graph_schema.nodes import Exemplar, ExemplarFeed, RunNode
 from failgraph.graph_schema.nodes.exemplars import CriticalEvent, pack_terms
 from failgraph.memory.matching.signatures import Event, Signature, first_distinct
 from failgraph.memory.patterns import cause_id_of
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.storage.protocol import Reader, Writer
 
 PASSED_ROOM = 512
 """For each agent."""

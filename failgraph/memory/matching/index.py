@@ -14,7 +14,7 @@ from failgraph.graph_schema.nodes import Exemplar, ExemplarFeed
 from failgraph.graph_schema.nodes.exemplars import term_hash
 from failgraph.memory.matching.constants import PEER_FALLOFF, PEER_REACH, SAME_VALUES
 from failgraph.memory.matching.signatures import Signature, change_term, event_term, first_distinct, symptoms
-from failgraph.memory.stores.protocol import Above, Reader
+from failgraph.storage.protocol import Above, Reader
 
 Group = Literal["passed", "failed", "corrected", "unexplained"]
 Bag = Literal["asked", "said", "values", "actions"]

@@ -17,7 +17,7 @@ from failgraph.memory.matching.constants import Weights
 from failgraph.memory.matching.recognition import Recognition, recognise
 from failgraph.memory.matching.signatures import SIGNATURE_VERSION, Signature, sign
 from failgraph.memory.patterns import cause_id_of
-from failgraph.memory.stores.protocol import Reader, Store, Writer
+from failgraph.storage.protocol import Reader, Store, Writer
 
 if TYPE_CHECKING:  # these import numpy, which a command that matches nothing should not wait for
     from failgraph.memory.matching.index import TeamIndex

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from failgraph.graph_schema import stable_id
 from failgraph.graph_schema.nodes import CatalogueStamp, Pattern, RootCause
-from failgraph.memory.stores.protocol import Reader, Writer
-from failgraph.memory.stores.transactions import UnitOfWork
+from failgraph.storage.protocol import Reader, Writer
+from failgraph.storage.transactions import UnitOfWork
 
 _TEAMS_KEPT = 32
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from failgraph.analysis import Analysis, Call, content_words
 from failgraph.graph_schema import Record
 from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
-from failgraph.memory.stores.protocol import Reader
+from failgraph.storage.protocol import Reader
 
 if TYPE_CHECKING:
     import numpy as np

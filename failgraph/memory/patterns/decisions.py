@@ -16,7 +16,7 @@ from failgraph.memory.patterns.lookup import (
 from failgraph.memory.patterns.membership import set_causes
 from failgraph.memory.patterns.placement import new_pattern
 from failgraph.memory.patterns.wording import NAME_LENGTH, without_identifiers
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.storage.protocol import Reader, Writer
 
 _RUNS_FOLLOWED = 200
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from failgraph.graph_schema.nodes import Agent, Tally
 from failgraph.memory.patterns.catalogue import Catalogue, read_catalogue
-from failgraph.memory.stores.protocol import Reader
-from failgraph.memory.stores.transactions import UnitOfWork
+from failgraph.storage.protocol import Reader
+from failgraph.storage.transactions import UnitOfWork
 
 BEYOND_CHANCE = 2.6
 """Standard errors that luck reaches, in a given direction, one time in 200."""
@@ -57,7 +57,7 @@ class PatternCounts:
 
     def __init__(self, tx: Reader, catalogue: Catalogue, agents: list[Agent], tallies: list[Tally]) -> None:
         # Imported here because the releases package builds on this one.
-        from failgraph.memory.releases import is_gone, load_history, release_order
+        from failgraph.releases import is_gone, load_history, release_order
 
         self.catalogue, self.agents, self.tallies = catalogue, agents, tallies
         self.runs: Counter[Place] = Counter()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from failgraph.graph_schema import Conflict, Fingerprint, NotFound, Verdict, stable_id
 from failgraph.graph_schema.nodes import FixNode, Pattern, RootCause
-from failgraph.memory.stores.protocol import Reader
+from failgraph.storage.protocol import Reader
 
 PATTERN_PREFIX = "pat"
 CAUSE_PREFIX = "cause"

@@ -16,7 +16,7 @@ from failgraph.graph_schema.nodes import (
 from failgraph.graph_schema.nodes.patterns import CategoryVotes
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import causes_of
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.storage.protocol import Reader, Writer
 
 _PERSON_VOTES = 3
 _DECISIVE_CORRECTIONS = 3

@@ -16,7 +16,7 @@ from failgraph.memory.patterns.lookup import (
 from failgraph.memory.patterns.membership import ensure_categories, set_causes
 from failgraph.memory.patterns.similarity import embed_causes, family, predecessor, same_problem
 from failgraph.memory.patterns.wording import describe, without_identifiers
-from failgraph.memory.stores.protocol import Reader, Store, Writer
+from failgraph.storage.protocol import Reader, Store, Writer
 
 ANCHORS_COMPARED = 500
 """Bounds the work inside the lock. Anchors that keep attracting causes stay among these."""

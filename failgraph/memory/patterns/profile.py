@@ -9,7 +9,7 @@ from failgraph.graph_schema.nodes import AgentConfig, DiagnosisNode, RootCause, 
 from failgraph.memory.patterns.impact import BEYOND_CHANCE, Share, count_patterns, excess
 from failgraph.memory.patterns.lookup import causes_of, require_pattern
 from failgraph.memory.patterns.summaries import PatternSummary, summarise
-from failgraph.memory.stores.protocol import Reader
+from failgraph.storage.protocol import Reader
 
 EXAMPLES = 5
 _FEWEST_RUNS = 3
@@ -120,7 +120,7 @@ def _clusters(
 def _config_clusters(
     tallies: Sequence[Tally], configs: Mapping[str, AgentConfig], cause_runs: Counter[str]
 ) -> list[Cluster]:
-    from failgraph.memory.releases import config_names  # which builds on this package
+    from failgraph.releases import config_names  # which builds on this package
 
     clusters = _clusters(tallies, cause_runs, lambda tally: configs[tally.config_id].name or tally.config_id)
     labels = config_names(configs[one.name] for one in clusters[:_LABELLED_CONFIGS] if one.name in configs)

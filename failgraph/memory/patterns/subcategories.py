@@ -12,7 +12,7 @@ from failgraph.memory.embeddings import Vectors, cosines
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.terms import in_common, terms
 from failgraph.memory.patterns.wording import CODE_NAME, capitalised, gist, is_described
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.storage.protocol import Reader, Writer
 
 _BATCH = 300
 """New patterns are grouped this many at a time, with as many of the latest that have no sub-category."""

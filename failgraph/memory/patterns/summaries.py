@@ -10,7 +10,7 @@ from failgraph.graph_schema.nodes import Agent, Pattern, RootCause, Subcategory
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.patterns.impact import PatternCounts, count_patterns
 from failgraph.memory.patterns.wording import for_other_teams, wording
-from failgraph.memory.stores.protocol import Reader
+from failgraph.storage.protocol import Reader
 
 PatternState = Literal["active", "gone", "muted"]
 
@@ -88,7 +88,7 @@ def list_patterns(
     offset: int = 0,
 ) -> PatternList:
     """The patterns that have runs. `category` is a category's name or number, or a sub-category's code."""
-    from failgraph.memory.releases import release_order  # which builds on this package
+    from failgraph.releases import release_order  # which builds on this package
 
     if agent is not None:
         require_agent(tx, team, agent)
@@ -211,7 +211,7 @@ def _span(
     tx: Reader, agent: Agent, pattern: Pattern, causes: Sequence[RootCause]
 ) -> tuple[str, str] | tuple[None, None]:
     """Its first and last release. Ordering all the agent's is slow, and new ones never reorder the old."""
-    from failgraph.memory.releases import release_order
+    from failgraph.releases import release_order
 
     names = frozenset(filter(None, (name for cause in causes for name in cause.runs.get(agent.name, ()))))
     key = pattern.id, pattern.created_at, agent.name, hash(names), hash(tuple(agent.release_order))

@@ -8,7 +8,7 @@ from failgraph.graph_schema.nodes import Subcategory
 from failgraph.memory.patterns.decisions import checked_title
 from failgraph.memory.patterns.subcategories import subcategory_id
 from failgraph.memory.patterns.summaries import PatternState, PatternSummary, list_patterns
-from failgraph.memory.stores.protocol import Reader, Writer
+from failgraph.storage.protocol import Reader, Writer
 
 
 class TaxonomyPattern(Record):

@@ -25,9 +25,9 @@ from failgraph.graph_schema import (
 )
 from failgraph.graph_schema.nodes import DiagnosisNode, RunNode, Validation
 from failgraph.memory.patterns import describe_pattern
-from failgraph.memory.releases import Fix, list_fixes
-from failgraph.memory.stores import Reader
+from failgraph.releases import Fix, list_fixes
 from failgraph.service.act.replay.cases import acting_step, failed_case, latest_passed, stored_run
+from failgraph.storage import Reader
 
 _MOST_LINES = 6
 _MOST_TOOLS = 3

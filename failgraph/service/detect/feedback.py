@@ -12,7 +12,6 @@ from failgraph.graph_schema import Conflict, InvalidInput, Outcome, Record, Reje
 from failgraph.graph_schema.nodes import HeldFeedback, RunAlias, RunNode
 from failgraph.memory.labels import limit_held, with_feedback
 from failgraph.memory.runs import relabel
-from failgraph.memory.stores import Reader, Writer
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs
@@ -20,6 +19,7 @@ from failgraph.service.ingest.sources import PerRun
 from failgraph.service.investigate.run_views import RunSummary, summarise_runs
 from failgraph.service.operations import Name, Prose, operation
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Reader, Writer
 from failgraph.traces import known_outcome
 from failgraph.traces.outcome_files import read_outcomes
 

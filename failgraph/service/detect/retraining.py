@@ -8,7 +8,6 @@ from functools import partial
 from failgraph.detection import RECENT_RUNS, Score
 from failgraph.graph_schema import FailgraphError, now
 from failgraph.graph_schema.nodes import DetectorState, DiagnosisNode, RunNode, Screening
-from failgraph.memory.stores import Reader, Writer
 from failgraph.memory.tallies import recounting
 from failgraph.service.detect.learning import (
     MOST_LABELS_IN_REQUEST,
@@ -20,6 +19,7 @@ from failgraph.service.detect.learning import (
 from failgraph.service.detect.screening import Screener, reopen, wants_screening
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Reader, Writer
 
 logger = logging.getLogger(__name__)
 

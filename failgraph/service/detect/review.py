@@ -12,8 +12,6 @@ from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.labels import BY_PERSON
 from failgraph.memory.runs import relabel, require_run
-from failgraph.memory.stores import Above, Reader, Writer
-from failgraph.memory.stores.protocol import Condition
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import summaries
 from failgraph.service.detect.learning import Learner
@@ -22,6 +20,8 @@ from failgraph.service.ingest.pipeline import Pipeline, claim_runs
 from failgraph.service.investigate.run_views import RunSummary
 from failgraph.service.operations import AnyCaseOutcome, Name, operation
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Above, Reader, Writer
+from failgraph.storage.protocol import Condition
 
 Pick = Literal["uncertain", "random"]
 Answer = Literal["pass", "fail", "skip"]

@@ -6,18 +6,18 @@ from datetime import timedelta
 from functools import partial
 
 from failgraph.diagnosis.llm import LlmError
-from failgraph.diagnosis.llm.errors import RejectedReply
 from failgraph.diagnosis.llm.screen import screen_run
 from failgraph.graph_schema import now
 from failgraph.graph_schema.nodes import DetectorState, RunNode, Screening
+from failgraph.llm.errors import RejectedReply
 from failgraph.memory.detectors import count_label, detector_state
-from failgraph.memory.stores import Above, Reader, Writer
 from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs
 from failgraph.service.llm_sessions import stored_session
 from failgraph.service.runtime import Runtime, TeamScope
+from failgraph.storage import Above, Reader, Writer
 
 logger = logging.getLogger(__name__)
 

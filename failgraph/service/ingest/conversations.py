@@ -8,9 +8,9 @@ from failgraph.graph_schema.nodes import HeldFeedback, PrunedRun, RunAlias, RunN
 from failgraph.memory.labels import held_ids
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import Admission, admit, run_id
-from failgraph.memory.stores import Writer
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Writer
 from failgraph.traces import JoinedRun, call_keys, is_trace
 
 

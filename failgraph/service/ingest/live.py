@@ -17,10 +17,10 @@ from failgraph.graph_schema import (
 )
 from failgraph.graph_schema.nodes import LiveSpan, LiveTrace
 from failgraph.memory.retention import delete_live_traces
-from failgraph.memory.stores import Below, Writer
 from failgraph.service.detect.feedback import Feedback, FeedbackItem
 from failgraph.service.ingest.conversations import Admitter
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Below, Writer
 from failgraph.traces import MAX_NAME_LENGTH, MAX_SPANS, Span, assemble_trace, is_complete
 from failgraph.traces.checks import short_name
 from failgraph.traces.spans.facts import stated_facts

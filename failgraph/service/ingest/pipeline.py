@@ -44,7 +44,6 @@ from failgraph.memory.patterns import (
     place_cause,
     require_pattern,
 )
-from failgraph.memory.stores import Reader, Writer
 from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
@@ -56,6 +55,7 @@ from failgraph.service.ingest.verdicts import imported_verdict
 from failgraph.service.llm_sessions import stored_session
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime, TeamScope
+from failgraph.storage import Reader, Writer
 
 CLAIM = timedelta(seconds=15)
 """How long others leave a run alone once one process has taken it up."""

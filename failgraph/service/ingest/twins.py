@@ -6,10 +6,10 @@ from failgraph.diagnosis.judge import NEAR_REQUEST, Twin, outline_of
 from failgraph.graph_schema import Run
 from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
 from failgraph.memory.matching import Signature
-from failgraph.memory.stores import Reader
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Reader
 
 MOST_TWINS = 4
 _ENOUGH_TWINS = 2

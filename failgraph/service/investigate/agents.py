@@ -8,17 +8,17 @@ from failgraph.graph_schema.nodes import Agent, AgentConfig, FixNode, RootCause,
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.policies import load_policy
-from failgraph.memory.releases import release_order
 from failgraph.memory.retention import delete_agent, delete_runs
 from failgraph.memory.runs import walk_runs
-from failgraph.memory.stores import Reader
 from failgraph.memory.usage import load_usage
+from failgraph.releases import release_order
 from failgraph.service.investigate.runs import Affected
 from failgraph.service.operations import (
     Name,
     operation,
 )
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Reader
 
 
 class AgentSummary(Record):

@@ -17,8 +17,8 @@ from failgraph.memory.patterns.cohorts import (
     group_unexplained,
     sample_runs,
 )
-from failgraph.memory.releases import release_order
 from failgraph.memory.transcripts import load_runs
+from failgraph.releases import release_order
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 

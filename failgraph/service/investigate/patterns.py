@@ -26,10 +26,9 @@ from failgraph.memory.patterns import (
     split_pattern,
     update_pattern,
 )
-from failgraph.memory.releases import Fix, list_fixes
-from failgraph.memory.stores import Reader
 from failgraph.memory.transcripts import load_run
 from failgraph.memory.usage import add_usage
+from failgraph.releases import Fix, list_fixes
 from failgraph.service.act.brief import Brief, render_brief, write_brief
 from failgraph.service.act.replay.cases import ReplayCases, collect_cases
 from failgraph.service.investigate.cohorts import CohortReport, report_cohorts
@@ -42,6 +41,7 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Reader
 from failgraph.traces import to_native
 
 _FIX_STATES = {

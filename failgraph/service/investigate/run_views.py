@@ -11,9 +11,9 @@ from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.runs import Admission, request_of
-from failgraph.memory.stores import Reader
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.sources import PerRun
+from failgraph.storage import Reader
 
 
 class Page(Record):

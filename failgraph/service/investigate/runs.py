@@ -35,8 +35,6 @@ from failgraph.memory.patterns import (
 )
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import require_run, walk_runs
-from failgraph.memory.stores import Below, Reader
-from failgraph.memory.stores.protocol import Condition
 from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_run, search_runs
 from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_id
@@ -64,6 +62,8 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Below, Reader
+from failgraph.storage.protocol import Condition
 
 _MOST_FOUND = 1000
 

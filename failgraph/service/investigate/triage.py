@@ -10,14 +10,14 @@ from failgraph.graph_schema.detection import Detection
 from failgraph.memory.graph import related_fixes
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import PatternOutline, outline_patterns
-from failgraph.memory.releases import Fix, list_fixes
-from failgraph.memory.releases.ledger import RelatedFix
-from failgraph.memory.stores import Reader
+from failgraph.releases import Fix, list_fixes
+from failgraph.releases.ledger import RelatedFix
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker, redacted_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Reader
 
 MAX_TEXT = 100_000
 _PROBABLY_PASSED = 0.5

@@ -15,13 +15,13 @@ from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.patterns import embed_all_causes, save_vectors
 from failgraph.memory.runs import walk_runs
-from failgraph.memory.stores import Store
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.pipeline import is_evidence
 from failgraph.service.investigate.runs import Affected
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Store
 
 
 class Transfer(Record):

@@ -9,9 +9,9 @@ from failgraph.graph_schema import now
 from failgraph.graph_schema.nodes import Agent, RunNode
 from failgraph.memory.retention import prune_runs
 from failgraph.memory.runs import walk_runs
-from failgraph.memory.stores import Below
-from failgraph.memory.stores.protocol import Condition
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Below
+from failgraph.storage.protocol import Condition
 
 _LOOK_EVERY_SECONDS = 3600
 

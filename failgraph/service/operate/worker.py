@@ -9,7 +9,6 @@ from datetime import timedelta
 from failgraph.graph_schema import FailgraphError, now
 from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.runs import walk_runs
-from failgraph.memory.stores import Below
 from failgraph.service.act.alerts.outbox import deliver_alerts
 from failgraph.service.act.alerts.watching import watch_agents
 from failgraph.service.act.guard.experience import refresh_experience
@@ -18,6 +17,7 @@ from failgraph.service.ingest.live import assemble_due_traces
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs, is_unclaimed
 from failgraph.service.operate.sampling import apply_retention
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Below
 
 logger = logging.getLogger(__name__)
 

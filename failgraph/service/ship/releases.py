@@ -11,7 +11,7 @@ from failgraph.graph_schema.nodes import Agent
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.graph import related_fixes
 from failgraph.memory.patterns import require_pattern
-from failgraph.memory.releases import (
+from failgraph.releases import (
     Candidate,
     Comparison,
     Fix,

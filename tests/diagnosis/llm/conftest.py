@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from failgraph.diagnosis.cel import CelSandbox
+from failgraph.checks.cel import CelSandbox
 from failgraph.diagnosis.llm import LlmClient, Session
 from tests.scripted_llm import ScriptedLlm
 

@@ -13,8 +13,8 @@ from failgraph.diagnosis.llm import BudgetExceeded, LlmError, LlmSettings, LlmUn
 from failgraph.diagnosis.llm.expectations import ExpectationsReply
 from failgraph.diagnosis.llm.judge_prompt import VerdictReply
 from failgraph.diagnosis.llm.policy import PolicyReply
-from failgraph.diagnosis.llm.replies import Reply, reply_schema
-from failgraph.diagnosis.llm.session import Question
+from failgraph.llm.replies import Reply, reply_schema
+from failgraph.llm.session import Question
 from tests.scripted_llm import Response
 
 GOOD = '{"word": "yes", "more": []}'
@@ -254,7 +254,7 @@ def test_settings_that_cannot_work_are_refused(settings):
 
 def test_after_an_outage_calls_fail_at_once_until_a_pause_has_passed(llm, open_session, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr("failgraph.diagnosis.llm.client.time", clock)
+    monkeypatch.setattr("failgraph.llm.client.time", clock)
     llm.script(Response(status=503), Response(status=503))
     session, sent = open_session(pause=10), []
 

@@ -4,7 +4,7 @@ from failgraph.graph_schema import Category, InvalidInput, NotFound, ToolSpec, V
 from failgraph.graph_schema.nodes import CatalogueStamp
 from failgraph.memory.patterns import describe_pattern, list_patterns, outline_patterns, update_pattern
 from failgraph.memory.patterns.impact import Share, current_rate
-from failgraph.memory.releases import load_history
+from failgraph.releases import load_history
 from tests.memory.patterns.memories import (
     TEAM,
     TIMEOUT,

@@ -8,9 +8,9 @@ from typing import get_args
 from failgraph.graph_schema import counted, now, stable_id
 from failgraph.graph_schema.nodes import AlertItem, DayTally, NewsKind, Pattern, RunCounter, Tally, Watch
 from failgraph.memory.patterns import patterns_of_causes
-from failgraph.memory.releases import Finding, GateReport, check_release, check_traffic, list_fixes
-from failgraph.memory.stores import Reader
+from failgraph.releases import Finding, GateReport, check_release, check_traffic, list_fixes
 from failgraph.service.settings import Settings
+from failgraph.storage import Reader
 
 MOST_ITEMS = 10
 EPISODE = timedelta(days=3)

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from failgraph.graph_schema import now, stable_id
 from failgraph.graph_schema.nodes import AlertNode, Attempt, DeliveryNode, DestinationNode
-from failgraph.memory.stores import Below, Writer
 from failgraph.service.act.alerts.payloads import render
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
+from failgraph.storage import Below, Writer
 
 RETRY_SECONDS = (5, 60, 300, 1800, 7200, 18_000, 36_000, 86_400)
 LOCK = "alerts"

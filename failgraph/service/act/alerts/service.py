@@ -19,14 +19,14 @@ from failgraph.graph_schema.nodes import (
     DeliveryState,
     DestinationNode,
 )
-from failgraph.memory.stores import Reader
-from failgraph.memory.stores.protocol import Condition
 from failgraph.service.act.alerts.outbox import deliver, deliver_due, enqueue
 from failgraph.service.act.alerts.watching import look
 from failgraph.service.ingest.sources import checked_name
 from failgraph.service.investigate.run_views import Page
 from failgraph.service.operations import Limit, Name, Offset, operation
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Reader
+from failgraph.storage.protocol import Condition
 
 MAX_DESTINATIONS = 20
 _TYPES = [name for name in get_args(AlertType) if name != "test"]

@@ -9,7 +9,6 @@ from datetime import date, timedelta
 
 from failgraph.graph_schema import now, stable_id
 from failgraph.graph_schema.nodes import Agent, AlertItem, AlertNode, AlertType, DestinationNode, Tally, Watch
-from failgraph.memory.stores import Reader, Writer
 from failgraph.service.act.alerts.news import (
     MOST_ITEMS,
     digests_of,
@@ -20,6 +19,7 @@ from failgraph.service.act.alerts.news import (
 )
 from failgraph.service.act.alerts.outbox import LOCK, enqueue, wants
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Reader, Writer
 
 SETTLE_SECONDS = 5.0
 """Runs that arrive closer together than this are one burst."""

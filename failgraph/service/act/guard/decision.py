@@ -8,7 +8,7 @@ from failgraph.diagnosis.pending import advice_on, check_last_step, is_telling, 
 from failgraph.graph_schema import Evaluation, Rejection, Run, ValidationLog, counted
 from failgraph.graph_schema.nodes import Agent, GuardRule, RunNode
 from failgraph.memory.patterns import read_catalogue
-from failgraph.memory.releases import list_fixes
+from failgraph.releases import list_fixes
 from failgraph.service.act.guard.answers import Decision, Decisions, Objection
 from failgraph.service.act.guard.experience import precedents_of
 from failgraph.service.ingest.checking import Checker, redacted_runs

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, Field
 
-from failgraph.diagnosis.cel.rules import names_in
+from failgraph.checks.cel.rules import names_in
 from failgraph.diagnosis.llm import LlmError
 from failgraph.diagnosis.llm.guard_rules import write_rules
 from failgraph.diagnosis.rule_mining import Mistake, mine_rules
@@ -24,14 +24,14 @@ from failgraph.graph_schema.nodes import GuardRule, Pattern, RuleScope, RuleStat
 from failgraph.memory.catalog import ensure_agent
 from failgraph.memory.patterns import require_pattern
 from failgraph.memory.patterns.lookup import complete_id
-from failgraph.memory.releases import Fix, delete_fix, list_fixes, record_fix, release_order
-from failgraph.memory.stores import Reader, Writer
+from failgraph.releases import Fix, delete_fix, list_fixes, record_fix, release_order
 from failgraph.service.act.guard.trials import Trial, analysed, runs_of_pattern, try_rules
 from failgraph.service.act.replay.cases import acting_step, latest_passed
 from failgraph.service.ingest.sources import checked_name
 from failgraph.service.llm_sessions import stored_session
 from failgraph.service.operations import Limit, Name, Prose, operation
 from failgraph.service.runtime import TeamScope
+from failgraph.storage import Reader, Writer
 
 MOST_RULES = 200
 """For one agent."""

@@ -7,11 +7,11 @@ from pydantic import Field
 from failgraph.analysis import Analysis
 from failgraph.graph_schema import Evaluation, Outcome, Record, counted
 from failgraph.graph_schema.nodes import DiagnosisNode, GuardRule, RootCause, RunNode
-from failgraph.memory.stores import Reader
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Reader
 
 _PAGE = 50
 _LISTED = 50

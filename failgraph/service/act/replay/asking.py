@@ -13,12 +13,12 @@ from pydantic import BaseModel
 from pydantic_settings import SettingsConfigDict
 
 from failgraph.diagnosis.llm import LlmError, LlmSettings
-from failgraph.diagnosis.llm.errors import RejectedReply
 from failgraph.graph_schema import InvalidInput, Run, Step, ToolSpec
+from failgraph.llm.errors import RejectedReply
 from failgraph.traces import read_runs
 
 if TYPE_CHECKING:
-    from failgraph.diagnosis.llm.endpoint import Endpoint
+    from failgraph.llm.endpoint import Endpoint
 
 Respond = Callable[[dict[str, Any]], object]
 """Takes the body of a chat completion request. Returns text, an assistant message or a whole completion."""
@@ -141,7 +141,7 @@ class Endpoints:
         self._by_model: dict[str, Endpoint] = {}
 
     def __call__(self, request: dict[str, Any]) -> object:
-        from failgraph.diagnosis.llm.endpoint import Endpoint
+        from failgraph.llm.endpoint import Endpoint
 
         if not (model := request.pop("model")):
             raise InvalidInput("the runs do not name their model; give it with --old-model")

@@ -22,8 +22,8 @@ from failgraph.graph_schema import (
 )
 from failgraph.graph_schema.nodes import DiagnosisNode, Pattern, RunNode, Validation
 from failgraph.memory.patterns import causes_of
-from failgraph.memory.stores import Reader
 from failgraph.memory.transcripts import load_run
+from failgraph.storage import Reader
 from failgraph.traces import decode_text
 
 MAX_CASES = 100

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 from pydantic import Field
 
 from failgraph.graph_schema import Record, counted, one_line, printable
-from failgraph.memory.releases.rendering import junit_document
+from failgraph.releases.rendering import junit_document
 from failgraph.service.act.replay.shares import Share, Trials, chance_of_so_few
 
 ReplayVerdict = Literal["pass", "fail", "insufficient_data"]

@@ -10,11 +10,11 @@ from os import PathLike
 
 from pydantic import JsonValue
 
-from failgraph.diagnosis.cel import CelSandbox
+from failgraph.checks.cel import CelSandbox
 from failgraph.diagnosis.llm import LlmError
-from failgraph.diagnosis.llm.client import estimate_tokens
-from failgraph.diagnosis.llm.errors import RejectedReply
 from failgraph.graph_schema import InvalidInput, Run, Step, counted, one_line
+from failgraph.llm.client import estimate_tokens
+from failgraph.llm.errors import RejectedReply
 from failgraph.service.act.replay.asking import (
     Answer,
     Config,

@@ -1,6 +1,0 @@
-"""Which known failures to expect from a config that has not shipped."""
-
-from failgraph.memory.releases.risk.assessment import assess_risk
-from failgraph.memory.releases.risk.report import Candidate, PastConfig, Risk, RiskReport, UndoneFix
-
-__all__ = ["Candidate", "PastConfig", "Risk", "RiskReport", "UndoneFix", "assess_risk"]

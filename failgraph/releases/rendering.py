@@ -1,0 +1,99 @@
+"""A gate report as Markdown for a pull request, and as JUnit XML for a CI server."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from failgraph.graph_schema import counted, markdown_text, one_line, printable
+from failgraph.releases.regressions import Finding, GateReport
+
+_HEADLINES = {"pass": "passes", "fail": "fails", "insufficient_data": "has too little data"}
+# GitHub refuses a comment of more than 65,536 characters.
+_MOST_ROWS = 30
+_LONGEST_TEXT = 300
+
+
+def render_markdown(report: GateReport) -> str:
+    name = _text(report.subject)
+    blocks = [f"### Failgraph: {name} {_HEADLINES[report.verdict]}", *map(_text, _overview(report))]
+    shown = report.findings[:_MOST_ROWS]
+    if shown:
+        rows = ["| Blocks | Finding | Pattern | Now | Before |", "|---|---|---|---|---|", *map(_row, shown)]
+        blocks.append("\n".join(rows))
+    if len(report.findings) > len(shown):
+        blocks.append(f"And {counted(len(report.findings) - len(shown), 'more finding')}.")
+    for finding in shown:
+        if finding.is_notable:
+            details = "\n".join(f"- {_text(line)}" for line in _details(finding))
+            blocks.append(f"**{_text(finding.title)}**\n\n{details}")
+    blocks += [f"> {_text(note)}" for note in report.notes[:_MOST_ROWS]]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _text(text: str) -> str:
+    return markdown_text(one_line(text, _LONGEST_TEXT))
+
+
+def _row(finding: Finding) -> str:
+    blocks = "**yes**" if finding.blocking else "muted" if finding.muted else "no"
+    now, before = finding.figures()
+    cells = [
+        blocks,
+        finding.kind,
+        _text(finding.title),
+        _text(now),
+        _text(before),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def render_junit(report: GateReport) -> str:
+    """One test for the data and one for each finding, so that a pass is never an empty suite."""
+    suite = Element("testsuite", name=printable(f"failgraph {report.subject}"))
+    classname = printable(f"failgraph.{report.agent}")
+    case = SubElement(suite, "testcase", classname=classname, name="enough data")
+    if report.verdict == "insufficient_data":
+        SubElement(case, "skipped", message=printable(report.summary))
+    SubElement(case, "system-out").text = printable("\n".join([*_overview(report), *report.notes]))
+    for finding in report.findings:
+        # Titles can repeat, and CI servers merge tests of one name.
+        name = f"{finding.kind}: {one_line(finding.title)}" + (
+            f" ({finding.pattern_id})" * bool(finding.pattern_id)
+        )
+        case = SubElement(suite, "testcase", classname=classname, name=printable(name))
+        if finding.blocking:
+            detail = SubElement(case, "failure", type=finding.kind, message=printable(finding.explanation))
+        else:
+            detail = SubElement(case, "system-out")
+        detail.text = printable("\n".join(_details(finding)))
+    return junit_document(suite)
+
+
+def junit_document(suite: Element) -> str:
+    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib |= {total: str(len(suite.findall(path))) for total, path in totals.items()}
+    root = Element("testsuites")
+    root.append(suite)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _overview(report: GateReport) -> Iterator[str]:
+    yield report.summary
+    if report.failure_rate:
+        yield f"Failed: {report.failure_rate.in_full()}."
+    if report.baseline_failure_rate:
+        yield f"Before, in {', '.join(report.baseline_releases)}: {report.baseline_failure_rate.in_full()}."
+    if report.tasks:
+        yield from (f"{label}: {names}." for label, names in report.tasks.listed())
+    if report.changes:
+        yield f"Changed in this release: {report.changes.summary()}"
+
+
+def _details(finding: Finding) -> Iterator[str]:
+    yield finding.explanation
+    if fix := finding.fix:
+        yield f"What fixed it before: {fix.description}"
+        if fix.link:
+            yield f"Link: {fix.link}"
+    if finding.changes_since is not None:
+        yield f"Changed since it held: {finding.changes_since.summary() or 'not the model, prompt or tools'}"

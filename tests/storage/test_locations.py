@@ -1,0 +1,43 @@
+import stat
+
+import pytest
+
+from failgraph.graph_schema import InvalidInput
+from failgraph.storage import open_store
+
+
+def test_a_folder_is_created_for_its_user_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    store = open_store(" ~/new/my store?#%20\n")
+    folder = tmp_path / "new" / "my store?#%20"
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o600}
+    store.close()
+    assert [file.name for file in folder.iterdir()] == ["failgraph.db"]
+
+
+@pytest.mark.parametrize(
+    ("location", "advice"),
+    [
+        ("", "empty"),
+        ("file.txt", "must be a folder"),
+        ("file.txt/inside", "must be a folder"),
+        ("~no-such-user-here/store", "home folder"),
+        ("127.0.0.1:7687", "write bolt://127.0.0.1:7687"),
+        ("http://me:hunter2@127.0.0.1:7474", "cannot be at a http:// URL"),
+        ("bolt://me:hunter2@127.0.0.1", "FAILGRAPH_NEO4J_PASSWORD"),
+        ("bolt://me:hunter2/#@127.0.0.1", "FAILGRAPH_NEO4J_PASSWORD"),
+        ("bolt://me:hunter2", "HOST:PORT"),
+        ("bolt://127.0.0.1:99999", "HOST:PORT"),
+        ("bolt://127.0.0.1?password=hunter2", "what follows the"),
+        ("bolt+s://127.0.0.1/graphs", "FAILGRAPH_NEO4J_DATABASE"),
+        ("bolt://", "HOST:PORT"),
+    ],
+)
+def test_a_bad_location_gets_advice_and_no_echo_of_a_password(location, advice, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file.txt").touch()
+    with pytest.raises(InvalidInput, match=advice) as raised:
+        open_store(location)
+    assert "hunter2" not in str(raised.value)
+    assert [path.name for path in tmp_path.iterdir()] == ["file.txt"]
