@@ -9,11 +9,11 @@ from datetime import datetime
 
 from failgraph.checks.cel import CelSandbox, load_constraints
 from failgraph.detection import Detector
-from failgraph.detection.precedents import Lesson, Precedents
 from failgraph.diagnosis.judge import Outline
 from failgraph.diagnosis.llm import LlmClient, LlmSettings
 from failgraph.graph_schema import Constraint
 from failgraph.graph_schema.nodes import Secret
+from failgraph.guard.call_model import Lesson, Precedents
 from failgraph.memory.catalog import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
 from failgraph.memory.leases import lease

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from failgraph.analysis import Analysis
-from failgraph.detection.precedents import Resemblance, acts
-from failgraph.diagnosis.pending import advice_on, check_last_step, is_telling, may_apply
 from failgraph.graph_schema import Evaluation, Rejection, Run, ValidationLog, counted
 from failgraph.graph_schema.nodes import Agent, GuardRule, RunNode
+from failgraph.guard.call_model import Resemblance, acts
+from failgraph.guard.warnings import advice_on, check_last_step, is_telling, may_apply
 from failgraph.memory.patterns import read_catalogue
 from failgraph.releases import list_fixes
 from failgraph.service.act.guard.answers import Decision, Decisions, Objection

@@ -2,8 +2,8 @@
 
 import time
 
-from failgraph.detection.precedents import Precedents, lesson_of
 from failgraph.graph_schema.nodes import Agent, DetectorState
+from failgraph.guard.call_model import Precedents, lesson_of
 from failgraph.service.act.guard.trials import analysed
 from failgraph.service.detect.learning import Learner, trains_in_request
 from failgraph.service.runtime import Experience, Runtime

@@ -8,8 +8,6 @@ from pydantic import AwareDatetime, Field
 
 from failgraph.checks.cel.rules import names_in
 from failgraph.diagnosis.llm import LlmError
-from failgraph.diagnosis.llm.guard_rules import write_rules
-from failgraph.diagnosis.rule_mining import Mistake, mine_rules
 from failgraph.graph_schema import (
     Conflict,
     InvalidInput,
@@ -21,6 +19,8 @@ from failgraph.graph_schema import (
     stable_id,
 )
 from failgraph.graph_schema.nodes import GuardRule, Pattern, RuleScope, RuleState, RuleText
+from failgraph.guard.mining import Mistake, mine_rules
+from failgraph.guard.writing import write_rules
 from failgraph.memory.catalog import ensure_agent
 from failgraph.memory.patterns import require_pattern
 from failgraph.memory.patterns.lookup import complete_id

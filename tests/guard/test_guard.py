@@ -3,7 +3,7 @@ import json
 import pytest
 
 from failgraph import Client, Conflict, Failgraph, Forbidden, InvalidInput, NotFound
-from failgraph.detection import precedents
+from failgraph.guard import call_model
 from tests import made_up
 from tests.cli.test_commands import anywhere, cli  # noqa: F401
 from tests.made_up import CURE, PROMPT, lines
@@ -150,7 +150,7 @@ def test_memory_learns_a_situation_from_each_ingest_and_forgets_it_with_its_runs
 
 
 def test_good_calls_do_not_crowd_the_mistakes_out(embedded, monkeypatch):
-    monkeypatch.setattr(precedents, "_MOST_EXAMPLES", 45)
+    monkeypatch.setattr(call_model, "_MOST_EXAMPLES", 45)
     embedded.ingest([cancels(number, "saver") for number in range(6)])
     embedded.ingest([cancels(number, "flexible") for number in range(10, 60)])
     assert decide(embedded, cut(cancels(90, "saver"), 5)).decision == "warn"

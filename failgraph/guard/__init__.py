@@ -1,0 +1,1 @@
+"""Stop a known mistake before the agent makes it."""
