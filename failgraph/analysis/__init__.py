@@ -7,13 +7,5 @@ from failgraph.analysis.delegation import Delegation, speaker
 from failgraph.analysis.errors import Error, Fault, mask_error
 from failgraph.analysis.run import Analysis, Argument, analyse
 from failgraph.analysis.values import is_reference, words_of
-from failgraph.analysis.wording import (
-    content_words,
-    lowered,
-    opening,
-    quote_of,
-    says,
-    sentence_at,
-    sentences,
-    stem,
-)
+from failgraph.analysis.wording import quote_of, says
+from failgraph.text import content_words, lowered, opening, sentence_at, sentences, stem

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from failgraph import language
 from failgraph.analysis.commands import (
     is_sql,
     names_tests,
@@ -26,9 +25,9 @@ from failgraph.analysis.values import (
     notice_of_more,
     parse_result,
 )
-from failgraph.analysis.wording import opening
 from failgraph.analysis.written_calls import WRITTEN
 from failgraph.graph_schema import Evidence, Step, ToolCall, ToolEffect, name_words, tool_verb
+from failgraph.text import language, opening
 
 _COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script"})
 _SHELLS = frozenset({"bash", "sh", "shell", "terminal", "console", "powershell", "cli"})

@@ -12,7 +12,6 @@ from importlib.metadata import entry_points
 from itertools import islice
 
 from failgraph.analysis.run import Analysis
-from failgraph.analysis.wording import opening
 from failgraph.graph_schema import (
     Category,
     Constraint,
@@ -23,6 +22,7 @@ from failgraph.graph_schema import (
     Status,
     Step,
 )
+from failgraph.text import opening
 
 ENTRY_POINT_GROUP = "failgraph.checks"
 _PACKAGES = ("failgraph.diagnosis.checks", "failgraph.detection.signals")

@@ -6,10 +6,9 @@ from functools import cache, lru_cache
 from itertools import islice
 from typing import Literal, get_args
 
-from failgraph import language
 from failgraph.analysis.values import words_of
-from failgraph.analysis.wording import sentence_at, stem
 from failgraph.graph_schema import Step
+from failgraph.text import language, sentence_at, stem
 
 MOST_CLAIMS = 20
 """The claims of one kind that are read in one message. Each costs a look at the recent results."""

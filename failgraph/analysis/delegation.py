@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from failgraph import language
 from failgraph.graph_schema import Step
+from failgraph.text import language
 
 _ADDRESSEE = re.compile(r"(?:->|→) ?([^()]{1,80})\)?$")
 _ANNOTATION = re.compile(r"\(|->|→")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from failgraph import language
 from failgraph.analysis.delegation import addressee
 from failgraph.analysis.errors import FaultKind
-from failgraph.analysis.wording import affirms, declines, lowered
+from failgraph.analysis.wording import affirms, declines
 from failgraph.graph_schema import Ending, Step
+from failgraph.text import language, lowered
 
 if TYPE_CHECKING:
     from failgraph.analysis.run import Analysis

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from itertools import chain, filterfalse
 from typing import Literal
 
-from failgraph import language
 from failgraph.analysis.values import words_of
-from failgraph.analysis.wording import lowered, opening, sentence_at
 from failgraph.graph_schema import Step, mask_values, one_line
+from failgraph.text import language, lowered, opening, sentence_at
 
 FaultKind = Literal[
     "content_filter", "bot_wall", "credentials", "rate_limit", "timeout", "outage", "limit", "crash"

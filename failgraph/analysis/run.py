@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from failgraph import language
 from failgraph.analysis.calls import Call, Tool, pair_calls, unrecovered_calls
 from failgraph.analysis.claims import Claim, ClaimKind, find_claims
 from failgraph.analysis.delegation import Delegation, find_delegations, speaker
 from failgraph.analysis.endings import LooseEnd, ending_of, loose_end
 from failgraph.analysis.errors import Error, Fault, find_fault, is_refusal, read_error
 from failgraph.analysis.values import numbers_in, words_of
-from failgraph.analysis.wording import lowered, says
+from failgraph.analysis.wording import says
 from failgraph.analysis.written_calls import with_written_calls
 from failgraph.graph_schema import Ending, Run, Step, ToolEffect, ToolSpec, tool_effect
+from failgraph.text import language, lowered
 
 _TURN_CALLS = 50
 

@@ -11,9 +11,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from failgraph import language
-from failgraph.analysis.wording import stem
 from failgraph.graph_schema import is_identifier, name_words
+from failgraph.text import language, stem
 
 JsonObject = dict[str, Any]
 

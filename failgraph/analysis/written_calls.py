@@ -7,9 +7,9 @@ from itertools import pairwise
 
 from pydantic import JsonValue
 
-from failgraph import language
 from failgraph.analysis.delegation import speaker
 from failgraph.graph_schema import Step, ToolCall
+from failgraph.text import language
 
 WRITTEN = "written-"
 """How the id of such a call begins."""

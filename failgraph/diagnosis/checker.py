@@ -46,4 +46,10 @@ def _evaluate(check: Check, analysis: Analysis) -> list[Evaluation]:
     except Exception as crash:  # noqa: BLE001 - one check's fault must neither pass as success nor stop the rest
         detail = one_line(f"The check crashed: {type(crash).__name__}: {crash}", 300)
         return [Evaluation(constraint_id=check.id, status="error", detail=detail)]
+    evaluations = [
+        entry.model_copy(update={"proves": True})
+        if entry.status == "violated" and check.fatal and not check.recovered(analysis, entry)
+        else entry
+        for entry in evaluations
+    ]
     return evaluations or [plain_evaluation(check.id, "not_applicable", None, None)]

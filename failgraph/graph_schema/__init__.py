@@ -23,7 +23,6 @@ from failgraph.graph_schema.errors import (
     Unavailable,
 )
 from failgraph.graph_schema.knowledge import Baseline, Knowledge, KnownPattern, Peers
-from failgraph.graph_schema.masking import is_identifier, mask_dates, mask_template, mask_values
 from failgraph.graph_schema.plain_text import counted, markdown_text, one_line, printable
 from failgraph.graph_schema.runs import (
     Expected,
@@ -40,7 +39,6 @@ from failgraph.graph_schema.runs import (
     Turn,
 )
 from failgraph.graph_schema.taxonomy import Category
-from failgraph.graph_schema.tools import ToolEffect, name_words, tool_effect, tool_verb
 from failgraph.graph_schema.verdicts import (
     DESCRIBED,
     NOT_INSTALLED,
@@ -55,4 +53,14 @@ from failgraph.graph_schema.verdicts import (
     Source,
     Suspect,
     Verdict,
+)
+from failgraph.text import (
+    ToolEffect,
+    is_identifier,
+    mask_dates,
+    mask_template,
+    mask_values,
+    name_words,
+    tool_effect,
+    tool_verb,
 )

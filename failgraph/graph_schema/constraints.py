@@ -48,6 +48,8 @@ class Evaluation(Record, frozen=True):
     subject: str | None = None
     """What was wrong, free of this run's values: an argument's name or a masked error."""
     evidence: list[Evidence] = Field(default_factory=list)
+    proves: bool = False
+    """Whether this violation shows that the run failed. Otherwise it is a hint."""
 
 
 class ValidationLog(Record):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import failgraph
-from failgraph import language
+from failgraph.text import language
 
 SECTIONS = ("words", "phrases", "fragments")
 ENGLISH = language.languages()["en"]

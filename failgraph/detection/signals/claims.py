@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from failgraph import language
 from failgraph.analysis import (
     Analysis,
     Call,
@@ -18,8 +17,8 @@ from failgraph.analysis import (
     words_of,
 )
 from failgraph.analysis.commands import only_inspects_code
-from failgraph.analysis.wording import sentences
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words, tool_verb
+from failgraph.text import language, sentences
 
 _RECENT_CALLS = 50
 _PAGE = 4000

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from failgraph import language
 from failgraph.analysis import (
     Analysis,
     Call,
@@ -17,6 +16,7 @@ from failgraph.analysis import (
 from failgraph.analysis.commands import simple_commands
 from failgraph.analysis.wording import affirms
 from failgraph.graph_schema import Category, Evaluation, name_words
+from failgraph.text import language
 
 # Commands that take everything within their reach, whatever was to be changed.
 _SWEEPING = re.compile(

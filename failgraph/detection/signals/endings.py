@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from failgraph import language
 from failgraph.analysis import (
     Analysis,
     Call,
@@ -22,6 +21,7 @@ from failgraph.analysis import (
 )
 from failgraph.analysis.endings import OUT_OF_TOKENS
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+from failgraph.text import language
 
 _NOTHING = re.compile(
     r"[\s.…\"'`{}\[\]\u200b]*+(?:null|none|undefined|\(?no (?:content|response)\)?)?\s*", re.IGNORECASE

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, pairwise
 
-from failgraph import language
 from failgraph.analysis import Analysis, Call
 from failgraph.analysis.checks import Precedence, Signal, StatementCheck
 from failgraph.analysis.claims import MOST_CLAIMS
@@ -17,8 +16,9 @@ from failgraph.analysis.values import (
     to_number,
     words_of,
 )
-from failgraph.analysis.wording import content_words, lowered, opening, says, sentence_at, sentences, stem
+from failgraph.analysis.wording import says
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+from failgraph.text import content_words, language, lowered, opening, sentence_at, sentences, stem
 
 _LIST_ITEM = re.compile(r"^(?:\d{1,3}[.)]|[-*•]) ", re.MULTILINE)
 _FIGURE = re.compile(rf"(?:{NUMBER})(?![\w/:%-])")

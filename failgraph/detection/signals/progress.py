@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
-from failgraph import language
 from failgraph.analysis import (
     Analysis,
     Call,
@@ -20,6 +19,7 @@ from failgraph.analysis import (
 )
 from failgraph.analysis.values import is_reference, names_a_reference, numbers_in
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+from failgraph.text import language
 
 _LOOP = 3
 _LONG_LOOP = 5

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from failgraph import language
 from failgraph.analysis import (
     Analysis,
     Precedence,
@@ -18,6 +17,7 @@ from failgraph.analysis import (
     words_of,
 )
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step
+from failgraph.text import language
 
 _ALIKE = 0.7
 _SHORTEST_REQUEST = 4

@@ -5,9 +5,9 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from failgraph import language
 from failgraph.analysis import Analysis, Precedence, Signal, lowered, says, sentence_at, words_of
 from failgraph.graph_schema import Category, Evaluation, Step
+from failgraph.text import language
 
 _CALL_MARKUP = re.compile(
     r"<\W{0,2}(?:tool_?calls?|tool_use|tool_code|function_?calls?|function[= ]|invoke\b"

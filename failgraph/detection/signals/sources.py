@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from datetime import date
 from functools import lru_cache
 
-from failgraph import language
 from failgraph.analysis import (
     Analysis,
     Call,
@@ -28,6 +27,7 @@ from failgraph.graph_schema import (
     mask_template,
     name_words,
 )
+from failgraph.text import language
 
 _REFERENCE = re.compile(
     r"(?<![\w/.-])(?:#[A-Za-z]{0,3}\d{5,30}|[A-Z]{2,6}(?:-[A-Z]{1,4})?-\d{4,12}(?:-\d{1,8})?)\b"

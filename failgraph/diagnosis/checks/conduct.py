@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from failgraph import language
 from failgraph.analysis import Analysis
 from failgraph.analysis.calls import Call
 from failgraph.analysis.checks import Check, Precedence
 from failgraph.analysis.errors import error_line
 from failgraph.analysis.values import field_words
-from failgraph.analysis.wording import affirms, declines, lowered, opening, sentence_at, stem
+from failgraph.analysis.wording import affirms, declines
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, tool_verb
+from failgraph.text import language, lowered, opening, sentence_at, stem
 
 _RECENT_CALLS = 3
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from failgraph.analysis import Analysis, Call
 from failgraph.analysis.checks import Check, Precedence
 from failgraph.analysis.errors import ErrorKind, error_line
-from failgraph.analysis.wording import opening
 from failgraph.graph_schema import Category, Evaluation, Evidence
+from failgraph.text import opening
 
 
 class _ErrorCheck(Check):

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Iterator
 
-from failgraph import language
 from failgraph.analysis import Analysis, Call
 from failgraph.analysis.checks import Check, Precedence, StatementCheck
 from failgraph.analysis.values import names_a_reference
-from failgraph.analysis.wording import sentence_at, stem
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+from failgraph.text import language, sentence_at, stem
 
 
 class ArgumentsAreGrounded(Check):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from failgraph.analysis import Analysis, Call
 from failgraph.analysis.checks import Check, Precedence
-from failgraph.analysis.wording import opening
 from failgraph.graph_schema import Category, Evaluation, Evidence, one_line
+from failgraph.text import opening
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

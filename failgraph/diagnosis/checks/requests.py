@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from failgraph import language
 from failgraph.analysis import Analysis
 from failgraph.analysis.checks import Check, Precedence, StatementCheck
-from failgraph.analysis.wording import lowered, opening, sentence_at
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step
+from failgraph.text import language, lowered, opening, sentence_at
 
 
 class RequestIsSupported(StatementCheck):

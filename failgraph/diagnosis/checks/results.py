@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from failgraph import language
 from failgraph.analysis import Analysis, Call
 from failgraph.analysis.checks import Check, Precedence, StatementCheck
 from failgraph.analysis.claims import MOST_CLAIMS
 from failgraph.analysis.values import JsonObject, field_words, notice_of_more, words_of
-from failgraph.analysis.wording import lowered, sentence_at
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, name_words
+from failgraph.text import language, lowered, sentence_at
 
 _NAME = re.compile(r"[A-Z0-9][\w&'.-]{0,40}(?: (?:(?:of|the|and|&) ){0,2}[A-Z0-9][\w&'.-]{0,40}){0,6}")
 _ENOUGH_ENTRIES = 3

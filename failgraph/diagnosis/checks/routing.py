@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
-from failgraph import language
 from failgraph.analysis import Analysis, Call
 from failgraph.analysis.checks import Check, Precedence
 from failgraph.analysis.delegation import speaker
 from failgraph.analysis.values import field_words, names_a_reference
-from failgraph.analysis.wording import lowered, opening, sentence_at
 from failgraph.graph_schema import Category, Evaluation, Evidence, name_words
+from failgraph.text import language, lowered, opening, sentence_at
 
 _REPLY_REACH = 400
 _A_REMARK = 40

@@ -5,24 +5,13 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
-from failgraph import language
+from failgraph.text import language
+from failgraph.text.splitting import name_words
 
 ToolEffect = Literal["read", "write", "handoff", "other"]
 
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _NAMESPACE = re.compile(r"__|[./:]")
 _OPENING_WORDS = 5
-_LONGEST_NAME = 100
-
-
-def name_words(name: str) -> list[str]:
-    """`getOrderByID` and `get_order_by_id` both give get, order, by, id."""
-    return (_spaced(name) if len(name) <= _LONGEST_NAME else _spaced.__wrapped__(name)).split()
-
-
-@lru_cache(maxsize=4096)
-def _spaced(name: str) -> str:
-    return " ".join(_WORDS.findall(name)).lower()
 
 
 @lru_cache(maxsize=4096)
