@@ -10,16 +10,9 @@ from failgraph.traces.spool import Spool
 from failgraph.traces.usage import total_usage
 
 _FACTS = (
-    "model",
-    "domain",
-    "task",
-    "session",
-    "environment",
-    "expected",
-    "evidence",
-    "diagnosis",
+    "model", "domain", "task", "session", "user", "environment", "expected", "evidence", "diagnosis",
     "ended_at",
-)
+)  # fmt: skip
 
 
 class _Call(NamedTuple):
@@ -92,7 +85,8 @@ def _prefixes(run: Run) -> Iterator[tuple[int, int]]:
 
     A system prompt may hold the time, so it counts only until the model has said something.
     """
-    key, prompt, has_reply = hash((run.agent, run.release, run.session, run.task)), run.system_prompt, False
+    key = hash((run.agent, run.release, run.session, run.user, run.task))
+    prompt, has_reply = run.system_prompt, False
     for step in _without_error(run):
         if step.role != "system":
             calls = [(call.name, call.arguments) for call in step.tool_calls]

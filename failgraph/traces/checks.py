@@ -46,7 +46,8 @@ def short_name(name: str | None) -> str | None:
 
 def _fit_facts(run: Run) -> None:
     """What only describes a run is cut to size, since it is not worth the loss of the run."""
-    run.task, run.session, run.environment = map(short_name, (run.task, run.session, run.environment))
+    for field in ("task", "session", "user", "environment"):
+        setattr(run, field, short_name(getattr(run, field)))
     tags = [tag for tag in run.tags.items() if max(map(len, tag)) <= MAX_NAME_LENGTH][:MAX_TAGS]
     if lost := len(run.tags) - len(tags):
         note = f"Dropped {counted(lost, 'tag')}: a run may have {MAX_TAGS}, of {MAX_NAME_LENGTH} characters."

@@ -24,7 +24,13 @@ from failgraph.traces.values import as_dict, as_name, as_text, first, unpacked
 
 REASONING = "reasoning block"
 ATTACHMENT = "attachment"
+BOOKKEEPING = "record of bookkeeping"
 UNKNOWN_PART = "part of an unknown kind"
+UNKNOWN_CALL = "call of an unknown shape"
+NOT_READ = (
+    "Some content could not be read, so the run is incomplete and nothing is concluded from what is missing. "
+    "Send it in a known format, or name its fields with --map."
+)
 DROPPED_NOTE = re.compile(r"Dropped (?P<number>\d[\d,]{0,12}) (?P<noun>[\w -]+?)(?P<rest> of [\w '-]+)?\.")
 
 
@@ -141,7 +147,15 @@ class Conversation:
             "notes": [*self.notes, *(_dropped_note(*entry) for entry in sorted(self.dropped.items()))],
         }
         known = {name: value for name, value in facts.items() if value is not None}
-        return Run.model_validate(found | known | {"steps": self.steps})
+        run = Run.model_validate(found | known | {"steps": self.steps})
+        if self.dropped[UNKNOWN_CALL]:
+            run.tools = []  # a name or arguments that were not read would break the tools' definitions
+        return mark_unread(run) if self.dropped[UNKNOWN_PART] or self.dropped[UNKNOWN_CALL] else run
+
+
+def mark_unread(run: Run) -> Run:
+    run.incomplete, run.notes = True, [*dict.fromkeys([NOT_READ, *run.notes])]
+    return run
 
 
 def _dropped_note(what: str, number: int) -> str:

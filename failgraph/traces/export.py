@@ -10,8 +10,8 @@ from failgraph.traces.limits import MAX_STEPS
 from failgraph.traces.values import Fields, as_dict, as_list, as_text, dig
 
 _FACTS = {
-    "agent", "release", "model", "domain", "config", "task", "session", "environment", "tags", "expected",
-    "evidence", "usage", "incomplete", "outcome", "started_at", "ended_at", "diagnosis",
+    "agent", "release", "model", "domain", "config", "task", "session", "user", "environment", "tags",
+    "expected", "evidence", "usage", "incomplete", "outcome", "started_at", "ended_at", "diagnosis",
 }  # fmt: skip
 _VERSION = 1
 

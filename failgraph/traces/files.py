@@ -13,6 +13,7 @@ from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, printa
 from failgraph.traces.binary import ZIP_MAGIC, is_otlp_protobuf, other_file_type, read_protobuf_file
 from failgraph.traces.call_logs import CallLog
 from failgraph.traces.checks import checked, messages_digest
+from failgraph.traces.conversation import mark_unread
 from failgraph.traces.decoding import check_size, open_text
 from failgraph.traces.limits import MAX_REJECTIONS_IN_A_ROW, MAX_REPORTED_REJECTIONS
 from failgraph.traces.readers.protocol import LoggedCall, Reader, RunPart
@@ -97,19 +98,24 @@ class FileSet:
             yield Rejection(place=name, detail=NO_RUN)
 
     def _items(self, source: bytes | BinaryIO, name: str, max_bytes: int | None) -> Iterator[Run | Rejection]:
+        is_whole = False
         try:
+            lost = 0
             for item in self._from_source(source, name, max_bytes):
                 yield item
+                lost += isinstance(item, Rejection)
                 self._rejected_in_a_row = self._rejected_in_a_row + 1 if isinstance(item, Rejection) else 0
                 if self._rejected_in_a_row >= MAX_REJECTIONS_IN_A_ROW:
                     raise InvalidInput(f"stopped after {MAX_REJECTIONS_IN_A_ROW:,} bad records in a row")
+            is_whole = not lost
         except InvalidInput as error:
             yield rejection(name, error)
         except OSError as error:
             yield Rejection(place=name, detail=f"cannot be read: {error.strerror or error}")
-        yield from self._joined(across_files=False)
+        yield from self._joined(across_files=False, is_whole=is_whole)
 
-    def _joined(self, *, across_files: bool) -> Iterator[Run | Rejection]:
+    def _joined(self, *, across_files: bool, is_whole: bool = True) -> Iterator[Run | Rejection]:
+        """A line that could not be read may belong to any run that is spread over its file's lines."""
         for group in self._spool.take(across_files=across_files):
             try:
                 found = group.join([self._spool.get(offset) for offset in group.offsets])
@@ -117,6 +123,8 @@ class FileSet:
                 found = rejection("", error)
             except ValidationError as error:
                 found = Rejection(place="", detail=_validation_detail(error))
+            if isinstance(found, Run) and not is_whole:
+                mark_unread(found)
             if found:
                 yield from self._from_reader([found], group.format, group.place, list(group.files))
 

@@ -31,7 +31,7 @@ class Overview(Record):
     def add(self, run: Run) -> None:
         """Count what was read. Traces may yet be joined into fewer runs, which `count` is told of."""
         _count(self.formats, run.format)
-        parts = ("task", "session", "environment", "tags", "tools", "expected", "evidence", "usage")
+        parts = ("task", "session", "user", "environment", "tags", "tools", "expected", "evidence", "usage")
         self.have.update(part for part in parts if getattr(run, part))
         if any(step.tool_calls for step in run.steps):
             self.have["calls"] += 1

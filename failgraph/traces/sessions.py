@@ -17,7 +17,7 @@ MAX_TURNS = 1_000
 """A session with more traces goes on in a new run."""
 
 _TRACE_FORMATS = {"otlp", "tempo", "jaeger", "spans", "langfuse", "langsmith", "mlflow"}
-_NAMED_FACTS = ("model", "domain", "config", "task", "session", "environment", "expected")
+_NAMED_FACTS = ("model", "domain", "config", "task", "session", "user", "environment", "expected")
 _LATEST = datetime.max.replace(tzinfo=UTC)
 
 

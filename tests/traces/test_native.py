@@ -245,3 +245,25 @@ def test_mcp_hints_are_read_and_exported():
 
     assert [(tool.read_only, tool.destructive) for tool in run.tools] == [(False, True), (None, None)]
     assert only_run(to_native(run)).tools == run.tools
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"user": 17, "messages": HELLO},
+        {"metadata": {"user_id": "17"}, "messages": HELLO},
+        {"request": {"user": "17", "messages": HELLO}},
+        {"trace_id": "a1", "span_id": "b1", "attributes": {"user.id": "17", "gen_ai.input.messages": HELLO}},
+        {"id": "t", "projectId": "p", "userId": "17", "input": "Hello.", "output": "Hi."},
+        {"id": "r", "run_type": "llm", "inputs": {"messages": HELLO}, "extra": {"metadata": {"user_id": 17}}},
+    ],
+)
+def test_the_end_user_is_read(record):
+    assert only_run(record).user == "17"
+
+
+def test_a_diagnosis_keeps_its_mechanism_through_an_export():
+    diagnosis = {"root_cause": "It said hi.", "mechanism": "answered without acting"}
+    run = only_run(to_native(only_run({"messages": HELLO, "user": "u1", "diagnosis": diagnosis})))
+
+    assert (run.user, run.diagnosis.mechanism) == ("u1", "answered without acting")

@@ -4,9 +4,16 @@ import unicodedata
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Role, ToolCall
-from failgraph.traces.conversation import REASONING, Conversation
+from failgraph.traces.conversation import REASONING, UNKNOWN_PART, Conversation
 from failgraph.traces.limits import MAX_NAME_LENGTH
-from failgraph.traces.messages.parts import Result, read_call, read_parts, reports_failure, result_text
+from failgraph.traces.messages.parts import (
+    Result,
+    holds_unread,
+    read_call,
+    read_parts,
+    reports_failure,
+    result_text,
+)
 from failgraph.traces.values import (
     Fields,
     as_dict,
@@ -50,6 +57,11 @@ def add_chat_message(conversation: Conversation, message: Fields) -> None:
     known = known_role(written)
     role = known or "assistant"
     content = first(message, "content", "parts", "refusal", "text")
+    if role == "tool" and content is None:
+        content = first(message, "output", "result")
+    calls = _listed_calls(conversation, message)
+    if not content and not calls and holds_unread(message):
+        conversation.dropped[UNKNOWN_PART] += 1
     if role == "tool" and not _holds_results(content):
         conversation.add_result(
             result_text(content, conversation.dropped),
@@ -65,7 +77,7 @@ def add_chat_message(conversation: Conversation, message: Fields) -> None:
     turn = _Turn(conversation, message, "user" if role == "tool" else role, agent)
     for part in read_parts(content, conversation.dropped):
         turn.take(part)
-    turn.finish(_listed_calls(message))
+    turn.finish(calls)
 
 
 def _add_plain_message(conversation: Conversation, message: Fields) -> bool:
@@ -80,7 +92,7 @@ def _add_plain_message(conversation: Conversation, message: Fields) -> bool:
     elif "name" in message or "is_error" in message:
         return False
     elif message.get("tool_calls"):
-        conversation.add(role, content, tool_calls=_listed_calls(message))
+        conversation.add(role, content, tool_calls=_listed_calls(conversation, message))
     else:
         conversation.add(role, content)
     return True
@@ -92,12 +104,13 @@ def _holds_results(content: object) -> bool:
     return any(part.get("type") in kinds or first(part, *keys) for part in dicts(content))
 
 
-def _listed_calls(message: Fields) -> list[ToolCall]:
+def _listed_calls(conversation: Conversation, message: Fields) -> list[ToolCall]:
     listed = first(message, "tool_calls", "toolCalls") or message.get("function_call")
     listed = unpacked(listed or first(message.get("additional_kwargs"), "tool_calls", "function_call"))
     if not listed:
         return []
-    return [read_call(call) for call in dicts(listed if isinstance(listed, list) else [listed]) if call]
+    calls = listed if isinstance(listed, list) else [listed]
+    return [read_call(as_dict(call), conversation.dropped) for call in calls if call]
 
 
 class _Turn:

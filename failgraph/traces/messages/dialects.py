@@ -9,6 +9,7 @@ from failgraph import language
 from failgraph.graph_schema import InvalidInput, Role, TooLarge, name_words
 from failgraph.traces.conversation import (
     ATTACHMENT,
+    BOOKKEEPING,
     REASONING,
     UNKNOWN_PART,
     Conversation,
@@ -167,7 +168,7 @@ def _add_pydantic_ai_message(conversation: Conversation, message: Fields) -> Non
 def _add_part(conversation: Conversation, part: Fields, *, continues: bool) -> None:
     kind, content, time = word_in(part, "part_kind"), part.get("content"), time_in(part, "timestamp")
     if kind.endswith("tool-call"):
-        conversation.add_call(read_call(part))
+        conversation.add_call(read_call(part, conversation.dropped))
     elif kind.endswith("tool-return") or (kind == "retry-prompt" and part.get("tool_name")):
         conversation.add_result(
             result_text(content, conversation.dropped),
@@ -205,14 +206,14 @@ def _is_response_item(item: Fields) -> bool:
 def _add_response_item(conversation: Conversation, item: Fields) -> None:
     kind = word_in(item, "type")
     if kind in ("function_call", "custom_tool_call", "tool_call"):
-        conversation.add_call(read_call(item))
+        conversation.add_call(read_call(item, conversation.dropped))
     elif kind.endswith("_call_output"):
         output = result_text(item.get("output"), conversation.dropped)
         conversation.add_result(output, first(item, "call_id", "id"), failed=reports_failure(item))
     elif kind.endswith("_call"):
         _add_hosted_call(conversation, item, kind.removesuffix("_call"))
     else:
-        conversation.dropped[REASONING if kind == "reasoning" else UNKNOWN_PART] += 1
+        conversation.dropped[REASONING if kind == "reasoning" else BOOKKEEPING] += 1
 
 
 def _add_hosted_call(conversation: Conversation, item: Fields, tool: str) -> None:

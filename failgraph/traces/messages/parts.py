@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from failgraph.graph_schema import ToolCall
-from failgraph.traces.conversation import ATTACHMENT, REASONING, UNKNOWN_PART, tool_call
+from failgraph.text import name_words
+from failgraph.traces.conversation import ATTACHMENT, REASONING, UNKNOWN_CALL, UNKNOWN_PART, tool_call
 from failgraph.traces.values import Fields, as_dict, as_text, dig, first, is_true, word_in
 
 _TEXT = {"text", "input_text", "output_text", "refusal", "summary_text"}
@@ -30,6 +31,15 @@ _RESULTS = {
 _KINDS = _TEXT | _REASONING | _MEDIA | _CALLS | _RESULTS
 _ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "id")
 _NAME = ("name", "tool_name", "toolName", "function_name")
+_ARGUMENTS = ("arguments", "args", "input", "parameters", "tool_kwargs")
+_CONTENT = ("content", "response", "result", "output")
+# Words in the name of a field that describes a message or a call, and holds none of what was said.
+_DESCRIBES = {
+    "role", "type", "kind", "id", "ids", "uuid", "name", "agent", "author", "source", "sender", "requestor",
+    "model", "time", "timestamp", "at", "usage", "tokens", "metrics", "metadata", "reason", "reasoning",
+    "thinking", "thought", "thoughts", "signature", "stop", "status", "state", "error", "kwargs", "raw",
+    "extra", "provider", "cache", "annotations", "phase",
+}  # fmt: skip
 
 
 class Result(NamedTuple):
@@ -42,12 +52,25 @@ class Result(NamedTuple):
 Part = str | ToolCall | Result
 
 
-def read_call(fields: Fields) -> ToolCall:
+def holds_unread(fields: Fields, *read: str) -> bool:
+    """Whether a record that seems empty has content under a name that is not among those `read`."""
+    return any(
+        _DESCRIBES.isdisjoint(name_words(key))
+        for key, value in fields.items()
+        if value and isinstance(value, (str, list, dict)) and key not in read
+    )
+
+
+def read_call(fields: Fields, dropped: Counter[str] | None = None) -> ToolCall:
     inner = as_dict(first(fields, "function", "custom")) or fields
     name = first(inner, *_NAME) or fields.get("function")
     if "input" in inner and word_in(fields, "type").startswith("custom"):
         return tool_call(first(fields, *_ID), name, {"input": inner["input"]})  # free text by design
-    return tool_call(first(fields, *_ID), name, first(inner, "arguments", "args", "input", "parameters"))
+    is_named = name or not inner.keys().isdisjoint(_NAME)
+    lacks_arguments = inner.keys().isdisjoint(_ARGUMENTS) and holds_unread(inner, "function")
+    if dropped is not None and (lacks_arguments or not is_named):
+        dropped[UNKNOWN_CALL] += 1
+    return tool_call(first(fields, *_ID), name, first(inner, *_ARGUMENTS))
 
 
 def reports_failure(fields: Fields) -> bool:
@@ -64,9 +87,9 @@ def read_parts(content: object, dropped: Counter[str]) -> Iterator[Part]:
         if kind in _REASONING or part.get("thought") is True:
             dropped[REASONING] += 1
         elif kind in _TEXT:
-            yield _text(fields)
+            yield _text(fields, dropped)
         elif kind in _CALLS:
-            yield read_call(fields)
+            yield read_call(fields, dropped)
         elif kind in _RESULTS or kind.endswith("_tool_result"):
             yield _result(fields, dropped)
         elif kind in _MEDIA:
@@ -114,13 +137,17 @@ def _kind(part: Fields) -> tuple[str, Fields]:
     return "", part
 
 
-def _text(fields: Fields) -> str:
-    text = first(fields, "text", "content", "refusal")
+def _text(fields: Fields, dropped: Counter[str]) -> str:
+    text = first(fields, "text", "content", "refusal", "value")
+    if text is None and holds_unread(fields):
+        dropped[UNKNOWN_PART] += 1
     return as_text(as_dict(text).get("value", text))
 
 
 def _result(fields: Fields, dropped: Counter[str]) -> Result:
-    content = first(fields, "content", "response", "result", "output")
+    content = first(fields, *_CONTENT)
+    if content is None and holds_unread(fields):
+        dropped[UNKNOWN_PART] += 1
     if isinstance(content, list) and len(content) == 1 and as_dict(content[0]).keys() == {"json"}:
         content = content[0]["json"]
     kind = as_text(dig(content, "type"))

@@ -3,11 +3,11 @@
 from typing import Any
 
 from failgraph.graph_schema import Run
-from failgraph.traces.conversation import REASONING, Conversation
+from failgraph.traces.conversation import REASONING, UNKNOWN_PART, Conversation
 from failgraph.traces.limits import MAX_NAME_LENGTH
 from failgraph.traces.messages import result_text, text_of
 from failgraph.traces.messages.chat import finish_reason
-from failgraph.traces.messages.parts import read_call, reports_failure
+from failgraph.traces.messages.parts import holds_unread, read_call, reports_failure
 from failgraph.traces.readers.facts import reward_outcome
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.usage import read_usage
@@ -78,10 +78,12 @@ def _add_step(conversation: Conversation, step: Fields, agent: str | None) -> No
     conversation.add_usage(step.get("metrics"))
     if step.get("reasoning_content"):
         conversation.dropped[REASONING] += 1
-    calls = [read_call(call) for call in dicts(step.get("tool_calls"))]
+    calls = [read_call(call, conversation.dropped) for call in dicts(step.get("tool_calls"))]
     if text or calls:
         reason = finish_reason(step.get("extra"))
         conversation.add("assistant", text, agent=agent, tool_calls=calls, finish_reason=reason, time=time)
+    elif holds_unread(step, "observation"):
+        conversation.dropped[UNKNOWN_PART] += 1
 
 
 def _add_observation(conversation: Conversation, step: Fields, result: Fields) -> None:

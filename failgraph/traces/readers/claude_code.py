@@ -3,7 +3,7 @@
 from typing import Any
 
 from failgraph.graph_schema import Run, RunUsage
-from failgraph.traces.conversation import Conversation
+from failgraph.traces.conversation import BOOKKEEPING, Conversation
 from failgraph.traces.messages import add_message
 from failgraph.traces.readers.protocol import RunPart
 from failgraph.traces.tool_specs import tool_specs
@@ -80,13 +80,13 @@ class _Session:
         kind = word_in(event, "type")
         content = dig(event, "message", "content")
         if kind == "user" and isinstance(content, str) and content.startswith(_LOCAL_OUTPUT):
-            self.conversation.dropped["line of bookkeeping"] += 1
+            self.conversation.dropped[BOOKKEEPING] += 1
         elif kind == "user" and any(map(event.get, ("isMeta", "isCompactSummary", "isSynthetic"))):
             # The program's words, such as a skill's text. At the start they would pass for the prompt.
             if self.conversation.steps:
                 self._add_message(event, "system")
             else:
-                self.conversation.dropped["line of bookkeeping"] += 1
+                self.conversation.dropped[BOOKKEEPING] += 1
         elif kind in ("user", "assistant") and isinstance(event.get("message"), dict):
             self._add_message(event, kind)
         elif kind == "system" and event.get("subtype") == "init":
@@ -95,7 +95,7 @@ class _Session:
         elif kind == "result":
             self._add_ending(event)
         else:
-            self.conversation.dropped["line of bookkeeping"] += 1
+            self.conversation.dropped[BOOKKEEPING] += 1
 
     def _add_message(self, event: Fields, role: str) -> None:
         conversation, message = self.conversation, as_dict(event["message"])

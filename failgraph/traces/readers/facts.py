@@ -34,10 +34,12 @@ _OUTCOMES: dict[str, Outcome] = {
 }
 
 SESSION = ("session", "session_id", "sessionId", "conversation_id", "thread_id")
+USER = ("user", "user_id", "userId", "safety_identifier")
 _NAMES = {
     **{field: (field,) for field in ("agent", "release", "model", "domain", "environment")},
     "task": ("task", "task_id", "instance_id"),
     "session": SESSION,
+    "user": USER,
 }
 _EXPECTED = ("expected", "expected_output", "expected_answer", "ground_truth")
 _TAG = re.compile(r"([\w.-]+) ?[:=] ?(\S.*)")
@@ -161,6 +163,7 @@ def _diagnosis(given: object) -> GivenDiagnosis | None:
     return GivenDiagnosis(
         root_cause=root_cause,
         key=name_in(given, "key"),
+        mechanism=name_in(given, "mechanism"),
         step=_step(first(given, "step")),
         category=_category(first(given, "category")),
     )

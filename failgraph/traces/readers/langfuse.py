@@ -94,6 +94,7 @@ def _facts(trace: Fields, observations: list[Fields], spans: list[Span]) -> Fiel
         or name(holders, "traceName", "trace_name"),
         "release": name(holders, "release") or name(holders[:2], "version"),
         "session": name(holders, "sessionId", "session_id"),
+        "user": name(holders, "userId", "user_id"),
         "task": name(metadata, "task", "task_id", "dataset_item_id", "experiment_item_id"),
         "environment": None if environment == "default" else environment,
         "tags": {tag: value for holder in holders for tag, value in read_tags(first(holder, *_TAGS)).items()},

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Run
-from failgraph.traces.readers.facts import read_expected, read_tags
+from failgraph.traces.readers.facts import USER, read_expected, read_tags
 from failgraph.traces.readers.protocol import RunPart
 from failgraph.traces.readers.scores import OutcomeRule, Score
 from failgraph.traces.spans.assembly import join_spans
@@ -88,6 +88,7 @@ def _join(operations: list[Fields]) -> Run | None:
         release=name_in(metadata, "release", "revision_id"),
         # A run's own `session_id` is its project.
         session=name_in(root, "thread_id") or name_in(metadata, "thread_id", "session_id", "conversation_id"),
+        user=name_in(metadata, *USER, "langgraph_auth_user_id"),
         task=name_in(metadata, "task", "task_id") or name_in(root, "reference_example_id"),
         environment=name_in(metadata, "environment", "env"),
         tags=read_tags(root.get("tags")),

@@ -3,9 +3,10 @@
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Run
-from failgraph.traces.conversation import Conversation
+from failgraph.traces.conversation import UNKNOWN_PART, Conversation
 from failgraph.traces.messages import add_request, add_response, dialect_of, is_message, messages_in
-from failgraph.traces.readers.facts import read_facts
+from failgraph.traces.messages.parts import holds_unread
+from failgraph.traces.readers.facts import USER, read_facts
 from failgraph.traces.readers.protocol import LoggedCall, RunPart
 from failgraph.traces.values import Fields, as_dict, as_list, dicts, dig, first, name_in, unpacked
 
@@ -21,6 +22,7 @@ _REQUESTS = (
 )
 _CONVERSATION = ("conversation_id", "session_id", "thread_id")
 _NATIVE_FIELDS = ("id", "agent", "release", "task", "outcome")
+_EMPTY_RESPONSE = ("object", "instructions", "tools", "tool_choice", "text", "truncation", "service_tier")
 _OTHER_LISTS = ("data", "items", "history", "conversation", "chat_history", "all_messages", "trajectory")
 
 
@@ -78,11 +80,18 @@ def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:
     conversation = Conversation()
     response = _response(record)
     add_request(conversation, {"instructions": dig(response, "instructions")} | request, messages)
+    asked = len(conversation.steps)
     add_response(conversation, response)
+    if len(conversation.steps) == asked and holds_unread(as_dict(response), *_EMPTY_RESPONSE):
+        conversation.dropped[UNKNOWN_PART] += 1
     dialect = dialect_of([*messages, *as_list(dig(response, "output"))])
-    facts = read_facts(record if request is record else {"metadata": request.get("metadata")} | record)
+    facts = read_facts(record if request is record else _request_facts(request) | record)
     conversation.add_usage(first(response, "usage", "usageMetadata", "usage_metadata"), cost=record)
     return conversation.run(**facts, format=dialect)
+
+
+def _request_facts(request: Fields) -> Fields:
+    return {"metadata": request.get("metadata"), "user": first(request, *USER)}
 
 
 def _response(record: Fields) -> object:

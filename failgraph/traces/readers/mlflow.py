@@ -70,6 +70,7 @@ def _run(trace_id: str | None, info: Fields, listed: list[Fields]) -> Run | None
         release=name_in(facts, *_RELEASE),
         task=name_in(facts, "task", "task_id"),
         session=name_in(facts, "mlflow.trace.session", "session_id", "session.id", "thread_id"),
+        user=name_in(facts, "mlflow.trace.user", "user_id", "user.id"),  # `mlflow.user` is the developer
         environment=name_in(facts, "environment", "deployment.environment.name"),
         tags=read_tags({name: value for name, value in tags.items() if not name.startswith(_OWN_TAGS)}),
         usage=read_usage(

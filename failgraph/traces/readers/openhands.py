@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from failgraph.graph_schema import Outcome, Run, ToolCall
-from failgraph.traces.conversation import REASONING, Conversation, tool_call
+from failgraph.traces.conversation import BOOKKEEPING, REASONING, Conversation, tool_call
 from failgraph.traces.messages import add_message, text_of
 from failgraph.traces.messages.chat import finish_reason
 from failgraph.traces.messages.parts import read_call
@@ -29,7 +29,6 @@ from failgraph.traces.values import (
 )
 
 _EVENT_LISTS = ("history", "events", "trajectory", "items")
-_BOOKKEEPING = "event of bookkeeping"
 _NO_TOOLS = (
     "null", "recall", "change_agent_state", "agent_state_changed", "condensation", "condensation_request",
     "condense", "loop_recovery",
@@ -158,7 +157,7 @@ class _Events:
         elif word_in(event, "observation") not in ("", *_NO_TOOLS):
             self._take_observation(event, time)
         else:
-            self.conversation.dropped[_BOOKKEEPING] += 1
+            self.conversation.dropped[BOOKKEEPING] += 1
 
     def _take_action(self, kind: str, event: Fields, time: datetime | None) -> None:
         conversation, arguments = self.conversation, as_dict(event.get("args"))
@@ -208,7 +207,7 @@ class _Events:
         elif kind == "error":  # such as a call that could not be parsed, which is no event itself
             self.conversation.add_result(text, failed=True, name="unknown", time=time)
         else:
-            self.conversation.dropped[_BOOKKEEPING] += 1
+            self.conversation.dropped[BOOKKEEPING] += 1
 
     def _take_sdk_event(self, kind: str, event: Fields, time: datetime | None) -> None:
         conversation = self.conversation
@@ -259,7 +258,7 @@ class _Events:
                 ": ".join(filter(None, [as_text(event.get("code")), as_text(event.get("detail"))])), time
             )
         else:
-            conversation.dropped[_BOOKKEEPING] += 1
+            conversation.dropped[BOOKKEEPING] += 1
 
     def _add_call(
         self, call: ToolCall, text: str, reply: str | None, time: datetime | None, reason: str | None = None

@@ -99,7 +99,10 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 def _run(run: Run, redact: _Redact) -> Run:
     diagnosis = run.diagnosis and run.diagnosis.model_copy(
-        update={"root_cause": redact("", run.diagnosis.root_cause)}
+        update={
+            "root_cause": redact("", run.diagnosis.root_cause),
+            "mechanism": run.diagnosis.mechanism and redact("", run.diagnosis.mechanism),
+        }
     )
 
     def name(text: str | None, under: str = "") -> str | None:
@@ -112,6 +115,7 @@ def _run(run: Run, redact: _Redact) -> Run:
             "diagnosis": diagnosis,
             "task": name(run.task),
             "session": name(run.session),
+            "user": name(run.user),
             "environment": name(run.environment),
             "tags": {name(tag): name(value, tag) for tag, value in run.tags.items()},
             "expected": run.expected and _expected(run.expected, redact),

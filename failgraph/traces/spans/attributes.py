@@ -35,6 +35,11 @@ SESSION = (
     "traceloop.association.properties.session_id", "ai.telemetry.metadata.sessionId",
     "gcp.vertex.agent.session_id", "langsmith.trace.session_id",
 )  # fmt: skip
+USER = (
+    "failgraph.user", "user.id", "enduser.id", "enduser.pseudo.id", "langfuse.user.id", "gen_ai.user.id",
+    "traceloop.association.properties.user_id", "ai.telemetry.metadata.userId", "langsmith.metadata.user_id",
+    "gen_ai.request.user", "llm.user",
+)  # fmt: skip
 ENVIRONMENT = (
     "failgraph.environment", "deployment.environment.name", "deployment.environment", "langfuse.environment",
 )  # fmt: skip

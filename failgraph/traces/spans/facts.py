@@ -6,7 +6,7 @@ from typing import Any
 
 from failgraph.graph_schema import RunUsage
 from failgraph.traces.readers.facts import known_outcome, read_evidence, read_expected, read_tags
-from failgraph.traces.spans.attributes import ENVIRONMENT, SESSION
+from failgraph.traces.spans.attributes import ENVIRONMENT, SESSION, USER
 from failgraph.traces.spans.tree import NO_TIME, Node
 from failgraph.traces.usage import read_usage, total_usage
 from failgraph.traces.values import Fields, as_name, first, unpacked
@@ -41,6 +41,7 @@ def stated_facts(nodes: list[Node]) -> dict[str, Any]:
         "domain": _name(from_top, "failgraph.domain"),
         "task": _name(from_top, "failgraph.task"),
         "session": _name(from_top, *SESSION),
+        "user": _name(from_top, *USER),
         "environment": _name(from_top, *ENVIRONMENT),
         "tags": tags,
         "expected": read_expected(unpacked(next(_stated(by_end[::-1], "failgraph.expected"), None))),

@@ -12,7 +12,7 @@ from failgraph.traces.values import Fields, as_name, name_in
 TRACE_ID_BYTES = 16
 SPAN_ID_BYTES = 8
 _SDK_ATTRIBUTE_LIMIT = 128
-_RUN_ATTRIBUTES = ("failgraph.", "deployment.environment", "session.id")
+_RUN_ATTRIBUTES = ("failgraph.", "deployment.environment", "session.id", "user.id", "enduser.")
 
 _HEX = re.compile(r"(?:0x)?([0-9a-f]+)", re.IGNORECASE)
 _BASE64 = {
