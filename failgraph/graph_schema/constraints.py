@@ -30,6 +30,8 @@ class Constraint(Record):
     assertion_cel: str | None = None
     """A policy or per-run rule without CEL is left to the LLM judge."""
     suggested_fix: str | None = None
+    in_any_order: bool = False
+    """The calls of one message may run in any order, so the CEL must hold with and without the others."""
 
 
 class Evidence(Record):
@@ -45,6 +47,8 @@ class Evaluation(Record, frozen=True):
     """None for a rule about the whole run, or one that applied nowhere."""
     detail: str | None = None
     tool: str | None = None
+    call: int | None = None
+    """For CEL on a call, its position among the run's calls."""
     subject: str | None = None
     """What was wrong, free of this run's values: an argument's name or a masked error."""
     evidence: list[Evidence] = Field(default_factory=list)

@@ -61,6 +61,7 @@ class Engine:
         self._since = since
         self._history = History(facts)
         self._places = places_by_scope(facts)
+        self._calls_before = {place.step: place.calls_made for place in self._places["step"]}
 
     def compile_error(self, rule: Rule) -> str | None:
         try:
@@ -79,15 +80,24 @@ class Engine:
         for position, place in enumerate(self._places[rule.scope]):
             if place.step < self._since or (needs_result and place.call and place.call.result_step is None):
                 continue
-            self._history.step, self._history.calls_made = place.step, place.calls_made
+            if finding := self._finding(rule, position, place):
+                yield finding
+
+    def _finding(self, rule: Rule, position: int, place: Place) -> Finding | None:
+        history, finding = self._history, None
+        history.step = place.step
+        history.calls_returned = self._calls_before[place.step] if rule.in_any_order else place.calls_made
+        for calls_made in sorted({history.calls_returned, place.calls_made}):
+            history.calls_made = calls_made
             try:
                 if not self._holds(rule.scope, rule.guard, place.variables):
                     continue
-                kept = self._holds(rule.scope, rule.assertion, place.variables)
+                if not self._holds(rule.scope, rule.assertion, place.variables):
+                    return self._violation(rule, position, place)
             except CelError as error:
-                yield Finding("error", position, str(error))
-            else:
-                yield Finding("passed", position) if kept else self._violation(rule, position, place)
+                return Finding("error", position, str(error))
+            finding = Finding("passed", position)
+        return finding
 
     def _violation(self, rule: Rule, position: int, place: Place) -> Finding:
         """Where one sentence of the text is enough to break the rule, that sentence is the evidence."""

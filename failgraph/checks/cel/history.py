@@ -20,6 +20,7 @@ class History:
         self.facts = facts
         self.step = 0
         self.calls_made = 0
+        self.calls_returned = 0
         self._indexes: dict[tuple[str, tuple[str, ...]], dict[Hashable, list[int]]] = {}
         self._successes: dict[str, list[int]] = defaultdict(list)
         for position, call in enumerate(facts.calls):
@@ -33,7 +34,7 @@ class History:
         return self.count(tool, args) > 0
 
     def result_of(self, tool: str, args: dict[str, Any] | None = None) -> Any:
-        earlier = self.count(tool, args)
+        earlier = bisect_left(self._matching(tool, args or {}), self.calls_returned)
         return self.facts.calls[self._matching(tool, args or {})[earlier - 1]].result if earlier else None
 
     def seen(self, value: str | float) -> bool:

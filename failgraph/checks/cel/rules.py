@@ -16,10 +16,12 @@ class Rule(NamedTuple):
     scope: str
     guard: str
     assertion: str
+    in_any_order: bool = False
 
     @staticmethod
     def of(constraint: Constraint) -> "Rule":
-        return Rule(constraint.scope, constraint.guard_cel or "true", constraint.assertion_cel or "true")
+        guard, assertion = constraint.guard_cel or "true", constraint.assertion_cel or "true"
+        return Rule(constraint.scope, guard, assertion, constraint.in_any_order)
 
 
 class Finding(NamedTuple):

@@ -107,6 +107,7 @@ def evaluation_of(
         status=finding.status,
         step=None if constraint.scope == "run" else place.step,
         tool=place.call.tool if place.call else None,
+        call=place.calls_made if place.call else None,
         detail=f"Broke the rule: {constraint.assertion}" if is_broken else detail,
         evidence=_evidence(Rule.of(constraint), finding, place, steps) if is_broken else [],
     )

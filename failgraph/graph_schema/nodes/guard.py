@@ -11,6 +11,7 @@ from failgraph.graph_schema.taxonomy import Category
 
 RuleState = Literal["proposed", "shadow", "enabled", "disabled"]
 RuleScope = Literal["call", "step"]
+RuleEffect = Literal["blocked", "warned", "undecided"]
 
 
 class RuleText(Record):
@@ -33,6 +34,7 @@ class RuleText(Record):
             scope=self.scope,
             guard_cel=self.when,
             assertion_cel=self.require,
+            in_any_order=True,
         )
 
 
@@ -48,3 +50,18 @@ class GuardRule(AgentNode, RuleText):
     fix_id: str | None = None
     """The fix that enabling it recorded."""
     created_at: AwareDatetime = Field(default_factory=now)
+
+
+class RuleEvent(AgentNode):
+    """An entry in the guard's log: one rule's objection to one call or reply."""
+
+    label = "RuleEvent"
+    indexes = (("team", "agent"), ("rule_id", "at"), ("rule_id", "effect", "at"))
+
+    rule_id: str
+    effect: RuleEffect
+    at: AwareDatetime = Field(default_factory=now)
+    subject: str
+    """The tool and the arguments that the rule reads, redacted."""
+    error: str | None = None
+    """Why the rule could not be decided."""
