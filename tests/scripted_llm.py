@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from failgraph.diagnosis.llm import LlmSettings
+from failgraph.llm import LlmSettings
 
 
 @dataclass
@@ -53,6 +53,8 @@ class Response:
     status: int = 200
     headers: dict = field(default_factory=dict)
     delay: float = 0.0
+    trickle: bool = False
+    """Sends a space every few milliseconds, and never ends."""
     finish_reason: str = "stop"
     body: bytes | None = None
     """Sent in place of a chat completion."""
@@ -159,9 +161,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(response.status)
         for name, value in ({"Content-Type": "application/json"} | response.headers).items():
             self.send_header(name, value)
-        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Content-Length", str(10**6 if response.trickle else len(content)))
         with suppress(ConnectionError):  # the client has timed out
             self.end_headers()
+            while response.trickle and not self.server.llm._closing.wait(0.01):
+                self.wfile.write(b" ")
             self.wfile.write(content)
 
     def log_message(self, *_):

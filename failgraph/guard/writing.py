@@ -6,11 +6,10 @@ from pydantic import Field, OnErrorOmit
 
 from failgraph.analysis import Analysis
 from failgraph.checks.cel import CelSandbox
-from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data, tools_section
-from failgraph.diagnosis.llm.run_view import run_section
 from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema.nodes import RuleText
 from failgraph.guard.mining import Mistake
+from failgraph.llm.material import DATA_NOTICE, as_data, run_section, tools_section
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question, Session
 

@@ -1,25 +1,20 @@
-"""Ask one model, within its context and this process's budget, in the dialect that its server accepts."""
+"""Ask one model, several questions at once, in the dialect that its server accepts."""
 
 import logging
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from failgraph.llm.dialect import Dialect, Prompt, is_about_context, stated_context
-from failgraph.llm.errors import (
-    BudgetExceeded,
-    ContextExceeded,
-    LlmError,
-    LlmUnavailable,
-    RejectedReply,
-)
+from failgraph.llm.errors import BudgetExceeded, ContextExceeded, LlmError, LlmUnavailable, Refused, TimedOut
 from failgraph.llm.settings import LlmSettings
 
 if TYPE_CHECKING:
-    from failgraph.llm.endpoint import Completion, Endpoint
+    from openai.types.chat import ChatCompletion
+
+    from failgraph.llm.endpoint import Endpoint
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +22,8 @@ BYTES_PER_TOKEN = 3
 """On the safe side for prose, and about right for JSON."""
 _LONGEST_PAUSE = 16
 """As a multiple of the first."""
+_MOST_NONSENSE = 5
+"""So many unusable replies in a row are an outage."""
 
 
 def estimate_tokens(*texts: str) -> int:
@@ -36,22 +33,21 @@ def estimate_tokens(*texts: str) -> int:
     return len(encoded) - others + others // BYTES_PER_TOKEN
 
 
-@dataclass
-class TokenUsage:
-    calls: int = 0
-    """A request that was retried or reworded counts once."""
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+class Completion(NamedTuple):
+    text: str
+    prompt_tokens: int
+    completion_tokens: int
+    problem: str | None = None
+    """Why the text is no answer."""
 
 
 class CircuitBreaker:
     """After an outage, calls fail at once. When a pause has passed, one caller tries the server again."""
 
     def __init__(self, pause: float) -> None:
-        self._first_pause = self._pause = pause
-        self._lock = threading.Lock()
-        self._outage: str | None = None
-        self._retry_at = 0.0
+        self._first_pause = pause
+        self._lock = threading.RLock()
+        self.reset()
 
     @property
     def is_open(self) -> bool:
@@ -59,32 +55,37 @@ class CircuitBreaker:
 
     def reset(self) -> None:
         with self._lock:
-            self._outage, self._retry_at, self._pause = None, 0.0, self._first_pause
+            self.outage: str | None = None
+            self._retry_at, self._pause, self._unusable = 0.0, self._first_pause, 0
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         with self._lock:
             if self.is_open:
-                raise LlmUnavailable(self._outage or "")
-            if is_trial := self._outage is not None:
+                raise LlmUnavailable(self.outage or "")
+            if is_trial := self.outage is not None:
                 self._retry_at = float("inf")
-        outage = None
         try:
             yield
-        except LlmUnavailable as error:
-            outage = str(error)
+        except LlmError as error:
+            self._count(error, is_trial)
             raise
+        else:
+            self.reset()
         finally:
-            if outage is None:
-                self.reset()
-            else:
-                self._open(outage, longer=is_trial)
+            if is_trial and self._retry_at == float("inf"):  # the trial told nothing about the server
+                self._retry_at = 0.0
 
-    def _open(self, outage: str, *, longer: bool) -> None:
+    def _count(self, error: LlmError, is_trial: bool) -> None:
+        if isinstance(error, BudgetExceeded | ContextExceeded):
+            return
         with self._lock:
-            if longer:
-                self._pause = min(2 * self._pause, _LONGEST_PAUSE * self._first_pause)
-            self._outage, self._retry_at = outage, time.monotonic() + self._pause
+            is_down = isinstance(error, LlmUnavailable)
+            self._unusable += not is_down
+            if is_down or self._unusable >= _MOST_NONSENSE:
+                self.outage = str(error) if is_down else f"the LLM keeps giving unusable replies: {error}"
+                self._pause = min((1 + is_trial) * self._pause, _LONGEST_PAUSE * self._first_pause)
+                self._retry_at = time.monotonic() + self._pause
 
 
 class LlmClient:
@@ -95,6 +96,7 @@ class LlmClient:
         self.tokens_spent = 0
         self.breaker = CircuitBreaker(settings.pause)
         self._lock = threading.Lock()
+        self._slots = threading.Semaphore(settings.parallel)
         self._dialect = Dialect.first_guess(settings)
         self._context_tokens = settings.context_tokens
         self._endpoint: Endpoint | None = None
@@ -108,36 +110,28 @@ class LlmClient:
         """The room for a prompt."""
         return self._context_tokens - self.reply_tokens
 
-    def complete(self, prompt: Prompt, spent: TokenUsage) -> str:
-        """The reply's text. What it cost is added to `spent`, also when this raises."""
-        with self.breaker.attempt():
-            return self._complete(prompt, spent)
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Held while one question is asked and its reply is checked, so that the breaker sees both."""
+        with self._slots, self.breaker.attempt():
+            yield
 
-    def _complete(self, prompt: Prompt, spent: TokenUsage) -> str:
-        from failgraph.llm.endpoint import TimedOut
-
-        endpoint = self._connected()
-        estimate = estimate_tokens(prompt.instructions, prompt.material)
-        self._reserve(estimate)
-        spent.calls += 1
-        read = written = 0
+    def complete(self, prompt: Prompt) -> Completion:
+        estimate, spent = estimate_tokens(prompt.instructions, prompt.material), 0
+        with self._lock:  # counted before it is sent, so that threads cannot pass the budget together
+            if (budget := self.settings.budget) is not None and self.tokens_spent + estimate > budget:
+                raise BudgetExceeded(f"the budget of {budget:,} tokens is used up; see FAILGRAPH_LLM_BUDGET")
+            self.tokens_spent += estimate
         try:
-            completion = self._negotiate(endpoint, prompt)
-            usage = completion.usage
-            read = (usage and usage.prompt_tokens) or estimate
-            written = (usage and usage.completion_tokens) or estimate_tokens(completion.text)
+            completion = _completion(self._negotiate(prompt), estimate)
+            spent = completion.prompt_tokens + completion.completion_tokens
+            return completion
         except TimedOut:
-            read = estimate
-            raise
-        except ContextExceeded:
-            spent.calls -= 1  # the model never saw it, and a shorter prompt takes its place
+            spent = estimate
             raise
         finally:
-            spent.prompt_tokens += read
-            spent.completion_tokens += written
             with self._lock:
-                self.tokens_spent += read + written - estimate
-        return _text_of(completion)
+                self.tokens_spent += spent - estimate
 
     def close(self) -> None:
         with self._lock:
@@ -148,8 +142,6 @@ class LlmClient:
     def _connected(self) -> "Endpoint":
         from failgraph.llm.endpoint import Endpoint
 
-        if not self.settings.model:
-            raise LlmError("no LLM is set; set FAILGRAPH_LLM_MODEL")
         with self._lock:
             if self._endpoint is None:
                 self._endpoint = Endpoint(self.settings)
@@ -157,21 +149,11 @@ class LlmClient:
                     logger.warning("redacted runs go to the LLM %s", self.settings.describe())
             return self._endpoint
 
-    def _reserve(self, tokens: int) -> None:
-        """Count a prompt before it is sent, so that threads cannot pass the budget together."""
-        budget = self.settings.budget
-        with self._lock:
-            if budget is not None and self.tokens_spent + tokens > budget:
-                raise BudgetExceeded(f"the budget of {budget:,} tokens is used up; see FAILGRAPH_LLM_BUDGET")
-            self.tokens_spent += tokens
-
-    def _negotiate(self, endpoint: "Endpoint", prompt: Prompt) -> "Completion":
-        from failgraph.llm.endpoint import Refused
-
+    def _negotiate(self, prompt: Prompt) -> "ChatCompletion":
         dialect = known = self._dialect
         while True:
             try:
-                completion = endpoint.complete(dialect.parameters(prompt, self.reply_tokens))
+                answer = self._connected().complete(dialect.parameters(prompt, self.reply_tokens))
             except Refused as refusal:
                 if is_about_context(refusal.complaint):
                     stated = stated_context(refusal.complaint) or self._context_tokens
@@ -181,20 +163,24 @@ class LlmClient:
                     ) from None
                 simpler = dialect.without(refusal.complaint)
                 if simpler is None:
-                    raise LlmError(str(refusal)) from None
+                    raise
                 dialect = simpler
             else:
                 # Only a change that helped is kept, since a complaint may merely echo the prompt.
                 if dialect != known:
                     self._dialect = dialect
-                return completion
+                return answer
 
 
-def _text_of(completion: "Completion") -> str:
-    choice = completion.choices[0]
+def _completion(answer: "ChatCompletion", estimate: int) -> Completion:
+    choice, usage = answer.choices[0], answer.usage
+    content: object = choice.message.content or ""
+    if isinstance(content, list):
+        content = "".join(part.get("text", "") for part in content if isinstance(part, dict))
+    text, problem = str(content).encode(errors="replace").decode(), None  # half a surrogate cannot be stored
     if choice.message.refusal or choice.finish_reason == "content_filter":
-        raise RejectedReply("the LLM, or its content filter, declined to answer")
-    if choice.finish_reason == "length" and not completion.text.strip():
-        raise RejectedReply("the LLM used up its reply on reasoning; raise FAILGRAPH_LLM_REPLY_TOKENS")
-    # Half a surrogate pair could not be stored.
-    return completion.text.encode(errors="replace").decode()
+        problem = "the LLM, or its content filter, declined to answer"
+    elif choice.finish_reason == "length" and not text.strip():
+        problem = "the LLM used up its reply on reasoning; raise FAILGRAPH_LLM_REPLY_TOKENS"
+    read, written = (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
+    return Completion(text, read or estimate, written or estimate_tokens(text), problem)

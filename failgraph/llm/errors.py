@@ -7,12 +7,16 @@ class LlmError(FailgraphError):
     """The LLM gave no usable answer."""
 
 
-class BudgetExceeded(LlmError):
-    """This process has spent its tokens."""
-
-
 class LlmUnavailable(LlmError):
-    """The server is down, overloaded or silent, so the same question may work later."""
+    """Nothing is wrong with the question, so it may be asked again later."""
+
+
+class BudgetExceeded(LlmUnavailable):
+    """The agent has had its calls for the day, or this process its tokens."""
+
+
+class TimedOut(LlmUnavailable):
+    """The server may have read, and billed, the prompt."""
 
 
 class RejectedReply(LlmError):
@@ -21,3 +25,12 @@ class RejectedReply(LlmError):
 
 class ContextExceeded(LlmError):
     """The prompt does not fit in the model's context."""
+
+
+class Refused(LlmError):
+    """The server did not take the request as it was written."""
+
+    def __init__(self, message: str, complaint: str) -> None:
+        super().__init__(message)
+        self.complaint = complaint
+        """The server's words. They may echo the prompt or the key, so they are never shown."""

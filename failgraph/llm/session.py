@@ -1,4 +1,4 @@
-"""One piece of work with the LLM: its cache, and what it cost."""
+"""The one way to ask a model for a typed reply: fitted to its context, cached, and within the budget."""
 
 import hashlib
 import json
@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from failgraph.llm.client import BYTES_PER_TOKEN, LlmClient, TokenUsage, estimate_tokens
+from failgraph.llm.client import BYTES_PER_TOKEN, Completion, LlmClient, estimate_tokens
 from failgraph.llm.dialect import Prompt
-from failgraph.llm.errors import ContextExceeded
+from failgraph.llm.errors import ContextExceeded, RejectedReply, TimedOut
 from failgraph.llm.replies import R, parse_reply, reply_schema
 
 T = TypeVar("T")
@@ -18,29 +18,37 @@ _SHRINK_TO = 0.7
 _LEAST_ROOM = 500
 
 
-class ReplyCache(Protocol):
-    def get(self, key: str) -> str | None: ...
+class Account(Protocol):
+    """Where replies are cached, and calls are counted."""
 
-    def put(self, key: str, text: str) -> None: ...
+    def cached(self, key: str) -> str | None: ...
+
+    def cache(self, key: str, text: str) -> None: ...
+
+    def reserve(self) -> str:
+        """The id of one call out of the budget. Raises `BudgetExceeded`."""
+
+    def settle(self, call_id: str, completion: Completion | None) -> None:
+        """Count what the call cost. With None the model never saw it, and it goes back to the budget."""
 
 
 @dataclass(frozen=True)
 class Question(Generic[R]):
     name: str
     instructions: str
-    """Our words alone. Text from a trace goes in the material."""
+    """Our words alone, which describe the reply too: some servers ignore its schema."""
     material: Callable[[int], str]
-    """Writes what the model is to read, in at most so many characters."""
+    """Writes what the model is to read, in at most so many characters. Text from a trace goes here."""
     shape: type[R]
 
 
-class Session(TokenUsage):
-    def __init__(self, client: LlmClient, cache: ReplyCache) -> None:
-        super().__init__()
-        self._client, self._cache = client, cache
+@dataclass(frozen=True)
+class Session:
+    client: LlmClient
+    account: Account
 
     def ask(self, question: Question[R], accept: Callable[[R], T]) -> T:
-        """What `accept` makes of the reply. A reply that it rejects is not cached, so a retry asks afresh."""
+        """What `accept` makes of the reply. It may raise `RejectedReply`, and then nothing is cached."""
         room = self._room(question)
         for _ in range(_SHRINKS):
             prompt = self._fitted(question, room)
@@ -54,15 +62,29 @@ class Session(TokenUsage):
 
     def _answer(self, prompt: Prompt, shape: type[R], accept: Callable[[R], T]) -> T:
         key = self._key(prompt)
-        cached = self._cache.get(key)
-        text = self._client.complete(prompt, self) if cached is None else cached
-        result = accept(parse_reply(text, shape))
-        if cached is None:
-            self._cache.put(key, text)
+        if (cached := self.account.cached(key)) is not None:
+            return accept(parse_reply(cached, shape))
+        with self.client.turn():
+            completion = self._paid_for(prompt)
+            if completion.problem:
+                raise RejectedReply(completion.problem)
+            result = accept(parse_reply(completion.text, shape))
+        self.account.cache(key, completion.text)
         return result
 
+    def _paid_for(self, prompt: Prompt) -> Completion:
+        call_id, completion = self.account.reserve(), None
+        try:
+            completion = self.client.complete(prompt)
+            return completion
+        except TimedOut:
+            completion = Completion("", estimate_tokens(prompt.instructions, prompt.material), 0)
+            raise
+        finally:
+            self.account.settle(call_id, completion)
+
     def _room(self, question: Question[R]) -> int:
-        return (self._client.prompt_tokens - estimate_tokens(question.instructions)) * BYTES_PER_TOKEN
+        return (self.client.prompt_tokens - estimate_tokens(question.instructions)) * BYTES_PER_TOKEN
 
     def _fitted(self, question: Question[R], room: int) -> Prompt:
         material = question.material(max(room, _LEAST_ROOM))
@@ -73,7 +95,7 @@ class Session(TokenUsage):
         return Prompt(question.name, question.instructions, material, question.shape)
 
     def _key(self, prompt: Prompt) -> str:
-        settings = self._client.settings
+        settings = self.client.settings
         asked = [prompt.instructions, prompt.material, reply_schema(prompt.shape, bounded=True)]
         content = json.dumps([settings.base_url, settings.model, settings.temperature, *asked])
         return hashlib.sha256(content.encode()).hexdigest()

@@ -23,7 +23,11 @@ class LlmSettings(BaseSettings):
     reply_tokens: int = Field(default=16_000, ge=64)
     """The most that one reply may take, reasoning included. It never gets over a third of the context."""
     timeout: float = Field(default=120, gt=0, allow_inf_nan=False)
-    """Seconds for one request."""
+    """Seconds for one question, retries included."""
+    parallel: int = Field(default=8, ge=1, le=256)
+    """The most requests that this process has open at once."""
+    daily_calls: int = Field(default=500, ge=0)
+    """The most calls for one agent in any 24 hours, over all processes."""
     retries: int = Field(default=2, ge=0)
     pause: float = Field(default=30, gt=0, allow_inf_nan=False)
     """Seconds for which a server that is down is left alone. It doubles while the outage lasts."""

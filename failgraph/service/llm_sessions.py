@@ -1,55 +1,85 @@
-"""Give LLM work its reply cache, and account for what it spends."""
+"""Keep the LLM's budget, costs and cached replies in the store, where every process sees them."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
 
-from failgraph.diagnosis.llm import Session
-from failgraph.graph_schema import stable_id
-from failgraph.graph_schema.nodes import LlmReply, RunNode
+from failgraph.graph_schema import InvalidInput, now, stable_id
+from failgraph.graph_schema.nodes import LlmCall, LlmReply, RunNode
+from failgraph.llm import BudgetExceeded, Session
+from failgraph.llm.client import Completion
 from failgraph.memory.usage import add_usage
 from failgraph.service.runtime import Runtime
+from failgraph.storage import Above, Below, Reader, Store, Writer
+
+DAY = timedelta(days=1)
 
 
-class _Replies:
-    """Reads the team's stored replies, and collects new ones."""
+def llm_session(runtime: Runtime, team: str, agent: str, run_id: str | None = None) -> Session:
+    """Its calls count against the agent's daily budget.
 
-    def __init__(self, runtime: Runtime, team: str) -> None:
-        self._runtime, self._team = runtime, team
-        self.new: dict[str, str] = {}
+    Replies quote their run, so they are cached only for a question about the one stored run `run_id`, and
+    are deleted with it.
+    """
+    if runtime.llm is None:
+        raise InvalidInput("no LLM is set; set FAILGRAPH_LLM_MODEL")
+    account = _Account(runtime.store, team, agent, run_id, runtime.llm.settings.daily_calls)
+    return Session(runtime.llm, account)
 
-    def get(self, key: str) -> str | None:
-        with self._runtime.store.read() as tx:
-            reply = tx.get(LlmReply, stable_id("reply", self._team, key))
+
+def calls_today(tx: Reader, team: str, agent: str) -> int:
+    return tx.count(LlmCall, team=team, agent=agent, created_at=Above(now() - DAY))
+
+
+@dataclass(frozen=True)
+class _Account:
+    store: Store
+    team: str
+    agent: str
+    run_id: str | None
+    daily_calls: int
+
+    def cached(self, key: str) -> str | None:
+        with self.store.read() as tx:
+            reply = tx.get(LlmReply, stable_id("reply", self.run_id, key))
         return reply.text if reply else None
 
-    def put(self, key: str, text: str) -> None:
-        self.new[stable_id("reply", self._team, key)] = text
+    def cache(self, key: str, text: str) -> None:
+        if self.run_id is None:
+            return
+        with self.store.write(self.team) as tx:
+            if tx.get(RunNode, self.run_id):  # it may have been deleted while the model was thinking
+                reply_id = stable_id("reply", self.run_id, key)
+                tx.put(LlmReply(id=reply_id, team=self.team, agent=self.agent, run_id=self.run_id, text=text))
+
+    def reserve(self) -> str:
+        call = LlmCall(id=uuid.uuid4().hex, team=self.team, agent=self.agent)
+        with self.store.write(self.team) as tx:
+            if calls_today(tx, self.team, self.agent) >= self.daily_calls:
+                raise BudgetExceeded(
+                    f"the agent has had its {self.daily_calls:,} calls of the last 24 hours;"
+                    " see FAILGRAPH_LLM_DAILY_CALLS"
+                )
+            tx.put(call)
+        return call.id
+
+    def settle(self, call_id: str, completion: Completion | None) -> None:
+        def save(tx: Writer) -> None:
+            past = tx.find(LlmCall, team=self.team, agent=self.agent, created_at=Below(now() - DAY))
+            tx.delete(LlmCall, [call.id for call in past] + ([] if completion else [call_id]))
+            if completion:
+                read, written = completion.prompt_tokens, completion.completion_tokens
+                add_usage(tx, self.team, llm_calls=1, prompt_tokens=read, completion_tokens=written)
+
+        self.store.write_concurrently(self.team, save)
 
 
 def passing_session(runtime: Runtime, team: str) -> Session:
-    """For work that stores nothing."""
-    assert runtime.llm is not None
-    return Session(runtime.llm, _Replies(runtime, team))
+    return llm_session(runtime, team, "")
 
 
 @contextmanager
 def stored_session(runtime: Runtime, team: str, agent: str, run_id: str | None = None) -> Iterator[Session]:
-    """Its replies and its cost are stored, also when the work fails."""
-    assert runtime.llm is not None
-    replies = _Replies(runtime, team)
-    session = Session(runtime.llm, replies)
-    try:
-        yield session
-    finally:
-        with runtime.store.write(team) as tx:
-            add_usage(
-                tx,
-                team,
-                llm_calls=session.calls,
-                prompt_tokens=session.prompt_tokens,
-                completion_tokens=session.completion_tokens,
-            )
-            # Replies quote their run, so none may outlive a run that was deleted meanwhile.
-            if run_id is None or tx.get(RunNode, run_id):
-                for reply_id, text in replies.new.items():
-                    tx.put(LlmReply(id=reply_id, team=team, agent=agent, run_id=run_id, text=text))
+    yield llm_session(runtime, team, agent, run_id)

@@ -5,7 +5,7 @@ from failgraph.diagnosis.llm.judge_prompt import MAX_PATTERNS
 from failgraph.diagnosis.llm.policy import extract_policy
 from failgraph.llm.client import LlmClient
 from failgraph.llm.errors import BudgetExceeded, LlmError, LlmUnavailable
-from failgraph.llm.session import ReplyCache, Session
+from failgraph.llm.session import Session
 from failgraph.llm.settings import LlmSettings
 
 __all__ = [
@@ -17,7 +17,6 @@ __all__ = [
     "LlmError",
     "LlmSettings",
     "LlmUnavailable",
-    "ReplyCache",
     "Session",
     "extract_policy",
     "judge_with_llm",

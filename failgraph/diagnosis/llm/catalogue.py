@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pydantic import Field, OnErrorOmit
 
-from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data
 from failgraph.llm.errors import RejectedReply
+from failgraph.llm.material import DATA_NOTICE, as_data
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question, Session
 

@@ -3,10 +3,9 @@
 from pydantic import Field, OnErrorOmit
 
 from failgraph.checks.cel import CelSandbox
-from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, tools_section
-from failgraph.diagnosis.llm.run_view import run_section
 from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema import Category, Constraint, ConstraintKind, Run, one_line
+from failgraph.llm.material import DATA_NOTICE, run_section, tools_section
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question, Session
 

@@ -9,7 +9,6 @@ from failgraph.diagnosis.judge import Twin, closest_twins
 from failgraph.diagnosis.judge.flow import Flow, actor_at
 from failgraph.diagnosis.llm.expectations import expectations_for
 from failgraph.diagnosis.llm.judge_prompt import MAX_PATTERNS, JudgePrompt, RuleCheck, VerdictReply
-from failgraph.diagnosis.llm.quotes import find_evidence
 from failgraph.graph_schema import (
     DESCRIBED,
     Category,
@@ -27,6 +26,7 @@ from failgraph.graph_schema import (
     one_line,
 )
 from failgraph.llm.errors import LlmError, LlmUnavailable, RejectedReply
+from failgraph.llm.quotes import find_evidence
 from failgraph.llm.session import Session
 
 CALLS_PER_RUN = 2

@@ -10,8 +10,6 @@ from pydantic import Field, OnErrorOmit
 
 from failgraph.analysis import Analysis
 from failgraph.diagnosis.judge import Twin
-from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data, section, shortened, tools_section
-from failgraph.diagnosis.llm.run_view import run_section
 from failgraph.diagnosis.weights import check_behind, weigh
 from failgraph.graph_schema import (
     Baseline,
@@ -21,6 +19,7 @@ from failgraph.graph_schema import (
     KnownPattern,
     ValidationLog,
 )
+from failgraph.llm.material import DATA_NOTICE, as_data, run_section, section, shortened, tools_section
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from pydantic import Field, OnErrorOmit
 
 from failgraph.checks.cel import CelSandbox
-from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE, as_data, tools_section
-from failgraph.diagnosis.llm.quotes import find_quote
 from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema import Constraint, ToolSpec
 from failgraph.llm.errors import LlmError, RejectedReply
+from failgraph.llm.material import DATA_NOTICE, as_data, tools_section
+from failgraph.llm.quotes import find_quote
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question, Session
 

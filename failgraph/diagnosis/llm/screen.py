@@ -4,9 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from failgraph.diagnosis.llm.prompt_text import DATA_NOTICE
-from failgraph.diagnosis.llm.run_view import run_section
 from failgraph.graph_schema import Outcome, Run, one_line
+from failgraph.llm.material import DATA_NOTICE, run_section
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question, Session
 

@@ -39,6 +39,7 @@ from failgraph.graph_schema.nodes.detection import (
     DetectorNode,
     DetectorState,
     HeldFeedback,
+    ReadingNode,
     Review,
     RunFeatures,
     Screening,
@@ -73,7 +74,16 @@ from failgraph.graph_schema.nodes.runs import (
     Transcript,
     Validation,
 )
-from failgraph.graph_schema.nodes.service import Access, ApiKey, Lease, LiveSpan, LiveTrace, LlmReply, Secret
+from failgraph.graph_schema.nodes.service import (
+    Access,
+    ApiKey,
+    Lease,
+    LiveSpan,
+    LiveTrace,
+    LlmCall,
+    LlmReply,
+    Secret,
+)
 from failgraph.graph_schema.nodes.traces import PullCursor, PulledChange, RunAlias
 
 # Each kind comes after the kinds that it links to, so writing in this order leaves no edge dangling.
@@ -88,7 +98,7 @@ NODE_KINDS: tuple[type[Node], ...] = (
     DayTally, TaskTally, BaselineNode, Usage,
     IndexState, ExemplarFeed, Exemplar, CatalogueStamp,
     RunAlias, PullCursor, PulledChange,
-    RunFeatures, DetectorState, DetectorNode, Screening, Review, HeldFeedback,
+    RunFeatures, DetectorState, DetectorNode, ReadingNode, Review, HeldFeedback,
     DestinationNode, Watch, AlertNode, DeliveryNode,
-    ApiKey, Lease, LiveTrace, LiveSpan, LlmReply,
+    ApiKey, Lease, LiveTrace, LiveSpan, LlmCall, LlmReply,
 )  # fmt: skip

@@ -53,19 +53,29 @@ class DetectorNode(AgentNode):
     model: DetectorModel
 
 
-class Screening(AgentNode):
-    """The LLM's answer to whether a run failed. It has its `RunNode`'s id."""
+class ReadingNode(AgentNode):
+    """Whether a run failed, as a model read it. It has its `RunNode`'s id. The cause is in the diagnosis."""
 
     label = "Screening"
     indexes = (("team", "agent", "created_at"), ("team", "created_at"))
 
     outcome: Outcome = "unknown"
-    """Unknown while the LLM is being asked, and when it could not tell."""
+    """Unknown when it could not tell."""
+    confidence: float | None = None
+    reader: str | None = None
+    """The model, or whoever submitted the reading."""
+    step_count: int | None = None
+    """The steps that the run had then."""
+    asked_whether: bool = True
+    """False when the reader was told that the run had failed, so that its answer is no label."""
     step: int | None = None
     reason: str = ""
     random: bool = False
-    """The run was drawn at random, and not for being uncertain."""
+    """The run is in the random sample, which gives the failure rate."""
     created_at: AwareDatetime = Field(default_factory=now)
+
+
+Screening = ReadingNode
 
 
 class Review(AgentNode):

@@ -41,6 +41,8 @@ class RunNode(AgentNode):
         ("root_cause_id", "tally_id", "received_at"),
         ("stage", "received_at"),
         ("postponed_at",),
+        ("team", "agent", "reading_priority"),
+        ("reading_priority",),
     )
     links = (
         Link("release_id", "IN_RELEASE", "Release"),
@@ -83,6 +85,12 @@ class RunNode(AgentNode):
     claimed_by: str | None = None
     claimed_until: AwareDatetime | None = None
     """Until then, one worker is busy with this run and the others leave it alone."""
+    attempts: int = 0
+    """How often it has been claimed since it was last finished."""
+    error: str | None = None
+    """Why it was set aside unchecked."""
+    reading_priority: int | None = None
+    """Set while the run waits to be read. The highest goes first."""
     postponed_at: AwareDatetime | None = None
     """When the LLM was last found to be down. The run has the rules' verdict, and is judged again later."""
     diagnosis_id: str | None = None

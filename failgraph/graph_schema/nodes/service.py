@@ -69,6 +69,15 @@ class LiveSpan(TeamNode):
     span: dict[str, JsonValue]
 
 
+class LlmCall(AgentNode):
+    """One call out of an agent's daily budget. It is kept for a day."""
+
+    label = "LlmCall"
+    indexes = (("team", "agent", "created_at"),)
+
+    created_at: AwareDatetime = Field(default_factory=now)
+
+
 class LlmReply(AgentNode):
     """A cached answer, under a digest of its request."""
 

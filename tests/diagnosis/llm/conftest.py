@@ -3,12 +3,23 @@ import os
 import pytest
 
 from failgraph.checks.cel import CelSandbox
-from failgraph.diagnosis.llm import LlmClient, Session
+from failgraph.llm import LlmClient, Session
 from tests.scripted_llm import ScriptedLlm
 
 
-class Cache(dict):
-    put = dict.__setitem__
+class Account(dict):
+    """The cached replies, and in `paid` the calls that reached the model."""
+
+    cached, cache = dict.get, dict.__setitem__
+
+    def __init__(self):
+        self.paid = []
+
+    def reserve(self):
+        return "call"
+
+    def settle(self, call_id, completion):
+        self.paid += [completion] * bool(completion)
 
 
 @pytest.fixture(autouse=True)
@@ -32,18 +43,18 @@ def llm():
 
 
 @pytest.fixture
-def cache():
-    return Cache()
+def account():
+    return Account()
 
 
 @pytest.fixture
-def open_session(llm, cache):
+def open_session(llm, account):
     """Opens a session on a new client, with these settings."""
     clients = []
 
     def open_session(**settings):
         clients.append(LlmClient(llm.settings(**settings)))
-        return Session(clients[-1], cache)
+        return Session(clients[-1], account)
 
     yield open_session
     for client in clients:

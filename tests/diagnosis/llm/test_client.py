@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 from pydantic import Field, ValidationError
 
-from failgraph.diagnosis.llm import BudgetExceeded, LlmError, LlmSettings, LlmUnavailable
 from failgraph.diagnosis.llm.expectations import ExpectationsReply
 from failgraph.diagnosis.llm.judge_prompt import VerdictReply
 from failgraph.diagnosis.llm.policy import PolicyReply
+from failgraph.llm import BudgetExceeded, LlmError, LlmSettings, LlmUnavailable
 from failgraph.llm.replies import Reply, reply_schema
 from failgraph.llm.session import Question
-from tests.scripted_llm import Response
+from tests.scripted_llm import Response, ScriptedLlm
 
 GOOD = '{"word": "yes", "more": []}'
 
@@ -66,12 +67,11 @@ def test_every_schema_is_strict_and_bounded(shape):
     check(reply_schema(shape, bounded=True))
 
 
-def test_a_reply_is_paid_for_once(llm, open_session):
+def test_a_reply_is_paid_for_once(llm, open_session, account):
     first, second = open_session(), open_session()
     assert ask(first) == ask(second) == "yes"
-    assert (first.calls, first.prompt_tokens) == (1, len(llm.requests[0].prompt) // 4)
-    assert first.completion_tokens == len(GOOD) // 4
-    assert (second.calls, second.prompt_tokens, len(llm.requests)) == (0, 0, 1)
+    [paid], [request] = account.paid, llm.requests
+    assert (paid.prompt_tokens, paid.completion_tokens) == (len(request.prompt) // 4, len(GOOD) // 4)
     ask(open_session(model="another"))
     assert len(llm.requests) == 2
 
@@ -112,23 +112,51 @@ def test_an_untidy_reply_is_still_read(llm, open_session, reply):
         (Response(body=b'{"choices": []}'), "not a chat completion"),
     ],
 )
-def test_a_failure_is_named_counted_and_not_cached(llm, open_session, response, message):
+def test_a_failure_is_named_and_not_cached(llm, open_session, response, message):
     llm.script(response)
     session = open_session(api_key="sk-secret", pause=1e-9)
     with pytest.raises(LlmError, match=message) as raised:
         ask(session)
     assert "private" not in str(raised.value)
     assert "secret" not in str(raised.value)
-    assert session.calls == 1
     assert ask(session) == "yes"
 
 
-def test_a_timeout_counts_the_prompt(llm, open_session):
-    llm.script(Response(GOOD, delay=30))
-    session = open_session(timeout=0.1)
-    with pytest.raises(LlmError, match=r"within 0\.1 s"):
+@pytest.mark.parametrize("slow", [Response(GOOD, delay=30), Response(GOOD, trickle=True)])
+def test_the_deadline_covers_the_whole_request_and_its_prompt_is_counted(llm, open_session, account, slow):
+    llm.answers["verdict"] = slow
+    with pytest.raises(LlmUnavailable, match=r"within 0\.3 s"):
+        ask(open_session(timeout=0.3, retries=2))
+    assert len(llm.requests) <= 1
+    assert account.paid[0].prompt_tokens > 0
+
+
+def test_http_500_is_an_outage_whatever_it_says(llm, open_session, account):
+    llm.answers["verdict"] = Response("failed to apply the schema", status=500)
+    session = open_session()
+    for number in range(6):
+        with pytest.raises(LlmUnavailable, match="500"):
+            ask(session, f"run {number}")
+    assert (len(llm.requests), account.paid) == (1, [])
+
+
+def test_endless_nonsense_opens_the_breaker(llm, open_session):
+    llm.answers["verdict"] = "la la la"
+    session = open_session()
+    for _ in range(5):
+        with pytest.raises(LlmError, match="no JSON"):
+            ask(session)
+    with pytest.raises(LlmUnavailable, match="keeps giving unusable replies"):
         ask(session)
-    assert session.prompt_tokens > 0
+    assert len(llm.requests) == 5
+
+
+def test_several_questions_are_open_at_once(llm, open_session):
+    together = threading.Barrier(8, timeout=20)
+    llm.answers["verdict"] = lambda request: (together.wait(), GOOD)[1]
+    session = open_session()
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda number: ask(session, f"run {number}"), range(8))) == {"yes"}
 
 
 def test_a_server_that_is_down_is_named(llm, open_session):
@@ -165,7 +193,7 @@ def test_refused_parameters_are_replaced_and_not_sent_again(llm, open_session):
     formats = [request.body.get("response_format", {}).get("type") for request in llm.requests]
     assert formats == [*["json_schema"] * 4, "json_object", None, None]
     assert ask(session, "other words") == "yes"
-    assert (len(llm.requests), session.calls) == (8, 2)
+    assert (len(llm.requests), len(session.account.paid)) == (8, 2)
     assert "max_completion_tokens" in llm.requests[-1].body
     assert '"maxLength":10' in llm.requests[-1].prompt
 
@@ -186,7 +214,7 @@ def test_a_prompt_that_overflows_is_written_again_shorter(llm, open_session, com
     )
     session = open_session()
     assert ask(session, "x" * 30_000) == "yes"
-    assert session.calls == 1
+    assert len(session.account.paid) == 1
 
 
 @pytest.mark.parametrize(
@@ -229,10 +257,21 @@ def test_azure_is_asked_by_deployment(llm, open_session):
     assert request.headers["api-key"] == "k"
 
 
-def test_the_openai_key_does_not_go_to_another_server(llm, open_session, monkeypatch):
+@pytest.mark.parametrize("azure", [{}, {"api_version": "1"}])
+def test_what_is_meant_for_openai_does_not_go_to_another_server(llm, open_session, monkeypatch, azure):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai")
-    ask(open_session())
-    assert "sk-for-openai" not in str(llm.requests[0].headers)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: for-openai\nAuthorization: Bearer for-openai")
+    ask(open_session(api_key="own-key", **azure))
+    assert "for-openai" not in str(llm.requests[0].headers)
+    assert "own-key" in str(llm.requests[0].headers)
+
+
+def test_a_local_server_is_not_reached_through_a_proxy(llm, open_session, monkeypatch):
+    with ScriptedLlm() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        assert ask(open_session()) == "yes"
+    assert proxy.requests == []
 
 
 def test_settings_as_people_type_them(monkeypatch):

@@ -60,11 +60,11 @@ def test_doubtful_cel_leaves_the_rule_to_the_judge(llm, extract, cel):
     assert (constraint.guard_cel, constraint.assertion_cel) == (None, None)
 
 
-def test_a_reply_that_quotes_nothing_real_is_an_error(llm, extract, cache):
+def test_a_reply_that_quotes_nothing_real_is_an_error(llm, extract, account):
     llm.script({"rules": [rule(quote="Refunds need a manager."), rule(quote="you")]})
     with pytest.raises(LlmError, match="quotes"):
         extract()
-    assert not cache
+    assert not account
 
 
 def test_a_prompt_may_have_no_rules(llm, extract):

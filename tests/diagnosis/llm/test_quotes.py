@@ -1,6 +1,6 @@
 import pytest
 
-from failgraph.diagnosis.llm.quotes import find_quote
+from failgraph.llm.quotes import find_quote
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from failgraph.diagnosis.llm.run_view import run_section
+from failgraph.llm.material import run_section
 from tests.builders import call, make_run, say, user
 from tests.properties import seeded
 
