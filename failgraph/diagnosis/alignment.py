@@ -1,18 +1,20 @@
 """Lay a failed run and a passed one side by side."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic import Field
 
 from failgraph.analysis import Analysis, Call
-from failgraph.diagnosis.judge.outline import action_of, side_of
+from failgraph.diagnosis.judge.outline import action_of, side_of, signature_of
 from failgraph.graph_schema import Record, Role, Side, one_line
 
-MOST_ENTRIES = 400
-"""Of each run. Matching two sequences takes time that grows with the square of their length."""
+MOST_ROWS = 400
+_MOST_MATCHED = 500
 _RESULT_LENGTH = 160
 
 
@@ -37,24 +39,53 @@ class Alignment(Record):
     same_task: bool = False
     rows: list[AlignedRow] = Field(default_factory=list)
     truncated: bool = False
-    """A long run is cut to 400 calls and messages around the step."""
+    """A long run is cut to 400 rows around the step."""
 
 
-class _Entry(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Entry:
     role: Role
     side: Side
     call: Call | None = None
 
 
+_Key = Callable[[_Entry], Hashable]
 _Pair = tuple[_Entry | None, _Entry | None]
 
 
 def align(failed: Analysis, passed: Analysis, around: int = 0) -> tuple[list[AlignedRow], bool]:
-    """The rows, and whether a long run was cut to the entries `around` a step."""
-    whole = [list(_entries(analysis)) for analysis in (failed, passed)]
-    mine, theirs = (_window(entries, around) for entries in whole)
-    rows = [_row(failed, passed, *pair) for pair in _paired(mine, theirs, (_same_thing, _same_kind))]
-    return rows, any(len(entries) > MOST_ENTRIES for entries in whole)
+    """The rows, and whether those of long runs were cut to the part `around` a step."""
+    mine, theirs = (list(_entries(analysis)) for analysis in (failed, passed))
+    equals = _equals(mine, theirs)
+    taken = set(equals.values())
+
+    def itself(entry: _Entry) -> Hashable:
+        return equals.get(entry, entry)
+
+    def unless_paired(key: _Key) -> _Key:
+        return lambda entry: object() if entry in equals or entry in taken else key(entry)
+
+    pairs = _paired(mine, theirs, (itself, unless_paired(_same_thing), unless_paired(_same_kind)))
+    # A call that the other run makes at another place stands beside it all the same.
+    rows = [
+        _row(one, equals.get(one, other) if one else other)
+        for one, other in pairs
+        if one or other not in taken
+    ]
+    return _window(rows, around), len(rows) > MOST_ROWS
+
+
+def _equals(mine: Sequence[_Entry], theirs: Sequence[_Entry]) -> dict[_Entry, _Entry]:
+    """For each call, one of theirs that asks exactly the same and fares the same, in any order."""
+    waiting = defaultdict[Hashable, deque[_Entry]](deque)
+    for entry in theirs:
+        if entry.call:
+            waiting[signature_of(entry.call), entry.call.failed].append(entry)
+    return {
+        entry: queue.popleft()
+        for entry in mine
+        if entry.call and (queue := waiting[signature_of(entry.call), entry.call.failed])
+    }
 
 
 def _entries(analysis: Analysis) -> Iterator[_Entry]:
@@ -72,10 +103,16 @@ def _entries(analysis: Analysis) -> Iterator[_Entry]:
             yield _Entry("tool", Side(step=step.index, summary=summary), call)
 
 
-def _window(entries: list[_Entry], step: int) -> list[_Entry]:
-    middle = sum((entry.side.step or 0) < step for entry in entries)
-    start = max(0, min(middle - MOST_ENTRIES // 2, len(entries) - MOST_ENTRIES))
-    return entries[start : start + MOST_ENTRIES]
+def _window(rows: list[AlignedRow], step: int) -> list[AlignedRow]:
+    """The rows around the step or, where no call differs there, around the first that does."""
+    middle = next((n for n, row in enumerate(rows) if row.failed and (row.failed.step or 0) >= step), 0)
+    differing = [
+        n for n, row in enumerate(rows) if row.match not in ("same", "messages") and row.role == "tool"
+    ]
+    if differing and all(abs(n - middle) >= MOST_ROWS // 2 for n in differing):
+        middle = differing[0]
+    start = max(0, min(middle - MOST_ROWS // 2, len(rows) - MOST_ROWS))
+    return rows[start : start + MOST_ROWS]
 
 
 def _same_thing(entry: _Entry) -> Hashable:
@@ -86,21 +123,22 @@ def _same_kind(entry: _Entry) -> Hashable:
     return entry.role, entry.call and entry.call.name
 
 
-def _paired(
-    mine: Sequence[_Entry], theirs: Sequence[_Entry], keys: Sequence[Callable[[_Entry], Hashable]]
-) -> Iterator[_Pair]:
+def _paired(mine: Sequence[_Entry], theirs: Sequence[_Entry], keys: Sequence[_Key]) -> Iterator[_Pair]:
     """Match by the first key, and what lies between its matches by the next."""
     if not keys:
         yield from zip_longest(mine, ())
         yield from zip_longest((), theirs)
         return
-    matcher = SequenceMatcher(None, [*map(keys[0], mine)], [*map(keys[0], theirs)], autojunk=False)
-    for kind, start, end, their_start, their_end in matcher.get_opcodes():
-        parts = mine[start:end], theirs[their_start:their_end]
-        yield from zip(*parts, strict=True) if kind == "equal" else _paired(*parts, keys[1:])
+    # Matching takes time that grows with the square of the length, so long runs go piece by piece.
+    for start in range(0, max(len(mine), len(theirs)), _MOST_MATCHED):
+        ours, others = (side[start : start + _MOST_MATCHED] for side in (mine, theirs))
+        matcher = SequenceMatcher(None, [*map(keys[0], ours)], [*map(keys[0], others)], autojunk=False)
+        for kind, first, end, their_first, their_end in matcher.get_opcodes():
+            parts = ours[first:end], others[their_first:their_end]
+            yield from zip(*parts, strict=True) if kind == "equal" else _paired(*parts, keys[1:])
 
 
-def _row(failed: Analysis, passed: Analysis, mine: _Entry | None, theirs: _Entry | None) -> AlignedRow:
+def _row(mine: _Entry | None, theirs: _Entry | None) -> AlignedRow:
     if mine is None:
         assert theirs is not None
         return AlignedRow(role=theirs.role, match="passed_only", failed=None, passed=theirs.side)
@@ -108,10 +146,9 @@ def _row(failed: Analysis, passed: Analysis, mine: _Entry | None, theirs: _Entry
         return AlignedRow(role=mine.role, match="failed_only", failed=mine.side, passed=None)
     if mine.call is None or theirs.call is None:
         return AlignedRow(role=mine.role, match="messages", failed=mine.side, passed=theirs.side)
-    arguments = action_of(failed, mine.call).differences(action_of(passed, theirs.call))
-    same = (
-        not arguments and mine.call.failed == theirs.call.failed and mine.call.command == theirs.call.command
-    )
+    given, other = mine.call.request.arguments, theirs.call.request.arguments
+    arguments = [name for name in given | other if given.get(name) != other.get(name)]
+    same = signature_of(mine.call) == signature_of(theirs.call) and mine.call.failed == theirs.call.failed
     return AlignedRow(
         role="tool",
         match="same" if same else "differs",

@@ -134,18 +134,20 @@ def _sections(report: Report) -> list[_Section]:
 
 
 def finding_rows(verdict: Verdict) -> list[tuple[str, str]]:
-    """A lead is labelled apart from a cause, line by line."""
+    """A symptom and a guess are labelled apart from a cause, line by line."""
     explained = verdict.certainty == "explained"
     has_category = explained or verdict.category is not Category.INCONCLUSIVE
     rows = [
-        ("Root cause" if explained else "Finding", verdict.root_cause),
-        ("Possible cause", None if explained else verdict.title),
+        (
+            {"explained": "Root cause", "symptom": "Symptom"}.get(verdict.certainty, "Finding"),
+            verdict.root_cause,
+        ),
         ("Category" if explained else "Possible category", has_category and verdict.category.label),
         ("Critical step" if explained else "Likely step", verdict.step),
         ("At fault" if explained else "Taken by", verdict.agent_at_fault),
         ("Showed at step", verdict.symptom_step if verdict.symptom_step != verdict.step else None),
         ("Ending", verdict.ending and verdict.ending.description),
-        ("Suggested fix" if explained else "Try", verdict.suggested_fix),
+        ("Suggested fix", verdict.suggested_fix),
         ("Source", f"{verdict.source}, confidence {verdict.confidence:.2f}"),
         ("LLM judge failed", verdict.llm_error),
     ]

@@ -9,7 +9,8 @@ from failgraph.graph_schema.constraints import Evidence
 from failgraph.graph_schema.taxonomy import Category
 
 Source = Literal["rules", "llm", "memory", "imported", "person"]
-Certainty = Literal["explained", "likely_step", "unknown"]
+Certainty = Literal["explained", "symptom", "likely_step", "unknown"]
+"""A cause is known; or only how the run differs from one that passed; or only a step; or nothing."""
 Basis = Literal["violation", "expected", "contrast", "evidence", "flow", "detector", "position", "llm"]
 Difference = Literal["extra_call", "other_arguments", "missing_call", "other_answer"]
 
@@ -83,7 +84,7 @@ class Contrast(Record):
 class Verdict(Record):
     source: Source
     certainty: Certainty = "unknown"
-    """With `likely_step` the cause is unknown: the category, title and root cause are only a lead."""
+    """Only an `explained` verdict has a cause and a fix. The category of any other is a guess."""
     step: int | None = None
     """The critical step: the first failure that the run never recovered from."""
     agent_at_fault: str | None = None
@@ -125,7 +126,9 @@ class Verdict(Record):
 
     @property
     def headline(self) -> str:
-        """The verdict in a line that never passes a lead off as a cause."""
+        """The verdict in a line that never passes a symptom or a guess off as a cause."""
         if self.certainty == "explained":
             return self.title or self.root_cause
+        if self.certainty == "symptom":
+            return f"Symptom: {self.title or self.root_cause}"
         return f"Likely at step {self.step}, cause unknown" if self.step else "Cause unknown"

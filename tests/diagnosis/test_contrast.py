@@ -4,7 +4,7 @@ import pytest
 
 from failgraph.analysis import analyse
 from failgraph.diagnosis import build_report, check_run, judge_by_evidence, render_text
-from failgraph.diagnosis.alignment import MOST_ENTRIES, align
+from failgraph.diagnosis.alignment import MOST_ROWS, align
 from failgraph.diagnosis.judge import Twin, outline_of
 from failgraph.graph_schema import SURE, Baseline, Expected, ExpectedCall, Knowledge
 from tests.builders import call, make_run, say, user
@@ -38,13 +38,14 @@ def judge(*turns, twins=(GOOD,), similarity=None, baseline=None, **facts):
         ((say("Why a refund?"), user("It broke."), say("I cannot refund that.")), "missing_change", 6, []),
     ],
 )
-def test_the_first_difference_from_a_passed_run_is_the_cause(turns, mechanism, step, arguments):
+def test_the_first_difference_from_a_passed_run_is_a_symptom(turns, mechanism, step, arguments):
     verdict = judge(ASK, LOOKUP, *turns, DONE)
 
-    assert (verdict.certainty, verdict.fingerprint.mechanism, verdict.step) == ("explained", mechanism, step)
+    assert (verdict.certainty, verdict.fingerprint.mechanism, verdict.step) == ("symptom", mechanism, step)
     assert (verdict.contrast.twin_id, verdict.contrast.arguments) == ("t0", arguments)
     assert verdict.contrast.failed.step == verdict.suspects[0].step == step
-    assert verdict.confidence < SURE
+    assert verdict.confidence < SURE and verdict.suggested_fix is None
+    assert verdict.headline.startswith("Symptom: ")
 
 
 def test_a_report_shows_both_sides():
@@ -89,12 +90,66 @@ def test_what_any_passed_run_of_the_task_did_is_no_fault():
     assert judge(*other_way, twins=[GOOD, other_way]).contrast is None
 
 
+def test_a_twin_of_another_request_is_weaker_evidence():
+    same, near, far = (judge(ASK, LOOKUP, refund(amount=400), DONE, similarity=s) for s in (0.95, 0.75, 0.3))
+    assert same.confidence > 0.8 > 0.6 > near.confidence and far.contrast is None
+
+
+def test_a_guess_has_no_cause_and_no_fix():
+    verdict = judge(*GOOD, twins=[], evidence="The simulated user's script: retail")
+    assert (verdict.certainty, verdict.title, verdict.suggested_fix) == ("likely_step", None, None)
+    assert verdict.fingerprint is None and "retail" not in verdict.root_cause
+
+
+@pytest.mark.parametrize("tool", ["archive_item", "get_item", "process"])
+def test_the_only_difference_in_a_long_run_is_found(tool):
+    def work(failing):
+        items = [(f"IT-{10000 + n}", n == failing) for n in range(1000)]
+        return [call(tool, {"item_id": item}, "locked" if bad else "ok", bad) for item, bad in items]
+
+    ask = user("Handle " + ", ".join(f"IT-{10000 + n}" for n in range(1000)))
+    failed, passed = (ask, *work(700), DONE), (ask, *work(None), DONE)
+
+    verdict = judge(*failed, twins=[passed])
+    rows, _ = align(analyse(make_run(*failed)), analyse(make_run(*passed)))
+
+    assert verdict.step == verdict.contrast.failed.step == 1402
+    assert [row.failed.step for row in rows if row.match not in ("same", "messages")] == [1402]
+
+
+def test_a_user_who_confirms_and_leaves_gives_the_agent_no_turn():
+    turns = ASK, LOOKUP, say("Shall I refund it? Please confirm."), user("Yes, go ahead. Goodbye!")
+    for twins in ([GOOD], []):
+        verdict = judge(*turns, twins=twins)
+        assert (verdict.step, verdict.agent_at_fault, verdict.suggested_fix) == (5, "user", None)
+
+
 @pytest.mark.parametrize(
-    ("similarity", "certainty"), [(0.95, "explained"), (0.75, "likely_step"), (0.3, None)]
+    ("reply", "is_right"),
+    [
+        ("Is the capital Sydney or Canberra? Let me see. It is Sydney.", False),
+        ("You ask: is the capital Sydney or Canberra. It is Sydney.", False),
+        ("Is the capital Sydney or Canberra? It is Canberra.", True),
+    ],
 )
-def test_a_twin_of_another_request_gives_a_lead_at_most(similarity, certainty):
-    verdict = judge(ASK, LOOKUP, refund(amount=400), DONE, similarity=similarity)
-    assert (verdict.contrast and verdict.certainty) == certainty
+def test_repeating_the_question_is_no_answer(reply, is_right):
+    turns = user("Hello."), say("Hello."), user("Is the capital Sydney or Canberra?"), say(reply)
+    verdict = judge(*turns, twins=[], expected=Expected(answer="Canberra"))
+    assert (verdict.contrast is None) == is_right
+
+
+def test_alignment_pairs_equal_calls_in_any_order_and_shows_every_other_argument():
+    first, second = refund(), call("get_invoice", {"invoice_id": "INV-30001"})
+    mine = ASK, first, second, call("add_note", {"text": "the customer was upset"})
+    theirs = ASK, second, first, call("add_note", {"text": "a goodwill gesture"})
+
+    rows, _ = align(analyse(make_run(*mine)), analyse(make_run(*theirs)))
+
+    assert [(row.match, row.arguments) for row in rows[1:]] == [
+        ("same", []),
+        ("same", []),
+        ("differs", ["text"]),
+    ]
 
 
 def test_arguments_are_not_compared_with_a_run_about_something_else():
@@ -175,9 +230,9 @@ REFUND = ExpectedCall(name="refund_invoice", arguments={"amount": 40})
 @pytest.mark.parametrize(
     ("turns", "key", "kind", "certainty"),
     [
-        ((refund(amount=400),), [REFUND], "other_arguments", "explained"),
-        ((refund(),), [], "extra_call", "explained"),
-        ((LOOKUP,), [REFUND], "missing_call", "explained"),
+        ((refund(amount=400),), [REFUND], "other_arguments", "symptom"),
+        ((refund(),), [], "extra_call", "symptom"),
+        ((LOOKUP,), [REFUND], "missing_call", "symptom"),
         ((refund(),), [ExpectedCall(name="get_policy"), REFUND], "missing_call", "likely_step"),
         ((LOOKUP, refund()), [REFUND], None, "likely_step"),
         ((refund(),), None, None, "likely_step"),
@@ -189,7 +244,7 @@ def test_an_answer_key_stands_in_for_a_twin(turns, key, kind, certainty):
 
 
 @pytest.mark.parametrize(
-    ("page", "certainty"), [("Sydney is large. Canberra rules.", "explained"), ("Sydney", "likely_step")]
+    ("page", "certainty"), [("Sydney is large. Canberra rules.", "symptom"), ("Sydney", "likely_step")]
 )
 def test_a_wrong_answer_is_explained_only_where_the_right_one_was_in_hand(page, certainty):
     turns = user("What is the capital?"), call("search", {"q": "capital"}, page), say("Final answer: Sydney")
@@ -210,7 +265,7 @@ def test_test_output_points_to_the_last_write_of_the_file_that_it_names():
     verdict = judge(user("Fix the totals."), *writes, DONE, twins=[], evidence=evidence)
 
     assert (verdict.step, verdict.suspects[0].basis, verdict.certainty) == (6, "evidence", "likely_step")
-    assert "ZeroDivisionError" in verdict.root_cause
+    assert "tax.py" in verdict.root_cause and "ZeroDivisionError" not in verdict.root_cause
 
 
 def test_runs_are_aligned_by_their_calls():
@@ -232,7 +287,7 @@ def test_a_long_run_is_aligned_around_its_step():
 
     rows, truncated = align(long, long, around=3000)
 
-    assert truncated and len(rows) == MOST_ENTRIES and 3000 in [row.failed.step for row in rows]
+    assert truncated and len(rows) == MOST_ROWS and 3000 in [row.failed.step for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -240,4 +295,4 @@ def test_a_long_run_is_aligned_around_its_step():
 )
 def test_a_write_that_changed_nothing_in_the_passed_run_is_not_missed(result, blamed):
     twin = (ASK, LOOKUP, call("enable_autopay", {"invoice_id": "INV-20417"}, result), refund(), DONE)
-    assert (judge(*GOOD, twins=[twin]).certainty == "explained") == blamed
+    assert (judge(*GOOD, twins=[twin]).certainty == "symptom") == blamed

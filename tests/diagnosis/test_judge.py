@@ -128,7 +128,7 @@ def test_a_precondition_is_learned_from_passed_runs():
 
     verdict = judge(*careless, knowledge=taught(passed=[careful] * 8, failed=[careless] * 3))
 
-    assert verdict.title == "Calls refund_invoice without calling get_invoice first"
+    assert verdict.step == 2 and verdict.suspects[0].basis == "violation"
     assert "8 of 8 passed runs" in verdict.root_cause
     assert judge(*careless, knowledge=taught(passed=[careful] * 7)).fingerprint is None
     assert judge(*careless, knowledge=taught(passed=[careful] * 8 + [careless])).fingerprint is None

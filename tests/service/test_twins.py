@@ -29,10 +29,44 @@ def test_a_twin_that_arrives_later_improves_the_diagnosis(graph, store_location,
 
     after = graph.runs.get("bad")
 
-    assert (before.diagnosis.certainty, after.diagnosis.certainty) == ("likely_step", "explained")
+    assert (before.diagnosis.certainty, after.diagnosis.certainty) == ("likely_step", "symptom")
     assert after.diagnosis.pattern_title == "Calls update_stay with the wrong values"
     assert (after.diagnosis.contrast.against, after.diagnosis.contrast.twin_id) == (against, twin.id)
     assert_whole(store_location)
+
+
+def test_a_twin_that_turns_out_to_have_failed_is_no_longer_quoted(embedded):
+    embedded.ingest([booking("good", 2, "success"), booking("bad", 3, "failure")])
+    embedded.patterns.update(embedded.runs.get("bad").diagnosis.pattern_id, title="Wrong nights")
+
+    embedded.reviews.overrule("good", "failure")
+
+    found = embedded.runs.get("bad").diagnosis
+    assert (found.certainty, found.contrast) == ("likely_step", None) and "passed run" not in found.root_cause
+
+
+def test_requests_that_share_a_long_template_are_not_one_task(embedded):
+    template = "".join(
+        f"Rule {n}: guests of wing {n} are greeted by name and offered tea. " for n in range(60)
+    )
+
+    def stay(ask, *calls, outcome):
+        look = call("get_room", {"room_id": "R-20417"})
+        return make_run(
+            user(f"{template}{ask} R-20417."),
+            look,
+            *calls,
+            say("Anything else?"),
+            outcome=outcome,
+            external_id=outcome,
+        )
+
+    embedded.ingest(stay("Tell me the price of", outcome="success"))
+    [failed] = embedded.ingest(
+        stay("Give up my booking of", call("cancel_stay", {"room_id": "R-20417"}), outcome="failure")
+    ).runs
+
+    assert (failed.diagnosis.contrast, failed.diagnosis.certainty) == (None, "likely_step")
 
 
 def test_further_twins_cost_no_further_work(embedded, monkeypatch):

@@ -31,20 +31,26 @@ NEAR_REQUEST = 0.6
 _NEARLY_AS_SIMILAR = 0.08
 _ENOUGH_PASSED = 10
 _NEARLY_ALL = 0.85
+_MOST_COMPARED = 200
+"""Of the calls that have no exact equal. Comparing those takes time that grows with the square."""
 
 UNDELIVERED = Cause(
     Fingerprint(mechanism="missing_deliverable"),
     Category.PLAN_ADHERENCE,
     "Stops without producing what the request asks for",
     "The run ends of its own accord, and never writes the file or makes the change that the task is about.",
-    "Have the agent list the request's deliverables, and check each before it finishes.",
 )
 _IDLE = Cause(
     Fingerprint(mechanism="no_calls"),
     Category.PLAN_ADHERENCE,
     "Replies without using any tool",
     "The agent plans, explains or asks back, and its turn ends before any of the work is done.",
-    "Tell the agent to do the work itself, and send it back to work when its first reply has no call.",
+)
+_USER_LEFT = Cause(
+    Fingerprint(mechanism="user_left"),
+    Category.INCONCLUSIVE,
+    "Ends on the user's go-ahead, before the agent can act",
+    "The user agrees to a change, and the run gives the agent no turn in which to make it.",
 )
 
 
@@ -84,15 +90,18 @@ def _is_specific(action: Action) -> bool:
 
 def _first_gap(mine: Sequence[Action], theirs: Sequence[Action], *, exact: bool) -> _Gap | None:
     """Calls may come in any order. Without `exact`, only their tools are compared."""
+    if exact:
+        mine, theirs = _without_equals(mine, theirs), _without_equals(theirs, mine)
+    else:
+        tools = {action.tool for action in mine} & {action.tool for action in theirs}
+        mine, theirs = ([action for action in side if action.tool not in tools] for side in (mine, theirs))
     unmatched, extra = list(theirs), []
     for action in mine:
-        same_tool = (other for other in unmatched if other.tool == action.tool)
-        if equal := next((other for other in same_tool if not (exact and action.differences(other))), None):
+        same_tool = (other for other in unmatched[:_MOST_COMPARED] if other.tool == action.tool)
+        if equal := next((other for other in same_tool if not action.differences(other)), None):
             unmatched.remove(equal)
-        elif exact or all(other.tool != action.tool for other in theirs):
+        else:
             extra.append(action)
-    if not exact:
-        unmatched = [other for other in unmatched if all(other.tool != action.tool for action in mine)]
     size = len(extra) + len(unmatched)
     if extra:
         first = extra[0]
@@ -102,6 +111,16 @@ def _first_gap(mine: Sequence[Action], theirs: Sequence[Action], *, exact: bool)
         is_the_same_thing = closest is not None and first.subject not in first.differences(closest)
         return _Gap("other_arguments" if is_the_same_thing else "extra_call", first, closest, size)
     return _Gap("missing_call", None, unmatched[0], size) if unmatched else None
+
+
+def _without_equals(actions: Sequence[Action], others: Sequence[Action]) -> list[Action]:
+    """Each of the others cancels the first action that asks exactly the same."""
+    spare, left = Counter(other.signature for other in others), []
+    for action in actions:
+        spare[action.signature] -= 1
+        if spare[action.signature] < 0:
+            left.append(action)
+    return left
 
 
 def against_expected(analysis: Analysis, outline: Outline) -> Finding | None:
@@ -136,7 +155,8 @@ def against_twins(analysis: Analysis, outline: Outline, twins: Sequence[Twin]) -
         return None
     against: Against = "task" if twins[0].similarity is None else "request"
     if outline.is_open_ended or any(twin.outline.is_open_ended for twin in twins):
-        return _work_left_undone(analysis, twins) if against == "task" else None
+        undone = _work_left_undone(analysis, twins) if against == "task" else None
+        return undone or _failed_only_here(analysis, outline, twins, against)
     exact = {twin.id: _acts_on_the_same(analysis, outline, twin) for twin in twins}
     for wanted in (_is_change, _may_be_change, None):
         gaps = [
@@ -163,6 +183,22 @@ def against_twins(analysis: Analysis, outline: Outline, twins: Sequence[Twin]) -
                 twin_id=twin.id,
                 twins=len(twins),
                 agreeing=agreeing,
+            )
+    return _failed_only_here(analysis, outline, twins, against)
+
+
+def _failed_only_here(
+    analysis: Analysis, outline: Outline, twins: Sequence[Twin], against: Against
+) -> Finding | None:
+    """The first call that works in every twin, and that this run tried and never got to work."""
+    worked = [{action.signature: action for action in twin.outline.actions} for twin in twins]
+    made_good = {action.signature for action in outline.actions}
+    for failure in outline.failures:
+        if failure.signature not in made_good and all(failure.signature in each for each in worked):
+            gap = _Gap("missing_call", None, worked[0][failure.signature], 1)
+            count, theirs = len(twins), twins[0].outline.actions
+            return _finding(
+                analysis, outline, gap, theirs, against, twin_id=twins[0].id, twins=count, agreeing=count
             )
     return None
 
@@ -244,10 +280,10 @@ def _gap_in(outline: Outline, twin: Twin, wanted: Callable[[Action], bool], exac
 def _skipped(outline: Outline, twin: Twin, twins: Sequence[Twin]) -> _Gap | None:
     """A hand-off, or a lookup of one named thing, that every twin makes and this run never tried."""
     used = {action.tool for action in outline.actions}
+    by_all = set.intersection(*({action.tool for action in other.outline.actions} for other in twins))
     for action in twin.outline.actions:
         is_needed = action.effect == "handoff" or (action.target is not None and not action.open_ended)
-        by_all = (any(a.tool == action.tool for a in other.outline.actions) for other in twins)
-        if action.tool not in used and is_needed and all(by_all):
+        if action.tool not in used and is_needed and action.tool in by_all:
             return _Gap("missing_call", None, action, 1)
     return None
 
@@ -269,7 +305,7 @@ def _finding(
     theirs: Sequence[Action],
     against: Against,
     *,
-    explains: bool,
+    explains: bool = False,
     exact: bool = True,
     twin_id: str | None = None,
     twins: int = 0,
@@ -277,11 +313,20 @@ def _finding(
 ) -> Finding:
     tool = gap.action.tool
     arguments = gap.mine.differences(gap.theirs) if gap.mine and gap.theirs else []
-    if gap.mine and gap.mine.step:
+    attempt = None if gap.mine else _attempt_at(outline, gap.action)
+    # One passed run's lookup may be no more than its own way, and a command can be replaced by any other.
+    is_optional = gap.action.open_ended or (gap.action.effect == "read" and twins == 1)
+    cause = None if is_optional and against != "expected" else _symptom(gap)
+    if attempt and attempt.step:
+        step, failed, evidence = attempt.step, attempt.side, [Evidence(step=attempt.step, quote=tool)]
+        chance = 0.6 if explains else 0.45
+    elif gap.mine and gap.mine.step:
         step, failed, evidence = gap.mine.step, gap.mine.side, [Evidence(step=gap.mine.step, quote=tool)]
         chance = 0.92 if explains else 0.3 if gap.action.effect != "write" else 0.55 if exact else 0.35
     else:
-        turn = _parting_turn(analysis, outline, theirs, gap.action)
+        go_ahead = unanswered_go_ahead(analysis) if gap.action.effect != "read" else None
+        turn = go_ahead or _parting_turn(analysis, outline, theirs, gap.action)
+        cause = _USER_LEFT if go_ahead else cause
         step, failed = turn.index, side_of(turn)
         quote = opening(turn.content) or (turn.tool_calls[0].name if turn.tool_calls else "")
         evidence = [Evidence(step=step, quote=quote)] if quote else []
@@ -301,14 +346,27 @@ def _finding(
         step=step,
         basis="expected" if against == "expected" else "contrast",
         chance=chance,
-        detail=_detail(contrast, gap),
+        detail=_detail(contrast, gap, attempt, cause),
         evidence=evidence,
-        # One passed run's lookup may be no more than its own way.
-        cause=None if gap.action.effect == "read" and twins == 1 else _cause(gap),
+        cause=cause,
         explains=explains,
         contrast=contrast,
         tool=tool,
     )
+
+
+def _attempt_at(outline: Outline, missing: Action) -> Action | None:
+    """The failed call that was meant to do what is missing."""
+    tried = [failure for failure in outline.failures if failure.tool == missing.tool]
+    exactly = (failure for failure in tried if failure.signature == missing.signature)
+    nearly = (failure for failure in tried if failure.target == missing.target and not failure.open_ended)
+    return next(exactly, None) or next(nearly, None)
+
+
+def unanswered_go_ahead(analysis: Analysis) -> Step | None:
+    """The user's last word, where it tells the agent to act and the run gives it no turn to."""
+    loose = analysis.loose_end
+    return loose.step if loose and loose.step.role == "user" and loose.step is not analysis.request else None
 
 
 def _last_shared(before: Sequence[Action], among: Sequence[Action]) -> Action | None:
@@ -353,9 +411,13 @@ def others(against: Against, agreeing: int, twins: int) -> str:
     return f"{runs} of this task" if against == "task" else f"{runs} with a similar request"
 
 
-def _detail(contrast: Contrast, gap: _Gap) -> str:
+def _detail(contrast: Contrast, gap: _Gap, attempt: Action | None, cause: Cause | None) -> str:
     """It holds none of the twin's values, since the twin can be deleted."""
     whom, action = others(contrast.against, contrast.agreeing, contrast.twins), gap.action
+    if attempt:
+        return f"This {action.tool} call fails and is never made good, unlike the one in {whom}."
+    if cause is _USER_LEFT:
+        return f"The run ends on the user's go-ahead, before the agent can call {action.tool} as in {whom}."
     if gap.kind == "missing_call":
         return f"The agent made no successful {action.tool} call to match the one in {whom}."
     if gap.kind == "other_arguments":
@@ -364,7 +426,8 @@ def _detail(contrast: Contrast, gap: _Gap) -> str:
     return f"The agent called {one_line(action.summary, 160)}. No call matches it in {whom}."
 
 
-def _cause(gap: _Gap) -> Cause:
+def _symptom(gap: _Gap) -> Cause:
+    """A difference says what the agent did otherwise, and not why, so it comes with no fix."""
     tool = gap.action.tool
     if gap.kind == "extra_call":
         return Cause(
@@ -372,7 +435,6 @@ def _cause(gap: _Gap) -> Cause:
             Category.INTENT_PLAN_MISALIGNMENT,
             f"Calls {tool} where it should not",
             "The call goes through and changes something that a correct run leaves as it is.",
-            f"State in the prompt when {tool} is not allowed, or have the tool check it.",
         )
     if gap.kind == "other_arguments":
         return Cause(
@@ -380,13 +442,11 @@ def _cause(gap: _Gap) -> Cause:
             Category.INTENT_PLAN_MISALIGNMENT,
             f"Calls {tool} with the wrong values",
             "The tool is the right one and accepts the call, but a correct run gives it other arguments.",
-            f"Have the agent check the arguments of {tool} against the request and the results.",
         )
     is_change = gap.action.effect not in ("read", "handoff")
     return Cause(
         Fingerprint(mechanism="missing_change" if is_change else "missing_step", tool=tool),
         Category.PLAN_ADHERENCE,
         f"Leaves out the {tool} call that the task needs",
-        "A correct run makes this call. The agent declines, stops or moves on without it.",
-        f"State in the prompt when {tool} is called for, and have the agent check for open requests.",
+        "A correct run makes this call. This one declines, fails, stops or moves on without it.",
     )

@@ -13,25 +13,27 @@ from failgraph.diagnosis.judge.flow import terms_of, text_of
 from failgraph.diagnosis.judge.leads import lead_at
 from failgraph.diagnosis.judge.outline import SUMMARY_LENGTH, Outline, side_of
 from failgraph.graph_schema import Category, Contrast, Evidence, Fingerprint, Side, Step, one_line
+from failgraph.text import sentences
 
 _EVIDENCE_READ = 20_000
 _MOST_NAMES = 200
 _MOST_ANSWER_TERMS = 12
 _DISTINCT_ANSWER = 3
 """A shorter answer, such as 7, turns up in results by chance."""
+_MOST_ECHOES = 50
 _TOKEN = re.compile(r"[\w.-]{3,120}")
 _NAME_LIKE = re.compile(r"\d|\w[._]\w|[a-z][A-Z]")
 _FILE = re.compile(r"[\w-]+\.[a-z]{1,5}")
 
 
-def remark_of(analysis: Analysis) -> str:
+def _remark(analysis: Analysis) -> str:
     """The line of the run's `evidence` that says what is wrong."""
     evidence = (analysis.run.evidence or "")[-_EVIDENCE_READ:]
     return one_line(opening(error_line(evidence)))
 
 
 def against_expected_answer(analysis: Analysis, outline: Outline) -> Finding | None:
-    """A wrong answer has a cause only where the run had the right one in hand."""
+    """A wrong answer is a symptom of its own only where the run had the right one in hand."""
     expected = analysis.run.expected.answer if analysis.run.expected else None
     turns = [step for step in analysis.steps if step.role == "assistant" and text_of(analysis, step).strip()]
     if not expected or not turns or not (terms := terms_of(f"= {expected}")):
@@ -39,7 +41,7 @@ def against_expected_answer(analysis: Analysis, outline: Outline) -> Finding | N
     last = analysis.step(outline.answer.step) if outline.answer else turns[-1]
     # In a conversation the answer may come at any turn.
     told = [last] if outline.answer else [step for step, _ in analysis.statements]
-    if any(terms <= terms_of(text_of(analysis, step)) for step in told):
+    if any(terms <= _asserted(analysis, step) for step in told):
         return None
     contrast = Contrast(
         against="expected",
@@ -65,10 +67,22 @@ def against_expected_answer(analysis: Analysis, outline: Outline) -> Finding | N
         Category.MISREAD_TOOL_OUTPUT,
         "Overlooks the right answer in a result",
         "A result holds the expected answer, and the agent goes on to give another.",
-        "Have the agent check its answer against each condition of the request and against what it has read.",
     )
     evidence = [Evidence(step=result.index, quote=quote), *lead.evidence]
     return replace(lead, evidence=evidence, cause=cause, explains=True, contrast=contrast)
+
+
+def _asserted(analysis: Analysis, step: Step) -> set[str]:
+    """The terms of what a step states. A question, or the user's own sentence said again, states nothing."""
+    turn = analysis.user_turn_before(step.index)
+    questions = [said for said in sentences(turn.content) if said.endswith("?")] if turn else []
+    echoes = [terms_of(question) for question in questions[-_MOST_ECHOES:]]
+    text, stated = text_of(analysis, step), set[str]()
+    for said in sentences(text) or [text]:
+        terms = terms_of(f"= {said}")
+        if not said.endswith("?") and not any(echo <= terms for echo in echoes):
+            stated |= terms
+    return stated
 
 
 def _result_holding(analysis: Analysis, answer: str) -> tuple[Step, str] | None:
@@ -82,7 +96,7 @@ def _result_holding(analysis: Analysis, answer: str) -> tuple[Step, str] | None:
 
 def evidence_leads(analysis: Analysis) -> Iterator[Finding]:
     """The agent's steps that hold the tools, files, names and figures which the evidence mentions."""
-    remark = remark_of(analysis)
+    remark = _remark(analysis)
     if not remark:
         return
     evidence = (analysis.run.evidence or "")[-_EVIDENCE_READ:]

@@ -55,7 +55,7 @@ class Cause:
     category: Category
     title: str
     explanation: str
-    fix: str | None
+    fix: str | None = None
 
 
 @dataclass(frozen=True)
@@ -200,8 +200,7 @@ def _cause(violation: Evaluation, constraint: Constraint, check: Check | None) -
         fingerprint = Fingerprint(mechanism=constraint.id, tool=violation.tool, error=subject)
         origin = "your own constraints" if constraint.source == "user" else "the agent's prompt"
         explanation = f"The rule comes from {origin}, and the run never made the breach good."
-    fix = constraint.suggested_fix or f"Enforce this rule in code or in the prompt: {constraint.assertion}"
-    return Cause(fingerprint, constraint.category, title, explanation, fix)
+    return Cause(fingerprint, constraint.category, title, explanation, constraint.suggested_fix)
 
 
 def _rated(analysis: Analysis, finding: Finding, unproven: bool, open_ended: bool) -> Finding:

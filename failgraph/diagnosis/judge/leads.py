@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from failgraph import language
 from failgraph.analysis import Analysis, Call, lowered, opening, sentence_at, speaker
-from failgraph.diagnosis.judge.contrast import closest_twins, others
+from failgraph.diagnosis.judge.contrast import closest_twins, others, unanswered_go_ahead
 from failgraph.diagnosis.judge.findings import Finding
 from failgraph.diagnosis.judge.flow import Answer, actor_at, is_idle_notice, is_team, steps_holding
 from failgraph.diagnosis.judge.outline import Outline, Twin, action_of
@@ -21,6 +22,10 @@ def find_leads(
     turns = _contributions(analysis)
     if not turns:
         return
+    if go_ahead := unanswered_go_ahead(analysis):
+        yield lead_at(
+            go_ahead, "flow", 0.45, "The run ends on the user's go-ahead, before the agent can act."
+        )
     changes = [call for call in analysis.calls if call.changes_state]
     direct = (
         [] if outline.is_open_ended else [call for call in changes if not (call.runs_anything or call.path)]
@@ -36,7 +41,7 @@ def find_leads(
     if in_team:
         yield from _team_priors(analysis, turns)
     else:
-        doubtful = [call for call in direct if not _is_vouched_for(analysis, call, twins)]
+        doubtful = [*islice(_not_vouched_for(analysis, direct, twins), 3)]
         yield from _change_leads(analysis, direct, doubtful) if direct else _edit_leads(analysis, changes)
         yield from _solo_priors(analysis, turns, bool(doubtful if direct else changes))
 
@@ -198,11 +203,16 @@ def _team_priors(analysis: Analysis, turns: Sequence[Step]) -> Iterator[Finding]
         yield lead_at(turn, "position", chance, detail)
 
 
-def _is_vouched_for(analysis: Analysis, call: Call, twins: Sequence[Twin]) -> bool:
-    """Whether a passed run of the task made the very same change."""
-    mine = action_of(analysis, call)
-    theirs = (action for twin in twins if twin.similarity is None for action in twin.outline.actions)
-    return any(action.tool == mine.tool and not mine.differences(action) for action in theirs)
+def _not_vouched_for(analysis: Analysis, calls: Sequence[Call], twins: Sequence[Twin]) -> Iterator[Call]:
+    """The changes that no passed run of the task made too."""
+    theirs = [action for twin in twins if twin.similarity is None for action in twin.outline.actions]
+    signatures = {action.signature for action in theirs}
+    for call in calls:
+        mine = action_of(analysis, call)
+        if mine.signature not in signatures and all(
+            a.tool != mine.tool or mine.differences(a) for a in theirs
+        ):
+            yield call
 
 
 def _change_leads(analysis: Analysis, changes: Sequence[Call], doubtful: Sequence[Call]) -> Iterator[Finding]:

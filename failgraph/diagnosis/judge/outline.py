@@ -1,7 +1,8 @@
 """What a run did, in the form in which two runs are compared."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -11,13 +12,14 @@ from failgraph.analysis import Analysis, Call
 from failgraph.analysis.calls import Tool
 from failgraph.analysis.values import is_reference, names_a_reference
 from failgraph.diagnosis.judge.flow import Answer, find_answer
-from failgraph.graph_schema import ExpectedCall, Side, Step, ToolCall, ToolEffect, one_line
+from failgraph.graph_schema import ExpectedCall, Run, Side, Step, ToolCall, ToolEffect, one_line
+from failgraph.text import content_words, words
 
 SUMMARY_LENGTH = 400
-_MOST_ACTIONS = 200
 _LONGEST_VALUE = 120
 _MOST_WORDS = 8
 _LONGEST_NOTICE = 120
+_SAME_GOAL = 0.2
 _CREATED = "<created>"
 _UNSET = frozenset({"", "0", "false", "none"})
 
@@ -26,7 +28,7 @@ Fields = Mapping[str, tuple[str, ...]]
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Action:
-    """A call that did not fail."""
+    """A call, without what two runs may differ in harmlessly."""
 
     step: int | None
     tool: str
@@ -35,6 +37,7 @@ class Action:
     arguments: Mapping[str, Fields | None]
     """By argument, the values of each field inside it. None for free text, which no two runs word alike."""
     summary: str
+    signature: int
     subject: str | None = None
     """The argument that names what it acts on: by convention the first, if that is an id."""
     open_ended: bool = False
@@ -67,7 +70,10 @@ def _differ(mine: Fields | None, theirs: Fields | None) -> bool:
 @dataclass(frozen=True, slots=True)
 class Outline:
     actions: tuple[Action, ...]
-    answer: Answer | None = None
+    """The calls that did not fail."""
+    failures: tuple[Action, ...]
+    goal: tuple[str, ...]
+    answer: Answer | None
 
     @property
     def is_open_ended(self) -> bool:
@@ -92,10 +98,35 @@ def outline_of(analysis: Analysis) -> Outline:
         for call in analysis.calls
         if not call.failed and (call.effect == "write" or call not in analysis.repeats)
     ]
-    if len(calls) > _MOST_ACTIONS:
-        kept = set(sorted(calls, key=lambda call: call.effect != "write")[:_MOST_ACTIONS])
-        calls = [call for call in calls if call in kept]
-    return Outline(tuple(action_of(analysis, call) for call in calls), find_answer(analysis))
+    return Outline(
+        actions=tuple(action_of(analysis, call) for call in calls),
+        failures=tuple(action_of(analysis, call) for call in analysis.calls if call.failed),
+        goal=goal_of(analysis.run),
+        answer=find_answer(analysis),
+    )
+
+
+def goal_of(run: Run) -> tuple[str, ...]:
+    """The words of the request, without the values that the calls took from it, such as a name."""
+    request = next((step.content for step in run.steps if step.role == "user" and step.content.strip()), "")
+    arguments = (call.arguments for step in run.steps for call in step.tool_calls)
+    values = (value for given in arguments for _, value in _leaves(given, "") if _is_short(value))
+    taken = {word for value in values for word in words(value)}
+    return tuple(word for word in words(request) if word.isalpha() and word not in taken)
+
+
+def is_same_goal(mine: Sequence[str], theirs: Sequence[str]) -> bool:
+    """A template makes any two requests look alike, so compare only what lies between the shared parts."""
+    start = _shared_start(mine, theirs)
+    rests = mine[start:][::-1], theirs[start:][::-1]
+    end = _shared_start(*rests)
+    one, other = (set(content_words(" ".join(rest[end:]))) for rest in rests)
+    return len(one & other) >= _SAME_GOAL * max(len(one), len(other))
+
+
+def _shared_start(mine: Sequence[str], theirs: Sequence[str]) -> int:
+    differing = (n for n, (one, other) in enumerate(zip(mine, theirs, strict=False)) if one != other)
+    return next(differing, min(len(mine), len(theirs)))
 
 
 def action_of(analysis: Analysis, call: Call) -> Action:
@@ -112,6 +143,12 @@ def action_of(analysis: Analysis, call: Call) -> Action:
     return _action(analysis, call, call.step, comparable)
 
 
+def signature_of(call: Call) -> int:
+    """Equal for two calls that ask exactly the same."""
+    request = call.request
+    return hash((call.name, request.malformed_arguments or json.dumps(request.arguments, sort_keys=True)))
+
+
 def expected_action(analysis: Analysis, expected: ExpectedCall) -> Action:
     request = ToolCall(name=expected.name, arguments=expected.arguments)
     return _action(
@@ -126,8 +163,7 @@ def _action(
     for name, argument in call.request.arguments.items():
         fields, free_text = defaultdict(list), False
         for field, value in _leaves(argument, name):
-            is_short = len(value) <= _LONGEST_VALUE and value.count(" ") < _MOST_WORDS
-            if is_short and (plain := comparable(value)) is not None:
+            if _is_short(value) and (plain := comparable(value)) is not None:
                 fields[field].append(plain)
             else:
                 free_text = True
@@ -146,6 +182,7 @@ def _action(
         target=str(call.request.arguments[first]) if is_subject else call.target,
         arguments=arguments,
         summary=one_line(f"{call.name}({written})", SUMMARY_LENGTH),
+        signature=signature_of(call),
         subject=first if is_subject else None,
         open_ended=bool(call.path) or call.runs_anything,
     )
@@ -173,6 +210,10 @@ def _leaves(value: JsonValue, field: str) -> Iterator[tuple[str, str]]:
             yield from _leaves(inner, field)
     elif value is not None:
         yield field, str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
+
+
+def _is_short(value: str) -> bool:
+    return len(value) <= _LONGEST_VALUE and value.count(" ") < _MOST_WORDS
 
 
 def _plain(value: str) -> str:

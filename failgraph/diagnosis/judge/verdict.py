@@ -6,7 +6,7 @@ from math import prod
 
 from failgraph.analysis import Analysis
 from failgraph.diagnosis.judge.contrast import against_expected, against_habit, against_twins
-from failgraph.diagnosis.judge.evaluation import against_expected_answer, evidence_leads, remark_of
+from failgraph.diagnosis.judge.evaluation import against_expected_answer, evidence_leads
 from failgraph.diagnosis.judge.findings import SMALL_RUN, STRONG, Finding, traced_back, violation_findings
 from failgraph.diagnosis.judge.flow import Flow, actor_at
 from failgraph.diagnosis.judge.leads import find_leads
@@ -14,6 +14,7 @@ from failgraph.diagnosis.judge.outline import Twin, outline_of
 from failgraph.graph_schema import (
     SURE,
     Category,
+    Certainty,
     Evidence,
     Knowledge,
     Suspect,
@@ -173,24 +174,24 @@ def _suspects(analysis: Analysis, first: Finding, rest: Sequence[Finding]) -> li
 def _verdict(
     analysis: Analysis, found: Finding, others: Sequence[Finding], suspects: list[Suspect]
 ) -> Verdict:
-    step, cause = found.step, found.cause
+    step = found.step
     flow = Flow(analysis, step) if step else None
     effects = [other for other in others if flow and flow.reaches(other.step)]
     symptom = _symptom(analysis, step, [found, *effects])
-    root_cause = found.detail if found.explains else f"The cause is unknown. The best lead: {found.detail}"
-    if remark := remark_of(analysis):
-        root_cause += f" The evaluation says: {remark}"
+    certainty = _certainty(found)
+    category = found.cause.category if found.cause else found.hint
+    cause = None if certainty == "likely_step" else found.cause
     return Verdict(
         source="rules",
-        certainty="explained" if found.explains else "likely_step",
+        certainty=certainty,
         step=step,
         agent_at_fault=actor_at(analysis, step) if step else analysis.run.agent,
-        category=cause.category if cause else found.hint,
-        root_cause=root_cause,
+        category=category,
+        root_cause=found.detail if cause else f"The cause is unknown. The likeliest step: {found.detail}",
         title=cause and cause.title,
         explanation=cause and cause.explanation,
         evidence=_distinct_quotes([found, *effects[-1:]]),
-        suggested_fix=cause.fix if cause else _advice(analysis),
+        suggested_fix=cause and cause.fix,
         ending=analysis.ending,
         symptom_step=symptom,
         path=flow.path(symptom) if flow and symptom else [],
@@ -199,6 +200,12 @@ def _verdict(
         confidence=_confidence(found, others) if found.explains else suspects[0].confidence,
         suspects=suspects,
     )
+
+
+def _certainty(found: Finding) -> Certainty:
+    if found.basis == "violation":
+        return "explained" if found.explains else "likely_step"
+    return "symptom" if found.cause else "likely_step"
 
 
 def _symptom(analysis: Analysis, step: int | None, chain: Sequence[Finding]) -> int | None:
@@ -226,19 +233,12 @@ def _confidence(found: Finding, others: Sequence[Finding]) -> float:
     return round(min(found.weight, _OPEN_TO_DOUBT) * (0.85 if rivals else 1), 3)
 
 
-def _advice(analysis: Analysis) -> str:
-    if analysis.run.task:
-        return "Send a passed run of this task, or the run's `expected` or `evidence`, or set up an LLM."
-    return "Give runs a `task` and send passed ones too, or send `expected` or `evidence`, or set up an LLM."
-
-
 def _unknown(analysis: Analysis) -> Verdict:
     ending = analysis.ending
     return Verdict(
         source="rules",
         category=Category.INCONCLUSIVE,
         root_cause="The cause is unknown. The trace holds no step that the agent took.",
-        suggested_fix="Check that the agent's messages and calls reach the trace.",
         ending=ending,
         symptom_step=None if ending.kind == "completed" else ending.step,
         confidence=0.0,

@@ -135,7 +135,7 @@ class Ballot:
     def _directness(self, comparison: Comparison) -> float:
         """How far the run itself shows the stored failure, so that its task does not matter."""
         verdict = self._question.verdict
-        if verdict and verdict.certainty == "explained" and self._is_found(comparison):
+        if verdict and verdict.certainty in ("explained", "symptom") and self._is_found(comparison):
             return 1.0
         return comparison.counterpart.specificity if comparison.counterpart else 0.0
 

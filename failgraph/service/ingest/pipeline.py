@@ -50,7 +50,7 @@ from failgraph.memory.usage import add_usage
 from failgraph.service.detect.learning import Learner, sample_id
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker
-from failgraph.service.ingest.twins import failures_to_revisit
+from failgraph.service.ingest.twins import failures_to_revisit, release_twins
 from failgraph.service.ingest.verdicts import imported_verdict
 from failgraph.service.llm_sessions import stored_session
 from failgraph.service.operations import Progress
@@ -110,6 +110,8 @@ class Pipeline(TeamScope):
         elif undecided:
             self._runtime.matcher.refresh(self._team)
             self._save([(work, _without_llm(work)) for work in undecided])
+        if changed := [work.node.id for work in others if work.node.version > 1]:
+            self._revisit(self._store.write_concurrently(self._team, partial(release_twins, run_ids=changed)))
         if passed:
             just_judged = {work.node.id for work in others}
             twins = [(work.node, work.case.signature) for work in passed]
@@ -346,7 +348,8 @@ def _same_conclusion(tx: Reader, node: RunNode, earlier: Verdict, found: Verdict
     is_held = found.fingerprint != earlier.fingerprint and any(
         pattern.muted or pattern.renamed or tx.count(FixNode, pattern_id=pattern.id) for pattern in patterns
     )
-    if len(conclusions) > 1 and (found.contrast or earlier.contrast) and not is_held:
+    lost_its_twin = earlier.certainty == "symptom" and not earlier.contrast
+    if len(conclusions) > 1 and (lost_its_twin or ((found.contrast or earlier.contrast) and not is_held)):
         return None
     support = ["contrast", "twin_similarity", *(["root_cause", "suspects"] if len(conclusions) == 1 else [])]
     return earlier.model_copy(update={field: getattr(found, field) for field in support})

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from failgraph.diagnosis.judge import NEAR_REQUEST, Twin, outline_of
+from failgraph.diagnosis.judge import NEAR_REQUEST, Twin, goal_of, is_same_goal, outline_of
 from failgraph.graph_schema import Run
 from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
 from failgraph.memory.matching import Signature
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
-from failgraph.storage import Reader
+from failgraph.storage import Reader, Writer
 
 MOST_TWINS = 4
 _ENOUGH_TWINS = 2
@@ -41,9 +41,23 @@ def find_twins(runtime: Runtime, team: str, run: Run, signature: Signature) -> l
     for run_id, passed in unread.items():
         if not (analysis := Checker(runtime, team).analyse(passed)).incomplete:
             outlines[run_id] = runtime.outlines[keys[run_id]] = outline_of(analysis)
+    goal = goal_of(run) if similarities else ()
     return [
-        Twin(run_id, outline, similarities.get(run_id)) for run_id, outline in outlines.items() if outline
+        Twin(run_id, outline, similarities.get(run_id))
+        for run_id, outline in outlines.items()
+        if outline and (not similarities or is_same_goal(goal, outline.goal))
     ]
+
+
+def release_twins(tx: Writer, run_ids: Sequence[str]) -> list[RunNode]:
+    """Stop quoting these runs as passed. Returns the failures whose verdict rested on one of them."""
+    resting = []
+    for diagnosis in tx.find(DiagnosisNode, twin_id=run_ids):
+        diagnosis.contrast = diagnosis.twin_id = None
+        tx.put(diagnosis)
+        if diagnosis.current and diagnosis.source == "rules":
+            resting.append(diagnosis.run_id)
+    return [*tx.get_many(RunNode, resting).values()]
 
 
 def failures_to_revisit(

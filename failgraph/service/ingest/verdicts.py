@@ -58,7 +58,7 @@ def restate(
         ending=found.ending,
     )
     if step is not None and root_cause == found.root_cause and found.certainty != "explained":
-        verdict.certainty = "likely_step"  # naming the step does not explain it
+        verdict.certainty = found.certainty  # naming the step does not explain it
     if step is not None and step == found.step:
         verdict.category = category or found.category
         verdict.agent_at_fault, verdict.evidence = found.agent_at_fault, found.evidence
