@@ -48,7 +48,7 @@ _IDLE = Cause(
 )
 _USER_LEFT = Cause(
     Fingerprint(mechanism="user_left"),
-    Category.INCONCLUSIVE,
+    Category.SYSTEM_FAILURE,
     "Ends on the user's go-ahead, before the agent can act",
     "The user agrees to a change, and the run gives the agent no turn in which to make it.",
 )

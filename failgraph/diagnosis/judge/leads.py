@@ -23,9 +23,8 @@ def find_leads(
     if not turns:
         return
     if go_ahead := unanswered_go_ahead(analysis):
-        yield lead_at(
-            go_ahead, "flow", 0.45, "The run ends on the user's go-ahead, before the agent can act."
-        )
+        detail = "The run ends on the user's go-ahead, before the agent can act."
+        yield replace(lead_at(go_ahead, "flow", 0.45, detail), hint=Category.SYSTEM_FAILURE)
     changes = [call for call in analysis.calls if call.changes_state]
     direct = (
         [] if outline.is_open_ended else [call for call in changes if not (call.runs_anything or call.path)]

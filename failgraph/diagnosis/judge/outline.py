@@ -116,10 +116,12 @@ def goal_of(run: Run) -> tuple[str, ...]:
 
 
 def is_same_goal(mine: Sequence[str], theirs: Sequence[str]) -> bool:
-    """A template makes any two requests look alike, so compare only what lies between the shared parts."""
+    """Two requests that are mostly one template look alike, so compare what lies between its parts."""
     start = _shared_start(mine, theirs)
     rests = mine[start:][::-1], theirs[start:][::-1]
     end = _shared_start(*rests)
+    if 2 * (start + end) < min(len(mine), len(theirs)):
+        return True
     one, other = (set(content_words(" ".join(rest[end:]))) for rest in rests)
     return len(one & other) >= _SAME_GOAL * max(len(one), len(other))
 
