@@ -34,6 +34,12 @@ def ingest(
     agent: AgentOverride = None,
     release: Annotated[str | None, typer.Option(help="The release, over the file's own.")] = None,
     outcome: OutcomeOverride = None,
+    candidate: Annotated[
+        bool, typer.Option("--candidate", help="The release has not shipped, as in a pull request.")
+    ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="First remove the candidate's earlier runs.")
+    ] = False,
     wait: Annotated[bool, typer.Option(help="Diagnose now, or leave that to a running server.")] = True,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what is understood, and store nothing.")
@@ -53,9 +59,17 @@ def ingest(
     items = summary.watch(_read(files, format))
     with connect() as service, progress("Ingesting") as advance:
         for first in items:
-            batch = chain([first], islice(items, _BATCH - 1))
+            # A second batch would replace the first.
+            batch = chain([first], items if replace else islice(items, _BATCH - 1))
             result = service.ingest(
-                batch, agent=agent, release=release, outcome=outcome, wait=wait, progress=advance
+                batch,
+                agent=agent,
+                release=release,
+                outcome=outcome,
+                candidate=candidate,
+                replace=replace,
+                wait=wait,
+                progress=advance,
             )
             summary.add(result)
             # Only JSON needs every run, and a large file should not have to fit in memory.

@@ -117,7 +117,9 @@ def _drop_unused(tx: Writer, team: str, agent: str) -> None:
     tx.delete(BaselineNode, unused)
     releases = {tally.release for tally in tallies if tally.runs}
     releases |= {fix.release for fix in tx.find(FixNode, team=team, agent=agent)}
-    tx.delete(Release, [r.id for r in tx.find(Release, team=team, agent=agent) if r.name not in releases])
+    # A candidate stays, since its next runs may be on their way and must not arrive as shipped.
+    shipped = [release for release in tx.find(Release, team=team, agent=agent) if not release.candidate]
+    tx.delete(Release, [release.id for release in shipped if release.name not in releases])
     restamp_releases(tx, require_agent(tx, team, agent))
 
 

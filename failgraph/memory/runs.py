@@ -10,7 +10,6 @@ from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure
 from failgraph.memory.labels import BY_PERSON, comments_of, take_held, with_feedback, without_comments
 from failgraph.memory.tallies import costs_of, count, count_batch, ensure_tally, request_hash, tools_called
 from failgraph.memory.transcripts import load_run, save_transcript
-from failgraph.releases import record_fix_changes
 from failgraph.storage.protocol import Above, Condition, Reader, Store, Writer
 
 Admission = Literal["created", "updated", "unchanged"]
@@ -130,7 +129,6 @@ def _save(tx: Writer, team: str, run: Run, source: OutcomeSource, earlier: RunNo
     save_transcript(tx, node, run)
     count(tx, node, 1)
     count_batch(tx, node)
-    record_fix_changes(tx, node)
     return node
 
 

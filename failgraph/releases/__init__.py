@@ -1,8 +1,9 @@
 """Releases in order, the fixes that they shipped, the regression gate, and risk before deployment."""
 
 from failgraph.graph_schema.nodes import ConfigDiff
+from failgraph.memory.configs import config_names
+from failgraph.memory.order import accept_release, release_order, set_release_order
 from failgraph.releases.comparison import Comparison, compare_releases
-from failgraph.releases.configs import config_names
 from failgraph.releases.effects import is_gone
 from failgraph.releases.history import History, load_history
 from failgraph.releases.ledger import (
@@ -14,7 +15,6 @@ from failgraph.releases.ledger import (
     record_fix_changes,
     suggest_fixes,
 )
-from failgraph.releases.order import accept_release, release_order, set_release_order
 from failgraph.releases.rates import Rate
 from failgraph.releases.regressions import (
     Finding,

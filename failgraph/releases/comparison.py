@@ -4,11 +4,11 @@ from typing import Literal, get_args
 
 from failgraph.graph_schema import NotFound, Record
 from failgraph.graph_schema.nodes import ConfigDiff, RunNode
+from failgraph.memory.order import release_order
 from failgraph.releases.change import Change
 from failgraph.releases.configs import Setups
 from failgraph.releases.counts import Counts, Pool
 from failgraph.releases.history import MOST_TASKS, History, load_history
-from failgraph.releases.order import release_order
 from failgraph.releases.rates import Rate
 from failgraph.releases.shifts import (
     CostChange,

@@ -21,9 +21,9 @@ from failgraph.graph_schema.nodes import (
     TaskTally,
 )
 from failgraph.memory.catalog import require_agent
+from failgraph.memory.order import Order, Version, order_of, parse_version
 from failgraph.memory.patterns.catalogue import read_catalogue
 from failgraph.releases.counts import Counts
-from failgraph.releases.order import Order, Version, order_of, parse_version
 from failgraph.storage.protocol import Reader
 
 RECENT_RELEASES = 3

@@ -33,6 +33,7 @@ from failgraph.service.operations import (
 )
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.service.settings import Settings, load_settings
+from failgraph.service.ship.candidates import as_candidates
 from failgraph.service.ship.releases import Fixes, Releases
 
 
@@ -66,14 +67,19 @@ class TeamService(TeamScope):
         agent: Name | None = None,
         release: Name | None = None,
         outcome: AnyCaseOutcome | None = None,
+        candidate: bool = False,
+        replace: bool = False,
         wait: bool = True,
         progress: Progress | None = None,
     ) -> IngestResult:
         """Store runs and diagnose the failed ones. What cannot be read is in `errors`, and stops nothing.
 
-        Without `wait`, the runs are stored and left for a server to diagnose.
+        Without `wait`, the runs are stored and left for a server to diagnose. `candidate` marks their
+        release as not shipped, and `replace` first removes a candidate's earlier runs.
         """
         items = read_traces(traces, format=format, agent=agent, release=release, outcome=outcome)
+        if candidate or replace:
+            items = as_candidates(self._runtime, self._team, items, create=candidate, replace=replace)
         return ingest(self._runtime, self._team, items, wait, progress)
 
     @operation("POST", "/triage", "triage", read_only=True)

@@ -1,8 +1,9 @@
 """The same service, on a server."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import wraps
+from itertools import groupby
 from types import MethodType
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -28,6 +29,17 @@ _READING_OPTIONS = {"format", "agent", "release", "outcome"}
 class _Refusal(Record):
     detail: str
     errors: list[Rejection] | None = None
+
+
+def _by_first_sight(parts: Iterable[list[Run | Rejection]]) -> Iterator[tuple[list[Run | Rejection], bool]]:
+    """Cut the parts by release, and say which opens its release. A later one must not replace that."""
+    seen = set()
+    for part in parts:
+        for release, items in groupby(
+            part, lambda item: isinstance(item, Run) and (item.agent, item.release)
+        ):
+            yield [*items], release not in seen
+            seen.add(release)
 
 
 class _Connection:
@@ -80,11 +92,13 @@ class _Connection:
         traces, progress = arguments.pop("traces"), arguments.pop("progress", None)
         reading = {name: arguments.pop(name) for name in _READING_OPTIONS & arguments.keys()}
         result: PerRun = operation.signature.return_annotation()
-        for part in in_parts(read_traces(traces, **reading)):
+        parts, replace = in_parts(read_traces(traces, **reading)), arguments.get("replace")
+        for part, first in _by_first_sight(parts) if replace else ((part, False) for part in parts):
             result.errors.extend(item for item in part if isinstance(item, Rejection))
             if not (runs := [dump_run(item) for item in part if isinstance(item, Run)]):
                 continue
-            response = self._request("POST", operation.path, arguments, content=b"".join(runs))
+            query = arguments | {"replace": first} if replace else arguments
+            response = self._request("POST", operation.path, query, content=b"".join(runs))
             if response.is_client_error and (rejected := self._refusal(response).errors):
                 result.errors.extend(rejected)
             else:

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from failgraph.graph_schema import InvalidInput, NotFound
+from failgraph.memory.order import hotfixes, ordered
 from failgraph.releases import Candidate, check_release, release_order, set_release_order
-from failgraph.releases.order import hotfixes, ordered
 from failgraph.releases.risk.evidence import gather
 from tests.releases.shipping import Shop
 

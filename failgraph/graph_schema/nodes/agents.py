@@ -48,6 +48,8 @@ class Release(AgentNode):
     first_seen: AwareDatetime = Field(default_factory=now)
     announced: bool = False
     """Only a fix has named it so far. Its first run will give it its place among the releases."""
+    candidate: bool = False
+    """It has not shipped, so it is in no baseline, trend, ledger or alert."""
     accepted_at: AwareDatetime | None = None
     """When a person made it the baseline, whatever the gate says of it."""
     asks: dict[str, Asks] = Field(default_factory=dict)

@@ -7,11 +7,11 @@ from functools import cache, cached_property
 
 from failgraph.graph_schema import NotFound, name_words, tool_effect
 from failgraph.graph_schema.nodes import Agent, Pattern, Tally
+from failgraph.memory.prompts import Prompt
 from failgraph.releases.change import Change
 from failgraph.releases.configs import Setup, Setups
 from failgraph.releases.counts import Counts, Pool
 from failgraph.releases.history import MOST_TASKS, History, load_history, recent, summed
-from failgraph.releases.prompts import Prompt
 from failgraph.releases.risk.report import Candidate
 from failgraph.storage.protocol import Reader
 

@@ -9,8 +9,8 @@ from math import ceil
 
 from failgraph.analysis import content_words, stem
 from failgraph.graph_schema import counted, name_words, one_line
+from failgraph.memory.prompts import Sentence
 from failgraph.releases.configs import difference
-from failgraph.releases.prompts import Sentence
 from failgraph.releases.rates import percent
 from failgraph.releases.risk.evidence import Evidence
 from failgraph.releases.risk.forecast import Forecast

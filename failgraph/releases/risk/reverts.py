@@ -7,8 +7,8 @@ from functools import cache, cached_property
 from failgraph.graph_schema import one_line
 from failgraph.graph_schema.nodes import ConfigDiff
 from failgraph.memory.embeddings import Embedder
+from failgraph.memory.prompts import Prompt, Sentence
 from failgraph.releases.configs import Setup, difference
-from failgraph.releases.prompts import Prompt, Sentence
 
 SAME_MEANING = 0.6
 MOST_COMPARED = 4

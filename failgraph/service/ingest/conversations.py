@@ -9,6 +9,7 @@ from failgraph.memory.labels import held_ids
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import Admission, admit, run_id
 from failgraph.memory.transcripts import load_runs
+from failgraph.releases import record_fix_changes
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Writer
 from failgraph.traces import JoinedRun, call_keys, is_trace
@@ -156,6 +157,7 @@ class Admitter:
         except Conflict as conflict:
             self.rejections.append(Rejection(place=sent.place, detail=str(conflict), reason="conflict"))
             return None
+        record_fix_changes(self._tx, node)
         return Admitted(node.id, sent, run, node, status)
 
     def _revises(self, trace: Run) -> bool:

@@ -127,9 +127,10 @@ def order_of(tx: Reader, agent: Agent) -> Order:
 
 
 def release_order(tx: Reader, team: str, agent: str) -> list[str]:
-    """The agent's releases, oldest first, with those that have a fix and no runs yet."""
+    """The agent's shipped releases, oldest first, with those that have a fix and no runs yet."""
     owner = tx.get(Agent, Agent.id_for(team, agent))
-    return list(order_of(tx, owner).place) if owner else []
+    candidates = {each.name for each in tx.find(Release, team=team, agent=agent) if each.candidate}
+    return [name for name in order_of(tx, owner).place if name not in candidates] if owner else []
 
 
 def accept_release(tx: Writer, team: str, agent: str, name: str, *, accepted: bool = True) -> None:

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from failgraph.graph_schema import ToolSpec
 from failgraph.graph_schema.nodes import AgentConfig
+from failgraph.memory.configs import Setup, config_names, difference
+from failgraph.memory.prompts import Prompt
 from failgraph.memory.templates import fits, widened
-from failgraph.releases.configs import Setup, config_names, difference
-from failgraph.releases.prompts import Prompt
 from tests.properties import seeded
 
 
@@ -29,6 +29,9 @@ def prompt_change(old, new):
         ("Greet the guest and then book the table.", "Greet the guest and\n  then book the table."),
         ("Greet the guest and book.", '<rule>"Greet the guest, and book!"</rule>'),
         ("greet the guest\nbook the table", "book the table\ngreet the guest"),
+        ("Don't guess - look first: use find.", "Don\u2019t guess \u2014 look first; use find."),
+        ("Greet the guest. Book the table.", "Greet the guest; book the table."),
+        ("- Greet the guest\n- Book the table", "\u25e6 Greet the guest\n\u2013 Book the table"),
     ],
 )
 def test_layout_dates_and_slots_are_no_change(old, new):
@@ -38,6 +41,16 @@ def test_layout_dates_and_slots_are_no_change(old, new):
 def test_only_the_changed_sentence_of_a_paragraph_is_reported():
     old, new = "Be kind. Seat at most 8. Say bye.", "Be kind. Seat at most 12. Say bye."
     assert prompt_change(old, new) == (["Seat at most 8."], ["Seat at most 12."])
+
+
+@pytest.mark.parametrize("heading", ["## {}", "{}:", "**{}**", "<{}>"])
+def test_a_line_under_another_heading_is_a_change_and_a_renamed_heading_moves_none(heading):
+    allowed, forbidden, banned = map(heading.format, ("Allowed", "Forbidden", "Banned"))
+    old = f"{allowed}\n- Refund.\n{forbidden}\n- Guess an id.\n- Swear."
+    new = f"{allowed}\n- Refund.\n- Guess an id.\n{forbidden}\n- Swear."
+    assert prompt_change(old, new) == (["Forbidden: Guess an id."], ["Allowed: Guess an id."])
+    removed, added = prompt_change(old, old.replace(forbidden, banned))
+    assert (len(removed), len(added), "Banned" in added[0]) == (1, 1, True)
 
 
 def test_what_is_unknown_is_no_change():
@@ -61,6 +74,8 @@ def test_a_changed_schema_is_a_changed_tool():
         ("Refund {…} up to 10000.", "Refund {…} up to 90000."),
         ("Refund no order from before 2025-01-01.", "Refund no order from before 2026-01-01."),
         ("Refund up to 1,50 euros.", "Refund up to 150 euros."),
+        ("Stop when it is declined 2 times.", "Stop when it is declined 20 times."),
+        ("Refund if the total is < 100.", "Refund if the total is > 100."),
         ("Use the table price_list.", "Use the table pricelist."),
     ],
 )

@@ -1,0 +1,41 @@
+"""Take in the runs of a release that has not shipped."""
+
+from collections.abc import Iterable, Iterator
+
+from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run
+from failgraph.graph_schema.nodes import Release, RunNode
+from failgraph.memory.catalog import ensure_release
+from failgraph.memory.retention import delete_runs
+from failgraph.service.runtime import Runtime
+from failgraph.storage import Writer
+
+
+def as_candidates(
+    runtime: Runtime, team: str, items: Iterable[Run | Rejection], *, create: bool, replace: bool
+) -> Iterator[Run | Rejection]:
+    """Each release is prepared when its first run has been read, so an unreadable file replaces nothing."""
+    prepared = set()
+    for item in items:
+        if isinstance(item, Run) and (item.agent, item.release) not in prepared:
+            if not item.release:
+                raise InvalidInput("the runs of a candidate need a release")
+            prepared.add((item.agent, item.release))
+            with runtime.store.write(team) as tx:
+                _mark(tx, team, item.agent, item.release, create)
+                if replace:
+                    earlier = tx.find(RunNode, team=team, agent=item.agent, release=item.release)
+                    delete_runs(tx, runtime.matcher, team, earlier)
+        yield item
+
+
+def _mark(tx: Writer, team: str, agent: str, name: str, create: bool) -> None:
+    stored = tx.get(Release, Release.id_for(team, agent, name))
+    if stored and stored.candidate:
+        return
+    if stored and not stored.announced:
+        raise Conflict(f"release {name!r} has shipped, so it is no candidate and its runs cannot be replaced")
+    if not create:
+        raise InvalidInput(f"only a candidate's runs can be replaced: send {name!r} as a candidate")
+    release = ensure_release(tx, team, agent, name)
+    release.candidate = True
+    tx.put(release)
