@@ -51,7 +51,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add a destination, and print its signing secret, this once."""
-    with open_local("alerts add") as service:
+    with open_local("alerts add", create=True) as service:
         added = service.destinations.add(
             sys.stdin.readline() if url == "-" else url,
             format=format,

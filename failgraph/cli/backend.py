@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -29,13 +28,14 @@ def settings() -> "Settings":
 def connect(*, create: bool = True) -> Iterator[Service]:
     """Without `create`, a store that does not exist yet is left that way."""
     import failgraph
+    from failgraph.storage import store_exists
 
     chosen = settings()
     if chosen.url:
         key = chosen.api_key.get_secret_value() if chosen.api_key else None
         with failgraph.Client(chosen.url, key) as client:
             yield client
-    elif create or "://" in chosen.store or Path(chosen.store).expanduser().exists():
+    elif create or store_exists(chosen.store):
         with failgraph.Failgraph() as service:
             yield service
             if create:
@@ -56,13 +56,17 @@ def _send_alerts(service: "Failgraph") -> None:
         warn("An alert was not delivered. See `failgraph alerts`, and retry with `failgraph alerts send`.")
 
 
-def open_local(command: str) -> "Failgraph":
+def open_local(command: str, *, create: bool = False) -> "Failgraph":
     from failgraph import Failgraph
+    from failgraph.storage import store_exists
 
-    if settings().url:
+    chosen = settings()
+    if chosen.url:
         raise InvalidInput(
             f"`failgraph {command}` works on the store itself; unset FAILGRAPH_URL and run it there"
         )
+    if not (create or store_exists(chosen.store)):
+        raise NotFound(f"there is no store at {chosen.store}; check FAILGRAPH_STORE")
     return Failgraph()
 
 

@@ -35,7 +35,7 @@ def mcp(
     """Serve MCP to a coding agent over standard input and output. A server has it at /mcp."""
     from failgraph.api.mcp.tools import Access, create_server
 
-    with connect() as service:
+    with connect(create=not read_only) as service:
         create_server(lambda context: Access(service, not read_only)).run("stdio")
 
 
@@ -55,11 +55,21 @@ def export(
 
 
 @commands.command("import", rich_help_panel="Operations")
-def restore(file: Annotated[Path, typer.Argument(readable=False)], as_json: AsJson = False) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(readable=False)],
+    keep_keys: Annotated[
+        bool, typer.Option("--keep-keys", help="Let the keys that worked at the export work here.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Read an export into a store that holds no runs."""
-    with open_local("import") as service:
-        done = service.maintenance.restore(file)
+    with open_local("import", create=True) as service:
+        done = service.maintenance.restore(file, keep_keys=keep_keys)
+        keys_revoked = not keep_keys and any(key.revoked_at for key in service.keys.list().keys)
     show(done, as_json, lambda _: say(f"Read {counted(done.nodes, 'node')} from {done.path}."))
+    if keys_revoked:
+        warn("Its keys are revoked here. Make new ones with `failgraph keys create`.")
+    warn("This store sends none of the original's alerts. Add destinations with `failgraph alerts add`.")
 
 
 @commands.command(rich_help_panel="Operations")
@@ -121,7 +131,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a key and print it, this once."""
-    with open_local("keys") as service:
+    with open_local("keys", create=True) as service:
         key = service.keys.create(team=team, access=access, name=name)
     show(key, as_json, lambda _: say(key.key))
     warn(f"Created {key.id}, which may {key.access} for team {key.team}. The key is not shown again.")

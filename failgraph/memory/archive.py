@@ -3,8 +3,17 @@
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, Literal
 
-from failgraph.graph_schema import Conflict, IncompatibleStore, InvalidInput, Record, printable
-from failgraph.graph_schema.nodes import GRAPH_KINDS, NODE_KINDS, Agent, IndexState, Node
+from failgraph.graph_schema import Conflict, IncompatibleStore, InvalidInput, Record, now, printable
+from failgraph.graph_schema.nodes import (
+    GRAPH_KINDS,
+    NODE_KINDS,
+    Agent,
+    ApiKey,
+    DeliveryNode,
+    DestinationNode,
+    IndexState,
+    Node,
+)
 from failgraph.storage import FORMAT_VERSION, Above, Reader, Store
 from failgraph.storage.migrations import recount, upgraded
 
@@ -34,6 +43,8 @@ def export_memory(store: Store, out: BinaryIO) -> int:
     with store.snapshot() as tx:
         _write(out, _Header(failgraph_export=FORMAT_VERSION))
         for kind in NODE_KINDS:
+            if kind is DestinationNode:  # its URL and signing secret let anyone post as Failgraph
+                continue
             section = _Section(label=kind.label, count=tx.count(kind))
             _write(out, section)
             for node in _every(tx, kind):
@@ -43,7 +54,7 @@ def export_memory(store: Store, out: BinaryIO) -> int:
     return total
 
 
-def import_memory(store: Store, lines: Iterable[bytes], name: str) -> int:
+def import_memory(store: Store, lines: Iterable[bytes], name: str, *, keep_keys: bool = False) -> int:
     """All or nothing, into a store that holds no agent yet. Returns the number of nodes read."""
     total, version = 0, FORMAT_VERSION
     with store.write() as tx:
@@ -51,11 +62,24 @@ def import_memory(store: Store, lines: Iterable[bytes], name: str) -> int:
             raise Conflict("the store already holds runs; import into a new one by setting FAILGRAPH_STORE")
         tx.delete(IndexState, [state.id for state in tx.find(IndexState)])
         for total, (version, node) in enumerate(_read_nodes(lines, name), 1):  # noqa: B007
-            tx.put(node)
+            tx.put(_disarmed(tx, node, keep_keys))
             if total % _PAGE == 0:
                 tx.flush()
         recount(tx, version)
     return total
+
+
+def _disarmed(tx: Reader, node: Node, keep_keys: bool) -> Node:
+    """A copy must not alert the original's receivers, nor accept a key that was revoked since the export."""
+    if isinstance(node, ApiKey):
+        if own := tx.get(ApiKey, node.id):
+            return own
+        node.revoked_at = node.revoked_at or (None if keep_keys else now())
+    elif isinstance(node, DestinationNode):  # exports of format 2 hold them
+        node.disabled = True
+    elif isinstance(node, DeliveryNode) and node.state == "pending":
+        node.state = "failed"
+    return node
 
 
 def export_graphml(store: Store, out: BinaryIO) -> int:

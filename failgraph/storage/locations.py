@@ -5,7 +5,7 @@ from pathlib import Path
 
 from failgraph.graph_schema.errors import InvalidInput
 from failgraph.storage.protocol import Store
-from failgraph.storage.sqlite.store import SqliteStore
+from failgraph.storage.sqlite.store import FILE_NAME, SqliteStore
 
 _NEO4J_SCHEMES = ("bolt", "bolt+s", "bolt+ssc", "neo4j", "neo4j+s", "neo4j+ssc")
 _URL = re.compile(r"([a-z][a-z0-9+.:-]*?)://(.*)", re.IGNORECASE | re.DOTALL)
@@ -28,6 +28,11 @@ def open_store(
 
         return Neo4jStore(checked, user, password, database)
     return SqliteStore(_folder(location))
+
+
+def store_exists(location: str) -> bool:
+    """False where opening it would create it. A database server is taken to hold one."""
+    return "://" in location or (_folder(location.strip()) / FILE_NAME).exists()
 
 
 def _neo4j_url(scheme: str, address: str) -> str:

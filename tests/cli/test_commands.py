@@ -109,6 +109,18 @@ def test_a_mistake_gets_one_line(cli, arguments, cause):
     assert cause in result.err
 
 
+@pytest.mark.parametrize("command", ["export backup.gz", "keys", "alerts destinations", "runs", "patterns"])
+def test_a_command_that_reads_creates_no_store_even_in_a_folder_that_exists(cli, tmp_path, command):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "backup.gz").write_text("a good backup")
+
+    done = cli(*command.split())
+
+    assert ("no store at" in done.err) == (done.code != 0) == (command not in ("runs", "patterns"))
+    assert not any((tmp_path / "store").iterdir())
+    assert (tmp_path / "backup.gz").read_text() == "a good backup"
+
+
 def test_diagnose_and_audit_leave_no_store_behind(cli, tmp_path):
     failing = lines([guessed(1)])
 

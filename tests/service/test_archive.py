@@ -70,6 +70,38 @@ def test_an_import_never_overwrites_runs(embedded, tmp_path):
         embedded.maintenance.restore(tmp_path / "out.jsonl")
 
 
+def test_an_empty_store_never_overwrites_a_backup(embedded, tmp_path):
+    backup = tmp_path / "backup.jsonl"
+    backup.write_text("a good backup")
+
+    with pytest.raises(Conflict, match="holds no runs"):
+        embedded.maintenance.export(backup)
+
+    assert backup.read_text() == "a good backup"
+
+
+def test_an_export_holds_no_destination(embedded, tmp_path):
+    added = embedded.destinations.add("http://127.0.0.1:9/hooks/only-we-know")
+    embedded.maintenance.export(tmp_path / "out.jsonl")
+
+    written = (tmp_path / "out.jsonl").read_text()
+    assert "only-we-know" not in written and added.secret not in written
+
+
+@pytest.mark.parametrize("keep_keys", [False, True])
+def test_imported_keys_work_only_when_asked_and_the_stores_own_stay(embedded, tmp_path, keep_keys):
+    embedded.keys.create(name="theirs")
+    embedded.keys.revoke(embedded.keys.create(name="revoked").id)
+    embedded.maintenance.export(tmp_path / "out.jsonl")
+
+    with Failgraph(tmp_path / "copy") as copy:
+        copy.keys.create(name="own")
+        copy.maintenance.restore(tmp_path / "out.jsonl", keep_keys=keep_keys)
+        working = {key.name for key in copy.keys.list().keys if not key.revoked_at}
+
+    assert working == ({"own", "theirs"} if keep_keys else {"own"})
+
+
 def test_graphml_leads_from_a_fix_to_the_config_that_failed(embedded, tmp_path):
     fill(embedded)
     embedded.ingest(guessed(70, prompt="A bell \x07 and a NUL \x00 are not XML."))

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO, cast
 
-from failgraph.graph_schema import InvalidInput, Record
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode, Validation
+from failgraph.graph_schema import Conflict, InvalidInput, Record
+from failgraph.graph_schema.nodes import Agent, DiagnosisNode, RunNode, Validation
 from failgraph.memory.archive import export_graphml, export_memory, import_memory
 from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.matching import exemplar_of
@@ -37,14 +37,15 @@ class Maintenance(TeamScope):
     def export_graphml(self, path: str | PathLike[str]) -> Transfer:
         return self._write(Path(path), export_graphml)
 
-    def restore(self, path: str | PathLike[str]) -> Transfer:
-        """Read an export into a store that holds no runs."""
+    def restore(self, path: str | PathLike[str], *, keep_keys: bool = False) -> Transfer:
+        """Read an export into a store that holds no runs. Without `keep_keys`, its keys come revoked."""
         path = Path(path)
         try:
             with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as lines:
-                return Transfer(path=str(path), nodes=import_memory(self._store, lines, str(path)))
+                nodes = import_memory(self._store, lines, str(path), keep_keys=keep_keys)
         except (OSError, EOFError, zlib.error) as error:
             raise InvalidInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        return Transfer(path=str(path), nodes=nodes)
 
     def reindex(self, *, progress: Progress | None = None) -> Affected:
         """Rebuild every signature and vector with today's embedding model. No run changes its pattern."""
@@ -84,6 +85,9 @@ class Maintenance(TeamScope):
 
     def _write(self, path: Path, export: Callable[[Store, BinaryIO], int]) -> Transfer:
         """Through a private temporary file, so that a failed export never replaces a good backup."""
+        with self._store.read() as tx:
+            if path.is_file() and path.stat().st_size and not tx.count(Agent):
+                raise Conflict(f"the store holds no runs, so {path} was left alone; check FAILGRAPH_STORE")
         try:
             with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
                 partial = Path(file.name)
