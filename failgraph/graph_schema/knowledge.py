@@ -49,6 +49,7 @@ class KnownPattern(Record):
     id: str
     title: str
     root_cause: str
+    mechanism: str | None = None
     category: Category
 
 

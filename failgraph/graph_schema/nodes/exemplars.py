@@ -72,8 +72,10 @@ class Exemplar(AgentNode):
     values: bytes = b""
     """These three are packed by `pack_words`."""
     actions: bytes = b""
+    facts: bytes = b""
+    """The states and flags that its results showed."""
     sound_calls: bytes = b""
-    """The state-changing calls that were not at fault. These two are packed by `pack_terms`."""
+    """The state-changing calls that were not at fault. These three are packed by `pack_terms`."""
     tools: list[str] = Field(default_factory=list)
     """Those that it called without an error."""
     errors: list[str] = Field(default_factory=list)

@@ -38,6 +38,8 @@ class CategoryVotes(Record):
     judges: dict[Category, int] = Field(default_factory=dict)
     leads: int = 0
     """The diagnoses that name a likely step and no cause."""
+    symptoms: int = 0
+    """Those that name a symptom."""
 
     @property
     def total(self) -> int:
@@ -71,6 +73,15 @@ class Pattern(TeamNode):
     """What its runs have in common, in the LLM's words. The title is then the LLM's too, unless renamed."""
     muted: bool = False
     shared: bool = False
+    shared_text: str | None = None
+    """All that other teams see of its words. It is set when the pattern is shared."""
+    muted_alone: bool | None = None
+    shared_alone: bool | None = None
+    """What these two were before a merge, which a split brings back."""
+    kept_apart: bool = False
+    """A person split it, so nothing merges it again but a person."""
+    reviewed: bool = False
+    """Whether the LLM has compared it with the patterns close to it."""
     merged_into: str | None = None
     """A merged pattern stays, without root causes, so that its id still resolves."""
     merged_at: AwareDatetime | None = None
@@ -89,7 +100,13 @@ class CatalogueStamp(TeamNode):
 
 class RootCause(TeamNode):
     label = "RootCause"
-    indexes = (("team", "outdated"), ("pattern_id",), ("tool_id",), ("family", "anchor", "matched_at"))
+    indexes = (
+        ("team", "outdated"),
+        ("pattern_id",),
+        ("tool_id",),
+        ("team", "revision"),
+        ("family", "anchor", "matched_at"),
+    )
     links = (Link("pattern_id", "PART_OF", "Pattern"), Link("tool_id", "INVOLVES", "Tool"))
     increments = ("votes", "runs", "last_seen")
 
@@ -104,8 +121,15 @@ class RootCause(TeamNode):
     runs: dict[str, dict[str, int]] = Field(default_factory=dict)
     """By agent and release, where the empty name stands for no release. Pruning leaves it as it is."""
     suggested_fix: str | None = None
+    mechanism: str | None = None
+    worded_by: str | None = None
+    """The run whose diagnosis gave it the words above."""
+    descriptions: list[str] = Field(default_factory=list)
+    """Those of its first few runs that differ."""
     vector: bytes = b""
-    """The embedding of its wording, as float32."""
+    """The mean of their embeddings, as float32."""
+    revision: int = 0
+    """Rises within the team with each new vector. 0 while it waits to be embedded."""
     gist_vector: bytes = b""
     """The embedding of what went wrong, without the names of tools, as float32."""
     family: str = ""

@@ -182,6 +182,10 @@ class DiagnosisNode(AgentNode, Verdict):
     root_cause_id: str | None = None
     twin_id: str | None = None
     """The passed run that its contrast quotes."""
+    description: str | None = None
+    """The failure in a line, as it was embedded."""
+    vector: bytes = b""
+    """Its embedding, where no root cause holds it."""
     cited_ids: list[str] = Field(default_factory=list)
     current: bool = True
     """False once a later diagnosis of the run has replaced it."""
