@@ -98,12 +98,21 @@ class Turn(Record):
     """How many it had, with the history that its prompts repeated."""
     digest: str
     outcome: Outcome = "unknown"
+    feedback: Outcome = "unknown"
+    """What a thumb said of this turn. It overrules `outcome`."""
     crashed: bool = False
     evidence: str | None = None
     usage: RunUsage | None = None
     incomplete: bool = False
     started_at: AwareDatetime | None = None
     ended_at: AwareDatetime | None = None
+
+    @property
+    def verdict(self) -> Outcome:
+        """What was said of the turn. A crash is not that: a later turn may make it good."""
+        if self.feedback != "unknown":
+            return self.feedback
+        return "unknown" if self.crashed else self.outcome
 
 
 class Run(Record):
@@ -144,6 +153,16 @@ class Run(Record):
     """Where the run was read, such as `runs.jsonl line 3`."""
     notes: list[str] = Field(default_factory=list)
     """What the reader dropped or could not find."""
+
+    @property
+    def failed_turn(self) -> range | None:
+        """The step indexes of the first turn that a thumb or a score failed, in a run of several."""
+        start = 1
+        for turn in self.turns if len(self.turns) > 1 else ():
+            if turn.verdict == "failure" and turn.steps:
+                return range(start, start + turn.steps)
+            start += turn.steps
+        return None
 
     @property
     def system_prompt(self) -> str:

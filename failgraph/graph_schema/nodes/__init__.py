@@ -84,7 +84,7 @@ from failgraph.graph_schema.nodes.service import (
     LlmReply,
     Secret,
 )
-from failgraph.graph_schema.nodes.traces import PullCursor, PulledChange, RunAlias
+from failgraph.graph_schema.nodes.traces import DeletedTrace, PullCursor, PulledChange, RunAlias
 
 # Each kind comes after the kinds that it links to, so writing in this order leaves no edge dangling.
 GRAPH_KINDS: tuple[type[Node], ...] = (
@@ -97,7 +97,7 @@ NODE_KINDS: tuple[type[Node], ...] = (
     Prompt, ToolSet, Transcript, Validation, PrunedRun,
     DayTally, TaskTally, BaselineNode, Usage,
     IndexState, ExemplarFeed, Exemplar, CatalogueStamp,
-    RunAlias, PullCursor, PulledChange,
+    RunAlias, DeletedTrace, PullCursor, PulledChange,
     RunFeatures, DetectorState, DetectorNode, ReadingNode, Review, HeldFeedback,
     DestinationNode, Watch, AlertNode, DeliveryNode,
     ApiKey, Lease, LiveTrace, LiveSpan, LlmCall, LlmReply,

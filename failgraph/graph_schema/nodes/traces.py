@@ -1,8 +1,8 @@
 """Where traces went, and how far a platform's have been read."""
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, JsonValue
 
-from failgraph.graph_schema.base import now
+from failgraph.graph_schema.base import now, stable_id
 from failgraph.graph_schema.nodes.node import AgentNode, TeamNode
 
 
@@ -23,11 +23,23 @@ class RunAlias(AgentNode):
     """It came over OTLP or by a pull, so a later reading may move it to another run."""
 
 
+class DeletedTrace(AgentNode):
+    """Keeps a late span or a new score from bringing a deleted run back. It holds only a digest."""
+
+    label = "DeletedTrace"
+
+    @staticmethod
+    def id_for(team: str, trace_id: str) -> str:
+        return stable_id("deleted", team, trace_id)
+
+
 class PullCursor(TeamNode):
     label = "PullCursor"
 
     position: AwareDatetime
     """All that had started before this has been read."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """What the last pull was told, for the next one to keep to."""
 
 
 class PulledChange(TeamNode):

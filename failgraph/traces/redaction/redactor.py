@@ -35,6 +35,10 @@ class Redactor:
     def text(self, text: str) -> str:
         return self._field("", text)
 
+    def spellings(self, name: str, under: str = "") -> list[str]:
+        """How a user, session, task or tag's value may be stored, so that a filter finds it as typed."""
+        return [*dict.fromkeys([name, self._field(under, name)[:MAX_NAME_LENGTH]])]
+
     def run(self, run: Run) -> Run:
         """A copy with its text redacted. Ids and the names of agent, release and model stay."""
         known: set[str] = set()
