@@ -45,6 +45,7 @@ def calls_in(run: dict) -> list[int]:
 
 def objections(service: Failgraph, runs: list[dict]) -> Iterator[tuple[bool, set[str]]]:
     """Whether each run passed, and what objected: at any call if it did, and else at its critical step."""
+    service._runtime.call_models.refresh()  # which otherwise happens in the background
     for run in runs:
         passed, critical = run["outcome"] == "success", (run.get("diagnosis") or {}).get("step")
         if passed or critical:

@@ -8,7 +8,7 @@ import failgraph
 ROOT = Path(failgraph.__file__).parent
 # A package may import those of the rows above its own.
 LAYERS = [
-    {"graph_schema"},
+    {"graph_schema", "integrations"},
     {"text", "language"},
     {"traces"},
     {"analysis"},

@@ -23,8 +23,8 @@ from failgraph.cli.views.releases import describe_fix
 from failgraph.graph_schema import Rejection, Run, counted, one_line
 
 if TYPE_CHECKING:
-    from failgraph.service.act.guard.answers import Decisions
-    from failgraph.service.act.guard.rules import Proposals, Rule, RuleList, RuleReplay
+    from failgraph.guard.rules import Proposals, Rule, RuleList, RuleLog, RuleReplay
+    from failgraph.service.guard import Decisions
 
 guard = typer.Typer(no_args_is_help=True, help="Stop a known mistake before the agent makes it.")
 
@@ -55,13 +55,15 @@ def check(
         return item.model_copy(update={"steps": item.steps[:step], "diagnosis": None})
 
     with connect(create=False) as service:
-        answer = each_run(files, format, "Checking", lambda runs: service.guard(map(cut, runs), agent=agent))
+        answer = each_run(
+            files, format, "Checking", lambda runs: service.guard(map(cut, runs), agent=agent, dry_run=True)
+        )
     show(answer, as_json, _show_decisions)
     end_on_errors(answer)
-    if not all(one.checked for one in answer.results):
-        raise typer.Exit(Exit.ERROR)
     if any(one.decision == "block" or (strict and one.decision == "warn") for one in answer.results):
         raise typer.Exit(Exit.FAILED)
+    if not all(one.checked for one in answer.results):
+        raise typer.Exit(Exit.ERROR)
 
 
 @guard.command()
@@ -82,6 +84,7 @@ def add(
     when: Annotated[str | None, typer.Option(help="Where the rule applies, in CEL.")] = None,
     scope: Annotated[Literal["call", "step"], typer.Option(help="step also covers replies.")] = "call",
     pattern: OfPattern = None,
+    new_tool: Annotated[bool, typer.Option("--new-tool", help="Accept a tool that no run has yet.")] = False,
     agent: OneAgent = None,
     as_json: AsJson = False,
 ) -> None:
@@ -94,6 +97,7 @@ def add(
             when=when,
             scope=scope,
             pattern_id=pattern,
+            new_tool=new_tool,
         )
     show(rule, as_json, _show_rule)
 
@@ -114,6 +118,17 @@ def replay(
     """Show what a rule would have stopped, and which passed runs it would have disturbed."""
     with connect(create=False) as service:
         show(service.rules.replay(rule, limit=limit), as_json, _show_replay)
+
+
+@guard.command()
+def log(
+    rule: RuleId,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many of the latest to list.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a rule has blocked, warned of or could not decide in the last 30 days."""
+    with connect(create=False) as service:
+        show(service.rules.log(rule, limit=limit), as_json, _show_log)
 
 
 @guard.command()
@@ -172,8 +187,17 @@ def _show_rule(rule: Rule, *more: tuple[str, object]) -> None:
         ("Require", rule.require),
         ("Prevents", rule.pattern_title),
         ("Fix", rule.fix and describe_fix(rule.fix)),
+        ("Last 30 days", rule.activity.summary() if rule.state != "proposed" else None),
         *more,
+        ("Note", rule.notes),
     )
+
+
+def _show_log(log: RuleLog) -> None:
+    _show_rule(log.rule)
+    if rows := [(f"{one.at:%Y-%m-%d %H:%M}", one.effect, one.subject, one.error) for one in log.entries]:
+        say()
+        table(["When (UTC)", "Effect", "~On", "~Why undecided"], rows)
 
 
 def _show_trial(tried: RuleReplay) -> None:
@@ -212,8 +236,11 @@ def _show_proposals(answer: Proposals) -> None:
 
 
 def _show_rules(listed: RuleList) -> None:
-    rows = [(r.id, r.agent, r.state, r.description, r.fix.state if r.fix else None) for r in listed.rules]
+    rows = [
+        (one.id, one.agent, one.state, one.description, one.fix and one.fix.state, one.activity.summary())
+        for one in listed.rules
+    ]
     if rows:
-        table(["Rule", "~Agent", "State", "~Says", "Fix"], rows)
+        table(["Rule", "~Agent", "State", "~Says", "Fix", "~Last 30 days"], rows)
     else:
         say("There are no rules. Get some with `failgraph guard propose PATTERN`.")

@@ -96,7 +96,7 @@ _SOURCES: tuple[tuple[Block, Callable[[Analysis, Call], Iterable[str]]], ...] = 
 _SCALES = np.sqrt(np.array([block.weight for block, _ in _SOURCES]) / sum(b.weight for b, _ in _SOURCES))
 
 
-class Precedent(NamedTuple):
+class _Encoded(NamedTuple):
     tool: str
     subject: str
     """What it acts on, such as an order or a file."""
@@ -107,12 +107,12 @@ class Precedent(NamedTuple):
     mistake: bool
 
 
-def _precedent(run: Analysis, call: Call, mistake: bool = False) -> Precedent:
+def _encoded(run: Analysis, call: Call, mistake: bool = False) -> _Encoded:
     hashed = (hash_tokens(n, [*read(run, call)], block.most) for n, (block, read) in enumerate(_SOURCES))
     columns = np.array(sorted(column for columns in hashed for column in columns), np.uint32)
     subject = (call.target or repr(call.signature))[:_LONGEST_TEXT]
     is_long = any(len(value) > _LONGEST_VALUE for _, value in call.values)
-    return Precedent(call.name, subject, columns, bool(is_long or call.path or call.runs_anything), mistake)
+    return _Encoded(call.name, subject, columns, bool(is_long or call.path or call.runs_anything), mistake)
 
 
 class Lesson(NamedTuple):
@@ -120,7 +120,7 @@ class Lesson(NamedTuple):
 
     run_id: str
     passed: bool
-    calls: list[Precedent]
+    calls: list[_Encoded]
     subjects: frozenset[str]
     """What a passed run acted on or only looked at."""
 
@@ -136,7 +136,7 @@ def lesson_of(run_id: str, run: Analysis, critical_step: int | None) -> Lesson:
     last = len(run.steps) if passed else min((call.step for call in at_fault), default=critical_step or 0)
     calls = [call for call in run.calls if call.step <= last and acts(call)][-_MOST_CALLS:]
     met = (call.target[:_LONGEST_TEXT] for call in run.calls[-3 * _MOST_CALLS :] if passed and call.target)
-    return Lesson(run_id, passed, [_precedent(run, one, one in at_fault) for one in calls], frozenset(met))
+    return Lesson(run_id, passed, [_encoded(run, one, one in at_fault) for one in calls], frozenset(met))
 
 
 class Resemblance(NamedTuple):
@@ -159,10 +159,10 @@ class _Practice:
             call for one in lessons if one.passed for call in {int(c.columns[0]) for c in one.calls}
         )
 
-    def made(self, call: Precedent) -> int:
+    def made(self, call: _Encoded) -> int:
         return self._made[int(call.columns[0])]
 
-    def departs_from(self, call: Precedent, own: Lesson | None = None) -> int:
+    def departs_from(self, call: _Encoded, own: Lesson | None = None) -> int:
         """`own` is the stored run that made the call, which is left out."""
         if call.is_free_text or self.made(call) > bool(own and own.passed):
             return 0
@@ -171,7 +171,7 @@ class _Practice:
 
 class _Example(NamedTuple):
     lesson: Lesson
-    call: Precedent
+    call: _Encoded
 
 
 class _HeldOut(NamedTuple):
@@ -239,16 +239,16 @@ class _ToolModel:
         values = rarity / np.sqrt(np.bincount(blocks, rarity**2))[blocks] * _SCALES[blocks]
         return places[known], values[known]
 
-    def knows(self, call: Precedent) -> bool:
+    def knows(self, call: _Encoded) -> bool:
         return call.subject in self._places or self._practice.departs_from(call) > 0
 
-    def score(self, call: Precedent) -> float:
+    def score(self, call: _Encoded) -> float:
         places, values = self._encode(call.columns)
         return float(self._weights[places] @ values) + self._departure * bool(
             self._practice.departs_from(call)
         )
 
-    def resemblance(self, call: Precedent) -> Resemblance:
+    def resemblance(self, call: _Encoded) -> Resemblance:
         places, values = self._encode(call.columns)
         asked = np.zeros(len(self._columns))
         asked[places] = values
@@ -264,7 +264,7 @@ class _ToolModel:
         )
 
 
-class Precedents:
+class CallModel:
     """Warns of as many calls as it can while it disturbs at most `rate` of the passed runs, each held out.
 
     A call on a subject that memory has never seen has its own threshold, set as if all subjects were new.
@@ -303,7 +303,7 @@ class Precedents:
         model = self._tools.get(call.name)
         if model is None or not acts(call):
             return None
-        asked = _precedent(run, call)
+        asked = _encoded(run, call)
         threshold = self._if_known if model.knows(asked) else self._if_new
         return model.resemblance(asked) if model.score(asked) > threshold else None
 

@@ -5,13 +5,11 @@ from contextlib import closing
 from typing import Any, Self
 
 from failgraph.service.act.alerts.service import Alerts, Destinations
-from failgraph.service.act.guard.answers import Decisions
-from failgraph.service.act.guard.decision import guard_runs
-from failgraph.service.act.guard.rules import Rules
 from failgraph.service.detect.feedback import Feedback
 from failgraph.service.detect.report import Detectors
 from failgraph.service.detect.retraining import train_before_closing
 from failgraph.service.detect.review import Reviews
+from failgraph.service.guard import Decisions, Rules, guard_runs
 from failgraph.service.ingest.intake import ingest
 from failgraph.service.ingest.platforms import Platforms
 from failgraph.service.ingest.sources import Traces, read_traces
@@ -97,9 +95,21 @@ class TeamService(TeamScope):
         return triage_text(self._runtime, self._team, text)
 
     @operation("POST", "/guard", "guard", read_only=True)
-    def guard(self, traces: Traces, *, format: Name | None = None, agent: Name | None = None) -> Decisions:
-        """Allow, warn of or block the call or reply that each run ends with. Stores nothing."""
-        return guard_runs(self._runtime, self._team, read_traces(traces, format=format, agent=agent))
+    def guard(
+        self,
+        traces: Traces,
+        *,
+        format: Name | None = None,
+        agent: Name | None = None,
+        last_call: bool = False,
+        dry_run: bool = False,
+    ) -> Decisions:
+        """Allow, warn of or block the call or reply that each run ends with. Stores no run.
+
+        With `last_call`, the message's other calls count as let through. A `dry_run` is not logged.
+        """
+        items = read_traces(traces, format=format, agent=agent)
+        return guard_runs(self._runtime, self._team, items, last_call=last_call, dry_run=dry_run)
 
     @operation("POST", "/diagnose", "diagnose", read_only=True, slow=True)
     def diagnose(

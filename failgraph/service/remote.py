@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from failgraph.graph_schema import InvalidInput, Record, Rejection, Run, Unavailable
 from failgraph.graph_schema.errors import error_for
+from failgraph.integrations.connection import http_client
 from failgraph.service.ingest.sources import PerRun, in_parts, read_traces
 from failgraph.service.local import TeamService
 from failgraph.service.operations import Operation, operations_of, parts_of
@@ -44,17 +45,10 @@ def _by_first_sight(parts: Iterable[list[Run | Rejection]]) -> Iterator[tuple[li
 
 class _Connection:
     def __init__(self, url: str, key: str | None) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise InvalidInput("the server's URL must start with http:// or https://")
-        if key and not (key.isascii() and key.isprintable()):
-            raise InvalidInput("the key has characters that no key has")
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
         try:
-            self._http = httpx2.Client(
-                base_url=f"{url.rstrip('/')}/api/v1", headers=headers, timeout=_TIMEOUT
-            )
-        except httpx2.InvalidURL as error:
-            raise InvalidInput(f"the server's URL is not valid: {error}") from None
+            self._http = http_client(f"{url.rstrip('/')}/api/v1", key, _TIMEOUT)
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
         self._address = self._http.base_url.netloc.decode()
 
     def bind(self, scope: object) -> None:

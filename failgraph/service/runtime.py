@@ -2,10 +2,7 @@
 
 import secrets
 import threading
-import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from datetime import datetime
 
 from failgraph.checks.cel import CelSandbox, load_constraints
 from failgraph.detection import Detector
@@ -13,7 +10,8 @@ from failgraph.diagnosis.judge import Outline
 from failgraph.diagnosis.llm import LlmClient, LlmSettings
 from failgraph.graph_schema import Constraint
 from failgraph.graph_schema.nodes import Secret
-from failgraph.guard.call_model import Lesson, Precedents
+from failgraph.guard.learning import CallModels
+from failgraph.guard.log import LogWriter
 from failgraph.memory.catalog import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
 from failgraph.memory.leases import lease
@@ -25,21 +23,6 @@ from failgraph.traces import Redactor
 
 _SECRET_ID = "redaction"
 _MOST_WORKERS = 8
-
-
-@dataclass
-class Experience:
-    """What the guard has learned of one agent's calls."""
-
-    team: str
-    agent: str
-    precedents: Precedents | None = None
-    lessons: dict[tuple[str, int, datetime, str | None], Lesson] = field(default_factory=dict)
-    """By a run's id, version, arrival and diagnosis."""
-    labels: tuple[object, ...] = ()
-    learned_at: float = 0.0
-    used_at: float = field(default_factory=time.monotonic)
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Runtime:
@@ -74,8 +57,8 @@ class Runtime:
         """By agent id, so that two requests do not both train."""
         self.outlines: dict[tuple[object, ...], Outline] = {}
         """Of the passed runs that were lately used as twins."""
-        self.experience: dict[str, Experience] = {}
-        """By the id of each agent that was lately guarded."""
+        self.call_models = CallModels(settings.guard_disturb_rate)
+        self.guard_log = LogWriter(self.store)
         self.group_commit = GroupCommit()
         self.pool = ProcessPool(settings.workers or min(usable_cores(), _MOST_WORKERS))
         self.bulk_runs = 0
@@ -112,6 +95,8 @@ class Runtime:
         return self._user_constraints.for_agent(agent) if self._user_constraints else []
 
     def close(self) -> None:
+        self.call_models.close()
+        self.guard_log.close()
         self.pool.close()
         if self.llm:
             self.llm.close()

@@ -1,14 +1,15 @@
 import json
+import threading
 
 import pytest
 
 from failgraph import Client, Conflict, Failgraph, Forbidden, InvalidInput, NotFound
-from failgraph.guard import call_model
+from failgraph.guard import call_model, learning
 from tests import made_up
 from tests.cli.test_commands import anywhere, cli  # noqa: F401
 from tests.made_up import CURE, PROMPT, lines
 from tests.scripted_llm import rule as written_rule
-from tests.servers import serving
+from tests.servers import eventually, serving
 from tests.stored import all_nodes
 
 LOOK_FIRST = {
@@ -77,7 +78,7 @@ def test_a_rule_blocks_only_while_it_is_enabled(graph):
     assert graph.fixes.list().fixes == []  # no run had met it
 
 
-def test_asking_stores_nothing_and_calls_no_llm(llm, tmp_path):
+def test_a_warning_stores_nothing_and_calls_no_llm(llm, tmp_path):
     with Failgraph(tmp_path / "store") as service:
         teach(service)
     before, asked = all_nodes(str(tmp_path / "store")), len(llm.requests)
@@ -116,11 +117,55 @@ def test_a_run_that_ends_with_no_step_of_the_agents_is_not_checked(embedded):
     assert (decision.checked, decision.notes[0].startswith("Nothing was checked")) == (False, True)
 
 
-def test_an_unknown_agent_is_noted_and_a_rule_in_use_is_not_reworded(embedded):
+def test_a_misspelt_agent_is_blocked_and_an_unknown_one_is_not_checked(embedded):
     embedded.rules.enable(embedded.rules.add(**LOOK_FIRST).id)
-    assert "No agent is named 'hotle'" in decide(embedded, GUESS | {"agent": "hotle"}).notes[0]
-    with pytest.raises(Conflict, match="disable it"):
+    for name in ("hotle", "Hotel"):
+        slip = decide(embedded, GOOD | {"agent": name})
+        assert (slip.decision, "the rules are for 'hotel'" in slip.reasons[0]) == ("block", True)
+    other = decide(embedded, GOOD | {"agent": "bank"})
+    assert (other.decision, other.checked, "No agent is named" in other.notes[0]) == ("allow", False, True)
+
+
+def test_a_misspelt_tool_is_refused_or_named(embedded):
+    slip = LOOK_FIRST | {"when": "tool == 'cancel_boking'"}
+    early = embedded.rules.enable(embedded.rules.add(**slip | {"require": "false"}).id)
+    assert "No run of 'hotel' is stored" in early.notes[0]
+    tools = [{"name": name} for name in ("find_booking", "cancel_booking")]
+    assert "Did you mean 'cancel_booking'" in decide(embedded, GOOD | {"tools": tools}).notes[0]
+
+    embedded.ingest([passed(1)])
+    for wrong in (slip, LOOK_FIRST | {"require": 'called("find_bookings")'}):
+        with pytest.raises(InvalidInput, match="did you mean"):
+            embedded.rules.add(**wrong)
+    assert "'cancel_boking'" in embedded.rules.add(**slip, new_tool=True).notes[0]
+    assert embedded.rules.add(**LOOK_FIRST).notes == []
+
+
+def test_the_same_cel_overwrites_no_rule(embedded):
+    rule = embedded.rules.add(**LOOK_FIRST)
+    with pytest.raises(Conflict, match=rule.id):
         embedded.rules.add(**LOOK_FIRST | {"description": "A draft."})
+    assert embedded.rules.add(**LOOK_FIRST) == rule
+
+
+def test_a_rule_that_exists_apart_from_the_pattern_is_named_and_not_proposed(embedded):
+    pattern_id = teach(embedded)
+    best = embedded.rules.propose(pattern_id).proposals[0].rule
+    embedded.rules.delete(best.id)
+    own = embedded.rules.add(agent="hotel", description="Mine.", when=best.when, require=best.require)
+
+    again = embedded.rules.propose(pattern_id)
+
+    assert own.id in again.notes[0] and own.id not in [one.rule.id for one in again.proposals]
+
+
+def test_a_rule_is_a_fix_only_while_it_is_enabled(embedded):
+    rule = embedded.rules.propose(teach(embedded)).proposals[0].rule
+    embedded.rules.enable(rule.id, release="1.1")
+    embedded.ingest(release("1.1", failures=0, runs=10))
+
+    assert (embedded.rules.disable(rule.id).fix, embedded.fixes.list().fixes) == (None, [])
+    assert embedded.rules.enable(rule.id).fix == embedded.fixes.list().fixes[0]
 
 
 def cancels(number, rate, **facts):
@@ -139,6 +184,7 @@ def test_memory_learns_a_situation_from_each_ingest_and_forgets_it_with_its_runs
     assert decide(graph, cut(cancels(90, "saver"), 5)).decision == "allow"
 
     wrong = graph.ingest([cancels(number, "saver") for number in range(30, 36)]).runs
+    graph._runtime.call_models.refresh()
     (objection,) = decide(graph, cut(cancels(90, "saver"), 5)).objections
     assert (objection.source, objection.pattern_id) == ("memory", wrong[0].diagnosis.pattern_id)
     assert objection.similar_run_ids and set(objection.similar_run_ids) <= {run.id for run in wrong}
@@ -147,6 +193,24 @@ def test_memory_learns_a_situation_from_each_ingest_and_forgets_it_with_its_runs
     for run in wrong:
         graph.runs.delete(run.id)
     assert decide(graph, cut(cancels(90, "saver"), 5)).decision == "allow"
+
+
+def test_a_call_does_not_wait_for_relearning(embedded, monkeypatch):
+    embedded.ingest([cancels(number, "flexible") for number in range(24)])
+    saver, lesson_of = cut(cancels(90, "saver"), 5), learning.lesson_of
+    assert decide(embedded, saver).decision == "allow"
+    started, may_go_on = threading.Event(), threading.Event()
+
+    def held_up(*arguments):
+        started.set()
+        assert may_go_on.wait(60)
+        return lesson_of(*arguments)
+
+    monkeypatch.setattr(learning, "lesson_of", held_up)
+    embedded.ingest([cancels(number, "saver") for number in range(30, 36)])
+    assert started.wait(60) and decide(embedded, saver).decision == "allow"
+    may_go_on.set()
+    eventually(lambda: decide(embedded, saver).decision == "warn")
 
 
 def test_good_calls_do_not_crowd_the_mistakes_out(embedded, monkeypatch):
@@ -229,7 +293,7 @@ def test_of_mined_and_written_rules_only_those_that_replay_well_are_proposed(llm
         ({"require": "called("}, "does not compile"),
         ({"require": "!failed"}, "not known before a call"),
         ({"description": " "}, "needs a description"),
-        ({"require": "args.to != 'ada@example.com'"}, "redacted"),
+        ({"require": "args.key != 'sk-" + "a1B2" * 8 + "'"}, "holds a secret"),
     ],
 )
 def test_a_rule_that_cannot_work_is_refused(embedded, change, complaint):
@@ -251,12 +315,6 @@ def test_a_rule_that_cannot_work_is_refused(embedded, change, complaint):
 def test_a_rule_applies_wherever_its_cel_says(embedded, rule, step, decision):
     embedded.rules.enable(embedded.rules.add(**LOOK_FIRST | {"require": "false"} | rule).id)
     assert decide(embedded, cut(passed(1), step)).decision == decision
-
-
-def test_a_rule_that_cannot_be_decided_blocks_nothing_and_says_so(embedded):
-    rule = embedded.rules.enable(embedded.rules.add(**LOOK_FIRST | {"require": "args.nights < 3"}).id)
-    decision = decide(embedded, GOOD)
-    assert (decision.decision, decision.notes[0].startswith(rule.id)) == ("allow", True)
 
 
 def test_a_read_key_may_ask_but_not_switch_and_teams_are_apart(store_location):
@@ -293,6 +351,7 @@ def test_the_commands(anywhere):  # noqa: F811
         1, True, True
     )  # fmt: skip
     assert guard("check", "--step", "30", runs=[guessed(77)]).code == 2
+    assert "Last 30 days" in guard("log", rule_id).out
     guard("disable", rule_id)
     assert guard("check", runs=[GUESS]).code == 0
 

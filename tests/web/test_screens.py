@@ -155,6 +155,8 @@ def test_a_bad_rule_keeps_what_was_typed_and_a_stale_switch_is_refused(http, emb
     embedded.rules.disable(address.split("/")[-1])
     assert submit(http, f"{address}/switch", state="enabled", seen=seen).status_code == 409
     assert embedded.rules.list().rules[0].state == "disabled"
+    stale = http.get(f"{address}?done=enabled").text
+    assert "Disabled. The guard" in stale and "Enabled. The guard" not in stale
 
 
 def test_the_test_button_tells_whether_the_alert_arrived(http, embedded, receiver):

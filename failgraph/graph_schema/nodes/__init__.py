@@ -46,7 +46,7 @@ from failgraph.graph_schema.nodes.detection import (
 )
 from failgraph.graph_schema.nodes.exemplars import Exemplar, ExemplarFeed, IndexState
 from failgraph.graph_schema.nodes.fixes import ConfigChange, ConfigDiff, FixNode
-from failgraph.graph_schema.nodes.guard import GuardRule, RuleScope, RuleState, RuleText
+from failgraph.graph_schema.nodes.guard import GuardRule, RuleEvent, RuleScope, RuleState, RuleText
 from failgraph.graph_schema.nodes.node import (
     AgentNode,
     Edge,
@@ -99,6 +99,6 @@ NODE_KINDS: tuple[type[Node], ...] = (
     IndexState, ExemplarFeed, Exemplar, CatalogueStamp,
     RunAlias, DeletedTrace, PullCursor, PulledChange,
     RunFeatures, DetectorState, DetectorNode, ReadingNode, Review, HeldFeedback,
-    DestinationNode, Watch, AlertNode, DeliveryNode,
+    DestinationNode, Watch, AlertNode, DeliveryNode, RuleEvent,
     ApiKey, Lease, LiveTrace, LiveSpan, LlmCall, LlmReply,
 )  # fmt: skip

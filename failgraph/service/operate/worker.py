@@ -11,7 +11,6 @@ from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.runs import walk_runs
 from failgraph.service.act.alerts.outbox import deliver_alerts
 from failgraph.service.act.alerts.watching import watch_agents
-from failgraph.service.act.guard.experience import refresh_experience
 from failgraph.service.detect.retraining import retrain_detectors, screen_new_runs
 from failgraph.service.ingest.live import assemble_due_traces
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs, is_unclaimed
@@ -69,7 +68,6 @@ JOBS: tuple[Callable[[Runtime], bool], ...] = (
     assemble_due_traces,
     retrain_detectors,
     screen_new_runs,
-    refresh_experience,
     apply_retention,
 )
 """Each is called again and again, at once when it says that there is more to do."""

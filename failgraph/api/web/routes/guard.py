@@ -37,7 +37,7 @@ def propose_form(request: CurrentRequest) -> Response:
         found = request.service.rules.propose(pattern, agent=request.agent or None)
         if not found.proposals:
             raise InvalidInput(" ".join(found.notes))
-        return Done(url("guard", pattern=pattern, done="proposed"), found.notes)
+        return Done(url("guard", pattern=pattern), found.notes)
 
     return request.change(propose, retry=lambda: guard_page(request))
 
@@ -52,8 +52,9 @@ def add_form(request: CurrentRequest) -> Response:
             when=request.typed("when") or None,
             require=request.typed("require"),
             pattern_id=request.typed("pattern") or None,
+            new_tool=bool(request.typed("new_tool")),
         )
-        return url("guard", rule.id, done="added")
+        return url("guard", rule.id)
 
     return request.change(add, retry=lambda: guard_page(request))
 
@@ -62,7 +63,12 @@ def add_form(request: CurrentRequest) -> Response:
 def rule_page(request: CurrentRequest, rule_id: str, more: bool = False) -> Response:
     replay = request.service.rules.replay(rule_id, limit=_THOROUGH_REPLAY if more else _QUICK_REPLAY)
     tried = sum(share.runs for share in (replay.pattern, replay.failed, replay.passed, replay.unknown))
-    return request.render("rule.html", replay=replay, may_be_more=not more and tried >= _QUICK_REPLAY)
+    return request.render(
+        "rule.html",
+        replay=replay,
+        entries=request.service.rules.log(rule_id).entries,
+        may_be_more=not more and tried + replay.redacted >= _QUICK_REPLAY,
+    )
 
 
 @router.post("/guard/{rule_id}/switch")
@@ -83,9 +89,9 @@ def switch_form(request: CurrentRequest, rule_id: str) -> Response:
                 rules.disable(rule.id)
             case "deleted":
                 rules.delete(rule.id)
-                return url("guard", done=state)
+                return url("guard")
             case _:
                 raise InvalidInput("a rule can be put in shadow, enabled, disabled or deleted")
-        return url("guard", rule.id, done=state)
+        return url("guard", rule.id)
 
     return request.change(switch, retry=lambda: rule_page(request, rule_id))

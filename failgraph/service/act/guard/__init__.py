@@ -1,1 +1,0 @@
-"""Answer, before an agent acts, whether it is about to repeat a mistake."""
