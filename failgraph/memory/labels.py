@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 
-from failgraph.graph_schema import Outcome, Run, TooLarge, now, one_line
+from failgraph.graph_schema import Outcome, Run, TooLarge, now, one_line, stable_id
 from failgraph.graph_schema.nodes import HeldFeedback
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.storage.protocol import Below, Writer
+from failgraph.traces.sessions import outcome_of
 
 HELD_FOR = timedelta(days=7)
 MOST_HELD = 100_000
@@ -21,6 +22,23 @@ def with_feedback(run: Run, outcome: Outcome, comments: list[str]) -> Run:
     marked = [_COMMENT + line for line in lines][-_MOST_COMMENTS:]
     evidence = "\n".join(filter(None, [without_comments(run).evidence, *marked])) if marked else run.evidence
     return run.model_copy(update={"outcome": outcome, "evidence": evidence})
+
+
+def with_thumb(run: Run, outcome: Outcome, name: str) -> Run:
+    """Give the outcome to the turn whose trace has that name, or else to the latest.
+
+    A pass that names no turn also overrules the failures that the traces stated. With no name at all it
+    is about the whole run, and takes back the thumbs on earlier turns too.
+    """
+    if not run.turns:
+        return run.model_copy(update={"outcome": outcome})
+    turns = [turn.model_copy() for turn in run.turns]
+    named = [turn for turn in turns if turn.trace_id == name]
+    (named or turns)[-1].feedback = outcome
+    for turn in named or turns:
+        if outcome == "success" and turn.verdict == "failure" and (turn.feedback == "unknown" or not name):
+            turn.feedback = outcome
+    return run.model_copy(update={"turns": turns, "outcome": outcome_of(turns)})
 
 
 def comments_of(run: Run) -> list[str]:
@@ -45,23 +63,36 @@ def limit_held(tx: Writer, team: str) -> None:
         )
 
 
-def held_ids(team: str, run: Run) -> list[str]:
-    names = dict.fromkeys(filter(None, [run.external_id, *(turn.trace_id for turn in run.turns)]))
-    sessions = [HeldFeedback.id_for(team, run.session, session=True)] if run.session else []
-    return [*sessions, *(HeldFeedback.id_for(team, name) for name in names)]
+def held_ids(team: str, run: Run) -> dict[str, str]:
+    """Under which ids feedback for the run may wait, each with the name that it gave."""
+    names = filter(None, [run.external_id, *(turn.trace_id for turn in run.turns)])
+    ids = {HeldFeedback.id_for(team, name): name for name in names}
+    if run.session:
+        ids[HeldFeedback.id_for(team, run.session, session=True)] = run.session
+    if run.task:
+        ids[held_task_id(team, run.task)] = run.task
+    return ids
 
 
-def take_held(tx: Writer, team: str, run: Run) -> tuple[Outcome, list[str]]:
-    """The latest outcome and every comment that waited for this run. They wait no more."""
+def held_task_id(team: str, task: str) -> str:
+    return stable_id("held task", team, task)
+
+
+def take_held(tx: Writer, team: str, run: Run) -> tuple[list[tuple[Outcome, str]], list[str]]:
+    """The outcomes, each with the name that it gave, and the comments that waited for this run, in order."""
+    names = held_ids(team, run)
     found = [
         held
-        for held in tx.get_many(HeldFeedback, held_ids(team, run)).values()
+        for held in tx.get_many(HeldFeedback, names).values()
         if held.agent in (None, run.agent) and held.release in (None, run.release)
     ]
-    if found:
-        tx.delete(HeldFeedback, [held.id for held in found])
     current = sorted(
         (held for held in found if now() - held.received_at < HELD_FOR), key=lambda held: held.received_at
     )
-    outcomes = [held.outcome for held in current if held.outcome != "unknown"]
-    return outcomes[-1] if outcomes else "unknown", [comment for held in current for comment in held.comments]
+    thumbs: list[tuple[Outcome, str]] = [
+        (held.outcome, names[held.id]) for held in current if held.outcome != "unknown"
+    ]
+    comments = [comment for held in current for comment in held.comments]
+    if found:
+        tx.delete(HeldFeedback, [held.id for held in found])
+    return thumbs, comments

@@ -9,6 +9,7 @@ from failgraph.graph_schema.nodes import (
     AgentNode,
     BaselineNode,
     ConfigChange,
+    DeletedTrace,
     DiagnosisNode,
     FixNode,
     LiveSpan,
@@ -39,8 +40,16 @@ from failgraph.storage import Writer
 from failgraph.storage.protocol import Condition
 
 
-def delete_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
-    """As if the runs had never been sent."""
+def delete_runs(
+    tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode], *, for_good: bool = False
+) -> None:
+    """As if the runs had never been sent. With `for_good`, no pull or late span brings their traces back."""
+    if for_good:
+        traces = {node.external_id: node.agent for node in nodes}
+        traces |= {one.trace_id: one.agent for one in tx.find(RunAlias, run_id=[node.id for node in nodes])}
+        for trace_id, agent in traces.items():
+            if trace_id:
+                tx.put(DeletedTrace(id=DeletedTrace.id_for(team, trace_id), team=team, agent=agent))
     for node in nodes:
         retire_diagnosis(tx, node)
         withdraw_validation(tx, node)

@@ -7,7 +7,14 @@ from failgraph.graph_schema import Conflict, NotFound, Run, Step, one_line, stab
 from failgraph.graph_schema.nodes import RunAlias, RunNode, Task, TaskDomain
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_named, ensure_release
-from failgraph.memory.labels import BY_PERSON, comments_of, take_held, with_feedback, without_comments
+from failgraph.memory.labels import (
+    BY_PERSON,
+    comments_of,
+    take_held,
+    with_feedback,
+    with_thumb,
+    without_comments,
+)
 from failgraph.memory.tallies import costs_of, count, count_batch, ensure_tally, request_hash, tools_called
 from failgraph.memory.transcripts import load_run, save_transcript
 from failgraph.storage.protocol import Above, Condition, Reader, Store, Writer
@@ -63,18 +70,22 @@ def admit(tx: Writer, team: str, run: Run, *, replace: bool = False) -> tuple[Ru
     With `replace`, it takes the stored one's place as it is, as when a late span fills a gap.
     """
     stored = tx.get(RunNode, run_id(team, run))
-    outcome, comments = take_held(tx, team, run)
+    thumbs, comments = take_held(tx, team, run)
     source: OutcomeSource = "sent"
     if stored:
         before, source = load_run(tx, stored), stored.outcome_source
         comments = [*comments_of(before), *comments]
-        if stored.outcome != "unknown" and (source in BY_PERSON or (replace and source == "feedback")):
+        # A thumb that a turn holds is in the outcome already. Older stores kept it on the run alone.
+        on_run = replace and source == "feedback" and all(turn.feedback == "unknown" for turn in before.turns)
+        if stored.outcome != "unknown" and (source in BY_PERSON or on_run):
             run = run.model_copy(update={"outcome": stored.outcome})
         run = run if replace else _merge(without_comments(before), without_comments(run))
     # Feedback overrules what was only read off a trace, such as an error status.
-    if outcome != "unknown" and source not in BY_PERSON and (run.outcome == "unknown" or run.turns):
-        run, source = with_feedback(run, outcome, comments), "feedback"
-    elif comments:
+    if thumbs and source not in BY_PERSON and (run.outcome == "unknown" or run.turns):
+        source = "feedback"
+        for outcome, name in thumbs:
+            run = with_thumb(run, outcome, name)
+    if comments:
         run = with_feedback(run, run.outcome, comments)
     if stored is None:
         return _save(tx, team, run, source), "created"
@@ -123,8 +134,9 @@ def _save(tx: Writer, team: str, run: Run, source: OutcomeSource, earlier: RunNo
         node.task_id = Task.id_for(team, run.agent, run.task)
         ensure(tx, Task(id=node.task_id, team=team, agent=run.agent, name=run.task))
     if earlier:
-        node.version, node.received_at = earlier.version + 1, earlier.received_at
-        node.diagnosis_id = earlier.diagnosis_id
+        node.version, node.diagnosis_id = earlier.version + 1, earlier.diagnosis_id
+        if node.step_count <= earlier.step_count:  # a run that goes on is as young as its latest step
+            node.received_at = earlier.received_at
     tx.put(node)
     save_transcript(tx, node, run)
     count(tx, node, 1)

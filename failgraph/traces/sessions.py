@@ -1,23 +1,30 @@
 """Join the traces of one conversation into one run, in whatever order and however often they come."""
 
 import json
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import groupby, takewhile
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Outcome, Rejection, Run, Step, Turn, stable_id
 from failgraph.traces.checks import checked, messages_digest
+from failgraph.traces.limits import MAX_STEPS
 from failgraph.traces.records import rejection
+from failgraph.traces.redaction import Redactor, secrets_in
 from failgraph.traces.usage import total_usage
 
 MAX_TURNS = 1_000
 """A session with more traces goes on in a new run."""
+OPEN_CONVERSATIONS = 50
+"""How many of a session's latest runs a trace may continue."""
 
 _TRACE_FORMATS = {"otlp", "tempo", "jaeger", "spans", "langfuse", "langsmith", "mlflow"}
 _NAMED_FACTS = ("model", "domain", "config", "task", "session", "user", "environment", "expected")
+_SHORT_REPLY_WORDS = 3
+_MOST_BORROWED = 20
 _LATEST = datetime.max.replace(tzinfo=UTC)
 
 
@@ -26,31 +33,94 @@ def is_trace(run: Run) -> bool:
     return run.format in _TRACE_FORMATS and bool(run.external_id)
 
 
-def join_sessions(runs: Iterable[Run], errors: list[Rejection]) -> Iterator[Run]:
+def join_sessions(
+    runs: Iterable[Run], errors: list[Rejection], redactor: Redactor | None = None
+) -> Iterator[Run]:
     """For runs that will not be stored. Conversations come last, since any trace may be followed by more."""
-    joined: list[JoinedRun] = []
-    latest: dict[Hashable, JoinedRun] = {}
+    sessions: dict[Hashable, list[Run]] = defaultdict(list)
     for run in runs:
-        if not (run.session and is_trace(run)):
+        if run.session and is_trace(run):
+            sessions[run.agent, run.release, run.session].append(run)
+        else:
             yield run
-            continue
-        key = run.agent, run.release, run.session
-        if key not in latest or not latest[key].takes(run):
-            latest[key] = JoinedRun()
-            joined.append(latest[key])
-        latest[key].add(run)
-    for conversation in joined:
-        try:
-            yield conversation.run()
-        except InvalidInput as error:
-            errors.append(rejection(conversation.place, error))
+    for traces in sessions.values():
+        secrets = set[str]().union(*map(secrets_in, traces))
+        joined: list[JoinedRun] = []
+        for trace in (redactor.without(trace, secrets) if redactor else trace for trace in traces):
+            number = continued(trace, joined[-OPEN_CONVERSATIONS:])
+            joined.append(JoinedRun() if number is None else joined.pop(number))
+            joined[-1].add(trace)
+        for conversation in joined:
+            try:
+                yield conversation.run()
+            except InvalidInput as error:
+                errors.append(rejection(conversation.place, error))
 
 
-@dataclass
+def continued(trace: Run, conversations: Sequence["JoinedRun"]) -> int | None:
+    """Which of a session's conversations, given oldest first, the trace belongs to, counted from the end.
+
+    A session's id is not enough, since many applications give one to all of a user's or a process's requests.
+    """
+    part = _Part(_turn(trace), trace.steps)
+    shared = {
+        number: conversation.shared_with(part, is_latest=number == -1)
+        for number, conversation in enumerate(conversations, -len(conversations))
+        if conversation.takes(trace)
+    }
+    return max(filter(shared.get, shared), key=lambda number: (shared[number], number), default=None)
+
+
+@dataclass(eq=False)
 class _Part:
     turn: Turn
     steps: list[Step]
     changed: bool = False
+
+    @cached_property
+    def history(self) -> set[Hashable]:
+        """What its first prompt repeats from before its own question."""
+        return {_key(step) for step in self.steps[: self._own_from] if step.role in ("user", "assistant")}
+
+    @cached_property
+    def own(self) -> set[Hashable]:
+        return {_key(step) for step in self.steps[self._own_from :] if step.role in ("user", "assistant")}
+
+    @cached_property
+    def given(self) -> str:
+        """All that the agent was told."""
+        return " ".join(step.content for step in self.steps if step.role != "assistant" and not step.is_error)
+
+    @cached_property
+    def borrowed_ids(self) -> set[str]:
+        """The arguments with a digit that the agent was not told before it used them."""
+        told, found = [], set()
+        for step in self.steps:
+            for value in (value for call in step.tool_calls for value in call.arguments.values()):
+                is_id = isinstance(value, str) and len(value) > 2 and any(map(str.isdigit, value))
+                if is_id and len(found) < _MOST_BORROWED and not any(str(value) in text for text in told):
+                    found.add(str(value))
+            told.append(step.content)
+        return found
+
+    @cached_property
+    def _own_from(self) -> int:
+        prompt = [*takewhile(lambda step: step.time == self.steps[0].time, self.steps)]
+        if prompt and len(prompt) < len(self.steps) and (prompt[-1].tool_calls or prompt[-1].role == "tool"):
+            return len(prompt)  # it was resumed at a call
+        return max((number for number, step in enumerate(prompt) if step.role == "user"), default=0)
+
+    def replies_to(self, earlier: "_Part") -> bool:
+        """With the result of its last call, or with a few words to its question."""
+        if not earlier.steps or self.history:
+            return False
+        last, asked = earlier.steps[-1], [step.content.strip() for step in self.steps if step.role == "user"]
+        if not asked:
+            return any(
+                step.tool_call_id in {call.id or "" for call in last.tool_calls} for step in self.steps
+            )
+        is_short = len(asked[0].split(maxsplit=_SHORT_REPLY_WORDS)) <= _SHORT_REPLY_WORDS
+        return is_short and not asked[0].endswith("?") and last.content.rstrip().endswith("?")
 
 
 class JoinedRun:
@@ -58,14 +128,14 @@ class JoinedRun:
 
     def __init__(self, stored: Run | None = None) -> None:
         self._facts = stored
-        self._parts: dict[str, _Part] = {}
+        self._parts: list[_Part] = []
         # An outcome or a comment that no trace accounts for was sent apart, and outlasts any change to them.
         self._sent_outcome: Outcome = "unknown"
         self._comments: list[str] = []
         if stored:
             steps = iter(stored.steps)
             for turn in stored.turns:
-                self._parts[turn.trace_id] = _Part(turn, [next(steps) for _ in range(turn.steps)])
+                self._parts.append(_Part(turn, [next(steps) for _ in range(turn.steps)]))
             if stored.outcome != outcome_of(stored.turns):
                 self._sent_outcome = stored.outcome
             known = set(_evidence(stored.turns))
@@ -75,7 +145,7 @@ class JoinedRun:
         return len(self._parts)
 
     def __contains__(self, trace_id: str) -> bool:
-        return trace_id in self._parts
+        return any(part.turn.trace_id == trace_id for part in self._parts)
 
     @property
     def place(self) -> str:
@@ -86,34 +156,58 @@ class JoinedRun:
         tasks = {trace.task, self._facts.task if self._facts else None} - {None}
         return len(tasks) < 2 and len(self) < MAX_TURNS
 
+    def shared_with(self, new: _Part, *, is_latest: bool) -> int:
+        """How much shows that a trace is of this conversation. Where a provider keeps the history, little."""
+        if new.turn.trace_id in self:
+            return MAX_STEPS
+        earlier = [part for part in self._parts if _start(part) <= _start(new)]
+        later = [part for part in self._parts if _start(part) >= _start(new)]
+        repeated = sum(len(part.own & new.history) for part in earlier)
+        repeated += sum(len(part.history & new.own) for part in later)
+        if repeated or not earlier or new.history:
+            return repeated
+        replies = is_latest and new.replies_to(max(earlier, key=_start))
+        return replies + any(value in part.given for value in new.borrowed_ids for part in earlier)
+
     def add(self, trace: Run, *, revise: bool = False) -> None:
-        """A trace that comes again replaces itself if it is no shorter.
+        """A trace that comes again replaces itself if it is no shorter, unless it goes on after a pause.
 
         With `revise` it always does, and it takes back an outcome that it no longer has.
         """
         turn = _turn(trace)
         part = _Part(turn, trace.steps, changed=True)
-        if earlier := self._parts.get(turn.trace_id):
+        same = [
+            one for one in self._parts if one.turn.trace_id == turn.trace_id and not _follows(turn, one.turn)
+        ]
+        if earlier := min(same, key=_start, default=None):
+            turn.feedback = earlier.turn.feedback
             if not revise and turn.outcome == "unknown" and not earlier.turn.crashed:
                 turn.outcome, turn.evidence = earlier.turn.outcome, turn.evidence or earlier.turn.evidence
             if not revise and turn.length < earlier.turn.length:
+                if earlier.turn.outcome == "unknown" and not turn.crashed:
+                    earlier.turn = earlier.turn.model_copy(update={"outcome": turn.outcome})
                 return
             if turn.digest == earlier.turn.digest:
                 part = _Part(turn, earlier.steps, earlier.changed)
-        self._parts[turn.trace_id] = part
-        self._add_facts(trace, leads=min(self._parts.values(), key=_start) is part)
+        replaced = [one for one in same if one is earlier or not _follows(one.turn, turn)]
+        place = self._parts.index(earlier) if earlier else len(self)
+        self._parts = [one for one in self._parts if one not in replaced]
+        self._parts.insert(place, part)
+        self._add_facts(trace, leads=min(self._parts, key=_start) is part)
 
     def remove(self, trace_id: str) -> None:
-        if (gone := self._parts.pop(trace_id, None)) and self._parts:
-            first = min(self._parts.values(), key=_start)
-            first.steps = [*takewhile(lambda step: step.role == "system", gone.steps), *first.steps]
-            first.changed = True
+        gone = [part for part in self._parts if part.turn.trace_id == trace_id]
+        self._parts = [part for part in self._parts if part not in gone]
+        if gone and self._parts:
+            first = min(self._parts, key=_start)
+            steps = [*takewhile(lambda step: step.role == "system", gone[0].steps), *first.steps]
+            self._parts[self._parts.index(first)] = _Part(first.turn, steps, changed=True)
 
     def run(self) -> Run:
         """Raises `InvalidInput` if the conversation is past a limit."""
         assert self._facts is not None, "a trace has been added"
         transcript, turns, changed = _Transcript(), [], False
-        for part in sorted(self._parts.values(), key=_start):
+        for part in sorted(self._parts, key=_start):
             changed |= part.changed
             steps = transcript.unseen(part.steps) if changed else part.steps
             transcript.extend(steps)
@@ -124,7 +218,7 @@ class JoinedRun:
             "outcome": outcome_of(turns) if self._sent_outcome == "unknown" else self._sent_outcome,
             "evidence": "\n".join(dict.fromkeys([*_evidence(turns), *self._comments])) or None,
             "usage": total_usage(turn.usage for turn in turns),
-            "incomplete": any(turn.incomplete for turn in turns),
+            "incomplete": any({turn.trace_id: turn.incomplete for turn in turns}.values()),
             "started_at": turns[0].started_at,
             "ended_at": max((turn.ended_at for turn in turns if turn.ended_at), default=None),
         }
@@ -146,10 +240,10 @@ def outcome_of(turns: Iterable[Turn]) -> Outcome:
     """One failed turn fails the conversation. Only a crash is made good by a later success."""
     outcome: Outcome = "unknown"
     for turn in turns:
-        if turn.outcome == "failure" and not turn.crashed:
+        if turn.verdict == "failure":
             return "failure"
-        if turn.outcome != "unknown":
-            outcome = turn.outcome
+        if turn.verdict == "success" or turn.crashed:
+            outcome = "success" if turn.verdict == "success" else "failure"
     return outcome
 
 
@@ -181,6 +275,13 @@ def _turn(trace: Run) -> Turn:
         started_at=trace.started_at,
         ended_at=trace.ended_at,
     )
+
+
+def _follows(turn: Turn, earlier: Turn) -> bool:
+    """Whether these are other spans of the same trace, which all began after the earlier ones had ended."""
+    if not (turn.started_at and earlier.started_at and earlier.ended_at) or turn.digest == earlier.digest:
+        return False
+    return turn.started_at > max(earlier.started_at, earlier.ended_at)
 
 
 def _start(part: _Part) -> datetime:

@@ -94,6 +94,7 @@ def test_the_calls_of_an_instrumented_client_are_one_run(http):
 
 def test_a_straggler_does_not_replace_the_trace_whose_spans_are_gone(tmp_path, monkeypatch):
     monkeypatch.setattr("failgraph.service.ingest.live._LATE_SPANS", timedelta(0))
+    monkeypatch.setattr("failgraph.service.ingest.live._PAUSE", timedelta(0))
     root, *calls = chat()[0]
     with serving(tmp_path, trace_quiet_seconds=0.1) as http:
         send(http, root, *calls)
@@ -105,6 +106,45 @@ def test_a_straggler_does_not_replace_the_trace_whose_spans_are_gone(tmp_path, m
         eventually(lambda: not all_nodes(tmp_path)[LiveSpan])
 
         assert (run_with(http, trace_id(1))["step_count"], total(http)) == (5, 2)
+
+
+@pytest.mark.parametrize("spans_kept", [True, False], ids=["for an hour", "for weeks"])
+def test_a_trace_that_pauses_keeps_its_ending_and_its_outcome(tmp_path, monkeypatch, spans_kept):
+    monkeypatch.setattr("failgraph.service.ingest.live._LATE_SPANS", timedelta(0))
+    if not spans_kept:
+        monkeypatch.setattr("failgraph.service.ingest.live._PAUSE", timedelta(0))
+    said = [user("Book it."), call("c1", "book"), result("c1", "booked"), answer("Done.")]
+    root, asking, ending = turn(1, [], *said, session=None, outcome="success")
+    with serving(tmp_path, trace_quiet_seconds=0.1) as http:
+        send(http, asking, *turn(9, [], *HELLO, session=None))
+        run_with(http, trace_id(1), step_count=3)
+        eventually(lambda: len(all_nodes(tmp_path)[LiveSpan]) == spans_kept)
+
+        send(http, ending, root)
+
+        assert run_with(http, trace_id(1), step_count=5, outcome="success")["steps"][-1]["content"] == "Done."
+        assert total(http) == 2
+
+
+def test_waiting_spans_keep_no_password_that_the_session_named(http, tmp_path):
+    send(http, *turn(1, [], user("My password is Tr0ub4dor33"), answer("Noted.")))
+    run_with(http, trace_id(1))
+    send(http, *turn(2, [], user("Sign in with Tr0ub4dor33 now."), answer("Done.")))
+    run_with(http, trace_id(2))
+
+    spans = all_nodes(tmp_path)[LiveSpan]
+    assert len(spans) == 4 and "Tr0ub4dor33" not in str([node.span for node in spans])
+
+
+def test_a_late_span_does_not_bring_a_deleted_run_back(http):
+    root, *calls = chat()[0]
+    send(http, *calls)
+    http.delete(f"/api/v1/runs/{run_with(http, trace_id(1))['id']}")
+
+    send(http, root, *calls, *turn(9, [], *HELLO, session=None))
+    run_with(http, trace_id(9))
+
+    assert total(http) == 1
 
 
 def test_content_in_log_records_reaches_its_span(http):

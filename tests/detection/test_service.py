@@ -154,8 +154,8 @@ def test_an_id_that_several_runs_share_needs_its_release(embedded):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"outcome": "up"}, "one of run, trace and session"),
-        ({"run": "r1", "session": "s", "outcome": "up"}, "one of run, trace and session"),
+        ({"outcome": "up"}, "one of run, trace, session and task"),
+        ({"run": "r1", "session": "s", "outcome": "up"}, "one of run, trace, session and task"),
         ({"run": "r1"}, "an outcome, a score or a comment"),
         ({"run": "r1", "score": 4}, "pass_score"),
         ({"run": "r1", "score": float("nan")}, "finite"),

@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
 
-from failgraph.graph_schema import Conflict, InvalidInput, Outcome, Record, Rejection, TooLarge, now
+from failgraph.graph_schema import Conflict, InvalidInput, Outcome, Record, Rejection, Run, TooLarge, now
 from failgraph.graph_schema.nodes import HeldFeedback, RunAlias, RunNode
-from failgraph.memory.labels import limit_held, with_feedback
+from failgraph.memory.labels import BY_PERSON, held_task_id, limit_held, with_feedback, with_thumb
 from failgraph.memory.runs import relabel
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.retraining import train_if_due
@@ -51,13 +51,16 @@ Id = Annotated[
 
 
 class FeedbackItem(Record):
-    """About one run, named by one of `run`, `trace` and `session`."""
+    """About one run, named by one of `run`, `trace`, `session` and `task`."""
 
     run: Id | None = None
     """Failgraph's id, or the caller's."""
     trace: Id | None = None
+    """Stands for that turn of its conversation."""
     session: Id | None = None
-    """Stands for the session's latest run."""
+    """Stands for the session's latest turn."""
+    task: Id | None = None
+    """Stands for the only run of that task."""
     agent: Name | None = None
     release: Name | None = None
     """With `agent`, tells apart the runs that share an id."""
@@ -69,8 +72,8 @@ class FeedbackItem(Record):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if sum(name is not None for name in (self.run, self.trace, self.session)) != 1:
-            raise ValueError("feedback needs one of run, trace and session")
+        if sum(name is not None for name in (self.run, self.trace, self.session, self.task)) != 1:
+            raise ValueError("feedback needs one of run, trace, session and task")
         if self.outcome in (None, "unknown"):
             if self.score is None and not (self.comment or "").strip():
                 raise ValueError("feedback needs an outcome, a score or a comment")
@@ -82,7 +85,7 @@ class FeedbackItem(Record):
 
     @property
     def name(self) -> str:
-        return self.run or self.trace or self.session or ""
+        return self.run or self.trace or self.session or self.task or ""
 
     @property
     def verdict(self) -> Outcome:
@@ -116,6 +119,7 @@ class Feedback(TeamScope):
         run: Id | None = None,
         trace: Id | None = None,
         session: Id | None = None,
+        task: Id | None = None,
         outcome: Thumb | None = None,
         score: FiniteFloat | None = None,
         pass_score: FiniteFloat | None = None,
@@ -125,7 +129,8 @@ class Feedback(TeamScope):
         wait: bool = True,
     ) -> FeedbackReceipt:
         """Give a run a thumb, a score or a comment. Feedback that comes before its run waits for a week."""
-        names = {"run": run, "trace": trace, "session": session, "agent": agent, "release": release}
+        names = {"run": run, "trace": trace, "session": session, "task": task}
+        names |= {"agent": agent, "release": release}
         said = {"outcome": outcome, "score": score, "pass_score": pass_score, "comment": comment or None}
         (receipt,) = self.send_many([feedback_item({**names, **said})], wait=wait).receipts
         if receipt.status == "ambiguous":
@@ -136,7 +141,7 @@ class Feedback(TeamScope):
     def send_many(
         self, items: Annotated[list[FeedbackItem], Field(max_length=MOST_AT_ONCE)], *, wait: bool = True
     ) -> FeedbackReceipts:
-        """A receipt for each item, in order. Later feedback on a run replaces earlier feedback."""
+        """A receipt for each item, in order. Later feedback on a turn replaces earlier feedback."""
         return FeedbackReceipts(receipts=self.join(items, wait=wait))
 
     def send_file(
@@ -184,7 +189,7 @@ class Feedback(TeamScope):
         for start in range(0, len(items), _PAGE):
             page = [
                 item.model_copy(
-                    update={f: redact(v) for f in ("session", "comment") if (v := getattr(item, f))}
+                    update={f: redact(v) for f in ("session", "task", "comment") if (v := getattr(item, f))}
                 )
                 for item in items[start : start + _PAGE]
             ]
@@ -206,6 +211,8 @@ class Feedback(TeamScope):
 def _find(tx: Reader, team: str, item: FeedbackItem) -> list[RunNode]:
     if item.session:
         nodes = tx.find(RunNode, team=team, session=item.session)
+    elif item.task:
+        nodes = tx.find(RunNode, team=team, task=item.task)
     elif (own := tx.get(RunNode, item.name)) and own.team == team:
         nodes = [own]
     else:
@@ -233,28 +240,40 @@ def apply_feedback(
     if len(nodes) > 1:
         receipt.status = "ambiguous"
         receipt.detail = (
-            f"several runs have the id {item.name!r}; give the agent and release, or use Failgraph's id, "
-            f"such as {nodes[0].id}"
+            f"several runs have the {'task' if item.task else 'id'} {item.name!r}; give the agent and "
+            f"release, or use Failgraph's id, such as {nodes[0].id}"
         )
         return receipt, None
     (node,) = nodes
-    outcome, source = node.outcome, node.outcome_source
-    run = load_run(tx, node)
-    if source == "sent" and run.turns and item.verdict != "unknown":
-        source = "feedback"  # it outranks what was read off a trace, and no late span undoes it
-    if item.verdict not in ("unknown", outcome):
-        if outcome == "unknown" or (source == "feedback" and not final):
-            outcome, source = item.verdict, "feedback"
-        else:
-            receipt.status, receipt.detail = "overruled", f"run {node.id} already has the outcome {outcome}"
+    run = before = load_run(tx, node)
+    source = node.outcome_source
+    if item.verdict != "unknown":
+        name = "" if item.name == node.id else _canonical(item.name)
+        if _may_decide(node, run, item.verdict, name, final):
+            run, source = with_thumb(run, item.verdict, name), "feedback"
+        elif item.verdict != node.outcome:
+            receipt.status = "overruled"
+            receipt.detail = f"run {node.id} already has the outcome {node.outcome}"
             if final:
                 raise Conflict(receipt.detail)
-    return receipt, relabel(tx, node, with_feedback(run, outcome, comments), source, run)
+    return receipt, relabel(tx, node, with_feedback(run, run.outcome, comments), source, before)
+
+
+def _may_decide(node: RunNode, run: Run, verdict: Outcome, name: str, final: bool) -> bool:
+    """Feedback outranks what was read off a trace, and no late span undoes it."""
+    if node.outcome == "unknown":
+        return True
+    if node.outcome_source in BY_PERSON or (node.outcome_source == "sent" and not run.turns):
+        return False
+    named = [turn.verdict for turn in run.turns if turn.trace_id == name and len(run.turns) > 1]
+    return not final or (named or [node.outcome])[-1] in ("unknown", verdict)
 
 
 def _hold(tx: Writer, team: str, item: FeedbackItem, comments: list[str], final: bool) -> None:
     name = item.session or _canonical(item.name)
     identity = HeldFeedback.id_for(team, name, session=bool(item.session))
+    if item.task:
+        identity = held_task_id(team, item.task)
     held = tx.get(HeldFeedback, identity) or HeldFeedback(id=identity, team=team)
     if final and held.outcome not in ("unknown", item.verdict):
         raise Conflict(f"trace {name} already has the outcome {held.outcome}")

@@ -30,7 +30,8 @@ def redacted_runs(
     Without `join`, a conversation's traces stay apart, for the store to join with those that it has.
     """
     runs = _redacted(runtime, items, errors)
-    return join_sessions(runs, errors) if join and runtime.settings.join_sessions else runs
+    joins = join and runtime.settings.join_sessions
+    return join_sessions(runs, errors, runtime.redactor()) if joins else runs
 
 
 def _redacted(runtime: Runtime, items: Iterable[Run | Rejection], errors: list[Rejection]) -> Iterator[Run]:

@@ -23,6 +23,7 @@ from failgraph.service.runtime import Runtime
 from failgraph.storage import Below, Writer
 from failgraph.traces import MAX_NAME_LENGTH, MAX_SPANS, Span, assemble_trace, is_complete
 from failgraph.traces.checks import short_name
+from failgraph.traces.redaction import secrets_in
 from failgraph.traces.spans.facts import stated_facts
 from failgraph.traces.spans.tree import span_tree
 
@@ -30,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 _SETTLE = timedelta(seconds=1)
 _LATE_SPANS = timedelta(hours=1)
+_PAUSE = timedelta(days=7)
+"""How long the spans of a trace that has not ended are kept, as while it waits for an approval."""
 _TRACES_AT_ONCE = 50
 _LONGEST_COMMENT = 5_000
 
@@ -40,6 +43,9 @@ def receive_spans(runtime: Runtime, team: str, spans: list[Span]) -> int:
     by_trace: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         by_trace[span.trace_id][stable_id("span", team, span.trace_id, span.span_id)] = redactor.span(span)
+    for trace in by_trace.values():
+        if secrets := set[str]().union(*map(secrets_in, trace.values())):
+            trace.update({name: redactor.span_without(span, secrets) for name, span in trace.items()})
 
     def store(tx: Writer) -> int:
         tx.get_many(LiveTrace, [LiveTrace.id_for(team, trace_id) for trace_id in by_trace])
@@ -100,6 +106,7 @@ class _Reading(NamedTuple):
     ready: bool
     run: Run | None
     quiet_at: datetime
+    has_root: bool
 
 
 def _read(runtime: Runtime, seen: LiveTrace) -> _Reading:
@@ -107,21 +114,24 @@ def _read(runtime: Runtime, seen: LiveTrace) -> _Reading:
     with runtime.store.read() as reader:
         stored = [] if seen.assembled else reader.find(LiveSpan, live_trace_id=seen.id)
     spans = [Span.model_validate(node.span) for node in stored]
-    ready = bool(spans) and (is_complete(spans) or now() >= quiet_at)
+    has_root = is_complete(spans)
+    ready = bool(spans) and (has_root or now() >= quiet_at)
     run = assemble_trace(spans) if ready else None
     if isinstance(run, Rejection):
         logger.warning("trace %s is not a run: %s", seen.trace_id, run.detail)
     elif ready and run is None:
         _pass_on_verdicts(runtime, seen.team, spans)
-    return _Reading(seen, ready, runtime.redactor().run(run) if isinstance(run, Run) else None, quiet_at)
+    redacted = runtime.redactor().run(run) if isinstance(run, Run) else None
+    return _Reading(seen, ready, redacted, quiet_at, has_root)
 
 
 def _pass_on_verdicts(runtime: Runtime, team: str, spans: list[Span]) -> None:
-    """A trace in which the agent did nothing may still say how its conversation went."""
+    """A trace in which the agent did nothing may still say how its conversation, or its own start, went."""
     facts = stated_facts(span_tree(spans))
-    if facts["session"] and facts["outcome"] in ("success", "failure"):
+    if facts["outcome"] in ("success", "failure"):
         verdict = FeedbackItem(
-            session=short_name(facts["session"]),
+            session=short_name(facts["session"]) if facts["session"] else None,
+            trace=None if facts["session"] else spans[0].trace_id,
             agent=next((span.service for span in spans if span.service), None),
             outcome=facts["outcome"],
             comment=one_line(facts["evidence"] or "", _LONGEST_COMMENT) or None,
@@ -137,14 +147,16 @@ def _settle(runtime: Runtime, team: str, readings: list[_Reading], tx: Writer) -
     traces = tx.get_many(LiveTrace, [reading.seen.id for reading in readings])
     runs: list[Run] = []
     assembled: list[LiveTrace] = []
-    for seen, ready, run, quiet_at in readings:
+    for seen, ready, run, quiet_at, has_root in readings:
         trace = traces.get(seen.id)
         if trace is None or (trace.span_count, trace.assembled) != (seen.span_count, seen.assembled):
             continue
         if trace.assembled:
             delete_live_traces(tx, [trace.id])
             continue
-        trace.assembled, trace.due_at = ready, now() + _LATE_SPANS if ready else quiet_at
+        is_paused = run and (not has_root or run.steps[-1].tool_calls)
+        kept_until = now() + (_PAUSE if is_paused else _LATE_SPANS)
+        trace.assembled, trace.due_at = ready, kept_until if ready else quiet_at
         tx.put(trace)
         if run:
             runs.append(
@@ -152,10 +164,23 @@ def _settle(runtime: Runtime, team: str, readings: list[_Reading], tx: Writer) -
             )
             assembled.append(trace)
     # A trace that seems new may be a straggler, whose other spans have been deleted.
-    first_seen = {trace.trace_id for trace in assembled if not trace.run_id}
-    admitter = Admitter(tx, runtime, team, live=True, fragments=first_seen)
+    fragments = {one.seen.trace_id for one in readings if not (one.seen.run_id and one.has_root)}
+    admitter = Admitter(tx, runtime, team, live=True, fragments=fragments)
     admitter.admit_all(sorted(runs, key=lambda run: run.started_at or now()))
     for trace, run in zip(assembled, runs, strict=True):
         trace.run_id, trace.agent = admitter.homes.get(trace.trace_id), run.agent
         tx.put(trace)
+        if trace.run_id:
+            _hide_in_spans(tx, runtime, trace, secrets_in(run) | admitter.secrets[run.session])
+        else:  # its run was deleted
+            delete_live_traces(tx, [trace.id])
     return admitter.rejections
+
+
+def _hide_in_spans(tx: Writer, runtime: Runtime, trace: LiveTrace, secrets: set[str]) -> None:
+    """The spans stay for late ones to join, and one may hold bare what another named as a password."""
+    for node in tx.find(LiveSpan, live_trace_id=trace.id) if secrets else ():
+        span = Span.model_validate(node.span)
+        if (hidden := runtime.redactor().span_without(span, secrets)) is not span:
+            node.span = hidden.model_dump(mode="json")
+            tx.put(node)

@@ -274,7 +274,8 @@ class Runs(TeamScope):
     def delete(self, run_id: Name) -> Affected:
         """Remove the run's text, vectors and counts."""
         with self._store.write(self._team) as tx:
-            delete_runs(tx, self._runtime.matcher, self._team, [require_run(tx, self._team, run_id)])
+            node = require_run(tx, self._team, run_id)
+            delete_runs(tx, self._runtime.matcher, self._team, [node], for_good=True)
         return Affected(runs=1)
 
     @operation("POST", "/prune", "prune", slow=True)

@@ -49,17 +49,23 @@ class Redactor:
                 known.update(_SECRET_PLACEHOLDER.findall(text))
             return text
 
-        redacted = _run(run, redact)
-        # A password that one step names as such may stand bare in another.
-        if known and self._builtin:
-            text = redacted.model_dump_json(exclude={"tools"}, exclude_none=True)
-            if bare := self._scrubber.words_behind(known, text):
-                redacted = _run(redacted, lambda _, value: replace_words(bare, value))
+        redacted = self.without(_run(run, redact), known)
         _note_redacted_values(run, redacted)
         redacted.tools = self.tools(run.tools)
         if run.content_id and not run.content_id.startswith(_KEYED):
             redacted.content_id = _KEYED + self._scrubber.digest(run.content_id)[:32]
         return redacted
+
+    def without(self, run: Run, secrets: set[str]) -> Run:
+        """Hide the words behind these placeholders: a password that one step names may be bare in another."""
+        if not (secrets and self._builtin):
+            return run
+        bare = self._scrubber.words_behind(secrets, run.model_dump_json(exclude={"tools"}, exclude_none=True))
+        return _run(run, lambda _, value: replace_words(bare, value)) if bare else run
+
+    def span_without(self, span: Span, secrets: set[str]) -> Span:
+        bare = secrets and self._builtin and self._scrubber.words_behind(secrets, span.model_dump_json())
+        return _span(span, lambda _, value: replace_words(bare, value)) if bare else span
 
     def tools(self, tools: list[ToolSpec]) -> list[ToolSpec]:
         key = to_json(tools)
@@ -72,24 +78,25 @@ class Redactor:
         return list(redacted)
 
     def span(self, span: Span) -> Span:
-        events = [
-            SpanEvent(name=self.text(event.name), attributes=self._attributes(event)) for event in span.events
-        ]
-        error = span.error and self.text(span.error)
-        return span.model_copy(
-            update={
-                "name": self.text(span.name),
-                "error": error,
-                "attributes": self._attributes(span),
-                "events": events,
-            }
-        )
+        return _span(span, self._field)
 
-    def _attributes(self, owner: Span | SpanEvent) -> dict[str, JsonValue]:
+
+def secrets_in(redacted: Run | Span) -> set[str]:
+    """The placeholders of the secrets that it held."""
+    return set(_SECRET_PLACEHOLDER.findall(redacted.model_dump_json(exclude={"tools"}, exclude_none=True)))
+
+
+def _span(span: Span, redact: _Redact) -> Span:
+    def attributes(owner: Span | SpanEvent) -> dict[str, JsonValue]:
         return {
-            name: value if _MODEL_ATTRIBUTE.search(name) else rewrite_value(value, self._field, name)
+            name: value if _MODEL_ATTRIBUTE.search(name) else rewrite_value(value, redact, name)
             for name, value in owner.attributes.items()
         }
+
+    events = [SpanEvent(name=redact("", event.name), attributes=attributes(event)) for event in span.events]
+    error = span.error and redact("", span.error)
+    fields = {"name": redact("", span.name), "error": error, "attributes": attributes(span), "events": events}
+    return span.model_copy(update=fields)
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -124,6 +131,10 @@ def _run(run: Run, redact: _Redact) -> Run:
             "tags": {name(tag): name(value, tag) for tag, value in run.tags.items()},
             "expected": run.expected and _expected(run.expected, redact),
             "evidence": run.evidence and redact("", run.evidence),
+            "turns": [
+                turn.model_copy(update={"evidence": turn.evidence and redact("", turn.evidence)})
+                for turn in run.turns
+            ],
         }
     )
 

@@ -39,6 +39,10 @@ TRUNCATED = (
     "The OpenTelemetry SDK dropped attributes of long model calls, and some messages are lost. "
     "Set OTEL_ATTRIBUTE_COUNT_LIMIT=100000 and OTEL_SPAN_EVENT_COUNT_LIMIT=10000 in the agent."
 )
+LOST_SPANS = (
+    "Some spans of the trace have not arrived, and its steps break off. If it has ended, the exporter may "
+    "have dropped them: raise OTEL_BSP_MAX_QUEUE_SIZE in the agent, and flush before it exits."
+)
 PARTLY_RECORDED = "The spans lack a prompt, a reply, or the arguments or result of a tool. Record them all."
 
 
@@ -136,7 +140,19 @@ class _Trace:
             is_cut = self._truncated or any(node.span.truncated for node in lost)
             run.notes.insert(0, TRUNCATED if is_cut else PARTLY_RECORDED)
             run.incomplete = True
+        elif self._lost_its_ending(run):
+            run.notes.insert(0, LOST_SPANS)
+            run.incomplete = True
         return run
+
+    def _lost_its_ending(self, run: Run) -> bool:
+        """A parent may be in another service, so its absence counts only where the steps break off too."""
+        ids = {node.span.span_id for node in self._nodes}
+        if all(not node.span.parent_id or node.span.parent_id in ids for node in self._nodes):
+            return False
+        last = run.steps[-1]
+        calls = sum(len(step.tool_calls) for step in run.steps)
+        return last.role != "assistant" or calls > sum(step.role == "tool" for step in run.steps)
 
     def _add_opening(self, events: list[_Event]) -> None:
         """The first prompt shows what came before a model call that failed, or a tool that was resumed."""
