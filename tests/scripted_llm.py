@@ -2,7 +2,7 @@
 
 with ScriptedLlm() as llm:
     llm.script(Response(status=429, headers={"Retry-After": "1"}))  # the next request of any kind
-    llm.answers["verdict"] = lambda request: verdict(request, category="invented_information")
+    llm.answers["reading"] = lambda request: reading(request, category="invented_information")
     llm.answers["policy"] = Response(status=500)  # every request of that kind
     settings = llm.settings()  # or put llm.environment() into a process's variables
 """
@@ -34,12 +34,10 @@ class Request:
 
     @property
     def kind(self):
-        """`screening`, `policy`, `expectations` or `verdict`."""
-        if self.prompt.startswith("You decide whether"):
-            return "screening"
+        """`policy`, `expectations` or, for any other question too, `reading`."""
         if self.prompt.startswith("You turn"):
             return "policy"
-        return "expectations" if self.prompt.startswith("You write") else "verdict"
+        return "expectations" if self.prompt.startswith("You write") else "reading"
 
     def section(self, heading):
         """The lines under a heading of the material."""
@@ -79,31 +77,27 @@ def expectations(request):
     }
 
 
-def verdict(request, **fields):
-    """Blames the agent's last step, and passes every rule."""
+def reading(request, **fields):
+    """Blames the agent's last step of a run that is reported as failed, and passes any other."""
     steps = re.findall(r"^\[(\d+)\] (\w+)[^:\n]*: (.*\w.*)$", request.material, re.MULTILINE)
     steps = [step for step in steps if not step[2].startswith("(the same as")]
     number, _, text = ([step for step in steps if step[1] == "assistant"] or steps)[-1]
-    rules = range(1, len(request.section("Rules to check")) + 1)
     return {
         "reasoning": "Scripted.",
-        "category": "plan_adherence",
+        "answer": "failed" if "The run is reported as failed." in request.material else "did_not_fail",
+        "confidence": "medium",
+        "cause": "The agent stopped before the task was done.",
         "step": int(number),
-        "symptom_step": int(number),
-        "evidence": [{"step": int(number), "quote": text[:60]}],
-        "root_cause": "The agent stopped before the task was done.",
+        "quote": text[:60],
+        "category": "plan_adherence",
+        "mechanism": "Ended its turn with the work unfinished",
         "title": "Stopped before the task was done",
-        "suggested_fix": "Have the agent check the request before it ends.",
-        "same_as": 0,
-        "checks": [{"rule": number, "status": "passed", "step": 0, "quote": ""} for number in rules],
+        "fix": "Have the agent check the request before it ends.",
+        "same_as": "",
     } | fields
 
 
-def screening(request):
-    return {"reason": "Scripted.", "outcome": "unsure", "step": 0}
-
-
-_VALID = {"screening": screening, "policy": policy, "expectations": expectations, "verdict": verdict}
+_VALID = {"policy": policy, "expectations": expectations, "reading": reading}
 
 
 class ScriptedLlm:

@@ -120,7 +120,7 @@ class LlmClient:
         estimate, spent = estimate_tokens(prompt.instructions, prompt.material), 0
         with self._lock:  # counted before it is sent, so that threads cannot pass the budget together
             if (budget := self.settings.budget) is not None and self.tokens_spent + estimate > budget:
-                raise BudgetExceeded(f"the budget of {budget:,} tokens is used up; see FAILGRAPH_LLM_BUDGET")
+                raise LlmUnavailable(f"the budget of {budget:,} tokens is used up; see FAILGRAPH_LLM_BUDGET")
             self.tokens_spent += estimate
         try:
             completion = _completion(self._negotiate(prompt), estimate)

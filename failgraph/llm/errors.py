@@ -12,7 +12,7 @@ class LlmUnavailable(LlmError):
 
 
 class BudgetExceeded(LlmUnavailable):
-    """The agent has had its calls for the day, or this process its tokens."""
+    """The agent has had its calls for the day."""
 
 
 class TimedOut(LlmUnavailable):

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from failgraph.graph_schema import Run, Step, ToolSpec, one_line, printable
@@ -82,9 +82,23 @@ class _Line(NamedTuple):
         return len(self.label) + min(len(self.text), share * self.weight) + 1
 
 
-def run_section(run: Run, room: int, focus: Mapping[int, str]) -> str:
+def whole_run(run: Run, room: int, notes: str = "", focus: Mapping[int, str] | None = None) -> str:
+    """The tools, the system prompt, the notes and the steps. The prompt gives way before the steps do."""
+    opening = len([*takewhile(lambda step: step.role == "system", run.steps[:-1])])
+    rest = run.model_copy(update={"steps": run.steps[opening:]})
+    head = tools_section(run.tools, room // 10, described=120)
+    room -= len(head) + len(notes)
+    if opening:
+        spare = room - len(run_section(rest, room, {}))
+        prompt = run.model_copy(update={"steps": run.steps[:opening]})
+        written = run_section(prompt, max(spare, room // 5), {}, "System prompt") + "\n\n"
+        head, room = head + written, room - len(written)
+    return head + notes + run_section(rest, room, focus or {})
+
+
+def run_section(run: Run, room: int, focus: Mapping[int, str], heading: str = "Run") -> str:
     """`focus` gives the steps that matter, the most important first, each with any quote to keep in view."""
-    heading = "# Run\n"
+    heading = f"# {heading}\n"
     room -= len(heading)
     request = [step.index for step in run.steps if step.role == "user"][:1]
     frame = [*request, *(step.index for step in run.steps[-1:] + run.steps[:1])]
@@ -109,9 +123,7 @@ def _lines(run: Run, focus: Mapping[int, str]) -> list[_Line]:
         text = _text(step)
         if len(text) >= _REPEAT_FROM and first_said.setdefault(text, step.index) != step.index:
             text = f"(the same as step {first_said[text]})"
-        if step.role == "system" and step.index == 1:
-            weight = 8
-        elif step.index in focus:
+        if step.index in focus:
             weight = 4
         elif step.role == "user" or step.index - 1 in focus or step.index + 1 in focus:
             weight = 2
@@ -174,7 +186,7 @@ def _nearest_to_evidence(lines: list[_Line], focus: Mapping[int, str], room: int
 
 def _gaps(lines: list[_Line], shown: list[_Line]) -> dict[int, str]:
     """A note for each stretch that is left out, by its first step."""
-    edges = [0, *(line.step for line in shown), lines[-1].step + 1 if lines else 1]
+    edges = [lines[0].step - 1, *(line.step for line in shown), lines[-1].step + 1] if lines else []
     return {
         before + 1: f"(steps {before + 1} to {after - 1} left out)"
         for before, after in pairwise(edges)

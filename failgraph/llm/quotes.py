@@ -10,7 +10,7 @@ _WORD = re.compile(r"[^\W_]+")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _BETWEEN_WORDS = r"(?:\\[nrt]|[\W_]){1,200}+"
 _ELLIPSIS = re.compile(r"…|\.{3,}")
-_VIEW_MARKUP = re.compile(r"^\[\d+\] (?:system|user|assistant|tool)\b[^:]*: |\bCALLS ")
+_VIEW_MARKUP = re.compile(r"^\[\d+\] (?:system|user|assistant|tool)\b[^:]*: ")
 
 
 def find_quote(quote: str, text: str) -> str | None:
@@ -25,7 +25,9 @@ def find_quote(quote: str, text: str) -> str | None:
 
 def find_evidence(run: Run, step: int, quote: str) -> Evidence | None:
     """The quote in that step or else, since models miscount, in the nearest step that has it."""
-    quote = _VIEW_MARKUP.sub("", quote)
+    quote = max(
+        _VIEW_MARKUP.sub("", quote).split("CALLS "), key=len
+    )  # a step's calls are apart from its text
     for candidate in sorted(run.steps, key=lambda candidate: abs(candidate.index - step)):
         for text in _texts(candidate):
             if found := find_quote(quote, text):

@@ -24,7 +24,7 @@ class LlmSettings(BaseSettings):
     """The most that one reply may take, reasoning included. It never gets over a third of the context."""
     timeout: float = Field(default=120, gt=0, allow_inf_nan=False)
     """Seconds for one question, retries included."""
-    parallel: int = Field(default=8, ge=1, le=256)
+    parallel: int = Field(default=16, ge=1, le=256)
     """The most requests that this process has open at once."""
     daily_calls: int = Field(default=500, ge=0)
     """The most calls for one agent in any 24 hours, over all processes."""

@@ -76,10 +76,6 @@ class _Account:
         self.store.write_concurrently(self.team, save)
 
 
-def passing_session(runtime: Runtime, team: str) -> Session:
-    return llm_session(runtime, team, "")
-
-
 @contextmanager
 def stored_session(runtime: Runtime, team: str, agent: str, run_id: str | None = None) -> Iterator[Session]:
     yield llm_session(runtime, team, agent, run_id)

@@ -35,7 +35,7 @@ class Settings(BaseSettings):
     min_runs: int = Field(default=20, ge=1)
     false_alarm_rate: float = Field(default=0.05, gt=0, le=0.25)
     guard_disturb_rate: float = Field(default=0.04, ge=0, le=0.25)
-    screen_budget: int = Field(default=50, ge=0)
+    screen_budget: int = Field(default=400, ge=0)
     max_cost_increase: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     judge_sample: float = Field(default=0.0, ge=0, le=1)
     workers: int | None = Field(default=None, ge=1, le=256)

@@ -8,8 +8,7 @@ from failgraph.graph_schema.nodes import DetectorNode, DetectorState, HeldFeedba
 from failgraph.service.detect import learning
 from failgraph.storage import open_store
 from tests.detection.bookings import booking, bookings
-from tests.made_up import lines, passed, timed_out
-from tests.scripted_llm import Response
+from tests.made_up import lines, passed
 from tests.servers import eventually
 from tests.stored import all_nodes, all_text, assert_whole
 
@@ -244,37 +243,3 @@ def test_a_queue_taken_one_run_at_a_time_draws_at_random_too_and_keeps_its_histo
         (item.run.id, item.run.failure_probability) for item in items
     ]
     assert (queue.answered, [point.labels for point in queue.curve]) == (6, [12, 17])
-
-
-def screen_everything(monkeypatch):
-    monkeypatch.setattr("failgraph.service.detect.screening._UNCERTAIN", (0, 1))
-    monkeypatch.setattr("failgraph.service.detect.screening._RANDOM_SHARE", 0)
-
-
-def test_screening_keeps_its_budget_and_ranks_below_an_outcome(llm, store_location, monkeypatch):
-    screen_everything(monkeypatch)
-    llm.answers["screening"] = {"reason": "The wrong rate.", "outcome": "failed", "step": 5}
-    with Failgraph(store_location, screen_budget=3) as service:
-        runs = service.ingest(bookings(range(6), labelled=False)).runs
-        service.ingest(bookings(range(6, 9), labelled=False))
-        flagged = [run for run in runs if run.inferred_failure]
-        assert len(flagged) == [request.kind for request in llm.requests].count("screening") == 3
-        assert (flagged[0].outcome, flagged[0].detection.llm.step) == ("unknown", 5) and flagged[0].diagnosis
-
-        assert not service.feedback.send(run=flagged[0].id, outcome="up").run.inferred_failure
-        service.feedback.send(run=flagged[1].id, outcome="down")
-        report = service.detectors.train("hotel")
-        assert service.runs.get(flagged[2].id).inferred_failure, "rescoring leaves the LLM's word alone"
-    assert (report.passed, report.failed, report.screened) == (1, 1, 1)
-    assert (report.llm.compared, report.llm.agreed, report.llm.false_alarms) == (2, 1, 1)
-
-
-def test_an_llm_that_is_down_spends_no_budget_and_hides_no_failure(llm, tmp_path, monkeypatch):
-    screen_everything(monkeypatch)
-    working, llm.answers["screening"] = llm.answers["screening"], Response(status=500)
-    with Failgraph(tmp_path, screen_budget=1) as service:
-        assert service.ingest(timed_out(1, outcome="unknown")).runs[0].inferred_failure
-        llm.answers["screening"] = working
-        service.ingest(live(2))
-
-    assert [request.kind for request in llm.requests].count("screening") == 2

@@ -90,7 +90,7 @@ def test_a_patterns_own_error_and_title_are_known_as_text(embedded, error, paste
 
 def test_the_llm_names_patterns_and_only_proposes_merges(llm, embedded):
     """The model is scripted, so this tests what is asked and stored."""
-    llm.answers["verdict"] = "not a verdict"
+    llm.answers["reading"] = "not a verdict"
     large, small = two_patterns(embedded)
     embedded.patterns.update(small, title="Mine")
     names = [

@@ -16,6 +16,8 @@ from failgraph.llm.session import Question, Session
 
 MAX_PROMPT_LENGTH = 200_000
 
+_SHORTEST_POLICY = 200
+"""A prompt of a line or two is not worth a call: each reading sees all of it."""
 _RULES_PER_REPLY = 40
 _PIECE_LENGTH = 12_000
 _LINE_LENGTH = 600
@@ -60,6 +62,8 @@ def extract_policy(
     if len(system_prompt) > MAX_PROMPT_LENGTH:
         raise LlmError(f"rules are taken from system prompts of up to {MAX_PROMPT_LENGTH:,} characters")
     lines = _lines(system_prompt)
+    if len(lines) <= 2 and sum(map(len, lines)) < _SHORTEST_POLICY:
+        return []
     constraints: dict[str, Constraint] = {}
     continuations = 0
     while lines:

@@ -10,7 +10,7 @@ from failgraph.checks.cel import CelSandbox
 from failgraph.graph_schema import Category, Constraint, ToolSpec, one_line, stable_id
 from failgraph.llm.replies import Reply
 
-RULE_FIELDS = r"""- when: when the rule applies, in words. must: what must then hold, in words.
+RULE_FIELDS = r"""- when: when the rule applies, in words, or "always". must: what must then hold, in words.
 - kind: arguments (a call's values), order (what must come first), transition (what must not follow), \
 output (what the agent says), grounding (values and claims match their source) or routing (who does the work).
 - scope: call (checked at each tool call), step (at each agent message) or run (once, at the end).
@@ -55,7 +55,7 @@ def as_constraint(
     tools: Sequence[ToolSpec],
     sandbox: CelSandbox,
 ) -> Constraint:
-    """CEL that cannot be trusted is dropped, which leaves the rule to the judge."""
+    """CEL that cannot be trusted is dropped, which leaves the rule in words."""
     in_words = Constraint(
         id=stable_id(f"{source}.rule", evidence, rule.when, rule.must),
         source=source,
@@ -82,4 +82,5 @@ def _is_plausible(rule: WrittenRule, tools: Sequence[ToolSpec]) -> bool:
     always_fails = rule.must_cel == "false" and rule.when_cel in ("", "true")
     named = set(_NAMED_TOOL.findall(f"{rule.when_cel} {rule.must_cel}"))
     unknown_tool = bool(tools) and not named <= {tool.name for tool in tools}
-    return not (cannot_fail or always_fails or unknown_tool)
+    lost_its_condition = rule.when_cel in ("", "true") and rule.when.lower().strip(" .") not in ("", "always")
+    return not (cannot_fail or always_fails or unknown_tool or lost_its_condition)

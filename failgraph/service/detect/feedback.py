@@ -15,6 +15,7 @@ from failgraph.memory.runs import relabel
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs
+from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.investigate.run_views import RunSummary, summarise_runs
 from failgraph.service.operations import Name, Prose, operation
@@ -202,6 +203,7 @@ class Feedback(TeamScope):
             pipeline.finish(claimed)
         nodes = [node for _, node in joined if node]
         if wait:
+            read_runs(self._runtime, self._team, [node.id for node in nodes])
             train_if_due(self._runtime, self._team, [node.agent for node in nodes])
         with self._store.read() as reader:
             views = summaries(reader, [node.id for node in nodes])

@@ -1,4 +1,4 @@
-"""After runs or labels have come: screen, train, and score the recent runs again."""
+"""After runs or labels have come: train, and score the recent runs again."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -16,8 +16,7 @@ from failgraph.service.detect.learning import (
     sample_id,
     trains_in_request,
 )
-from failgraph.service.detect.screening import Screener, reopen, wants_screening
-from failgraph.service.ingest.pipeline import Pipeline, claim_runs
+from failgraph.service.ingest.pipeline import Pipeline, claim_runs, reopen
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
 
@@ -30,14 +29,11 @@ _REST = timedelta(minutes=1)
 
 
 def train_if_due(runtime: Runtime, team: str, agents: Iterable[str], *, last: bool = True) -> None:
-    """The screening and training that a request waits for. `last` says that it brings no more runs."""
+    """The training that a request waits for. `last` says that it brings no more runs."""
     learner = Learner(runtime, team)
     for agent in sorted({*agents}):
         runtime.agents_to_train.add((team, agent))
         state = learner.state(agent)
-        if not runtime.has_worker and wants_screening(runtime, state):
-            Screener(runtime, team).screen(state)
-            state = learner.state(agent)
         is_cheap = trains_in_request(state) and (state.runs < RECENT_RUNS or state.new_labels > 0)
         is_left_to_us = last and not runtime.has_worker
         if (is_due(state) and is_cheap) or (is_left_to_us and (is_due(state) or _wants_training(state))):
@@ -76,17 +72,6 @@ def retrain_detectors(runtime: Runtime) -> bool:
                 if _wants_training(state):
                     Learner(runtime, state.team).train(state)
                 rescore(runtime, state.team, state.agent)
-    return False
-
-
-def screen_new_runs(runtime: Runtime) -> bool:
-    """A server's job, apart from training so that a slow LLM does not hold that up."""
-    if runtime.stopping.wait(_LOOK_EVERY_SECONDS) or not runtime.llm:
-        return False
-    with runtime.store.read() as tx:
-        states = [state for state in tx.find(DetectorState) if wants_screening(runtime, state)]
-    for state in states:
-        Screener(runtime, state.team).screen(state)
     return False
 
 

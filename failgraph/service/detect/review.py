@@ -17,6 +17,7 @@ from failgraph.service.detect.feedback import summaries
 from failgraph.service.detect.learning import Learner
 from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs
+from failgraph.service.ingest.reading import read_runs
 from failgraph.service.investigate.run_views import RunSummary
 from failgraph.service.operations import AnyCaseOutcome, Name, operation
 from failgraph.service.runtime import TeamScope
@@ -179,6 +180,8 @@ class Reviews(TeamScope):
                 self._team, lambda tx: claim_runs(tx, [node.id], pipeline.claimant)
             )
             pipeline.finish([node.id])
+            if not self._runtime.has_worker:  # a person at the review page does not wait for a model
+                read_runs(self._runtime, self._team, [node.id])
             train_if_due(self._runtime, self._team, [node.agent])
         with self._store.read() as tx:
             return summaries(tx, [require_run(tx, self._team, node.id).id])[node.id]

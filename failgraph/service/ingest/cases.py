@@ -1,20 +1,22 @@
 """One checked run on its way to a verdict."""
 
 from functools import cached_property
-from heapq import nlargest
 
 from failgraph.analysis import Analysis
 from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import Twin
-from failgraph.diagnosis.llm import MAX_PATTERNS, Judgement, Session, judge_with_llm
+from failgraph.diagnosis.reading import MOST_PATTERNS, Dossier, Reading, read_run
 from failgraph.graph_schema import Knowledge, KnownPattern, ValidationLog, Verdict
-from failgraph.graph_schema.nodes import RootCause
+from failgraph.graph_schema.nodes import DiagnosisNode, RootCause
 from failgraph.memory.diagnoses import has_considered_verdict
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import patterns_of_causes, read_catalogue
 from failgraph.service.ingest.twins import find_twins
 from failgraph.service.ingest.verdicts import remembered_verdict
+from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
+
+_CONSIDERED = ["llm", "imported", "person"]
 
 
 class Case:
@@ -70,27 +72,36 @@ class Case:
             pattern = patterns_of_causes(tx, [cause.id])[cause.id]
         return remembered_verdict(self.run, self.found, cause, pattern, best.step, best.confidence)
 
-    def ask_llm(self, session: Session) -> Judgement:
-        knowledge = self.base_knowledge.model_copy(update={"patterns": self._known_patterns()})
-        sandbox = self._runtime.sandbox
-        return judge_with_llm(session, sandbox, self.analysis, self.log, knowledge, self.found, self.twins)
+    def read(self) -> Reading:
+        """Have the LLM read a run that is not stored."""
+        session = llm_session(self._runtime, self._team, self.run.agent)
+        return read_run(session, self._runtime.sandbox, self.dossier())
+
+    def dossier(self) -> Dossier:
+        return Dossier(self.analysis, self.log, self.found, self._known_patterns())
 
     def _known_patterns(self) -> list[KnownPattern]:
-        """The nearest patterns, and then the agent's largest."""
+        """Those of the agent that have been read or were given: the nearest, and then the largest."""
+        nearest = {match.root_cause_id for match in self.recognition.matches}
+        known: dict[str, KnownPattern] = {}
         with self._runtime.store.read() as tx:
             catalogue = read_catalogue(tx, self._team)
-        causes = {cause.id: cause for cause in catalogue.causes}
-        nearest = [
-            causes[match.root_cause_id] for match in self.recognition.matches if match.root_cause_id in causes
-        ]
-        own = (cause for cause in catalogue.causes if self.run.agent in cause.runs)
-        largest = nlargest(MAX_PATTERNS, own, key=lambda cause: cause.total_runs)
-        known: dict[str, KnownPattern] = {}
-        # Counts change with every run, and an order that followed them would defeat the reply cache.
-        for cause in [*nearest, *sorted(largest, key=lambda cause: cause.id)]:
-            pattern = catalogue.patterns[cause.pattern_id]
-            entry = KnownPattern(
-                id=pattern.id, title=pattern.title, root_cause=cause.description, category=pattern.category
-            )
-            known.setdefault(pattern.id, entry)
-        return list(known.values())
+            own = [cause for cause in catalogue.causes if self.run.agent in cause.runs]
+            own.sort(key=lambda cause: (cause.id not in nearest, -cause.total_runs, cause.id))
+            for cause in own[: 10 * MOST_PATTERNS]:
+                for diagnosis in tx.find(
+                    DiagnosisNode, root_cause_id=cause.id, current=True, source=_CONSIDERED, limit=1
+                ):
+                    pattern = catalogue.patterns[cause.pattern_id]
+                    entry = KnownPattern(
+                        id=pattern.id,
+                        title=pattern.title,
+                        root_cause=cause.description,
+                        mechanism=diagnosis.mechanism,
+                        category=pattern.category,
+                    )
+                    known.setdefault(pattern.id, entry)
+                if len(known) == MOST_PATTERNS:
+                    break
+        # Counts change with every run, and an order that followed them would defeat the caches.
+        return sorted(known.values(), key=lambda pattern: pattern.id)

@@ -1,25 +1,16 @@
 """Check runs against every constraint that applies to them."""
 
-import logging
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
 
 from failgraph.analysis import Analysis, analyse
 from failgraph.diagnosis import check_run
-from failgraph.diagnosis.llm import LlmError, Session, extract_policy
 from failgraph.graph_schema import Baseline, Constraint, Knowledge, Rejection, Run, ValidationLog
 from failgraph.graph_schema.nodes import Agent
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import config_id, find_config
-from failgraph.memory.policies import load_policy, record_policy
-from failgraph.service.llm_sessions import passing_session, stored_session
+from failgraph.memory.policies import load_policy
 from failgraph.service.runtime import Runtime
 from failgraph.traces import join_sessions
-
-logger = logging.getLogger(__name__)
-
-_POLICY_RETRY_SECONDS = 300
 
 
 def redacted_runs(
@@ -46,9 +37,11 @@ def _redacted(runtime: Runtime, items: Iterable[Run | Rejection], errors: list[R
 class Checker:
     """Reads what memory knows of each config once, so it should not outlive a part of the input."""
 
-    def __init__(self, runtime: Runtime, team: str, *, extract: bool = False, keep: bool = False) -> None:
-        """With `extract`, the LLM reads a policy that it has not read yet. With `keep`, that is stored."""
-        self._runtime, self._team, self._extract, self._keep = runtime, team, extract, keep
+    def __init__(
+        self, runtime: Runtime, team: str, policy: Callable[[Run], list[Constraint]] | None = None
+    ) -> None:
+        """`policy` gives the rules of a config that has none stored."""
+        self._runtime, self._team, self._policy = runtime, team, policy
         self._knowledge: dict[tuple[str, str | None, str], Knowledge] = {}
         self._baselines: dict[str, Baseline] = {}
 
@@ -76,7 +69,7 @@ class Checker:
                 self._baselines[agent_id] = load_baseline(tx, agent_id)
             policy = load_policy(tx, config) if config and config.policy_extracted else None
         if policy is None:
-            policy = self._extract_policy(run, config.id if config else config_id(self._team, run))
+            policy = self._policy(run) if self._policy else []
         disabled = frozenset(agent.disabled_constraints if agent else ())
         constraints = [*policy, *self._runtime.user_constraints(run.agent)]
         return Knowledge(
@@ -84,25 +77,3 @@ class Checker:
             constraints=[constraint for constraint in constraints if constraint.id not in disabled],
             disabled=disabled,
         )
-
-    def _extract_policy(self, run: Run, identity: str) -> list[Constraint]:
-        runtime = self._runtime
-        resting = time.monotonic() < runtime.policy_retry_at.get(identity, 0)
-        if not (self._extract and runtime.llm and run.system_prompt.strip()) or resting:
-            return []
-        opened: AbstractContextManager[Session] = (
-            stored_session(runtime, self._team, run.agent)
-            if self._keep
-            else nullcontext(passing_session(runtime, self._team))
-        )
-        try:
-            with opened as session:
-                policy = extract_policy(session, runtime.sandbox, run.system_prompt, run.tools)
-        except LlmError as error:
-            logger.warning("could not read the policy of config %s: %s", identity, error)
-            runtime.policy_retry_at[identity] = time.monotonic() + _POLICY_RETRY_SECONDS
-            return []
-        if self._keep:
-            with runtime.store.write(self._team) as tx:
-                record_policy(tx, identity, policy)
-        return policy

@@ -13,6 +13,7 @@ from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.checking import redacted_runs
 from failgraph.service.ingest.conversations import Admitted, Admitter
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs
+from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import in_parts
 from failgraph.service.investigate.run_views import IngestedRun, IngestResult, RunSummary, summarise_runs
 from failgraph.service.operations import Progress
@@ -51,9 +52,24 @@ def ingest(
         result = _joined(_take_parts(runtime, _Intake(team, wait, revise), in_parts(items), progress))
     finally:
         runtime.ingesting.remove(team)
+    if wait:
+        _read(runtime, team, result.runs)
     if wait and not runtime.has_worker:
         train_if_due(runtime, team, {run.agent for run in result.runs if run.status != "unchanged"})
     return result
+
+
+def _read(runtime: Runtime, team: str, answers: Sequence[IngestedRun]) -> None:
+    """After all are checked, so that the budget goes to the most suspected runs of the whole input."""
+    if runtime.llm is None:
+        return
+    read_runs(runtime, team, [answer.id for answer in answers])
+    with runtime.store.read() as tx:
+        nodes = [*tx.get_many(RunNode, [answer.id for answer in answers]).values()]
+        summaries = {summary.id: summary for summary in summarise_runs(tx, nodes)}
+    for answer in answers:
+        for field, value in summaries.get(answer.id, ()):
+            setattr(answer, field, value)
 
 
 def _joined(parts: Iterable[_Taken]) -> IngestResult:
@@ -80,7 +96,7 @@ class _Intake(NamedTuple):
 
     def take(self, runtime: Runtime, parts: Sequence[Part], progress: Progress | None = None) -> list[_Taken]:
         """Store and diagnose the parts together, and answer for each."""
-        team, pipeline = self.team, Pipeline(runtime, self.team, progress)
+        team, pipeline = self.team, Pipeline(runtime, self.team, progress, will_read=True)
         answers = [_Taken(IngestResult(), set()) for _ in parts]
         runs = [
             list(redacted_runs(runtime, part, answer.result.errors, join=False))
@@ -127,10 +143,9 @@ class _Intake(NamedTuple):
 def _take_parts(
     runtime: Runtime, intake: _Intake, parts: Iterator[Part], progress: Progress | None
 ) -> Iterator[_Taken]:
-    """With an LLM the time goes in waiting for it, so neither groups nor processes would help."""
     for part in parts:
         bulk = len(part) >= _BULK_PART
-        if runtime.llm or not (bulk or len(part) <= _SMALL_PART):
+        if not (bulk or len(part) <= _SMALL_PART):
             yield from intake.take(runtime, [part], progress)
             continue
         runtime.bulk_runs += len(part) * bulk

@@ -1,28 +1,30 @@
-"""Take stored runs to their end: check, look up in memory, judge if still unknown, remember.
+"""Take stored runs through: analyse, check, score, recognise, remember. This never waits for a model.
 
-Slow work happens outside any transaction. Each result is saved only if the run is still pending at the
-version that the work began from, so any number of processes can take up the same run.
+A run that is still unknown is stored with the checks' verdict, and waits for `reading`.
+
+Slow work happens outside any transaction. Each result is saved only if the run is as it was when the work
+began, so any number of processes can take up the same run.
 """
 
 import random
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from enum import IntEnum
 from functools import partial
 
 from failgraph.detection import Reading, Score, signals_in, step_scores
 from failgraph.diagnosis import abridged, facts_of, unabridged
-from failgraph.diagnosis.llm import CALLS_PER_RUN
 from failgraph.graph_schema import NotFound, Run, Verdict, now
 from failgraph.graph_schema.nodes import (
     DiagnosisNode,
     Exemplar,
     FixNode,
+    ReadingNode,
     RootCause,
     RunFeatures,
     RunNode,
-    Screening,
     Validation,
 )
 from failgraph.memory.baselines import record_validation
@@ -52,64 +54,106 @@ from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.twins import failures_to_revisit, release_twins
 from failgraph.service.ingest.verdicts import imported_verdict
-from failgraph.service.llm_sessions import stored_session
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Reader, Writer
 
 CLAIM = timedelta(seconds=15)
 """How long others leave a run alone once one process has taken it up."""
+SAMPLE_SHARE = 0.1
+
+_GIVEN = ("person", "imported")
+
+
+class Priority(IntEnum):
+    """Why a run waits to be read. Below these, a priority is the run's score in thousandths."""
+
+    SAMPLE = 1001
+    FAILURE = 1002
+    AGAIN = 1003
+    """Someone wants it read again, unless memory knows it."""
+    CLOSELY = 1004
+    """Someone wants a second look at this very run."""
 
 
 @dataclass
-class _Work:
+class Work:
+    """One run on its way through."""
+
     node: RunNode
     case: Case
-    earlier: Verdict | None
+    score: Score
     facts: set[str]
     """What it adds to its agent's baseline."""
-    score: Score
-    inferred: bool = False
+    earlier: Verdict | None
+    reading: ReadingNode | None
+    verdict: Verdict | None = None
+    pattern_id: str | None = None
+    priority: int | None = None
+    """Set if it is left waiting to be read."""
+
+    @property
+    def given(self) -> Verdict | None:
+        """A person's verdict, or the one that came with the run."""
+        run = self.case.run
+        if run.outcome == "success":
+            return None
+        if self.earlier and self.earlier.source == "person":
+            return self.earlier
+        return imported_verdict(run, run.diagnosis, self.case.found) if run.diagnosis else None
 
     @property
     def failed(self) -> bool:
-        return self.node.outcome == "failure" or self.inferred
+        """An outcome outranks a verdict that was given, that a reading, and a reading the detector."""
+        if self.node.outcome != "unknown":
+            return self.node.outcome == "failure"
+        if self.given:
+            return True
+        if self.reading and self.reading.outcome != "unknown":
+            return self.reading.outcome == "failure"
+        return self.score.failed
+
+    @property
+    def in_sample(self) -> bool:
+        """Drawn by the run's id alone, so that nothing in the run sways the failure rate."""
+        is_drawn = random.Random(f"sample {self.node.id}").random() < SAMPLE_SHARE
+        return is_drawn and self.node.outcome == "unknown"
 
 
 class Pipeline(TeamScope):
-    def __init__(self, runtime: Runtime, team: str, progress: Progress | None = None) -> None:
+    def __init__(
+        self, runtime: Runtime, team: str, progress: Progress | None = None, *, will_read: bool = False
+    ) -> None:
+        """With `will_read`, a run that waits to be read stays claimed, for the caller to read."""
         super().__init__(runtime, team)
         self.claimant = uuid.uuid4().hex
         self.readings: dict[str, Reading] = {}
         """What the detector read in each run that this took up."""
-        self._progress = progress or (lambda runs: None)
+        self._progress, self._will_read = progress or (lambda runs: None), will_read
 
     def finish(self, run_ids: Sequence[str], *, recall: bool = True) -> None:
         """Take up those of the stored runs that are pending."""
         with self._store.read() as tx:
             nodes = [node for node in tx.get_many(RunNode, run_ids).values() if node.stage != "done"]
             runs = load_runs(tx, [node.id for node in nodes])
-        self.process([(node, runs[node.id]) for node in nodes if node.id in runs], recall=recall)
+        self.process([(node, runs[node.id]) for node in nodes if node.id in runs])
 
-    def process(self, pending: Sequence[tuple[RunNode, Run]], *, recall: bool = True) -> None:
-        """Without `recall`, the LLM judges even the failures that memory knows.
+    def process(self, pending: Sequence[tuple[RunNode, Run]]) -> None:
+        """Each group is saved before the next, which learns from it.
 
-        Each group is saved before the next, which learns from it: passed runs teach the rules and are the
-        twins of failed ones, and a diagnosis that was given can answer for a run that has none.
+        Passed runs teach the checks and are the twins of failed ones, and a diagnosis that was given can
+        answer for a run that has none.
         """
-        passed = self._check([(node, run) for node, run in pending if node.outcome == "success"])
-        self._save([(work, None) for work in passed])
-        others = self._check([(node, run) for node, run in pending if node.outcome != "success"])
-        given = [(work, _given_verdict(work) if work.failed else None) for work in others]
-        self._save([(work, verdict) for work, verdict in given if verdict or not work.failed])
-        undecided = [work for work, verdict in given if work.failed and not verdict]
-        if self._runtime.llm:
-            self._save([(work, None) for work in undecided])
-            for work in undecided:
-                self._judge_with_llm(work, recall)
-        elif undecided:
-            self._runtime.matcher.refresh(self._team)
-            self._save([(work, _without_llm(work)) for work in undecided])
+        passed = self.examine([(node, run) for node, run in pending if node.outcome == "success"])
+        self.remember(passed)
+        others = self.examine([(node, run) for node, run in pending if node.outcome != "success"])
+        for group in ([w for w in others if w.given], [w for w in others if not w.given]):
+            if group:
+                self._runtime.matcher.refresh(self._team)
+                for work in group:
+                    self.recognise(work)
+                self.remember(group)
+        self._progress(len(pending))
         if changed := [work.node.id for work in others if work.node.version > 1]:
             self._revisit(self._store.write_concurrently(self._team, partial(release_twins, run_ids=changed)))
         if passed:
@@ -117,15 +161,98 @@ class Pipeline(TeamScope):
             twins = [(work.node, work.case.signature) for work in passed]
             self._revisit(failures_to_revisit(self._runtime, self._team, twins, just_judged))
 
-    def judge_postponed(self, node: RunNode) -> None:
-        """The run stays done meanwhile, so that the gate never waits for an LLM that may still be down."""
+    def examine(self, pending: Sequence[tuple[RunNode, Run]]) -> list[Work]:
+        """Analyse, check and score each run."""
+        if not pending:
+            return []
+        again = [node for node, _ in pending if node.version > 1 or node.stage != "stored"]
+        earlier, counted = self._what_was_found(again)
         with self._store.read() as tx:
-            runs = load_runs(tx, [node.id])
-        for work in self._check([(node, run) for run in runs.values()]):
-            if work.failed:
-                self._judge_with_llm(work, recall=True)
-            else:
-                self._save([(work, None)])
+            readings = tx.get_many(ReadingNode, [node.id for node in again])
+        self._runtime.matcher.refresh(self._team)
+        checker, learner, works = Checker(self._runtime, self._team), Learner(self._runtime, self._team), []
+        for node, run in pending:
+            analysis = checker.analyse(run)
+            case = Case(self._runtime, self._team, analysis, checker.check(analysis), checker.knowledge(run))
+            seen = self.readings[node.id] = Reading(analysis, signals_in(analysis, case.log))
+            detector = learner.detector(node.agent)
+            score = detector.score(seen.observed, sample_id(node))
+            work = Work(node, case, score, facts_of(analysis, case.log), earlier.get(node.id), None)
+            reading = readings.get(node.id)
+            if reading is None or reading.step_count in (None, node.step_count):
+                work.reading = reading
+            elif work.earlier and work.earlier.source == "llm":  # the run has grown since it was read
+                work.earlier = None
+            if work.failed and (steps := step_scores(detector, seen)):
+                case.base_knowledge = case.base_knowledge.model_copy(update={"step_scores": steps})
+            works.append(work)
+        # The judge weighs a violation by all the failures that are known, and these are not stored yet.
+        for work in works:
+            if work.node.outcome == "failure" and work.node.id not in counted:
+                work.case.base_knowledge.baseline.add(work.facts, failed=True)
+        return works
+
+    def recognise(self, work: Work) -> None:
+        """Give a failure the best verdict that needs no call, and decide whether the run waits to be read."""
+        read = work.earlier if work.earlier and work.earlier.source == "llm" else None
+        work.verdict = work.given or read or work.case.recalled or work.case.found if work.failed else None
+        work.priority = None if work.given else self._priority(work)
+
+    def _priority(self, work: Work) -> int | None:
+        node, source = work.node, work.verdict and work.verdict.source
+        is_audited = random.Random(node.id).random() < self._runtime.settings.judge_sample
+        if node.reading_priority == Priority.CLOSELY:
+            return Priority.CLOSELY
+        if node.reading_priority == Priority.AGAIN and source != "memory":
+            return Priority.AGAIN
+        # A run that was read as passed and then turned out to have failed still lacks a cause.
+        was_read = work.reading and not (work.reading.asked_whether and node.outcome == "failure")
+        if was_read or source == "llm" or (work.case.analysis.incomplete and not work.failed):
+            return None
+        if work.in_sample:
+            return Priority.SAMPLE
+        if source == "memory" and not is_audited:
+            return None
+        return Priority.FAILURE if work.failed else round(1000 * work.score.probability)
+
+    def remember(self, works: Sequence[Work], also: Callable[[Writer, Work], None] | None = None) -> None:
+        """Save the log, the diagnosis, its pattern and the counts, in one commit with `also`."""
+        if not works:
+            return
+        run_ids = [work.node.id for work in works]
+        drafts = draft_causes(self._store, self._runtime.embedder, self._team, [w.verdict for w in works])
+
+        def save(tx: Writer) -> None:
+            tx.get_many(Validation, run_ids)
+            tx.get_many(RunFeatures, run_ids)
+            current = list(_unchanged(tx, works))
+            for node, work in current:
+                record_validation(tx, node, abridged(work.case.log), work.facts)
+                record_features(tx, node, self.readings[node.id].observed.packed())
+                with recounting(tx, node):
+                    node.inferred_failure = node.outcome == "unknown" and work.failed
+                    node.failure_probability, node.stage = work.score.probability, "done"
+                if work.verdict:
+                    remember_verdict(
+                        tx, self._runtime, drafts, node, work.case, work.verdict, work.pattern_id
+                    )
+                else:
+                    retire_diagnosis(tx, node)
+                node.reading_priority = None if work.priority is None else int(work.priority)
+                node.attempts, node.error = 0, None
+                node.claimed_until = now() + CLAIM if self._will_read and work.priority is not None else None
+                tx.put(node)
+                if also:
+                    also(tx, work)
+            if any(work.verdict or work.earlier for work in works):
+                evolve_taxonomy(tx, self._team)
+            # Guesses that a model is about to replace would outvote the first of them that it reads.
+            settled = [
+                (node, work) for node, work in current if work.priority is None or not self._runtime.llm
+            ]
+            teach_matcher(tx, self._runtime, [(node, work.case, work.verdict) for node, work in settled])
+
+        self._store.write_concurrently(self._team, save)
 
     def _revisit(self, nodes: Sequence[RunNode]) -> None:
         """Judge earlier failures again, now that they have a twin. Their checks stand."""
@@ -159,34 +286,6 @@ class Pipeline(TeamScope):
 
         self._store.write_concurrently(self._team, save)
 
-    def _check(self, pending: Sequence[tuple[RunNode, Run]]) -> list[_Work]:
-        """Analyse and check each run, and decide which of those with no outcome failed."""
-        if not pending:
-            return []
-        again = [node for node, _ in pending if node.version > 1 or node.stage != "stored"]
-        earlier, counted = self._what_was_found(again)
-        with self._store.read() as tx:
-            screened = tx.get_many(Screening, [node.id for node in again]) if again else {}
-        self._runtime.matcher.refresh(self._team)
-        checker = Checker(self._runtime, self._team, extract=True, keep=True)
-        learner, works = Learner(self._runtime, self._team), []
-        for node, run in pending:
-            analysis = checker.analyse(run)
-            case = Case(self._runtime, self._team, analysis, checker.check(analysis), checker.knowledge(run))
-            reading = self.readings[node.id] = Reading(analysis, signals_in(analysis, case.log))
-            detector = learner.detector(node.agent)
-            score = detector.score(reading.observed, sample_id(node))
-            work = _Work(node, case, earlier.get(node.id), facts_of(analysis, case.log), score)
-            work.inferred = _is_inferred_failure(work, screened.get(node.id))
-            if work.failed and (steps := step_scores(detector, reading)):
-                case.base_knowledge = case.base_knowledge.model_copy(update={"step_scores": steps})
-            works.append(work)
-        # The judge weighs a violation by all the failures that are known, and these are not stored yet.
-        for work in works:
-            if work.node.outcome == "failure" and work.node.id not in counted:
-                work.case.base_knowledge.baseline.add(work.facts, failed=True)
-        return works
-
     def _what_was_found(self, nodes: Sequence[RunNode]) -> tuple[dict[str, Verdict], set[str]]:
         """Of runs that were checked before: their verdicts, and those that a baseline counts as failed."""
         if not nodes:
@@ -204,83 +303,8 @@ class Pipeline(TeamScope):
             )
         return {diagnosis.run_id: verdict_of(diagnosis) for diagnosis in diagnoses.values()}, counted
 
-    def _save(self, results: Sequence[tuple[_Work, Verdict | None]]) -> None:
-        """In one commit. A failed run with no verdict is left waiting for the LLM."""
-        if not results:
-            return
-        verdicts = {work.node.id: verdict for work, verdict in results}
-        drafts = draft_causes(self._store, self._runtime.embedder, self._team, verdicts.values())
 
-        def save(tx: Writer) -> None:
-            tx.get_many(Validation, verdicts)
-            tx.get_many(RunFeatures, verdicts)
-            current = list(_unchanged(tx, [work for work, _ in results]))
-            for node, work in current:
-                record_validation(tx, node, abridged(work.case.log), work.facts)
-                record_features(tx, node, self.readings[node.id].observed.packed())
-                with recounting(tx, node):
-                    node.inferred_failure, node.failure_probability = work.inferred, work.score.probability
-                    node.stage, node.postponed_at = "checked" if node.failed else "done", None
-                if verdict := verdicts[node.id]:
-                    remember_verdict(tx, self._runtime, drafts, node, work.case, verdict)
-                elif not node.failed:
-                    retire_diagnosis(tx, node)
-            if any(verdicts.values()):
-                evolve_taxonomy(tx, self._team)
-            teach_matcher(tx, self._runtime, [(node, work.case, verdicts[node.id]) for node, work in current])
-
-        self._store.write_concurrently(self._team, save)
-        self._progress(sum(bool(verdict) or not work.failed for work, verdict in results))
-
-    def _judge_with_llm(self, work: _Work, recall: bool) -> None:
-        """One run at a time, so that the first of fifty like failures answers for the other forty-nine."""
-        self._runtime.matcher.refresh(self._team)
-        case, node = work.case, work.node
-        recalled = case.recalled if recall else None
-        if recalled and random.Random(node.id).random() >= self._runtime.settings.judge_sample:
-            self._save([(work, recalled)])
-            return
-        if node.stage != "done" and not self._claim(work):
-            return
-        with stored_session(self._runtime, self._team, node.agent, node.id) as session:
-            judgement = case.ask_llm(session)
-        verdict, case.log = judgement.verdict, judgement.log
-        if verdict.llm_error:
-            verdict = _llm_verdict(work.earlier) or recalled or verdict
-        facts = facts_of(case.analysis, case.log)
-        drafts = draft_causes(self._store, self._runtime.embedder, self._team, [verdict])
-
-        def save(tx: Writer) -> None:
-            for current, _ in _unchanged(tx, [work]):
-                record_validation(tx, current, abridged(case.log), facts)
-                cause = remember_verdict(
-                    tx, self._runtime, drafts, current, case, verdict, judgement.pattern_id
-                )
-                evolve_taxonomy(tx, self._team)
-                teach_matcher(tx, self._runtime, [(current, case, verdict)])
-                if judgement.postponed:
-                    current.postponed_at = now()
-                    tx.put(current)
-                if judgement.verdict.llm_error:
-                    add_usage(tx, self._team, llm_failures=1)
-                    continue
-                agreed = bool(
-                    recalled and cause and cause.pattern_id == case.recognition.matches[0].pattern_id
-                )
-                add_usage(tx, self._team, judged_by_llm=1, sampled=bool(recalled), sample_agreed=agreed)
-
-        self._store.write_concurrently(self._team, save)
-        self._progress(1)
-
-    def _claim(self, work: _Work) -> bool:
-        # Retries may outlast this, and then a run is paid for twice. Longer would stall it after a crash.
-        assert self._runtime.llm is not None
-        patience = timedelta(seconds=CALLS_PER_RUN * self._runtime.llm.settings.timeout)
-        claim = partial(claim_runs, run_ids=[work.node.id], claimant=self.claimant, patience=patience)
-        return bool(self._store.write_concurrently(self._team, claim))
-
-
-def claim_runs(tx: Writer, run_ids: Sequence[str], claimant: str, patience: timedelta = CLAIM) -> list[str]:
+def claim_runs(tx: Writer, run_ids: Sequence[str], claimant: str) -> list[str]:
     """Lease those of the runs that are pending and that nobody else is working on."""
     nodes = [
         node
@@ -288,13 +312,19 @@ def claim_runs(tx: Writer, run_ids: Sequence[str], claimant: str, patience: time
         if node.stage != "done" and (node.claimed_by == claimant or is_unclaimed(node))
     ]
     for node in nodes:
-        node.claimed_by, node.claimed_until = claimant, now() + patience
+        node.claimed_by, node.claimed_until, node.attempts = claimant, now() + CLAIM, node.attempts + 1
     tx.put(*nodes)
     return [node.id for node in nodes]
 
 
 def is_unclaimed(node: RunNode) -> bool:
     return node.claimed_until is None or node.claimed_until <= now()
+
+
+def reopen(node: RunNode) -> None:
+    """Send a run through the pipeline again. Call it while `recounting`."""
+    node.version, node.stage, node.attempts = node.version + 1, "stored", 0
+    node.claimed_by = node.claimed_until = None
 
 
 def is_evidence(verdict: Verdict) -> bool:
@@ -319,9 +349,11 @@ def remember_verdict(
         cause = place_cause(tx, drafts, verdict, pattern_id=pattern_id)
         link_tool(tx, cause, (call.name for call in case.analysis.calls_at(verdict.step)))
     earlier = current_diagnosis(tx, node)
+    if verdict.source in _GIVEN:
+        node.reading_priority = None
     record_diagnosis(tx, node, verdict, cause, case.log, author)
     if verdict.source == "memory" and not (earlier and earlier.source == "memory"):
-        add_usage(tx, node.team, answered_from_memory=1, llm_calls_saved=CALLS_PER_RUN * bool(runtime.llm))
+        add_usage(tx, node.team, answered_from_memory=1, llm_calls_saved=int(bool(runtime.llm)))
     return cause
 
 
@@ -363,41 +395,13 @@ def _if_present(tx: Writer, team: str, pattern_id: str | None) -> str | None:
         return None
 
 
-def _unchanged(tx: Writer, works: Sequence[_Work]) -> Iterator[tuple[RunNode, _Work]]:
+def _unchanged(tx: Writer, works: Sequence[Work]) -> Iterator[tuple[RunNode, Work]]:
+    """Those that nobody has updated, finished or read meanwhile."""
+
+    def state(node: RunNode) -> object:
+        return node.version, node.stage, node.reading_priority is None
+
     stored = tx.get_many(RunNode, [work.node.id for work in works])
     for work in works:
-        node = stored.get(work.node.id)
-        if node and node.version == work.node.version and (node.stage != "done" or _is_postponed(node, work)):
+        if (node := stored.get(work.node.id)) and state(node) == state(work.node):
             yield node, work
-
-
-def _is_postponed(node: RunNode, work: _Work) -> bool:
-    return node.postponed_at is not None and node.postponed_at == work.node.postponed_at
-
-
-def _is_inferred_failure(work: _Work, screening: Screening | None) -> bool:
-    """An outcome outranks a verdict that was given, that the LLM, and the LLM the detector."""
-    case = work.case
-    if case.run.outcome != "unknown":
-        return False
-    if case.run.diagnosis or (work.earlier and work.earlier.source == "person"):
-        return True
-    if screening and screening.outcome != "unknown":
-        return screening.outcome == "failure"
-    return work.score.failed
-
-
-def _given_verdict(work: _Work) -> Verdict | None:
-    if work.earlier and work.earlier.source == "person":
-        return work.earlier
-    run = work.case.run
-    return imported_verdict(run, run.diagnosis, work.case.found) if run.diagnosis else None
-
-
-def _without_llm(work: _Work) -> Verdict:
-    return _llm_verdict(work.earlier) or work.case.recalled or work.case.found
-
-
-def _llm_verdict(earlier: Verdict | None) -> Verdict | None:
-    """What the LLM once concluded is kept while it cannot be asked again."""
-    return earlier if earlier and earlier.source == "llm" else None

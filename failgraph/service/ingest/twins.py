@@ -101,7 +101,6 @@ def failures_to_revisit(
         for node in found.values()
         if node.stage == "done"
         and node.id not in judged
-        and node.postponed_at is None
         and (diagnosis := diagnoses.get(node.diagnosis_id or ""))
         and diagnosis.source == "rules"
         and (

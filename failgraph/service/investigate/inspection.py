@@ -1,18 +1,24 @@
 """Diagnose and audit runs with what memory knows, and store nothing."""
 
+import logging
 from collections.abc import Iterable
+from functools import partial
 
 from pydantic import Field
 
 from failgraph.detection import Reading, signals_in, step_scores
 from failgraph.diagnosis import Audit, Report, audit_run, build_report
-from failgraph.graph_schema import Rejection, Run
+from failgraph.diagnosis.llm.policy import extract_policy
+from failgraph.graph_schema import Constraint, Rejection, Run
+from failgraph.llm import LlmError
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker, redacted_runs
 from failgraph.service.ingest.sources import PerRun
-from failgraph.service.llm_sessions import passing_session
+from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
+
+logger = logging.getLogger(__name__)
 
 
 class Reports(PerRun):
@@ -25,7 +31,7 @@ class Audits(PerRun):
 
 def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection]) -> Reports:
     runtime.matcher.refresh(team)
-    result, checker, learner = Reports(), Checker(runtime, team, extract=True), Learner(runtime, team)
+    result, checker, learner = Reports(), Checker(runtime, team), Learner(runtime, team)
     for run in redacted_runs(runtime, items, result.errors):
         analysis = checker.analyse(run)
         case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
@@ -35,18 +41,36 @@ def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection])
             update={"step_scores": step_scores(detector, reading)}
         )
         log, verdict = case.log, None if run.outcome == "success" else case.recalled or case.found
-        if verdict and runtime.llm and not case.recalled:
-            judgement = case.ask_llm(passing_session(runtime, team))
-            log, verdict = judgement.log, judgement.verdict
         # Every run has a likeliest step, which says nothing about a run that may well have passed.
-        if verdict and run.outcome == "unknown" and verdict.certainty != "explained":
-            verdict = verdict if detector.score(reading.observed).failed else None
+        is_guess = verdict and run.outcome == "unknown" and verdict.certainty != "explained"
+        has_failed = not is_guess or detector.score(reading.observed).failed
+        if verdict and runtime.llm and not case.recalled:
+            try:
+                read = case.read()
+                log, verdict = read.log, read.verdict or verdict
+                if run.outcome == "unknown" and read.outcome != "unknown":
+                    has_failed = read.outcome == "failure"
+            except LlmError as error:
+                verdict = verdict.model_copy(update={"llm_error": str(error)})
+        verdict = verdict if has_failed else None
         result.reports.append(build_report(analysis, log, verdict))
     return result
 
 
+def _policy(runtime: Runtime, team: str, run: Run) -> list[Constraint]:
+    if runtime.llm is None:
+        return []
+    try:
+        return extract_policy(
+            llm_session(runtime, team, run.agent), runtime.sandbox, run.system_prompt, run.tools
+        )
+    except LlmError as error:
+        logger.warning("the audit goes without the rules of the system prompt: %s", error)
+        return []
+
+
 def audit_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection]) -> Audits:
-    result, checker = Audits(), Checker(runtime, team, extract=True)
+    result, checker = Audits(), Checker(runtime, team, partial(_policy, runtime, team))
     for run in redacted_runs(runtime, items, result.errors):
         analysis = checker.analyse(run)
         result.audits.append(audit_run(analysis, checker.check(analysis), checker.knowledge(run)))

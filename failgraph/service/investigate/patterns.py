@@ -27,7 +27,6 @@ from failgraph.memory.patterns import (
     update_pattern,
 )
 from failgraph.memory.transcripts import load_run
-from failgraph.memory.usage import add_usage
 from failgraph.releases import Fix, list_fixes
 from failgraph.service.act.brief import Brief, render_brief, write_brief
 from failgraph.service.act.replay.cases import ReplayCases, collect_cases
@@ -220,9 +219,9 @@ class Patterns(TeamScope):
     @operation("POST", "/patterns/suggest", "suggest_patterns", slow=True)
     def suggest(self, *, agent: Name | None = None, rename: bool = False) -> Suggestions:
         """Ask the LLM to name the top patterns and propose merges. `rename` keeps the names that it gives."""
-        from failgraph.diagnosis.llm import LlmError
         from failgraph.diagnosis.llm.catalogue import MOST_GROUPS, Group, tidy_catalogue
-        from failgraph.service.llm_sessions import passing_session
+        from failgraph.llm import LlmError
+        from failgraph.service.llm_sessions import llm_session
 
         if self._runtime.llm is None:
             raise InvalidInput("naming patterns takes an LLM; set FAILGRAPH_LLM_MODEL")
@@ -232,15 +231,11 @@ class Patterns(TeamScope):
         if not groups:
             return Suggestions(names=[], merges=[])
         # The reply is not cached: it rests on many runs, and none of it may outlive any of them.
-        session, redact = passing_session(self._runtime, self._team), self._runtime.redactor().text
+        session, redact = llm_session(self._runtime, self._team, agent or ""), self._runtime.redactor().text
         try:
             reply = tidy_catalogue(session, groups)
         except LlmError as error:
             raise Unavailable(f"the LLM could not name the patterns: {error}") from None
-        finally:
-            spent = {"prompt_tokens": session.prompt_tokens, "completion_tokens": session.completion_tokens}
-            with self._store.write(self._team) as tx:
-                add_usage(tx, self._team, llm_calls=session.calls, **spent)
         names = [
             SuggestedName(
                 pattern_id=shown[name.group - 1].id,

@@ -4,19 +4,21 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import timedelta
+from functools import partial
 
-from failgraph.graph_schema import FailgraphError, now
+from failgraph.graph_schema import FailgraphError, one_line
 from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.runs import walk_runs
+from failgraph.memory.tallies import recounting
 from failgraph.service.act.alerts.outbox import deliver_alerts
 from failgraph.service.act.alerts.watching import watch_agents
-from failgraph.service.detect.retraining import retrain_detectors, screen_new_runs
+from failgraph.service.detect.retraining import retrain_detectors
 from failgraph.service.ingest.live import assemble_due_traces
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs, is_unclaimed
+from failgraph.service.ingest.reading import read_waiting_runs
 from failgraph.service.operate.sampling import apply_retention
 from failgraph.service.runtime import Runtime
-from failgraph.storage import Below
+from failgraph.storage import Writer
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ _PENDING = ["stored", "checked"]
 _IDLE_SECONDS = 0.5
 _BACK_OFF_SECONDS = 5.0
 _STOP_SECONDS = 10.0
-_POSTPONE = timedelta(minutes=10)
+_MOST_ATTEMPTS = 3
 
 
 def count_pending(runtime: Runtime) -> int:
@@ -35,46 +37,27 @@ def count_pending(runtime: Runtime) -> int:
 def finish_pending_runs(runtime: Runtime) -> bool:
     """Each server claims a page of runs at a time, so they share the work."""
     for page in walk_runs(runtime.store, {"stage": _PENDING}):
-        by_team = defaultdict(list)
+        batches = defaultdict(list)
         for node in sorted(filter(is_unclaimed, page), key=lambda node: node.received_at):
-            by_team[node.team].append(node.id)
-        for team, run_ids in by_team.items():
+            # A run that was taken up before goes alone, so that one bad run sets no other aside.
+            batches[node.team, node.id if node.attempts else None].append(node.id)
+        for (team, _), run_ids in batches.items():
+            if runtime.stopping.is_set():
+                return False
             _finish(runtime, team, run_ids)
     return False
 
 
-def judge_postponed_runs(runtime: Runtime) -> bool:
-    """The run that has waited longest goes first, so one that always times out holds up no other."""
-    if runtime.llm is None or runtime.llm.breaker.is_open:
-        return False
-
-    def next_due() -> list[RunNode]:
-        with runtime.store.read() as tx:
-            return tx.find(RunNode, postponed_at=Below(now()), order_by="postponed_at", limit=1)
-
-    if not next_due():
-        return False
-    with runtime.lease("postponed runs") as held:
-        for node in next_due() if held else ():
-            Pipeline(runtime, node.team).judge_postponed(node)
-        return held
-
-
 JOBS: tuple[Callable[[Runtime], bool], ...] = (
     finish_pending_runs,
-    judge_postponed_runs,
+    read_waiting_runs,
     watch_agents,
     deliver_alerts,
     assemble_due_traces,
     retrain_detectors,
-    screen_new_runs,
     apply_retention,
 )
 """Each is called again and again, at once when it says that there is more to do."""
-
-
-class _Stopping(Exception):
-    """Ends the pipeline between two runs."""
 
 
 class Worker:
@@ -91,7 +74,7 @@ class Worker:
             thread.start()
 
     def stop(self) -> None:
-        """A run that is still with the LLM stays pending, and is taken up again later."""
+        """A run that is still with the LLM goes on waiting, and is read later."""
         self._runtime.stopping.set()
         for thread in self._threads:
             thread.join(_STOP_SECONDS)
@@ -101,8 +84,6 @@ class Worker:
         while not self._runtime.stopping.wait(pause):
             try:
                 pause = 0.0 if job(self._runtime) else _IDLE_SECONDS
-            except _Stopping:
-                return
             except FailgraphError as error:
                 logger.warning("background work is waiting: %s", error)
                 pause = _BACK_OFF_SECONDS
@@ -112,28 +93,34 @@ class Worker:
 
 
 def _finish(runtime: Runtime, team: str, run_ids: list[str]) -> None:
-    def stop_if_asked(finished: int) -> None:
-        if runtime.stopping.is_set():
-            raise _Stopping
+    pipeline = Pipeline(runtime, team)
 
-    pipeline = Pipeline(runtime, team, stop_if_asked)
-    claimed = runtime.store.write_concurrently(team, lambda tx: claim_runs(tx, run_ids, pipeline.claimant))
+    def claim(tx: Writer) -> list[str]:
+        for node in tx.get_many(RunNode, run_ids).values():
+            if node.attempts >= _MOST_ATTEMPTS and node.stage != "done" and is_unclaimed(node):
+                _set_aside(tx, node)
+        return claim_runs(tx, run_ids, pipeline.claimant)
+
+    def release(error: Exception, tx: Writer) -> None:
+        for node in tx.get_many(RunNode, claimed).values():
+            if node.stage != "done" and node.claimed_by == pipeline.claimant:
+                node.claimed_until, node.error = None, one_line(f"{type(error).__name__}: {error}", 300)
+                node.attempts -= isinstance(error, FailgraphError)  # an outage is not the run's doing
+                tx.put(node)
+
+    claimed = runtime.store.write_concurrently(team, claim)
     try:
         pipeline.finish(claimed)
-    except (FailgraphError, _Stopping):
-        raise
-    except Exception:  # noqa: BLE001 - one run that trips a bug must not block those behind it
-        for run_id in claimed:
-            _finish_or_postpone(runtime, team, pipeline, run_id)
+    except Exception as error:
+        runtime.store.write_concurrently(team, partial(release, error))
+        if isinstance(error, FailgraphError):
+            raise
+        logger.exception("could not check %s", ", ".join(claimed[:3]))
 
 
-def _finish_or_postpone(runtime: Runtime, team: str, pipeline: Pipeline, run_id: str) -> None:
-    try:
-        pipeline.finish([run_id])
-    except (FailgraphError, _Stopping):
-        raise
-    except Exception:
-        logger.exception("could not diagnose %s", run_id)
-        runtime.store.write_concurrently(
-            team, lambda tx: claim_runs(tx, [run_id], pipeline.claimant, _POSTPONE)
-        )
+def _set_aside(tx: Writer, node: RunNode) -> None:
+    """It keeps its text and its outcome, and `rediagnose` takes it up again."""
+    with recounting(tx, node):
+        node.stage, node.unexplained = "done", node.failed and node.root_cause_id is None
+        node.error = node.error or f"its checks were begun {node.attempts} times and never finished"
+    logger.error("%s is set aside: %s", node.id, node.error)

@@ -2,7 +2,7 @@ import json
 from functools import partial
 
 from benchmarks.llm_accuracy import measure, read_cases, read_labels
-from tests.scripted_llm import verdict
+from tests.scripted_llm import reading
 
 
 def test_labels_are_scored_and_never_shown_to_the_model(llm, tmp_path, monkeypatch):
@@ -16,7 +16,7 @@ def test_labels_are_scored_and_never_shown_to_the_model(llm, tmp_path, monkeypat
     (tmp_path / "labels.json").write_text('{"filed": {"step": 2, "category": "system_failure"}}')
     for name, value in llm.environment().items():
         monkeypatch.setenv(name, value)
-    llm.answers["verdict"] = partial(verdict, category="system_failure")
+    llm.answers["reading"] = partial(reading, category="system_failure")
 
     figures = measure(*read_cases([tmp_path / "runs.json"], read_labels(tmp_path / "labels.json")))
 

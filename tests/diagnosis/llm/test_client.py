@@ -10,10 +10,9 @@ from types import SimpleNamespace
 import pytest
 from pydantic import Field, ValidationError
 
-from failgraph.diagnosis.llm.expectations import ExpectationsReply
-from failgraph.diagnosis.llm.judge_prompt import VerdictReply
 from failgraph.diagnosis.llm.policy import PolicyReply
-from failgraph.llm import BudgetExceeded, LlmError, LlmSettings, LlmUnavailable
+from failgraph.diagnosis.reading import ExpectationsReply, ReadingReply
+from failgraph.llm import LlmError, LlmSettings, LlmUnavailable
 from failgraph.llm.replies import Reply, reply_schema
 from failgraph.llm.session import Question
 from tests.scripted_llm import Response, ScriptedLlm
@@ -33,11 +32,11 @@ def ask(session, material="private words"):
 
 @pytest.fixture(autouse=True)
 def good_answers(llm):
-    llm.answers["verdict"] = GOOD
+    llm.answers["reading"] = GOOD
 
 
 def test_importing_the_package_does_not_import_the_sdk():
-    script = "import sys, failgraph.diagnosis.llm; sys.exit('openai' in sys.modules)"
+    script = "import sys, failgraph.llm; sys.exit('openai' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
@@ -50,7 +49,7 @@ def test_a_request_asks_for_a_schema_and_sends_no_temperature_unless_told(llm, o
     assert told["temperature"] == 0
 
 
-@pytest.mark.parametrize("shape", [PolicyReply, ExpectationsReply, VerdictReply])
+@pytest.mark.parametrize("shape", [PolicyReply, ExpectationsReply, ReadingReply])
 def test_every_schema_is_strict_and_bounded(shape):
     def check(node):
         if node["type"] == "object":
@@ -124,7 +123,7 @@ def test_a_failure_is_named_and_not_cached(llm, open_session, response, message)
 
 @pytest.mark.parametrize("slow", [Response(GOOD, delay=30), Response(GOOD, trickle=True)])
 def test_the_deadline_covers_the_whole_request_and_its_prompt_is_counted(llm, open_session, account, slow):
-    llm.answers["verdict"] = slow
+    llm.answers["reading"] = slow
     with pytest.raises(LlmUnavailable, match=r"within 0\.3 s"):
         ask(open_session(timeout=0.3, retries=2))
     assert len(llm.requests) <= 1
@@ -132,7 +131,7 @@ def test_the_deadline_covers_the_whole_request_and_its_prompt_is_counted(llm, op
 
 
 def test_http_500_is_an_outage_whatever_it_says(llm, open_session, account):
-    llm.answers["verdict"] = Response("failed to apply the schema", status=500)
+    llm.answers["reading"] = Response("failed to apply the schema", status=500)
     session = open_session()
     for number in range(6):
         with pytest.raises(LlmUnavailable, match="500"):
@@ -141,7 +140,7 @@ def test_http_500_is_an_outage_whatever_it_says(llm, open_session, account):
 
 
 def test_endless_nonsense_opens_the_breaker(llm, open_session):
-    llm.answers["verdict"] = "la la la"
+    llm.answers["reading"] = "la la la"
     session = open_session()
     for _ in range(5):
         with pytest.raises(LlmError, match="no JSON"):
@@ -153,7 +152,7 @@ def test_endless_nonsense_opens_the_breaker(llm, open_session):
 
 def test_several_questions_are_open_at_once(llm, open_session):
     together = threading.Barrier(8, timeout=20)
-    llm.answers["verdict"] = lambda request: (together.wait(), GOOD)[1]
+    llm.answers["reading"] = lambda request: (together.wait(), GOOD)[1]
     session = open_session()
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda number: ask(session, f"run {number}"), range(8))) == {"yes"}
@@ -187,7 +186,7 @@ def test_refused_parameters_are_replaced_and_not_sent_again(llm, open_session):
         ]
         return next((Response(complaint, status=400) for complaint in complaints if complaint), GOOD)
 
-    llm.answers["verdict"] = fussy
+    llm.answers["reading"] = fussy
     session = open_session(temperature=0.2)
     assert ask(session) == "yes"
     formats = [request.body.get("response_format", {}).get("type") for request in llm.requests]
@@ -209,7 +208,7 @@ def test_a_complaint_that_only_echoes_the_prompt_changes_nothing(llm, open_sessi
 
 @pytest.mark.parametrize("complaint", ["maximum context length is 4096 tokens", "prompt is too long"])
 def test_a_prompt_that_overflows_is_written_again_shorter(llm, open_session, complaint):
-    llm.answers["verdict"] = lambda request: (
+    llm.answers["reading"] = lambda request: (
         GOOD if len(request.prompt) < 12_000 else Response(complaint, 400)
     )
     session = open_session()
@@ -237,11 +236,11 @@ def test_text_that_is_dense_in_tokens_gets_less_room(llm, open_session, characte
 
 
 def test_threads_stop_at_the_budget_together(llm, open_session):
-    llm.answers["verdict"] = Response(GOOD, delay=0.05)
+    llm.answers["reading"] = Response(GOOD, delay=0.05)
     session = open_session(budget=1000)
 
     def attempt(number):
-        with suppress(BudgetExceeded):
+        with suppress(LlmUnavailable):
             return ask(session, f"{number} " + "x" * 900)
 
     with ThreadPoolExecutor(8) as pool:

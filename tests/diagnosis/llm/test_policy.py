@@ -3,8 +3,9 @@ import json
 import pytest
 
 from failgraph.analysis import analyse
-from failgraph.diagnosis.llm import LlmError, extract_policy
+from failgraph.diagnosis.llm.policy import extract_policy
 from failgraph.graph_schema import ToolSpec
+from failgraph.llm import LlmError
 from tests.builders import call, make_run
 from tests.scripted_llm import Response, policy, rule
 
