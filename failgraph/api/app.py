@@ -60,7 +60,9 @@ def create_app(runtime: Runtime) -> FastAPI:
     handle_errors(app)
     # The last one added sees a request first.
     app.add_middleware(Gatekeeper, runtime=runtime)
-    app.add_middleware(BodyLimit, trace_paths={*trace_paths(), "/v1/traces", "/v1/logs", "/triage"})
+    app.add_middleware(
+        BodyLimit, trace_paths={*trace_paths(), "/v1/traces", "/v1/logs", "/triage", "/upload"}
+    )
     app.add_middleware(Monitor, metrics=app.state.metrics)
     app.add_middleware(StripPrefix, public_url=runtime.settings.public_url)
     return app

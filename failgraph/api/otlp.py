@@ -20,6 +20,7 @@ from failgraph.traces import MAX_SPANS, decode_otlp
 router = APIRouter(tags=["traces"])
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+_DEFLATE = ("deflate", "zlib")
 _CONTENT = {
     _PROTOBUF: {"schema": {"type": "string", "format": "binary"}},
     _JSON: {"schema": {"type": "object"}},
@@ -54,10 +55,15 @@ async def _receive(
     encoding = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if encoding not in _CONTENT:
         return problem(415, f"the content type must be {_PROTOBUF} or {_JSON}")
+    compression = request.headers.get("content-encoding", "").strip().lower()
+    if compression not in ("", "identity", "gzip", "zstd", *_DEFLATE):
+        return problem(415, "the content encoding must be gzip, deflate, zstd or none")
     try:
         async with request.app.state.span_queue.turn():
             body = await request.body()
-            batch = await run_in_threadpool(decode_otlp, body, protobuf=encoding == _PROTOBUF, logs=logs)
+            batch = await run_in_threadpool(
+                decode_otlp, body, protobuf=encoding == _PROTOBUF, logs=logs, deflated=compression in _DEFLATE
+            )
             too_many = await run_in_threadpool(receive_spans, runtime, team, batch.spans)
     except InvalidInput as error:
         return _reply(Status(message=str(error)), encoding, 413 if isinstance(error, TooLarge) else 400)

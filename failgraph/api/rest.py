@@ -28,7 +28,7 @@ _RUN_SCHEMA = {
 _TRACE_FILE = {
     "requestBody": {
         "required": True,
-        "description": "A trace file in any supported format, gzipped or not. The content type is ignored.",
+        "description": "A trace file in any known format, compressed or not. The content type is ignored.",
         "content": {
             "application/json": {"schema": _RUN_SCHEMA},
             "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
@@ -43,15 +43,17 @@ class _Text(BaseModel):
 
 
 class _TraceFile:
-    def __init__(self, body: bytes, format: str | None) -> None:
-        self._body, self._format = body, format
+    def __init__(self, body: bytes, format: str | None, paths: list[str] | None) -> None:
+        self._body, self._format, self._paths = body, format, paths
 
     def __iter__(self) -> Iterator[Run | Rejection]:
-        return read_runs(self._body, "request", format=self._format, max_bytes=MAX_REQUEST_BYTES)
+        return read_runs(
+            self._body, "request", format=self._format, map=self._paths, max_bytes=MAX_REQUEST_BYTES
+        )
 
     def text(self) -> str | None:
         """The text of a `{"text": ...}` body."""
-        if self._format or len(self._body) > MAX_SMALL_BODY_BYTES:
+        if self._format or self._paths or len(self._body) > MAX_SMALL_BODY_BYTES:
             return None
         try:
             return _Text.model_validate_json(self._body).text
@@ -59,8 +61,12 @@ class _TraceFile:
             return None
 
 
-async def _trace_file(request: Request, format: Name | None = None) -> _TraceFile:
-    return _TraceFile(await request.body(), format)
+async def _trace_file(
+    request: Request,
+    format: Name | None = None,
+    map: Annotated[list[str] | None, Query(description="FIELD=PATH, once for each field.")] = None,
+) -> _TraceFile:
+    return _TraceFile(await request.body(), format, map)
 
 
 async def _wait(
@@ -170,7 +176,7 @@ def _parameters(operation: Operation) -> Iterator[Parameter]:
             yield parameter(name, _Traces if name == "traces" else _Wait)
         elif place == "path":
             yield parameter(name, declared.annotation)
-        elif place == "query" and not (name == "format" and operation.takes_traces):
+        elif place == "query" and not (name in ("format", "map") and operation.takes_traces):
             yield parameter(name, Annotated[declared.annotation, Query()], declared.default)
     if fields:
         # A misspelt field is refused, because ignoring it would give a wrong answer in silence.

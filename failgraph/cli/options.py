@@ -12,6 +12,12 @@ Files = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print what the matching REST route returns.")]
+Map = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--map", metavar="FIELD=PATH", help="Take a field, such as messages, from a column or a JMESPath."
+    ),
+]
 Format = Annotated[str | None, typer.Option(help="The trace format, where the content does not tell.")]
 AgentOverride = Annotated[str | None, typer.Option("--agent", help="The agent's name, over the file's own.")]
 AgentFilter = Annotated[str | None, typer.Option("--agent", help="Only this agent.")]

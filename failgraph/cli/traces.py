@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import typer
 
 from failgraph.cli.backend import connect, settings
-from failgraph.cli.options import AgentOverride, AsJson, Files, Format, OutcomeOverride
+from failgraph.cli.options import AgentOverride, AsJson, Files, Format, Map, OutcomeOverride
 from failgraph.cli.terminal import Exit, print_json, progress, show, warn
 from failgraph.cli.views import traces as views
 from failgraph.graph_schema import InvalidInput, Rejection, Run
@@ -31,6 +31,7 @@ _BATCH = 10_000
 def ingest(
     files: Files = None,
     format: Format = None,
+    paths: Map = None,
     agent: AgentOverride = None,
     release: Annotated[str | None, typer.Option(help="The release, over the file's own.")] = None,
     outcome: OutcomeOverride = None,
@@ -48,7 +49,10 @@ def ingest(
 ) -> None:
     """Store runs, and diagnose and remember the failed ones."""
     if dry_run:
-        overview = _overview(_read(files, format, agent=agent, release=release, outcome=outcome))
+        from failgraph.traces.overview import overview_of
+
+        read = _read(files, format, map=paths, agent=agent, release=release, outcome=outcome)
+        overview = overview_of(read, join=settings().join_sessions)
         show(overview, as_json, views.show_dry_run)
         end_on_errors(overview)
         return
@@ -56,7 +60,7 @@ def ingest(
     from failgraph.service.investigate.run_views import IngestResult
 
     everything, summary = IngestResult(), views.IngestSummary()
-    items = summary.watch(_read(files, format))
+    items = summary.watch(_read(files, format, map=paths))
     with connect() as service, progress("Ingesting") as advance:
         for first in items:
             # A second batch would replace the first.
@@ -86,6 +90,7 @@ def triage(
     ] = None,
     partial: Annotated[bool, typer.Option("--partial", help="The runs are still going.")] = False,
     format: Format = None,
+    paths: Map = None,
     agent: AgentOverride = None,
     as_json: AsJson = False,
 ) -> None:
@@ -95,7 +100,11 @@ def triage(
     with connect(create=False) as service:
         if text is None:
             result = each_run(
-                files, format, "Triaging", lambda runs: service.triage(runs, agent=agent, partial=partial)
+                files,
+                format,
+                "Triaging",
+                lambda runs: service.triage(runs, agent=agent, partial=partial),
+                paths,
             )
         else:
             result = service.triage_text(text)
@@ -108,6 +117,7 @@ def diagnose(
     files: Files = None,
     output: Annotated[Literal["text", "markdown", "json"], typer.Option(case_sensitive=False)] = "text",
     format: Format = None,
+    paths: Map = None,
     agent: AgentOverride = None,
     outcome: OutcomeOverride = None,
     as_json: AsJson = False,
@@ -117,7 +127,11 @@ def diagnose(
 
     with connect(create=False) as service:
         result = each_run(
-            files, format, "Diagnosing", lambda runs: service.diagnose(runs, agent=agent, outcome=outcome)
+            files,
+            format,
+            "Diagnosing",
+            lambda runs: service.diagnose(runs, agent=agent, outcome=outcome),
+            paths,
         )
     if as_json or output == "json":
         print_json(result)
@@ -132,35 +146,17 @@ def audit(
     files: Files = None,
     min_score: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 when a run scores less.")] = 1.0,
     format: Format = None,
+    paths: Map = None,
     agent: AgentOverride = None,
     as_json: AsJson = False,
 ) -> None:
     """List the rules that each run broke, whatever its outcome. Stores nothing."""
     with connect(create=False) as service:
-        result = each_run(files, format, "Auditing", lambda runs: service.audit(runs, agent=agent))
+        result = each_run(files, format, "Auditing", lambda runs: service.audit(runs, agent=agent), paths)
     show(result, as_json, lambda audits: views.show_audits(audits, min_score))
     end_on_errors(result)
     if any(audited.score < min_score for audited in result.audits):
         raise typer.Exit(Exit.FAILED)
-
-
-def _overview(items: Iterator[Run | Rejection]) -> "Overview":
-    from failgraph.traces import join_sessions
-    from failgraph.traces.overview import Overview
-
-    overview = Overview()
-
-    def runs() -> Iterator[Run]:
-        for item in items:
-            if isinstance(item, Run):
-                yield item
-            else:
-                overview.errors.append(item)
-
-    for run in join_sessions(runs(), overview.errors) if settings().join_sessions else runs():
-        overview.add(run)
-        overview.count(run.agent, run.release, run.outcome)
-    return overview
 
 
 def _read(files: list[Path] | None, format: str | None, **overrides: Any) -> Iterator[Run | Rejection]:
@@ -173,12 +169,16 @@ def _read(files: list[Path] | None, format: str | None, **overrides: Any) -> Ite
 
 
 def each_run(
-    files: list[Path] | None, format: str | None, action: str, work: Callable[[Iterator[Run | Rejection]], P]
+    files: list[Path] | None,
+    format: str | None,
+    action: str,
+    work: Callable[[Iterator[Run | Rejection]], P],
+    paths: list[str] | None = None,
 ) -> P:
     with progress(action) as advance:
 
         def counted() -> Iterator[Run | Rejection]:
-            for item in _read(files, format):
+            for item in _read(files, format, map=paths):
                 yield item
                 advance(isinstance(item, Run))
 

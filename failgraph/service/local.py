@@ -33,6 +33,7 @@ from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.service.settings import Settings, load_settings
 from failgraph.service.ship.candidates import as_candidates
 from failgraph.service.ship.releases import Fixes, Releases
+from failgraph.traces.mapping import Paths
 
 
 class TeamService(TeamScope):
@@ -62,6 +63,7 @@ class TeamService(TeamScope):
         traces: Traces,
         *,
         format: Name | None = None,
+        map: Paths | None = None,
         agent: Name | None = None,
         release: Name | None = None,
         outcome: AnyCaseOutcome | None = None,
@@ -75,18 +77,24 @@ class TeamService(TeamScope):
         Without `wait`, the runs are stored and left for a server to diagnose. `candidate` marks their
         release as not shipped, and `replace` first removes a candidate's earlier runs.
         """
-        items = read_traces(traces, format=format, agent=agent, release=release, outcome=outcome)
+        items = read_traces(traces, format=format, map=map, agent=agent, release=release, outcome=outcome)
         if candidate or replace:
             items = as_candidates(self._runtime, self._team, items, create=candidate, replace=replace)
         return ingest(self._runtime, self._team, items, wait, progress)
 
     @operation("POST", "/triage", "triage", read_only=True)
     def triage(
-        self, traces: Traces, *, format: Name | None = None, agent: Name | None = None, partial: bool = False
+        self,
+        traces: Traces,
+        *,
+        format: Name | None = None,
+        map: Paths | None = None,
+        agent: Name | None = None,
+        partial: bool = False,
     ) -> Triage:
         """Match runs to known patterns. `partial` says that they are still going."""
         return triage_runs(
-            self._runtime, self._team, read_traces(traces, format=format, agent=agent), partial
+            self._runtime, self._team, read_traces(traces, format=format, map=map, agent=agent), partial
         )
 
     @operation("POST", "/triage", "triage_text", read_only=True)
@@ -117,17 +125,25 @@ class TeamService(TeamScope):
         traces: Traces,
         *,
         format: Name | None = None,
+        map: Paths | None = None,
         agent: Name | None = None,
         outcome: AnyCaseOutcome | None = None,
     ) -> Reports:
         """Report on each run without storing it."""
-        items = read_traces(traces, format=format, agent=agent, outcome=outcome)
+        items = read_traces(traces, format=format, map=map, agent=agent, outcome=outcome)
         return diagnose_runs(self._runtime, self._team, items)
 
     @operation("POST", "/audit", "audit", read_only=True, slow=True)
-    def audit(self, traces: Traces, *, format: Name | None = None, agent: Name | None = None) -> Audits:
+    def audit(
+        self,
+        traces: Traces,
+        *,
+        format: Name | None = None,
+        map: Paths | None = None,
+        agent: Name | None = None,
+    ) -> Audits:
         """List each run's violations, whatever its outcome, without storing it."""
-        return audit_runs(self._runtime, self._team, read_traces(traces, format=format, agent=agent))
+        return audit_runs(self._runtime, self._team, read_traces(traces, format=format, map=map, agent=agent))
 
     @operation("GET", "/stats", "get_stats")
     def stats(self) -> Stats:

@@ -24,7 +24,7 @@ R = TypeVar("R", bound=BaseModel)
 
 # No limit on waiting for the reply: a part may be waiting for an LLM.
 _TIMEOUT = httpx2.Timeout(60, connect=10, read=None)
-_READING_OPTIONS = {"format", "agent", "release", "outcome"}
+_READING_OPTIONS = {"format", "map", "agent", "release", "outcome"}
 
 
 class _Refusal(Record):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, deque
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from failgraph.graph_schema import (
@@ -31,6 +32,7 @@ NOT_READ = (
     "Some content could not be read, so the run is incomplete and nothing is concluded from what is missing. "
     "Send it in a known format, or name its fields with --map."
 )
+_MOST_PARALLEL_CALLS = 100
 DROPPED_NOTE = re.compile(r"Dropped (?P<number>\d[\d,]{0,12}) (?P<noun>[\w -]+?)(?P<rest> of [\w '-]+)?\.")
 
 
@@ -97,9 +99,15 @@ class Conversation:
         answered = as_name(call_id)
         call = self._calls_by_id.get(answered) if answered else None
         tool = call.name if call else as_name(name)
-        if not answered and self._unanswered and tool in (None, self._unanswered[0].name):
-            call = self._unanswered.popleft()
-            answered, tool = call.id, call.name
+        if call is None:
+            # Where calls have no ids, a result has none either, or its tool's name for one.
+            waiting = islice(self._unanswered, _MOST_PARALLEL_CALLS)
+            fits = (one for one in waiting if (answered or tool) in (None, one.name))
+            if call := next(fits, None):
+                self._unanswered.remove(call)
+                answered, tool = call.id, call.name
+        elif self._unanswered and self._unanswered[0] is call:
+            self._unanswered.popleft()
         return self.add(
             "tool",
             content,
@@ -125,6 +133,15 @@ class Conversation:
         step.content = "\n".join(filter(None, [step.content, later.content]))
         step.tool_calls += later.tool_calls
         step.finish_reason = later.finish_reason or step.finish_reason
+
+    @property
+    def awaited(self) -> int:
+        """How many calls of the latest turn have no result yet."""
+        return len(self._unanswered)
+
+    @property
+    def crashed(self) -> bool:
+        return self.last_is("assistant") and self.steps[-1].is_error
 
     def last_is(self, role: Role) -> bool:
         return bool(self.steps) and self.steps[-1].role == role

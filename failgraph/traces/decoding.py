@@ -5,19 +5,25 @@ import io
 import json
 import math
 import re
+import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from pydantic import JsonValue
 
-from failgraph.graph_schema import InvalidInput, TooLarge
+from failgraph.graph_schema import InvalidInput, Rejection, TooLarge
 from failgraph.traces.limits import MAX_DOCUMENT_DEPTH, MAX_VALUES, megabytes
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 BLOCK = 1024 * 1024
-GZIP_MAGIC = b"\x1f\x8b"
+_DEFLATED_BLOCK = 4096
 
 _SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(u0000|ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
@@ -26,6 +32,7 @@ _SLIPS = {
     "```": "remove the Markdown fence",
     **dict.fromkeys(["//", "/*", "#"], "JSON allows no comments"),
     **dict.fromkeys(["'", "“"], "JSON needs straight double quotes"),
+    "<": "it looks like HTML or XML; export the traces as JSON or CSV",
 }
 _LONGEST_INTEGER = 100
 _CONTAINERS = frozenset([dict, list])
@@ -56,30 +63,63 @@ _DECODER = json.JSONDecoder(
 )
 
 
+class Entry(NamedTuple):
+    value: Any
+    place: str
+
+
+def rejection(place: str, error: InvalidInput) -> Rejection:
+    reason = "too_large" if isinstance(error, TooLarge) else "invalid"
+    return Rejection.model_validate({"place": place, "detail": str(error), "reason": reason})
+
+
+def decompressor(head: bytes) -> Callable[[BinaryIO], Callable[[int], bytes]] | None:
+    """How to read a stream that opens so, if it is compressed."""
+    if head.startswith(b"\x1f\x8b"):
+        return lambda stream: gzip.GzipFile(fileobj=stream).read1
+    return (lambda stream: zstd.ZstdFile(stream).read1) if head.startswith(b"\x28\xb5\x2f\xfd") else None
+
+
 @contextmanager
-def gzip_errors() -> Iterator[None]:
+def compression_errors() -> Iterator[None]:
     try:
         yield
     except EOFError:
-        raise InvalidInput("the gzip data is cut off") from None
-    except (gzip.BadGzipFile, zlib.error):
-        raise InvalidInput("the gzip data is damaged") from None
+        raise InvalidInput("the compressed data is cut off") from None
+    except (gzip.BadGzipFile, zlib.error, zstd.ZstdError):
+        raise InvalidInput("the compressed data is damaged") from None
 
 
 def too_many_bytes(limit: int) -> TooLarge:
     return TooLarge(f"the input is over the limit of {megabytes(limit)} after decompression")
 
 
-def check_size(data: bytes, limit: int) -> None:
-    """Measure `data` after decompression without holding it, so that a refusal costs no memory."""
-    size = len(data)
-    if data.startswith(GZIP_MAGIC):
-        size = 0
-        with gzip_errors(), gzip.GzipFile(fileobj=io.BytesIO(data)) as unzipped:
-            while size <= limit and (block := unzipped.read(BLOCK)):
-                size += len(block)
-    if size > limit:
-        raise too_many_bytes(limit)
+def unpacked_blocks(data: bytes, limit: int, *, deflated: bool = False) -> Iterator[bytes]:
+    """`data` after decompression. Raises `TooLarge` past `limit`, so measuring it first costs no memory."""
+    opener, size = decompressor(data), 0
+    read = opener(io.BytesIO(data)) if opener else io.BytesIO(data).read
+    with compression_errors():
+        for block in _inflated(data) if deflated else iter(lambda: read(BLOCK), b""):
+            size += len(block)
+            if size > limit:
+                raise too_many_bytes(limit)
+            yield block
+
+
+def _inflated(data: bytes) -> Iterator[bytes]:
+    """HTTP's `deflate` is zlib's format, though some clients leave out its header."""
+    has_header = data[:1] and data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
+    inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+    for start in range(0, len(data), _DEFLATED_BLOCK):
+        if not inflater.eof:
+            yield inflater.decompress(data[start : start + _DEFLATED_BLOCK])
+    if not inflater.eof:
+        raise EOFError
+
+
+def check_size(data: bytes, limit: int, *, deflated: bool = False) -> None:
+    for _ in unpacked_blocks(data, limit, deflated=deflated):
+        pass
 
 
 def open_text(stream: BinaryIO, head: bytes) -> io.TextIOWrapper:
@@ -188,4 +228,6 @@ def _syntax_message(error: json.JSONDecodeError, first_line: int) -> str:
     cause = next((cause for opening, cause in _SLIPS.items() if found.startswith(opening)), None)
     if found.startswith(("}", "]")) and error.doc[max(0, error.pos - 200) : error.pos].rstrip().endswith(","):
         cause = "remove the comma before the closing bracket"
+    if not cause and not error.doc[: error.pos].strip():
+        cause = "it looks like plain text; send JSON, JSON Lines, CSV or Parquet"
     return f"not valid JSON at {where}: {cause or error.msg.removesuffix(' at').lower()}"

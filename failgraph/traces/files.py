@@ -1,8 +1,8 @@
 """Read the runs in files, whatever their format."""
 
-import io
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
@@ -10,32 +10,36 @@ from typing import Any, BinaryIO
 from pydantic import ValidationError
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, printable
-from failgraph.traces.binary import ZIP_MAGIC, is_otlp_protobuf, other_file_type, read_protobuf_file
 from failgraph.traces.call_logs import CallLog
 from failgraph.traces.checks import checked, messages_digest
 from failgraph.traces.conversation import mark_unread
-from failgraph.traces.decoding import check_size, open_text
+from failgraph.traces.decoding import Entry, rejection
 from failgraph.traces.limits import MAX_REJECTIONS_IN_A_ROW, MAX_REPORTED_REJECTIONS
-from failgraph.traces.readers.protocol import LoggedCall, Reader, RunPart
+from failgraph.traces.mapping import FieldMap, Paths, advice_on, with_facts
+from failgraph.traces.readers.protocol import Found, LoggedCall, Reader, RunPart
 from failgraph.traces.readers.registry import readers_for
-from failgraph.traces.records import Entry, decompressed, read_entries, rejection
+from failgraph.traces.records import read_records
 from failgraph.traces.spool import SPOOL_BYTES, Overflow, Spool
-from failgraph.traces.values import as_dict
+from failgraph.traces.values import Fields, as_dict, unpacked
 
 NO_RUN = "the file holds no run of an agent or an LLM"
 
-_UNKNOWN = "not a known trace format: expected a run with messages, a list of messages, or spans"
-_LIST_KEYS = ("runs", "traces", "spans", "observations", "trajectories", "results", "data", "items")
+_LIST_KEYS = ("runs", "traces", "spans", "observations", "trajectories", "results", "data", "items", "events")
 
 
 def read_runs(
-    source: bytes | BinaryIO, name: str, *, format: str | None = None, max_bytes: int | None = None
+    source: bytes | BinaryIO,
+    name: str,
+    *,
+    format: str | None = None,
+    map: Paths | None = None,
+    max_bytes: int | None = None,
 ) -> Iterator[Run | Rejection]:
     """The unredacted runs in a file, and a `Rejection` for each part of it that cannot be used.
 
-    `max_bytes` limits the size after decompression. Only an unknown `format` raises `InvalidInput`.
+    `max_bytes` limits the size after decompression. Only a bad `format` or `map` raises `InvalidInput`.
     """
-    return read_alone(source, name, readers_for(format), max_bytes)
+    return read_alone(source, name, readers_for(format), FieldMap(map) if map else None, max_bytes)
 
 
 def read_together(files: Sequence[tuple[str, bytes]], *, max_bytes: int) -> Iterator[Run | Rejection]:
@@ -48,46 +52,66 @@ def read_together(files: Sequence[tuple[str, bytes]], *, max_bytes: int) -> Iter
 
 
 def read_alone(
-    source: bytes | BinaryIO, name: str, readers: dict[str, Reader], max_bytes: int | None = None
+    source: bytes | BinaryIO,
+    name: str,
+    readers: dict[str, Reader],
+    fields: FieldMap | None = None,
+    max_bytes: int | None = None,
 ) -> Iterator[Run | Rejection]:
-    with file_set(readers) as files:
+    with file_set(readers, fields) as files:
         yield from files.read(source, name, max_bytes)
         yield from files.finish()
 
 
 @contextmanager
-def file_set(readers: dict[str, Reader]) -> Iterator["FileSet"]:
+def file_set(readers: dict[str, Reader], fields: FieldMap | None = None) -> Iterator["FileSet"]:
     with SpooledTemporaryFile(SPOOL_BYTES) as file:
-        yield FileSet(readers, Spool(file))
+        yield FileSet(readers, fields, Spool(file))
 
 
 class FileSet:
     """Files that are read together, so that a trace or a log of calls may be spread over them."""
 
-    def __init__(self, readers: dict[str, Reader], spool: Spool) -> None:
-        self.readers, self._spool = readers, spool
-        self._unknown = _UNKNOWN if len(readers) > 1 else f"not in the {next(iter(readers))} format"
+    def __init__(self, readers: dict[str, Reader], fields: FieldMap | None, spool: Spool) -> None:
+        self.readers, self._fields, self._spool = readers, fields, spool
         self._calls = CallLog(spool)
-        self._file = self._rejected_in_a_row = 0
         self._empty: dict[int, str] = {}
-        self._repeats: Counter[tuple[int, str]] = Counter()
+        self._repeats: Counter[Hashable] = Counter()
+        self._file = 0
+        self._start_file()
+
+    def _start_file(self) -> None:
+        self._file += 1
+        self.accepted = self._rejected_in_a_row = 0
+        self._unknown = ""
+        self._transcript: tuple[str, RunPart] | None = None
+        self._just_opened = False
 
     def read(
         self, source: bytes | BinaryIO, name: str, max_bytes: int | None = None, *, may_be_empty: bool = False
     ) -> Iterator[Run | Rejection]:
         """The runs that end with this file. The others come from `finish`."""
-        name, self._file, self._rejected_in_a_row = printable(name), self._file + 1, 0
+        name = printable(name)
+        self._start_file()
         if not may_be_empty:
             self._empty[self._file] = name
+        held: list[Rejection] = []  # until something is read, they may be one refusal of the whole file
         rejections = unlisted = 0
         for item in self._items(source, name, max_bytes):
             self._empty.pop(self._file, None)
             rejections += isinstance(item, Rejection)
+            if isinstance(item, Rejection) and not self.accepted:
+                held.append(item)
+                continue
+            yield from held[:MAX_REPORTED_REJECTIONS]
+            unlisted += len(held[MAX_REPORTED_REJECTIONS:])
+            held.clear()
             if isinstance(item, Run) or rejections <= MAX_REPORTED_REJECTIONS or item.place == name:
                 yield item
             else:
                 unlisted += 1
-        if unlisted:
+        yield from held[:MAX_REPORTED_REJECTIONS] if self.accepted else _each_cause_once(held)
+        if unlisted := unlisted + len(held[MAX_REPORTED_REJECTIONS:]) * bool(self.accepted):
             yield Rejection(place=name, detail=f"{counted(unlisted, 'more record')} could not be read")
 
     def finish(self) -> Iterator[Run | Rejection]:
@@ -96,6 +120,7 @@ class FileSet:
             yield self._finished(run, file)
         for name in self._empty.values():
             yield Rejection(place=name, detail=NO_RUN)
+        yield from self._fields.unmatched() if self._fields else ()
 
     def _items(self, source: bytes | BinaryIO, name: str, max_bytes: int | None) -> Iterator[Run | Rejection]:
         is_whole = False
@@ -119,10 +144,8 @@ class FileSet:
         for group in self._spool.take(across_files=across_files):
             try:
                 found = group.join([self._spool.get(offset) for offset in group.offsets])
-            except InvalidInput as error:
-                found = rejection("", error)
-            except ValidationError as error:
-                found = Rejection(place="", detail=_validation_detail(error))
+            except (InvalidInput, ValidationError) as error:
+                found = _rejection("", error)
             if isinstance(found, Run) and not is_whole:
                 mark_unread(found)
             if found:
@@ -131,60 +154,71 @@ class FileSet:
     def _from_source(
         self, source: bytes | BinaryIO, name: str, max_bytes: int | None
     ) -> Iterator[Run | Rejection]:
-        from failgraph.traces.readers.inspect_ai import eval_entries
         from failgraph.traces.readers.span_files import span_parts
 
-        if isinstance(source, bytes):
-            if max_bytes is not None:
-                check_size(source, max_bytes)
-            source = io.BytesIO(source)
-        with decompressed(source, max_bytes) as (stream, head):
-            if is_otlp_protobuf(head):
-                yield from self._from_reader(
-                    span_parts(read_protobuf_file(stream)), "otlp", name, [self._file]
-                )
-                return
-            if what := other_file_type(head):
-                raise InvalidInput(f"the file is {what}; Failgraph reads JSON, JSON Lines and OTLP protobuf")
-            is_zip = head.startswith(ZIP_MAGIC)
-            for entry in (
-                eval_entries(stream, name, max_bytes)
-                if is_zip
-                else read_entries(open_text(stream, head), name)
-            ):
-                if isinstance(entry, Rejection):
-                    yield entry
-                else:
-                    yield from self._from_record(entry)
+        for record in read_records(source, name, max_bytes):
+            if isinstance(record, Rejection):
+                yield record
+            elif not isinstance(record, Entry):
+                yield from self._from_reader(span_parts(record), "otlp", name, [self._file])
+            elif self._fields and (listed := self._fields.records(record.value)) is not None:
+                yield from self._from_list(listed, record.place, 1)
+            else:
+                yield from self._from_record(unpacked(record.value), record.place)
 
-    def _from_record(self, entry: Entry, depth: int = 0) -> Iterator[Run | Rejection]:
+    def _from_list(self, items: list[Any], place: str, depth: int) -> Iterator[Run | Rejection]:
+        for number, item in enumerate(items, 1):
+            yield from self._from_record(item, f"{place} item {number}", depth)
+
+    def _from_record(self, record: Any, place: str, depth: int = 0) -> Iterator[Run | Rejection]:
         try:
-            for format_name, reader in self.readers.items():
-                if (found := reader.read(entry.value)) is not None:
-                    yield from self._from_reader(found, format_name, entry.place, [self._file])
-                    return
-            items = _listed(entry.value)
+            shaped, facts = self._fields.apply(record) if self._fields else (record, {})
+            if read := self._read(shaped, facts):
+                yield from self._from_reader(*read, place, [self._file])
+                return
+            items = _listed(record)
             if not items or depth > 1:
-                raise InvalidInput("the list is empty" if entry.value == [] else self._unknown)
+                raise InvalidInput("the list is empty" if record == [] else self._why_unknown(record))
         except Overflow:
             raise
-        except InvalidInput as error:
-            yield rejection(entry.place, error)
-        except ValidationError as error:
-            yield Rejection(place=entry.place, detail=_validation_detail(error))
+        except (InvalidInput, ValidationError) as error:
+            yield _rejection(place, error)
         else:
-            for number, item in enumerate(items, 1):
-                yield from self._from_record(Entry(item, f"{entry.place} item {number}"), depth + 1)
+            yield from self._from_list(items, place, depth + 1)
+
+    def _read(self, record: Any, facts: Fields) -> tuple[Iterable[Found], str] | None:
+        if self._fields and isinstance(record, list) and self._fields.fits(record):
+            return None  # the paths are for its items
+        if self._transcript and isinstance(record, dict) and "messages" not in record:
+            return self._next_line(record, facts, *self._transcript)
+        for format_name, reader in self.readers.items():
+            if (found := reader.read(record)) is not None:
+                if header := _header(found):
+                    self._transcript, self._just_opened = (format_name, header), True
+                return with_facts(found, facts) if self._fields else found, format_name
+        return None
+
+    def _next_line(
+        self, record: Fields, facts: Fields, format_name: str, opening: RunPart
+    ) -> tuple[Iterable[Found], str]:
+        """A header straight after a header is that of the session which was forked."""
+        header = None if self._just_opened else _header(self.readers[format_name].read(record))
+        self._transcript, self._just_opened = (format_name, header or opening), bool(header)
+        found = [header or opening._replace(value=record)]
+        return with_facts(found, facts) if self._fields else found, format_name
+
+    def _why_unknown(self, record: Any) -> str:
+        if len(self.readers) == 1:
+            return f"not in the {next(iter(self.readers))} format"
+        self._unknown = self._unknown or f"not a known trace format: {advice_on(record)}"
+        return self._unknown
 
     def _from_reader(
-        self,
-        found: Iterable[Run | LoggedCall | Rejection | RunPart],
-        format_name: str,
-        place: str,
-        files: list[int],
+        self, found: Iterable[Found], format_name: str, place: str, files: list[int]
     ) -> Iterator[Run | Rejection]:
         """A reader's `place` is one within its record. A run with a content id has been read before."""
         for item in found:
+            self.accepted += not isinstance(item, Rejection)
             if isinstance(item, RunPart):
                 self._spool.add(item, self._file, format_name, place)
                 self._rejected_in_a_row = 0
@@ -212,22 +246,37 @@ class FileSet:
             return rejection(run.place or place, error)
         if not run.content_id:
             digest = messages_digest(run)
-            self._repeats[file, digest] += 1
-            run.content_id = f"{digest}-{self._repeats[file, digest]}"
+            same = file, digest, run.started_at, run.session, run.user
+            self._repeats[same] += 1
+            run.content_id = f"{digest}-{self._repeats[same]}"
         return run
+
+
+def _header(found: Iterable[Found] | None) -> RunPart | None:
+    opening = found[0] if isinstance(found, list) and found else None
+    return opening if isinstance(opening, RunPart) and opening.opens else None
+
+
+def _each_cause_once(rejections: list[Rejection]) -> Iterator[Rejection]:
+    by_cause: dict[str, list[Rejection]] = {}
+    for one in rejections:
+        by_cause.setdefault(re.sub(r"\d+", "", one.detail), []).append(one)
+    for first, *others in [*by_cause.values()][:MAX_REPORTED_REJECTIONS]:
+        place = f"{first.place} and {counted(len(others), 'more record')}"
+        yield first.model_copy(update={"place": place}) if others else first
 
 
 def _listed(value: Any) -> list[Any]:
     """The records in an array, which an API's reply may wrap in an object."""
-    lists = [value, *(as_dict(value).get(key) for key in _LIST_KEYS)]
-    return next((found for found in lists if isinstance(found, list) and any(map(_is_container, found))), [])
+    lists = (found for found in [value, *map(as_dict(value).get, _LIST_KEYS)] if isinstance(found, list))
+    return next((found for found in lists if any(isinstance(item, (dict, list)) for item in found)), [])
 
 
-def _is_container(value: object) -> bool:
-    return isinstance(value, (dict, list))
-
-
-def _validation_detail(error: ValidationError) -> str:
-    """Names the field, but nothing under it, since deeper keys are trace text."""
+def _rejection(place: str, error: InvalidInput | ValidationError) -> Rejection:
+    """Names a field, but nothing under it, since deeper keys are trace text."""
+    if isinstance(error, InvalidInput):
+        return rejection(place, error)
     problem = error.errors(include_input=False)[0]
-    return f"{'.'.join(map(str, problem['loc'][:3]))}: {problem['msg'].lower()}"
+    return Rejection(
+        place=place, detail=f"{'.'.join(map(str, problem['loc'][:3]))}: {problem['msg'].lower()}"
+    )

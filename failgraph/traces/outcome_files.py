@@ -1,12 +1,13 @@
 """Read a table of outcomes, as CSV or JSON Lines, into the fields of feedback."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from failgraph.graph_schema import InvalidInput, Rejection
-from failgraph.traces.decoding import decode_text, parse_values
+from failgraph.traces.decoding import Entry, decode_text, parse_values
+from failgraph.traces.tables import csv_rows, find_header
 
 Row = tuple[str, dict[str, object]]
 """Where it stands, and its fields."""
@@ -15,15 +16,14 @@ _NAMES = {
     "run": ("run", "runid", "externalid", "id"),
     "trace": ("trace", "traceid"),
     "session": ("session", "sessionid", "conversationid", "threadid"),
+    "task": ("task", "taskid", "instanceid"),
 }
 _SAID = {
-    "outcome": ("outcome", "label", "result", "verdict", "thumb", "thumbs", "success", "passed"),
+    "outcome": ("outcome", "label", "result", "verdict", "thumb", "thumbs", "success", "passed", "resolved"),
     "score": ("score", "reward", "rating", "value"),
     "comment": ("comment", "comments", "note", "notes", "reason"),
 }
 _COLUMNS = {**_NAMES, **_SAID, "agent": ("agent",), "release": ("release",)}
-_DELIMITERS = ",;\t|"
-_LINES_ABOVE_HEADER = 20
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 
@@ -32,55 +32,44 @@ def read_outcomes(data: bytes, name: str) -> Iterator[Row | Rejection]:
     """Raises `InvalidInput` if the file is no such table. A row that cannot be used is a `Rejection`."""
     try:
         text = decode_text(data)
-        records = [*(_json_records(text) if text.lstrip()[:1] in ("{", "[") else _csv_records(text))]
-    except (InvalidInput, csv.Error) as error:
+        records = [*(_json_records if text.lstrip()[:1] in ("{", "[") else _csv_records)(text, name)]
+    except InvalidInput as error:
         raise InvalidInput(f"{name}: {error}") from None
-    for line, record in records:
-        place = f"{name} line {line}"
+    for record in records:
         try:
-            yield place, _fields(record)
+            yield record if isinstance(record, Rejection) else (record.place, _fields(record.value))
         except InvalidInput as error:
-            yield Rejection(place=place, detail=str(error))
+            yield Rejection(place=record.place, detail=str(error))
 
 
 def _key(column: str) -> str:
     return re.sub(r"[\W_]", "", column.lower())
 
 
-def _json_records(text: str) -> Iterator[tuple[int, object]]:
+def _json_records(text: str, name: str) -> Iterator[Entry | Rejection]:
     for value, line in parse_values(text):
         for record in value if isinstance(value, list) else [value]:
-            yield line, record
+            yield Entry(record, f"{name} line {line}")
 
 
-def _csv_records(text: str) -> Iterator[tuple[int, object]]:
+def _csv_records(text: str, name: str) -> Iterator[Entry | Rejection]:
+    """Below the first line that names an id and what was said of it."""
+
+    def fits(columns: list[str]) -> bool:
+        keys = {*map(_key, columns)}
+        return all(not keys.isdisjoint(chain(*group.values())) for group in (_NAMES, _SAID))
+
     lines = io.StringIO(text).readlines()
-    start, delimiter, header = _header(lines)
-    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
-    for cells in rows:
-        if any(cell.strip() for cell in cells) and cells != header:
-            extra = any(cell.strip() for cell in cells[len(header) :])
-            yield start + 1 + rows.line_num, cells if extra else dict(zip(header, cells, strict=False))
-
-
-def _header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """The first line that names an id and what was said of it, split by whichever delimiter makes it so."""
-    for number, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            keys = [*map(_key, cells)]
-            if all(
-                any(key in names for names in group.values() for key in keys) for group in (_NAMES, _SAID)
-            ):
-                if twice := next((key for key in keys if key and keys.count(key) > 1), None):
-                    raise InvalidInput(f"two columns are named {twice}")
-                return number, delimiter, cells
-    raise InvalidInput("no header names a column run, trace or session, and one outcome, score or comment")
+    if (header := find_header(lines, fits)) is None:
+        raise InvalidInput(
+            "no header names a column run, trace, session or task, and one outcome, score or comment"
+        )
+    return csv_rows(lines, header, name)
 
 
 def _fields(record: object) -> dict[str, object]:
     if not isinstance(record, Mapping):
-        raise InvalidInput("expected a value for each column and no more; quote any text that has a comma")
+        raise InvalidInput("expected an object with a field for each column")
     given = {
         _key(column): value.strip() if isinstance(value, str) else value for column, value in record.items()
     }

@@ -1,11 +1,13 @@
 """What was understood of some input, and what would help most to send next."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from pydantic import Field, computed_field
 
 from failgraph.graph_schema import DEFAULT_AGENT, Outcome, Record, Rejection, Run
 from failgraph.traces.conversation import DROPPED_NOTE
+from failgraph.traces.sessions import join_sessions
 
 _MOST_NAMES = 1_000
 _OTHERS = "(others)"
@@ -22,6 +24,8 @@ class Overview(Record):
     outcomes: Counter[Outcome] = Field(default_factory=Counter)
     have: Counter[str] = Field(default_factory=Counter)
     """How many of the runs in `formats` have each optional part."""
+    steps: Counter[str] = Field(default_factory=Counter)
+    """By role, and the number of `calls`."""
     incomplete: int = 0
     dropped: Counter[str] = Field(default_factory=Counter)
     """How many things of each kind the readers left out."""
@@ -33,8 +37,10 @@ class Overview(Record):
         _count(self.formats, run.format)
         parts = ("task", "session", "user", "environment", "tags", "tools", "expected", "evidence", "usage")
         self.have.update(part for part in parts if getattr(run, part))
-        if any(step.tool_calls for step in run.steps):
+        self.steps.update(step.role for step in run.steps)
+        if calls := sum(len(step.tool_calls) for step in run.steps):
             self.have["calls"] += 1
+            self.steps["calls"] += calls
         self.incomplete += run.incomplete
         for note in run.notes:
             if dropped := DROPPED_NOTE.fullmatch(note):
@@ -93,6 +99,23 @@ class Overview(Record):
             ),
         )
         return next((advice for lacking, advice in needs if lacking), None)
+
+
+def overview_of(items: Iterable[Run | Rejection], *, join: bool) -> Overview:
+    """With `join`, the traces of a conversation count as the one run that they would be stored as."""
+    overview = Overview()
+
+    def runs() -> Iterator[Run]:
+        for item in items:
+            if isinstance(item, Run):
+                yield item
+            else:
+                overview.errors.append(item)
+
+    for run in join_sessions(runs(), overview.errors) if join else runs():
+        overview.add(run)
+        overview.count(run.agent, run.release, run.outcome)
+    return overview
 
 
 def _count(counts: Counter[str], name: str, number: int = 1) -> None:

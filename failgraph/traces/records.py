@@ -1,40 +1,104 @@
-"""Split a file into its JSON values, a line at a time where it is JSON Lines."""
+"""Split a file into its records, whatever holds them: JSON, a table, an archive or OTLP protobuf."""
 
-import gzip
 import io
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
-from typing import Any, BinaryIO, NamedTuple, TextIO
+from itertools import chain, islice
+from tempfile import SpooledTemporaryFile
+from typing import Any, BinaryIO, TextIO
 
 from failgraph.graph_schema import InvalidInput, Rejection, TooLarge
 from failgraph.traces.decoding import (
     BLOCK,
-    GZIP_MAGIC,
+    Entry,
+    check_size,
     check_text,
-    gzip_errors,
+    compression_errors,
+    decompressor,
+    open_text,
     parse_values,
+    rejection,
     text_errors,
     too_many_bytes,
 )
 from failgraph.traces.limits import MAX_REQUEST_BYTES, megabytes
+from failgraph.traces.spans.span import Span
+from failgraph.traces.spool import SPOOL_BYTES
+from failgraph.traces.tables import LINES_ABOVE_HEADER, csv_entries, parquet_entries, trace_header
 
 _HEAD_BYTES = 512
 _HEAD_BLOCKS = 4
 _LINE = re.compile(r"\S[^\n]*")
 # One document cannot have a whole value on a line of its own with no comma or bracket to follow.
 _WHOLE_LINE = re.compile(r"(?:\A\s*+|^)[{\[][^\n]*[}\]][ \t]*+(?:\n\s*+(?![,\]}])|\Z)", re.MULTILINE)
+# Field 1 with its length, and then a resource or a scope's spans. A Collector's file puts a size before it.
+_REQUEST = rb"\n[\x80-\xff]{0,4}[\x01-\x7f][\n\x12]"
+_UNFRAMED = re.compile(_REQUEST)
+_FRAMED = re.compile(rb"[\x00-\x08].{3}" + _REQUEST, re.DOTALL)
+_FIELD_TAG = re.compile(rb"[\x01-\x08\x0e-\x1f]")
+_UTF_16 = re.compile(rb"\n\x00|\x00[\t\n\r \[{]\x00")
+_REFUSED = {
+    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip or zstd",
+    b"BZh": "compressed with bzip2; unpack it, or use gzip or zstd",
+    b"SQLite format": "an SQLite database; export its table as CSV or JSON",
+    b"\xd0\xcf\x11\xe0": "an Office document; save it as CSV",
+    b"ARROW1": "an Arrow table; save it as Parquet",
+    b"%PDF": "a PDF; export the traces as JSON or CSV",
+}
 
 
-class Entry(NamedTuple):
-    value: Any
-    place: str
+def read_records(
+    source: bytes | BinaryIO, name: str, max_bytes: int | None
+) -> Iterator[Entry | Rejection | Iterator[Span | None]]:
+    """Protobuf gives its spans. Raises `InvalidInput` where the rest of the file cannot be read."""
+    from failgraph.traces.readers.inspect_ai import eval_entries
+
+    if isinstance(source, bytes):
+        if max_bytes is not None:
+            check_size(source, max_bytes)
+        source = io.BytesIO(source)
+    with _decompressed(source, max_bytes) as (stream, head):
+        refused = next((what for magic, what in _REFUSED.items() if head.startswith(magic)), None)
+        if _is_otlp_protobuf(head):
+            yield _protobuf_spans(stream)
+        elif refused or head[257:262] == b"ustar":
+            raise InvalidInput(f"the file is {refused or 'a tar archive; unpack it and name the folder'}")
+        elif head.startswith((b"PK\x03\x04", b"PAR1")):
+            with SpooledTemporaryFile(SPOOL_BYTES) as copy:
+                shutil.copyfileobj(stream, copy)  # these are read from their end, and a pipe cannot seek
+                yield from (eval_entries if head.startswith(b"PK") else parquet_entries)(
+                    copy, name, max_bytes
+                )
+        else:
+            yield from _text_entries(open_text(stream, head), name)
 
 
-def rejection(place: str, error: InvalidInput) -> Rejection:
-    reason = "too_large" if isinstance(error, TooLarge) else "invalid"
-    return Rejection.model_validate({"place": place, "detail": str(error), "reason": reason})
+def _is_otlp_protobuf(head: bytes) -> bool:
+    """JSON may open with a line break too, but it holds no control characters."""
+    opens_so = _UNFRAMED.match(head) or _FRAMED.match(head)
+    return bool(opens_so and _FIELD_TAG.search(head) and not _UTF_16.match(head))
+
+
+def _protobuf_spans(stream: BinaryIO) -> Iterator[Span | None]:
+    """One export request, or many that each follow their size."""
+    from failgraph.traces.spans.protobuf import protobuf_spans_or_logs
+
+    size = stream.read(4)
+    if size.startswith(b"\n"):
+        body = bytearray(size)
+        while block := stream.read(BLOCK):
+            body += block
+            if len(body) > MAX_REQUEST_BYTES:
+                raise too_many_bytes(MAX_REQUEST_BYTES)
+        yield from protobuf_spans_or_logs(bytes(body))
+        return
+    while size:
+        if int.from_bytes(size) > MAX_REQUEST_BYTES:
+            raise too_many_bytes(MAX_REQUEST_BYTES)
+        yield from protobuf_spans_or_logs(stream.read(int.from_bytes(size)))
+        size = stream.read(4)
 
 
 class _Bytes(io.RawIOBase):
@@ -50,7 +114,7 @@ class _Bytes(io.RawIOBase):
 
     def _take(self, size: int) -> bytes:
         try:
-            with gzip_errors():
+            with compression_errors():
                 data = b"" if self.damage else self._read(size)
         except TooLarge:
             raise
@@ -73,11 +137,11 @@ class _Bytes(io.RawIOBase):
 
 
 @contextmanager
-def decompressed(source: BinaryIO, limit: int | None) -> Iterator[tuple[BinaryIO, bytes]]:
+def _decompressed(source: BinaryIO, limit: int | None) -> Iterator[tuple[BinaryIO, bytes]]:
     """The stream and its first bytes. It ends where an archive is damaged, which is raised on leaving."""
     raw = _Bytes(source.read, limit)
-    if raw.head.startswith(GZIP_MAGIC):
-        raw = _Bytes(gzip.GzipFile(fileobj=io.BufferedReader(raw)).read1, limit)
+    if opener := decompressor(raw.head):
+        raw = _Bytes(opener(io.BufferedReader(raw)), limit)
     try:
         yield io.BufferedReader(raw), raw.head
     except InvalidInput as error:
@@ -86,13 +150,19 @@ def decompressed(source: BinaryIO, limit: int | None) -> Iterator[tuple[BinaryIO
         raise raw.damage
 
 
-def read_entries(text: TextIO, name: str) -> Iterator[Entry | Rejection]:
-    """Raises `InvalidInput` where the rest of the file cannot be read."""
+def _text_entries(text: TextIO, name: str) -> Iterator[Entry | Rejection]:
     blocks = _blocks(text)
     head = next(blocks, "")
     while len(head) < _HEAD_BLOCKS * BLOCK and (more := next(blocks, "")):
         head += more
-    if _WHOLE_LINE.search(head):
+    is_json = head[:BLOCK].lstrip().startswith(("{", "["))
+    if (
+        header := None
+        if is_json
+        else trace_header([*islice(io.StringIO(head[:BLOCK]), LINES_ABOVE_HEADER + 1)])
+    ):
+        yield from csv_entries(chain.from_iterable(map(io.StringIO, chain([head], blocks))), header, name)
+    elif _WHOLE_LINE.search(head):
         yield from _line_entries(chain([head], blocks), name)
     else:
         yield from _document_entries(chain([head], blocks), name)

@@ -11,8 +11,8 @@ from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Outcome, Rejection, Run, Step, Turn, stable_id
 from failgraph.traces.checks import checked, messages_digest
+from failgraph.traces.decoding import rejection
 from failgraph.traces.limits import MAX_STEPS
-from failgraph.traces.records import rejection
 from failgraph.traces.redaction import Redactor, secrets_in
 from failgraph.traces.usage import total_usage
 

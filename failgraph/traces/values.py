@@ -1,6 +1,8 @@
 """Look into JSON of any shape. A value of the wrong type counts as absent."""
 
+import ast
 import json
+import warnings
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -11,6 +13,7 @@ Fields = dict[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_5000 = 10**11
+_LONGEST_LITERAL = 500_000
 
 
 def as_dict(value: object) -> Fields:
@@ -78,16 +81,32 @@ def unpacked(value: Any) -> Any:
     return value
 
 
+def as_literal(given: Any) -> Any:
+    """As `unpacked`, and also for a dictionary or a list as Python prints it."""
+    value = unpacked(given)
+    if (
+        not isinstance(value, str)
+        or not value.startswith(("{'", "[{'", "['"))
+        or len(value) > _LONGEST_LITERAL
+    ):
+        return value
+    try:
+        with warnings.catch_warnings(action="ignore"):  # a warning would quote the text
+            return unpacked(json.dumps(ast.literal_eval(value)))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return value
+
+
 def as_time(value: object) -> datetime | None:
     """ISO 8601, taken as UTC where it names no zone, or any unit from seconds to nanoseconds since 1970."""
     if value is None:
         return None
     try:
         if isinstance(value, str):
-            if not value.isdecimal():
+            if not value.replace(".", "", 1).isdecimal():
                 time = datetime.fromisoformat(value)
                 return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-            value = int(value)
+            value = int(value) if value.isdecimal() else float(value)
         if not isinstance(value, (int, float)) or isinstance(value, bool) or value <= 0:
             return None
         per_second = next((unit for unit in (1, 10**3, 10**6) if value < _YEAR_5000 * unit), 10**9)

@@ -1,4 +1,5 @@
 import json
+import zlib
 
 import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -10,6 +11,7 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from failgraph.traces.decoding import zstd
 from tests.made_up_spans import TRACE_ID, chat_span, export, root_span, tool_span
 from tests.scripted_llm import Response, ScriptedLlm
 from tests.servers import eventually, serving
@@ -73,6 +75,21 @@ def test_an_instrumented_agent_needs_only_the_endpoint(store_location, monkeypat
     )
     assert [step["role"] for step in run["steps"]] == ["system", "user", "assistant", "tool", "assistant"]
     assert (calls(run), run["steps"][3]["is_error"], run["diagnosis"]["step"]) == (["cancel"], True, 3)
+
+
+def test_deflate_and_zstd_are_read_and_another_compression_is_named(http):
+    def send(span, encoding, compress):
+        headers = {"content-type": "application/json", "content-encoding": encoding}
+        return http.post("/v1/traces", content=compress(json.dumps(export(span)).encode()), headers=headers)
+
+    send(chat_span(1), "deflate", zlib.compress)
+    send(tool_span(), "deflate", lambda data: zlib.compress(data, wbits=-15))
+    send(chat_span(2), "zstd", zstd.compress)
+    assert "cut off" in send(root_span(), "deflate", lambda data: zlib.compress(data)[:-9]).text
+    assert send(root_span(), "snappy", bytes).status_code == 415
+    send(root_span(), "identity", bytes)
+
+    assert finished_run(http)["step_count"] == 4
 
 
 def test_spans_out_of_order_twice_and_across_a_restart_make_one_run(store_location):

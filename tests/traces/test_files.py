@@ -7,6 +7,7 @@ import pytest
 
 from failgraph.graph_schema import InvalidInput, Run
 from failgraph.traces import MAX_STEPS, decode_text, decoding, files, parse_json, read_runs, records, spool
+from failgraph.traces.decoding import zstd
 from failgraph.traces.limits import MAX_REJECTIONS_IN_A_ROW, MAX_REPORTED_REJECTIONS
 from tests.traces.reading import HELLO, lines, only_rejection, only_run, outline, read
 from tests.traces.samples import GENAI, STORY
@@ -25,6 +26,7 @@ SAVES = {
     "utf-16 without a bom": lambda text: f"\n{text}".encode("utf-16-le"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "blank lines": lambda text: ("\n\n" + text.replace("\n", "\n \n") + "\n\n").encode(),
+    "zstd": lambda text: zstd.compress(text.encode()),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
 }
 
@@ -89,14 +91,19 @@ def test_a_bad_line_costs_only_itself(bad, line):
         (b"```json\n[\n]\n```", "remove the Markdown fence"),
         (b"[]", "the list is empty"),
         (b'{"weather": "fine"}', "not a known trace format"),
-        (b"id,text\n1,hello\n", "not valid JSON at line 1, column 1"),
+        (b"id,text\n1,hello\n", "it has the fields id, text, and no messages"),
+        (b"Dear diary\nToday it rained.", "it looks like plain text"),
+        (b"<html></html>", "it looks like HTML"),
+        (b"SQLite format 3\0", "export its table"),
+        (b"PAR1 and no more", "Parquet file is cut off"),
+        (lines(*[{"level": 1}] * 209), "it has the fields level"),
         (b'[\n {"messages": [\n  {"role": "us', "cut off at line 3, column 12"),
         (b'{"messages": [{"role": "user", "content": "caf\xe9"}]}', "save the file as UTF-8"),
         ('["a\ud83d"]'.encode("utf-16", "surrogatepass"), "not valid UTF-8 or UTF-16"),
         ('["a\ud83d"]'.encode("utf-8", "surrogatepass"), "not valid UTF-8 or UTF-16"),
         (LAYOUTS["array"].encode("utf-16")[:-1], "not valid UTF-8 or UTF-16"),
-        (gzip.compress(LAYOUTS["array"].encode())[:-20], "the gzip data is cut off"),
-        (b"\x1f\x8b" + b"x" * 40, "the gzip data is damaged"),
+        (gzip.compress(LAYOUTS["array"].encode())[:-20], "the compressed data is cut off"),
+        (b"\x1f\x8b" + b"x" * 40, "the compressed data is damaged"),
         (b"PK\x03\x04rest", "a zip archive"),
         (b"\n\x85\x01\n\x10\x1a", "cut off or damaged"),
     ],
@@ -145,8 +152,8 @@ def test_lines_are_read_as_they_are_needed():
     assert source.taken < 8 * 2**20
 
 
-def test_endless_bad_lines_are_given_up_and_not_all_listed():
-    items = list(read_runs(Endless(b"{}\n"), "file"))
+def test_many_bad_lines_are_given_up_and_not_all_listed():
+    items = read(lines(HELLO) + b"{}\n" * 2 * MAX_REJECTIONS_IN_A_ROW)[1:]
 
     assert len(items) == MAX_REPORTED_REJECTIONS + 2
     assert items[-2].detail == f"stopped after {MAX_REJECTIONS_IN_A_ROW:,} bad records in a row"

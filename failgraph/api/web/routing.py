@@ -22,7 +22,7 @@ from failgraph.api.web.request import NOTES_COOKIE, TOKEN_COOKIE, PageRequest, p
 from failgraph.graph_schema import FailgraphError, Forbidden, Unauthorized
 from failgraph.service.operate.keys import identify
 
-MOST_FILES = 1000
+MOST_FILES = 10_000
 SIGN_IN = "/sign-in"
 KEY_COOKIE = "failgraph_key"
 

@@ -110,6 +110,7 @@ def _show_understood(overview: Overview) -> None:
             "Outcomes",
             f"{percent((passed + failed) / overview.runs)} of runs: {passed:,} passed, {failed:,} failed",
         ),
+        ("Steps", _most_common(overview.steps)),
         ("Also has", ", ".join(have)),
         ("Incomplete", f"{overview.incomplete:,}" * bool(overview.incomplete)),
         ("Dropped", _most_common(overview.dropped)),

@@ -12,7 +12,8 @@ from pydantic import Field, JsonValue
 from pydantic_core import to_json
 
 from failgraph.graph_schema import InvalidInput, Outcome, Record, Rejection, Run
-from failgraph.traces import MAX_NAME_LENGTH, decode_text, read_path, read_paths, read_runs, read_tools
+from failgraph.traces import MAX_NAME_LENGTH, decode_text, read_paths, read_runs, read_tools
+from failgraph.traces.mapping import Paths
 
 Traces: TypeAlias = (
     "str | os.PathLike[str] | bytes | BinaryIO | Mapping[str, object] | Run | Rejection | Iterable[Traces]"
@@ -40,6 +41,7 @@ def read_traces(
     traces: Traces,
     *,
     format: str | None = None,
+    map: Paths | None = None,
     agent: str | None = None,
     release: str | None = None,
     outcome: Outcome | None = None,
@@ -52,7 +54,7 @@ def read_traces(
     }
     if outcome not in (None, "success", "failure", "unknown"):
         raise InvalidInput(f"outcome must be success, failure or unknown, not {outcome!r}")
-    for item in _read(traces, format):
+    for item in _read(traces, format, map):
         yield item.model_copy(update=overrides) if overrides and isinstance(item, Run) else item
 
 
@@ -79,24 +81,24 @@ def in_parts(items: Iterable[Run | Rejection]) -> Iterator[list[Run | Rejection]
         yield part
 
 
-def _read(traces: Traces, format: str | None) -> Iterator[Run | Rejection]:
+def _read(traces: Traces, format: str | None, paths: Paths | None) -> Iterator[Run | Rejection]:
     if isinstance(traces, Run | Rejection):
         yield traces
     elif isinstance(traces, str | os.PathLike):
-        yield from read_path(Path(traces), format=format)
+        yield from read_paths([Path(traces)], format=format, map=paths)
     elif isinstance(traces, bytes | IOBase):
         name = str(getattr(traces, "name", "input"))
-        yield from read_runs(cast("bytes | BinaryIO", traces), name, format=format)
+        yield from read_runs(cast("bytes | BinaryIO", traces), name, format=format, map=paths)
     elif isinstance(traces, Mapping) or _is_list_of_dicts(traces):
         # A list of dicts is read as one document: it may be runs, or one run's messages or spans.
-        yield from read_runs(json.dumps(traces, default=str).encode(), "input", format=format)
+        yield from read_runs(json.dumps(traces, default=str).encode(), "input", format=format, map=paths)
     else:
         # Paths are read together, since a trace may be spread over them.
         for are_paths, sources in groupby(traces, lambda source: isinstance(source, str | os.PathLike)):
             if are_paths:
-                yield from read_paths(map(Path, cast("Iterator[str]", sources)), format=format)
+                yield from read_paths(map(Path, cast("Iterator[str]", sources)), format=format, map=paths)
             else:
-                yield from (item for source in sources for item in _read(source, format))
+                yield from (item for source in sources for item in _read(source, format, paths))
 
 
 def _is_list_of_dicts(value: object) -> bool:

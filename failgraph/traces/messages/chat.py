@@ -17,6 +17,7 @@ from failgraph.traces.messages.parts import (
 from failgraph.traces.values import (
     Fields,
     as_dict,
+    as_list,
     as_text,
     dicts,
     first,
@@ -29,13 +30,14 @@ from failgraph.traces.values import (
 _ROLES: dict[str, Role] = {
     "system": "system", "developer": "system",
     "user": "user", "human": "user",
-    "assistant": "assistant", "ai": "assistant", "model": "assistant",
-    "tool": "tool", "function": "tool",
+    "assistant": "assistant", "ai": "assistant", "model": "assistant", "gpt": "assistant",
+    "chatbot": "assistant",
+    "tool": "tool", "function": "tool", "observation": "tool",
 }  # fmt: skip
 _PLAIN_ROLES = ("system", "user", "assistant", "tool")
 _PLAIN_FIELDS = {"role", "content", "name", "tool_calls", "tool_call_id", "is_error"}
 _CALL_ID = ("tool_call_id", "toolCallId", "tool_use_id", "call_id")
-_TIME = ("timestamp", "time", "created_at")
+_TIME = ("timestamp", "time", "created_at", "createdAt", "ts")
 
 
 def known_role(written: str) -> Role | None:
@@ -56,17 +58,15 @@ def add_chat_message(conversation: Conversation, message: Fields) -> None:
         raise InvalidInput("has no role")
     known = known_role(written)
     role = known or "assistant"
-    content = first(message, "content", "parts", "refusal", "text")
-    if role == "tool" and content is None:
-        content = first(message, "output", "result")
+    content = _content(message)
     calls = _listed_calls(conversation, message)
-    if not content and not calls and holds_unread(message):
+    if not content and not calls and holds_unread(message, "from"):
         conversation.dropped[UNKNOWN_PART] += 1
     if role == "tool" and not _holds_results(content):
         conversation.add_result(
             result_text(content, conversation.dropped),
             first(message, *_CALL_ID) or first(message.get("additional_kwargs"), *_CALL_ID),
-            first(message, "name", "tool_name"),
+            first(message, "name", "tool_name") or first(message.get("additional_kwargs"), "name"),
             failed=reports_failure(message),
             time=time_in(message, *_TIME),
         )
@@ -78,6 +78,15 @@ def add_chat_message(conversation: Conversation, message: Fields) -> None:
     for part in read_parts(content, conversation.dropped):
         turn.take(part)
     turn.finish(calls)
+
+
+def _content(message: Fields) -> Any:
+    """Where there are both, `content` is only the text of the parts."""
+    if parts := as_list(message.get("parts")) or as_list(message.get("blocks")):
+        return parts
+    content = first(message, "content", "parts", "refusal", "text", "output", "result")
+    invocations = [{"type": "dynamic-tool"} | one for one in dicts(message.get("toolInvocations"))]
+    return [*invocations, content] if invocations else content
 
 
 def _add_plain_message(conversation: Conversation, message: Fields) -> bool:

@@ -1,7 +1,4 @@
-"""Tell each message's dialect from its shape, since one list may mix them.
-
-Beside messages with a role, there are LangChain's, pydantic-ai's, and the items of OpenAI's Responses API.
-"""
+"""Tell each message's dialect from its shape, since one list may mix them."""
 
 from typing import Any
 
@@ -17,8 +14,10 @@ from failgraph.traces.conversation import (
     tool_call,
 )
 from failgraph.traces.limits import MAX_STEPS
+from failgraph.traces.messages.autogen import add_autogen_message, is_autogen_message
 from failgraph.traces.messages.chat import add_chat_message, finish_reason, known_role
 from failgraph.traces.messages.parts import read_call, reports_failure, result_text, text_of
+from failgraph.traces.messages.sharegpt import add_sharegpt_message, is_sharegpt_message
 from failgraph.traces.values import (
     Fields,
     as_dict,
@@ -40,42 +39,34 @@ _OTHER_RESPONSE_ITEMS = (
 
 
 def is_message(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return "role" in value or any(
-        test(value) for test in (_is_langchain_message, _is_pydantic_ai_message, _is_response_item)
-    )
+    return isinstance(value, dict) and ("role" in value or _dialect(value) is not None)
 
 
 def dialect_of(messages: list[Any]) -> str:
     """The name of the format that a list of messages is in."""
     for message in dicts(messages):
-        if "role" not in message or "type" in message:
-            if _is_langchain_message(message):
-                return "langchain"
-            if _is_pydantic_ai_message(message):
-                return "pydantic-ai"
-            if _is_response_item(message):
-                return "openai-responses"
-        parts = message.get("content")
-        if isinstance(parts, list) and any(
-            part.get("type") in ("tool_use", "tool_result") for part in dicts(parts)
-        ):
+        if (name := _dialect(message)) and message.get("type") != "SystemMessage":  # two dialects have that
+            return name
+        kinds = {word_in(part, "type") for part in dicts(first(message, "parts", "content"))}
+        if "blocks" in message:
+            return "llamaindex"
+        if not kinds.isdisjoint(["tool_use", "tool_result"]):
             return "anthropic"
+        if "toolInvocations" in message or any(kind.startswith(("tool-", "step-")) for kind in kinds):
+            return "vercel-ai"
     return "native"
 
 
 def add_message(conversation: Conversation, message: Fields) -> None:
+    add = _DIALECTS[name][1] if (name := _dialect(message)) else add_chat_message
+    add(conversation, message)
+
+
+def _dialect(message: Fields) -> str | None:
+    """None for a message with a role, in which only the parts differ."""
     if "role" in message and "type" not in message:
-        add_chat_message(conversation, message)
-    elif _is_langchain_message(message):
-        _add_langchain_message(conversation, message)
-    elif _is_pydantic_ai_message(message):
-        _add_pydantic_ai_message(conversation, message)
-    elif _is_response_item(message):
-        _add_response_item(conversation, message)
-    else:
-        add_chat_message(conversation, message)
+        return "sharegpt" if is_sharegpt_message(message) else None
+    return next((name for name, (fits, _) in _DIALECTS.items() if fits(message)), None)
 
 
 def add_messages(conversation: Conversation, messages: list[Any]) -> None:
@@ -207,8 +198,8 @@ def _add_response_item(conversation: Conversation, item: Fields) -> None:
     kind = word_in(item, "type")
     if kind in ("function_call", "custom_tool_call", "tool_call"):
         conversation.add_call(read_call(item, conversation.dropped))
-    elif kind.endswith("_call_output"):
-        output = result_text(item.get("output"), conversation.dropped)
+    elif kind.endswith("_output"):
+        output = result_text(first(item, "output", "tools"), conversation.dropped)
         conversation.add_result(output, first(item, "call_id", "id"), failed=reports_failure(item))
     elif kind.endswith("_call"):
         _add_hosted_call(conversation, item, kind.removesuffix("_call"))
@@ -226,3 +217,12 @@ def _add_hosted_call(conversation: Conversation, item: Fields, tool: str) -> Non
         output = first(item, "error", "output", "outputs", "results", "status")
         text = result_text(output, conversation.dropped)
         conversation.add_result(text, call.id, call.name, failed=reports_failure(item))
+
+
+_DIALECTS = {
+    "langchain": (_is_langchain_message, _add_langchain_message),
+    "pydantic-ai": (_is_pydantic_ai_message, _add_pydantic_ai_message),
+    "openai-responses": (_is_response_item, _add_response_item),
+    "autogen": (is_autogen_message, add_autogen_message),
+    "sharegpt": (is_sharegpt_message, add_sharegpt_message),
+}

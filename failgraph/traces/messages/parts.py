@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 
 from failgraph.graph_schema import ToolCall
 from failgraph.text import name_words
-from failgraph.traces.conversation import ATTACHMENT, REASONING, UNKNOWN_CALL, UNKNOWN_PART, tool_call
+from failgraph.traces.conversation import (
+    ATTACHMENT,
+    BOOKKEEPING,
+    REASONING,
+    UNKNOWN_CALL,
+    UNKNOWN_PART,
+    tool_call,
+)
 from failgraph.traces.values import Fields, as_dict, as_text, dig, first, is_true, word_in
 
 _TEXT = {"text", "input_text", "output_text", "refusal", "summary_text"}
@@ -26,9 +33,13 @@ _CALLS = {
 }  # fmt: skip
 _RESULTS = {
     "tool_result", "tool_call_response", "server_tool_call_response", "function_response",
-    "functionresponse", "toolresult",
+    "functionresponse", "toolresult", "tool_error",
 }  # fmt: skip
-_KINDS = _TEXT | _REASONING | _MEDIA | _CALLS | _RESULTS
+_ASIDES = {
+    "step_start", "source", "source_url", "source_document", "cachepoint", "cache", "compaction",
+    "tool_approval_request", "tool_approval_response",
+}  # fmt: skip
+_KINDS = {"cachepoint"} | _TEXT | _REASONING | _MEDIA | _CALLS | _RESULTS
 _ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "id")
 _NAME = ("name", "tool_name", "toolName", "function_name")
 _ARGUMENTS = ("arguments", "args", "input", "parameters", "tool_kwargs")
@@ -86,6 +97,10 @@ def read_parts(content: object, dropped: Counter[str]) -> Iterator[Part]:
         kind, fields = _kind(part)
         if kind in _REASONING or part.get("thought") is True:
             dropped[REASONING] += 1
+        elif kind in _ASIDES or kind.startswith("data_"):
+            dropped[BOOKKEEPING] += 1
+        elif "state" in fields and kind.startswith(("tool_", "dynamic_tool")):
+            yield from _invocation(fields, dropped)
         elif kind in _TEXT:
             yield _text(fields, dropped)
         elif kind in _CALLS:
@@ -95,7 +110,7 @@ def read_parts(content: object, dropped: Counter[str]) -> Iterator[Part]:
         elif kind in _MEDIA:
             dropped[ATTACHMENT] += 1
             yield "[image]" if "image" in kind else "[attachment]"
-        elif "type" in part and isinstance(content, list):
+        elif kind and isinstance(content, list):
             dropped[UNKNOWN_PART] += 1
         else:
             yield as_text(part)
@@ -119,6 +134,8 @@ def result_text(content: Any, dropped: Counter[str]) -> str:
 def _is_content_part(part: object) -> bool:
     if not isinstance(part, dict):
         return False
+    if "block_type" in part:
+        return True
     if "type" not in part:
         return len(part) == 1 and ("text" in part or "image" in part)
     kind = word_in(part, "type")
@@ -129,8 +146,8 @@ def _is_content_part(part: object) -> bool:
 
 def _kind(part: Fields) -> tuple[str, Fields]:
     """Gemini and Bedrock name a part by its key, the others by its `type`."""
-    if kind := word_in(part, "type").replace("-", "_"):
-        return kind, part
+    if kind := word_in(part, "type", "block_type").replace("-", "_"):
+        return kind, as_dict(part.get("toolInvocation")) or part
     for key, value in part.items():
         if value is not None and key.lower() in _KINDS:
             return key.lower(), as_dict(value) or part
@@ -144,8 +161,21 @@ def _text(fields: Fields, dropped: Counter[str]) -> str:
     return as_text(as_dict(text).get("value", text))
 
 
+def _invocation(fields: Fields, dropped: Counter[str]) -> Iterator[Part]:
+    """In the Vercel AI SDK's UI messages, one part is a call and what came of it. Its type names the tool."""
+    name = first(fields, "toolName") or as_text(fields.get("type")).removeprefix("tool-")
+    call = tool_call(fields.get("toolCallId"), name, first(fields, "input", "args", "rawInput"))
+    yield call
+    state = word_in(fields, "state")
+    if state == "result" or state.startswith("output-"):
+        output = (
+            "The user denied the call." if state == "output-denied" else first(fields, "errorText", *_CONTENT)
+        )
+        yield Result(result_text(output, dropped), call.id, name, state in ("output-error", "output-denied"))
+
+
 def _result(fields: Fields, dropped: Counter[str]) -> Result:
-    content = first(fields, *_CONTENT)
+    content = first(fields, *_CONTENT, "error")
     if content is None and holds_unread(fields):
         dropped[UNKNOWN_PART] += 1
     if isinstance(content, list) and len(content) == 1 and as_dict(content[0]).keys() == {"json"}:

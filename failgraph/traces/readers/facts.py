@@ -49,8 +49,15 @@ def known_outcome(value: object) -> Outcome | None:
     return _OUTCOMES.get(as_text(value).strip().lower())
 
 
+def stated_outcome(value: object) -> Outcome | None:
+    """Also from 1 and 0, or yes and no, as a table has them."""
+    word = as_text(value).strip().lower().removesuffix(".0")
+    return known_outcome({"1": "true", "yes": "true", "0": "false", "no": "false"}.get(word, word))
+
+
 def reward_outcome(reward: object) -> Outcome:
     """Only a full reward is a success. A reward on another scale than 0 to 1 says nothing."""
+    reward = amount(reward) if isinstance(reward, str) else reward
     if not isinstance(reward, (int, float)) or reward > 1 + 1e-6:
         return "unknown"
     return "success" if reward >= 1 - 1e-6 else "failure"
@@ -63,8 +70,7 @@ def read_facts(record: Fields) -> dict[str, Any]:
     if outcome is None:
         raise InvalidInput("outcome must be success, failure or unknown")
     if outcome == "unknown":
-        stated = metadata.get("outcome", first(record, "success", "resolved"))
-        outcome = (reward_outcome(stated) if stated in (0, 1) else known_outcome(stated)) or outcome
+        outcome = stated_outcome(metadata.get("outcome", first(record, "success", "resolved"))) or outcome
     for field in ("id", "release"):
         if isinstance(record.get(field), (dict, list, bool)):
             raise InvalidInput(f"{field} must be a string or a number")

@@ -8,9 +8,10 @@ from failgraph.traces.readers.protocol import RunPart
 from failgraph.traces.readers.scores import OutcomeRule, Score
 from failgraph.traces.spans.assembly import join_spans
 from failgraph.traces.spans.attributes import LANGFUSE_KIND
+from failgraph.traces.spans.facts import usage_attributes
 from failgraph.traces.spans.otlp import read_attributes
 from failgraph.traces.spans.span import Span, service_of
-from failgraph.traces.usage import amount, read_usage, total_usage
+from failgraph.traces.usage import amount, read_usage
 from failgraph.traces.values import (
     Fields,
     as_dict,
@@ -35,14 +36,22 @@ _COST = ("totalCost", "total_cost", "calculatedTotalCost", "calculated_total_cos
 
 class LangfuseReader:
     def read(self, record: Any) -> list[Run | RunPart] | None:
-        if _is_observation(record):
-            return [RunPart(name_in(record, "traceId", "trace_id") or "", record, _join, across_files=True)]
+        owner = name_in(record, "traceId", "trace_id")
+        if owner and (_is_observation(record) or _is_score(record)):
+            return [RunPart(owner, record, _join, across_files=True)]
         trace = as_dict(first(record, "trace") or record)
         listed = first(record, "observations") or trace.get("observations")
-        is_trace = ("projectId" in trace and "messages" not in trace) or any(map(_has_type, dicts(listed)))
-        if not (is_trace and name_in(trace, "id")):
+        is_own = ("projectId" in trace or "bookmarked" in trace) and "messages" not in trace
+        if not ((is_own or any(map(_has_type, dicts(listed)))) and (trace_id := name_in(trace, "id"))):
             return None
-        return [_run({"scores": record.get("scores")} | trace, dicts(listed))]
+        trace = {"scores": record.get("scores")} | trace
+        if not dicts(listed):  # an export has them in a file of their own
+            return [RunPart(trace_id, trace, _join, across_files=True)]
+        return [_run(trace, dicts(listed))]
+
+
+def _is_score(record: Fields) -> bool:
+    return bool(first(record, "dataType", "data_type")) and "name" in record
 
 
 def _has_type(observation: object) -> bool:
@@ -65,17 +74,29 @@ def _run(trace: Fields, observations: list[Fields]) -> Run:
     # The trace's own input and output stand in where no observation has any.
     whole = _span(trace | {"id": f"trace {trace_id}", "type": "agent", "name": None}, trace_id)
     whole.started_at = min((span.started_at for span in spans if span.started_at), default=whole.started_at)
+    if spans:  # the trace repeats its root's figures
+        whole.attributes = {key: value for key, value in whole.attributes.items() if "usage" not in key}
     run = join_spans([*spans, whole], **_facts(trace, observations, spans))
     if run is None or not (observations or first(trace, "input", "output")):
         raise InvalidInput("the Langfuse trace has no observations; export it with them")
     return run
 
 
-def _join(observations: list[Fields]) -> Run | None:
-    trace_id = name_in(observations[0], "traceId", "trace_id") or ""
-    latest = list({name_in(observation, "id"): observation for observation in observations}.values())
-    spans = [_span(observation, trace_id) for observation in latest]
-    return join_spans(spans, **_facts({}, latest, spans))
+def _join(records: list[Fields]) -> Run | None:
+    trace: Fields = {}
+    observations, scores = {}, []
+    for record in records:
+        if _is_observation(record):
+            observations[name_in(record, "id")] = record
+        elif _is_score(record):
+            scores.append(record)
+        else:
+            trace = record
+    latest, scored = [*observations.values()], {"scores": [*dicts(trace.get("scores")), *scores]}
+    if trace:
+        return _run(trace | scored, latest)
+    spans = [_span(observation, name_in(observation, "traceId", "trace_id") or "") for observation in latest]
+    return join_spans(spans, **_facts(scored, latest, spans))
 
 
 def _facts(trace: Fields, observations: list[Fields], spans: list[Span]) -> Fields:
@@ -99,7 +120,6 @@ def _facts(trace: Fields, observations: list[Fields], spans: list[Span]) -> Fiel
         "environment": None if environment == "default" else environment,
         "tags": {tag: value for holder in holders for tag, value in read_tags(first(holder, *_TAGS)).items()},
         "expected": read_expected(next((first(part, "expected_output") for part in metadata if part), None)),
-        "usage": total_usage(map(_usage, observations)),
     }
 
 
@@ -134,6 +154,7 @@ def _span(observation: Fields, trace_id: str) -> Span:
         "llm.invocation_parameters": first(observation, "modelParameters", "model_parameters"),
         "llm.request.functions": metadata.get("tools"),
         "agent.name": observation.get("name") if kind == "agent" else None,
+        **usage_attributes(_usage(observation)),
     }
     failed = word_in(observation, "level") == "error"
     # An application's root may have a parent that another service traced.

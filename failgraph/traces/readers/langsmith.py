@@ -9,8 +9,9 @@ from failgraph.traces.readers.protocol import RunPart
 from failgraph.traces.readers.scores import OutcomeRule, Score
 from failgraph.traces.spans.assembly import join_spans
 from failgraph.traces.spans.attributes import KIND
+from failgraph.traces.spans.facts import usage_attributes
 from failgraph.traces.spans.span import Span
-from failgraph.traces.usage import read_usage, total_usage
+from failgraph.traces.usage import read_usage
 from failgraph.traces.values import (
     Fields,
     as_dict,
@@ -81,7 +82,6 @@ def _join(operations: list[Fields]) -> Run | None:
     root = next((run for run in runs.values() if "parent_run_id" not in run), {})
     # Children inherit their root's metadata, so a trace whose root is missing still has it.
     metadata = (root or next(iter(runs.values())))["extra"]["metadata"]
-    calls = [run for run in runs.values() if word_in(run, "run_type") == "llm"]
     return join_spans(
         [_span(run) for run in runs.values()],
         agent=name_in(metadata, "agent", "LANGSMITH_PROJECT") or name_in(root, "session_name", "name"),
@@ -93,7 +93,7 @@ def _join(operations: list[Fields]) -> Run | None:
         environment=name_in(metadata, "environment", "env"),
         tags=read_tags(root.get("tags")),
         expected=read_expected(first(root, "reference_outputs") or dig(root, "reference_example", "outputs")),
-        usage=read_usage(root) or total_usage(map(read_usage, calls)),
+        usage=read_usage(root),
         incomplete=word_in(root, "status") == "pending",
         **OutcomeRule().facts(_scores(as_dict(root.get("feedback_stats")))),
     )
@@ -132,5 +132,6 @@ def _span(run: Fields) -> Span:
             "llm.invocation_parameters": parameters,
             "tool_call.id": extra.get("tool_call_id"),
             "agent.name": first(metadata, "lc_agent_name"),
+            **usage_attributes(read_usage(run) if kind == "llm" else None),
         },
     )

@@ -6,24 +6,34 @@ from failgraph.graph_schema import InvalidInput, Run
 from failgraph.traces.conversation import UNKNOWN_PART, Conversation
 from failgraph.traces.messages import add_request, add_response, dialect_of, is_message, messages_in
 from failgraph.traces.messages.parts import holds_unread
-from failgraph.traces.readers.facts import USER, read_facts
+from failgraph.traces.readers.facts import USER, read_facts, stated_outcome
 from failgraph.traces.readers.protocol import LoggedCall, RunPart
-from failgraph.traces.values import Fields, as_dict, as_list, dicts, dig, first, name_in, unpacked
+from failgraph.traces.usage import amount
+from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in, unpacked
 
 _REQUESTS = (
-    "request",
-    "input",
-    "request_body",
-    "body",
-    "responses_create_params",
-    "kwargs",
-    "values",
-    "channel_values",
+    "request", "input", "request_body", "body", "responses_create_params", "kwargs", "values",
+    "channel_values", "llm_context", "task_result",
+)  # fmt: skip
+_CONVERSATION = ("run_id", "conversation_id", "session_id", "thread_id", "chat_id", "chatId")
+_ORDER = ("turn", "step", "index", "position", "message_index")
+_ROW_FACTS = (
+    "run_id",
+    "release",
+    "model",
+    "task",
+    "task_id",
+    "outcome",
+    "environment",
+    *_CONVERSATION,
+    *USER[1:3],
 )
-_CONVERSATION = ("conversation_id", "session_id", "thread_id")
 _NATIVE_FIELDS = ("id", "agent", "release", "task", "outcome")
 _EMPTY_RESPONSE = ("object", "instructions", "tools", "tool_choice", "text", "truncation", "service_tier")
-_OTHER_LISTS = ("data", "items", "history", "conversation", "chat_history", "all_messages", "trajectory")
+_OTHER_LISTS = (
+    "data", "items", "history", "conversation", "conversations", "chat_history", "all_messages", "trajectory",
+    "message_thread",
+)  # fmt: skip
 
 
 class MessageListReader:
@@ -32,13 +42,15 @@ class MessageListReader:
             return [_bare_run(record)] if _is_message_list(record) else None
         if not isinstance(record, dict):
             return None
+        if saved := _saved_conversations(record):
+            return [_run({"session": key}, {}, messages) for key, messages in saved.items()]
         if found := _find_request(record):
             run = _run(record, *found)
             return [LoggedCall(run) if _is_logged_call(record, found[0], run) else run]
         if "messages" in record:
             raise InvalidInput("messages must be a list")
         is_line = _is_lone_message(record) and record.keys() != {"role"}
-        return [RunPart(name_in(record, *_CONVERSATION) or "", record, _bare_run)] if is_line else None
+        return [RunPart(name_in(record, *_CONVERSATION) or "", record, _run_of_rows)] if is_line else None
 
 
 def _is_message_list(value: object) -> bool:
@@ -48,6 +60,17 @@ def _is_message_list(value: object) -> bool:
 
 def _is_lone_message(value: object) -> bool:
     return is_message(value) and "messages" not in as_dict(value)
+
+
+def _saved_conversations(record: Fields) -> dict[str | None, list[Any]]:
+    """From a LlamaIndex chat store, by key, or from the state of an AutoGen team."""
+    if states := dicts([*as_dict(record.get("agent_states")).values()]):
+        # The manager's thread has what every agent said. An agent's own context has only its view.
+        threads = [as_list(state.get("message_thread")) for state in states]
+        contexts = [as_list(dig(state, "agent_state", "llm_context", "messages")) for state in states]
+        return {None: max(threads, key=len) or max(contexts, key=len)}
+    store = as_dict(record.get("chat_store", record)).get("store") if "messages" not in record else None
+    return {key: messages for key, messages in as_dict(store).items() if _is_message_list(messages)}
 
 
 def _find_request(record: Fields) -> tuple[Fields, list[Any]] | None:
@@ -60,7 +83,9 @@ def _find_request(record: Fields) -> tuple[Fields, list[Any]] | None:
             return request, [{"role": "user", "content": prompt}]
     for key in _OTHER_LISTS:
         if _is_message_list(record.get(key)):
-            return record, record[key]
+            return record, record[key] + [record["chosen"]] if is_message(record.get("chosen")) else record[
+                key
+            ]
     return (record, []) if record.get("object") in ("response", "chat.completion") else None
 
 
@@ -74,6 +99,22 @@ def _is_logged_call(record: Fields, request: Fields, run: Run) -> bool:
 
 def _bare_run(messages: list[Any]) -> Run:
     return _run({}, {}, messages)
+
+
+def _run_of_rows(rows: list[Fields]) -> Run:
+    """A row is a message, and may repeat the facts of its run."""
+    facts = {key: row[key] for row in rows for key in _ROW_FACTS if row.get(key) is not None}
+    agent = next((row.get("agent") for row in rows if row.get("role") == "user"), None)
+    if first(facts, *_CONVERSATION) and all(amount(first(row, *_ORDER)) is not None for row in rows):
+        rows = sorted(rows, key=lambda row: amount(first(row, *_ORDER)) or 0)
+    facts |= {"id": facts.get("run_id"), "agent": agent, "session": first(facts, *_CONVERSATION[1:])}
+    run = _run(facts | {"outcome": stated_outcome(facts.get("outcome"))}, {}, rows)
+    for key in () if first(facts, *_CONVERSATION) else rows[0]:
+        if key.lower().endswith("id") and 1 < len({as_text(row.get(key)) for row in rows}) <= len(rows) / 2:
+            run.notes.append(
+                f"All rows were read as one run. If {key[:40]} names their runs, use --map id={key[:40]}."
+            )
+    return run
 
 
 def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:

@@ -26,6 +26,11 @@ class RunPart(NamedTuple):
     """Is given the values of all parts with this key, in file order. None means that they are no run."""
     across_files: bool = False
     """The key names the run in all files that are read together."""
+    opens: bool = False
+    """It heads a transcript. The file's later records are parts of that, until another such part."""
+
+
+Found = Run | LoggedCall | Rejection | RunPart
 
 
 Piece = RunPart
@@ -33,7 +38,7 @@ Piece = RunPart
 
 
 class Reader(Protocol):
-    def read(self, record: Any) -> Iterable[Run | LoggedCall | Rejection | RunPart] | None:
+    def read(self, record: Any) -> Iterable[Found] | None:
         """What one JSON value holds, or None if it is not in this reader's format.
 
         The value is a whole file, a line, or an item of an array. Raise `InvalidInput` if it is in this

@@ -20,20 +20,26 @@ _BUILT_IN = {
     "jaeger": "readers.jaeger:JaegerReader",
     "langfuse": "readers.langfuse:LangfuseReader",
     "langsmith": "readers.langsmith:LangSmithReader",
+    "braintrust": "readers.braintrust:BraintrustReader",
     "spans": "readers.span_files:FlatSpanReader",
     "inspect": "readers.inspect_ai:InspectReader",
     "openhands": "readers.openhands:OpenHandsReader",
     "swe-agent": "readers.swe_agent:SweAgentReader",
+    "codex": "readers.codex:CodexReader",
+    "gemini-cli": "readers.gemini_cli:GeminiCliReader",
+    "adk": "readers.adk:AdkReader",
     "claude-code": "readers.claude_code:ClaudeCodeReader",
     "atif": "readers.atif:AtifReader",
     "agentrx": "readers.agentrx:AgentRxReader",
     "tau-bench": "readers.tau_bench:TauBenchReader",
     "tau2-bench": "readers.tau_bench:Tau2BenchReader",
     "mini-swe-agent": "readers.mini_swe_agent:MiniSweAgentReader",
+    "cline": "readers.cline:ClineReader",
     "native": "readers.message_lists:MessageListReader",
 }
 _ALIASES = {
     **dict.fromkeys(["openai-chat", "openai-responses", "anthropic", "langchain", "pydantic-ai"], "native"),
+    **dict.fromkeys(["autogen", "llamaindex", "sharegpt", "vercel-ai"], "native"),
     "tempo": "otlp",
 }
 

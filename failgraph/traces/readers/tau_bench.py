@@ -5,10 +5,10 @@ from typing import Any
 
 from failgraph.graph_schema import Expected, InvalidInput, Rejection, Run, one_line
 from failgraph.traces.conversation import Conversation
+from failgraph.traces.decoding import rejection
 from failgraph.traces.messages import add_message, add_messages
 from failgraph.traces.messages.chat import finish_reason
 from failgraph.traces.readers.facts import read_evidence, read_expected, reward_outcome
-from failgraph.traces.records import rejection
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.values import (
     Fields,

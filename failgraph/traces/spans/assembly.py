@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, Step, TooLarge, ToolSpec
 from failgraph.traces.checks import checked, messages_digest
+from failgraph.traces.decoding import rejection
 from failgraph.traces.limits import MAX_SPANS
 from failgraph.traces.messages import text_of
 from failgraph.traces.readers.protocol import LoggedCall
-from failgraph.traces.records import rejection
 from failgraph.traces.spans.attributes import HIDDEN, MODEL, error_of, kind_of, was_interrupted
 from failgraph.traces.spans.facts import end_of, stated_facts
 from failgraph.traces.spans.mlflow import with_standard_attributes

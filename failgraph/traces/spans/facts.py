@@ -53,6 +53,11 @@ def stated_facts(nodes: list[Node]) -> dict[str, Any]:
     }
 
 
+def usage_attributes(usage: RunUsage | None) -> Fields:
+    """For a platform's own figures, so that a call within a call is counted once there too."""
+    return {_USAGE[figure][0]: value for figure, value in usage or () if value is not None}
+
+
 def end_of(node: Node) -> datetime:
     return node.span.ended_at or node.span.started_at or NO_TIME
 

@@ -1,13 +1,12 @@
 """OTLP, as JSON and as protobuf."""
 
-import gzip
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field
 
 from failgraph.graph_schema import InvalidInput, Record, TooLarge, counted
-from failgraph.traces.decoding import GZIP_MAGIC, check_size, parse_json
+from failgraph.traces.decoding import check_size, parse_json, unpacked_blocks
 from failgraph.traces.limits import MAX_NAME_LENGTH, MAX_REQUEST_BYTES, MAX_SPANS
 from failgraph.traces.spans.attributes import KIND, flattened
 from failgraph.traces.spans.logs import holds_messages, log_span
@@ -33,6 +32,7 @@ _DROPPED = (
     "droppedEventsCount",
     "dropped_events_count",
 )
+_START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "start_timestamp")
 _SCOPE_KEYS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
 
 
@@ -43,11 +43,10 @@ class OtlpBatch(Record):
     """Why spans were rejected, for the reply's partial success."""
 
 
-def decode_otlp(body: bytes, *, protobuf: bool, logs: bool = False) -> OtlpBatch:
-    """The spans of an export request, which may be gzipped. With `logs`, its records that hold messages."""
-    check_size(body, MAX_REQUEST_BYTES)
-    if body.startswith(GZIP_MAGIC):
-        body = gzip.decompress(body)
+def decode_otlp(body: bytes, *, protobuf: bool, logs: bool = False, deflated: bool = False) -> OtlpBatch:
+    """The spans of an export request, compressed or not. With `logs`, its records that hold messages."""
+    check_size(body, MAX_REQUEST_BYTES, deflated=deflated)
+    body = b"".join(unpacked_blocks(body, MAX_REQUEST_BYTES, deflated=deflated))
     if protobuf:
         from failgraph.traces.spans.protobuf import protobuf_logs, protobuf_spans
 
@@ -126,15 +125,7 @@ def read_span(span: Fields, resource: Fields) -> Span | None:
         span_id=span_id,
         parent_id=hex_id(first(parent, "span_id", "spanId") or parent, SPAN_ID_BYTES),
         name=as_text(first(span, "name", "span_name")),
-        started_at=time_in(
-            span,
-            "startTimeUnixNano",
-            "start_time_unix_nano",
-            "start_time",
-            "startTime",
-            "start_timestamp",
-            "timestamp",
-        ),
+        started_at=time_in(span, *_START, "timestamp"),
         ended_at=time_in(
             span, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime", "end_timestamp"
         ),

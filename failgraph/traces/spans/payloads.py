@@ -106,8 +106,10 @@ def responses_in(attributes: Fields, span: Span) -> Iterator[Any]:
     yield nested(attributes, "gen_ai.completion")
     yield [body for name, body in logged_events(span) if name == _CHOICE_EVENT][:1]
     yield {
-        "content": attributes.get("ai.response.text"),
-        "tool_calls": attributes.get("ai.response.toolCalls"),
+        "content": first(
+            attributes, "ai.response.text", "ai.response.object", "ai.result.text", "ai.result.object"
+        ),
+        "tool_calls": first(attributes, "ai.response.toolCalls", "ai.result.toolCalls"),
     }
     yield from (_as_response(attributes[key]) for key in _RESPONSES if key in attributes)
 

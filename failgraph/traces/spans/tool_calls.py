@@ -1,10 +1,7 @@
 """The call and the result that a tool's span holds."""
 
-import ast
-import json
-import warnings
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from failgraph.graph_schema import ToolCall
 from failgraph.traces.conversation import tool_call
@@ -13,10 +10,20 @@ from failgraph.traces.messages.parts import Result, read_parts, reports_failure
 from failgraph.traces.spans.attributes import ARGUMENTS, CALL_ID, HIDDEN, RESULT, TOOL_NAME, error_of
 from failgraph.traces.spans.payloads import attributes_with_events, logged_events
 from failgraph.traces.spans.span import Span
-from failgraph.traces.values import Fields, as_dict, as_list, dicts, dig, first, name_in, unpacked, word_in
+from failgraph.traces.values import (
+    Fields,
+    as_dict,
+    as_list,
+    as_literal,
+    dicts,
+    dig,
+    first,
+    name_in,
+    unpacked,
+    word_in,
+)
 
 _NAME_PREFIXES = ("execute_tool ", "running tool: ", "Tool: ")
-_LONGEST_LITERAL = 20_000
 
 
 class ToolRun(NamedTuple):
@@ -76,11 +83,11 @@ def _tool_message(output: object) -> Fields:
 
 def _arguments(given: object, attributes: Fields) -> Fields:
     """The span shows what the function received, so text that is no object is no fault of the model's."""
-    value = _literal(given)
+    value = as_literal(given)
     fields = as_dict(value)
     if isinstance(fields.get("inputs"), dict) and "input_str" in fields:
         return as_dict(fields["inputs"])
-    if fields.keys() == {"input"} and isinstance(inner := _literal(fields["input"]), dict):
+    if fields.keys() == {"input"} and isinstance(inner := as_literal(fields["input"]), dict):
         return inner
     if isinstance(fields.get("args"), list) and isinstance(fields.get("kwargs"), dict):
         parameters = as_dict(unpacked(attributes.get("tool.parameters")))
@@ -88,15 +95,3 @@ def _arguments(given: object, attributes: Fields) -> Fields:
         names += [f"arg{number}" for number in range(len(names), len(fields["args"]))]
         return dict(zip(names, as_list(fields["args"]), strict=False)) | as_dict(fields["kwargs"])
     return fields if isinstance(value, dict) or value is None else {"input": value}
-
-
-def _literal(given: Any) -> Any:
-    """JSON, or a dictionary as Python prints it."""
-    value = unpacked(given)
-    if not isinstance(value, str) or not value.startswith("{'") or len(value) > _LONGEST_LITERAL:
-        return value
-    try:
-        with warnings.catch_warnings(action="ignore"):  # a warning would quote the text
-            return unpacked(json.dumps(ast.literal_eval(value)))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return value

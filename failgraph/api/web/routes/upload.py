@@ -1,0 +1,43 @@
+"""Store trace files from the browser, after a look at what they hold."""
+
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Response
+from starlette.datastructures import UploadFile
+
+from failgraph.api.web.request import CurrentRequest, PageRequest
+from failgraph.api.web.routing import PageRoute
+from failgraph.graph_schema import Forbidden, InvalidInput, Rejection, Run
+from failgraph.service.ingest.sources import read_traces
+from failgraph.traces.folders import read_uploads
+from failgraph.traces.mapping import typed_paths
+from failgraph.traces.overview import overview_of
+
+router = APIRouter(route_class=PageRoute)
+
+
+@router.get("/upload")
+def upload_page(request: CurrentRequest) -> Response:
+    return request.render("upload.html")
+
+
+@router.post("/upload")
+def upload_form(request: CurrentRequest) -> Response:
+    """The files are sent again to be stored, so that a preview leaves nothing on the server."""
+    if not request.may_write:
+        raise Forbidden("this key may only read")
+    with request.noting_refusal():
+        if request.typed("store"):
+            stored = request.service.ingest(_runs(request), wait=not request.runtime.has_worker)
+            return request.render("upload.html", stored=stored)
+        preview = overview_of(_runs(request), join=request.runtime.settings.join_sessions)
+        return request.render("upload.html", preview=preview)
+    return upload_page(request)
+
+
+def _runs(request: PageRequest) -> Iterator[Run | Rejection]:
+    uploads = [file for file in request.form.getlist("file") if isinstance(file, UploadFile)]
+    if not (files := [(upload.filename, upload.file) for upload in uploads if upload.filename]):
+        raise InvalidInput("choose trace files or a folder")
+    items = read_uploads(files, map=typed_paths(request.typed("map")))
+    return read_traces(items, agent=request.typed("as_agent"), release=request.typed("as_release"))

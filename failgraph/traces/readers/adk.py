@@ -1,0 +1,72 @@
+"""Google ADK's sessions, their events alone, and the sessions in an evaluation's result."""
+
+from typing import Any
+
+from failgraph.graph_schema import Run
+from failgraph.traces.conversation import BOOKKEEPING, Conversation
+from failgraph.traces.messages import add_message
+from failgraph.traces.readers.protocol import RunPart
+from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, time_in
+
+_VERDICTS = {"1": "success", "PASSED": "success", "2": "failure", "FAILED": "failure"}
+
+
+class AdkReader:
+    def read(self, record: Any) -> list[Run | RunPart] | None:
+        if _is_event(record):
+            return [RunPart(name_in(record, "session_id", "sessionId") or "", record, _bare_run)]
+        if isinstance(record, list):
+            return [_bare_run(record)] if record and _is_event(record[0]) else None
+        if any(map(_is_event, dicts(first(record, "events"))[:3])):
+            return [_run(record)]
+        return [
+            _run(
+                as_dict(session),
+                task=name_in(case, "eval_id", "evalId"),
+                outcome=_VERDICTS.get(name_in(case, "final_eval_status", "finalEvalStatus") or ""),
+            )
+            for case in dicts(first(record, "eval_case_results", "evalCaseResults"))
+            if (session := first(case, "session_details", "sessionDetails"))
+        ] or None
+
+
+def _is_event(value: object) -> bool:
+    event = as_dict(value)
+    has_marks = "invocation_id" in event or "invocationId" in event or dig(event, "content", "parts")
+    return isinstance(event.get("author"), str) and bool(has_marks)
+
+
+def _bare_run(events: list[Any]) -> Run:
+    return _run({"events": events})
+
+
+def _run(session: Fields, task: str | None = None, outcome: str | None = None) -> Run:
+    conversation = Conversation()
+    for event in dicts(session.get("events")):
+        if not event.get("partial"):  # a later event has the whole text
+            _add_event(conversation, event)
+    return conversation.run(
+        external_id=name_in(session, "id"),
+        session=name_in(session, "id"),
+        agent=name_in(session, "app_name", "appName"),
+        user=name_in(session, "user_id", "userId"),
+        task=task,
+        outcome=outcome or ("failure" if conversation.crashed else None),
+    )
+
+
+def _add_event(conversation: Conversation, event: Fields) -> None:
+    author, parts = name_in(event, "author"), dig(event, "content", "parts")
+    conversation.model = conversation.model or name_in(event, "model_version", "modelVersion")
+    conversation.add_usage(first(event, "usage_metadata", "usageMetadata"))
+    error = [
+        as_text(first(event, *keys))
+        for keys in (("error_code", "errorCode"), ("error_message", "errorMessage"))
+    ]
+    if parts:
+        role = "user" if author == "user" else "assistant"
+        add_message(conversation, event | {"role": role, "name": author, "content": parts})
+    elif any(error) and error[0] != "STOP":
+        conversation.add_crash(": ".join(filter(None, error)), agent=author, time=time_in(event, "timestamp"))
+    else:
+        conversation.dropped[BOOKKEEPING] += 1

@@ -1,0 +1,112 @@
+"""Cline's task histories, which Roo Code and Kilo Code share, and the sessions of its SDK."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from failgraph.graph_schema import Run
+from failgraph.traces.conversation import Conversation, tool_call
+from failgraph.traces.messages import add_message, add_request
+from failgraph.traces.readers.facts import read_facts
+from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in
+
+_RESULT = re.compile(r"\[([\w.-]{1,80})(?: [^\0]{0,2000}?)?\] Result:\s*")
+_PARAMETER = re.compile(r"<(\w{1,40})>")
+_PROGRAM = (
+    "<environment_details>",
+    "[ERROR] You did not use a tool",
+    "[TASK RESUMPTION]",
+    "# task_progress",
+    "# TODO LIST",
+)
+_FAILED = ("The tool execution failed", "The user denied this operation")
+_ANSWER = "attempt_completion"
+
+
+class ClineReader:
+    def read(self, record: Any) -> list[Run] | None:
+        session = as_dict(record)
+        messages = as_list(session.get("messages", record))
+        # A logged request is one call of many, and is joined to the others as it is.
+        if not any(map(_is_own, dicts(messages[:4]))) or first(session, "response", "choices", "stream"):
+            return None
+        conversation = Conversation()
+        add_request(conversation, session, [])
+        for message in dicts(messages):
+            _add(conversation, message)
+        _add_answer(conversation)
+        facts = read_facts(session)
+        if "sessionId" in session or not session:  # its `agent` is a role, such as `lead`
+            facts |= {"agent": "cline", "external_id": facts["session"]}
+        return [conversation.run(**facts)]
+
+
+def _is_own(message: Fields) -> bool:
+    texts = (as_text(part.get("text")) for part in dicts(message.get("content")))
+    return "role" in message and (
+        "modelInfo" in message or any(text.startswith(_PROGRAM[0]) or _RESULT.match(text) for text in texts)
+    )
+
+
+def _add(conversation: Conversation, message: Fields) -> None:
+    metrics = as_dict(message.get("metrics"))
+    conversation.model = conversation.model or name_in(message.get("modelInfo"), "id", "modelId")
+    older = {
+        "input_tokens": dig(metrics, "tokens", "prompt"),
+        "output_tokens": dig(metrics, "tokens", "completion"),
+    }
+    conversation.add_usage(metrics | older)
+    content = message.get("content")
+    if message.get("role") != "user":
+        add_message(conversation, message)
+        return
+    for role, name, parts in _sections(content if isinstance(content, list) else [content]):
+        if name and not conversation.awaited:
+            _add_written_call(conversation, name)
+        if name or parts:
+            add_message(conversation, message | {"role": role, "name": name, "content": parts})
+    for step in reversed(conversation.steps[-len(as_list(content)) - 1 :]):
+        step.is_error |= step.role == "tool" and any(words in step.content[:300] for words in _FAILED)
+
+
+def _sections(parts: list[Any]) -> list[tuple[str, str | None, list[Any]]]:
+    """A user's message holds results, each under a heading, and the program's notes beside any request."""
+    sections: list[tuple[str, str | None, list[Any]]] = [("user", None, [])]
+    for part in parts:
+        text = part if isinstance(part, str) else as_text(first(part, "text"))
+        if heading := _RESULT.match(text):
+            sections.append(("tool", heading[1], []))
+            part = {"type": "text", "text": text[heading.end() :]}
+        elif text.lstrip().startswith(_PROGRAM):
+            sections += [("system", None, [part]), ("user", None, [])]
+            continue
+        sections[-1][2].append(part)
+    return sections
+
+
+def _add_written_call(conversation: Conversation, name: str) -> None:
+    """Without native calls the model writes `<read_file><path>a.py</path></read_file>`."""
+    if not conversation.last_is("assistant"):
+        return
+    step = conversation.steps[-1]
+    before, tag, rest = step.content.partition(f"<{name}>")
+    if tag:
+        body, _, after = rest.partition(f"</{name}>")
+        step.content = f"{before}{after}".strip()
+        conversation.add_call(tool_call(None, name, dict(_parameters(body))))
+
+
+def _parameters(body: str) -> Iterator[tuple[str, str]]:
+    position = 0
+    while tag := _PARAMETER.search(body, position):
+        end = body.find(f"</{tag[1]}>", tag.end())
+        position = len(body) if end < 0 else end
+        yield tag[1], body[tag.end() : position].strip()
+
+
+def _add_answer(conversation: Conversation) -> None:
+    """The call that ends a task never returns. It carries the agent's last words."""
+    calls = conversation.steps[-1].tool_calls if conversation.steps else []
+    if calls and calls[-1].name == _ANSWER:
+        conversation.add_result("", calls[-1].id, _ANSWER)
+        conversation.add("assistant", as_text(calls[-1].arguments.get("result")))

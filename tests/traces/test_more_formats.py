@@ -1,0 +1,319 @@
+"""Coding agents' sessions and frameworks' histories."""
+
+import json
+
+import pytest
+
+from failgraph.traces import read_path
+from tests.traces.reading import lines, only_run, outline, read, write
+
+ASK, ANSWER = "Is order 7 paid?", "I could not tell."
+STORY = [f"user: {ASK}", "assistant: lookup(7)", "lookup! No such order", f"assistant: {ANSWER}"]
+CALL = {"name": "lookup", "arguments": '{"order": 7}'}
+
+
+def text(words, kind="text"):
+    return [{"type": kind, "text": words}]
+
+
+def rollout(*items, session="s1"):
+    header = {"type": "session_meta", "payload": {"id": session, "cli_version": "0.98.0"}}
+    return [header, *({"type": kind, "payload": payload} for kind, payload in items)]
+
+
+ROLLOUT = [
+    ("response_item", {"type": "message", "role": "user", "content": text(ASK, "input_text")}),
+    ("event_msg", {"type": "user_message", "message": ASK}),
+    ("turn_context", {"model": "gpt-5-codex"}),
+    ("response_item", {"type": "ghost_snapshot", "ghost_commit": {"id": "abc"}}),
+    ("response_item", {"type": "function_call", "call_id": "c1", **CALL}),
+    (
+        "response_item",
+        {
+            "type": "function_call_output",
+            "call_id": "c1",
+            "output": json.dumps({"output": "No such order", "metadata": {"exit_code": 1}}),
+        },
+    ),
+    ("world_state", {"full": True}),
+    ("event_msg", {"type": "agent_message", "message": ANSWER}),
+    ("response_item", {"type": "message", "role": "assistant", "content": text(ANSWER, "output_text")}),
+    ("event_msg", {"type": "token_count", "info": {"total_token_usage": {"input_tokens": 9}}}),
+]
+GEMINI_CALL = {
+    "id": "c1",
+    "name": "lookup",
+    "args": {"order": 7},
+    "status": "error",
+    "result": [{"functionResponse": {"id": "c1", "response": {"error": "No such order"}}}],
+}
+GEMINI = [
+    {"id": "1", "type": "user", "content": [{"text": ASK}]},
+    {"id": "2", "type": "gemini", "content": "", "toolCalls": [GEMINI_CALL], "tokens": {"input": 9}},
+    {"id": "3", "type": "info", "content": "Switched model."},
+    {"id": "4", "type": "gemini", "content": ANSWER},
+]
+GEMINI_HEADER = {"sessionId": "s1", "projectHash": "ab"}
+ADK = [
+    {"author": author, "invocationId": "i", "partial": partial, "content": {"role": "user", "parts": [part]}}
+    for author, part, partial in [
+        ("user", {"text": ASK}, None),
+        ("clerk", {"text": None, "functionCall": {"name": "lookup", "args": {"order": 7}}}, None),
+        ("clerk", {"functionResponse": {"name": "lookup", "response": "No such order", "error": True}}, None),
+        ("clerk", {"text": "I could"}, True),
+        ("clerk", {"text": ANSWER}, False),
+    ]
+]
+AUTOGEN = [
+    {"type": "TextMessage", "source": "user", "content": ASK},
+    {"type": "ThoughtEvent", "source": "clerk", "content": "Let me look."},
+    {"type": "ToolCallRequestEvent", "source": "clerk", "content": [{"id": "c1", **CALL}]},
+    {
+        "type": "ToolCallExecutionEvent",
+        "source": "clerk",
+        "content": [{"call_id": "c1", "content": "No such order", "is_error": True}],
+    },
+    {"type": "TextMessage", "source": "clerk", "content": ANSWER},
+]
+LLAMAINDEX = [
+    {"role": "user", "blocks": [{"block_type": "text", "text": ASK}]},
+    {
+        "role": "assistant",
+        "blocks": [{"block_type": "tool_call", "tool_name": "lookup", "tool_kwargs": {"order": 7}}],
+    },
+    {"role": "tool", "is_error": True, "blocks": [{"block_type": "text", "text": "No such order"}]},
+    {"role": "assistant", "blocks": [{"block_type": "text", "text": ANSWER}]},
+]
+VERCEL_CALL = {
+    "toolCallId": "c1",
+    "state": "output-error",
+    "input": {"order": 7},
+    "errorText": "No such order",
+}
+VERCEL = [
+    {"role": "user", "parts": text(ASK)},
+    {
+        "role": "assistant",
+        "parts": [{"type": "step-start"}, {"type": "tool-lookup", **VERCEL_CALL}, *text(ANSWER)],
+    },
+]
+BRAINTRUST = [
+    {"id": name, "span_id": name, "root_span_id": "root", "span_parents": parents, **fields}
+    for name, parents, fields in [
+        ("root", None, {"span_attributes": {"name": "clerk", "type": "eval"}, "input": ASK}),
+        (
+            "ask",
+            ["root"],
+            {
+                "span_attributes": {"type": "llm"},
+                "metrics": {"start": 1.0, "prompt_tokens": 9},
+                "input": [{"role": "user", "content": ASK}],
+                "output": [{"message": {"role": "assistant", "tool_calls": [{"function": CALL}]}}],
+            },
+        ),
+        (
+            "tool",
+            ["root"],
+            {"span_attributes": {"name": "lookup", "type": "tool"}, "metrics": {"start": 2.0}},
+        ),
+        ("tool", None, {"_is_merge": True, "input": {"order": 7}, "error": "No such order"}),
+        (
+            "answer",
+            ["root"],
+            {"span_attributes": {"type": "llm"}, "metrics": {"start": 3.0}, "output": ANSWER},
+        ),
+        ("grade", ["root"], {"span_attributes": {"type": "score"}, "scores": {"correct": 0}}),
+        ("judge", ["grade"], {"span_attributes": {"type": "llm"}, "input": "Grade it.", "output": "Bad."}),
+    ]
+]
+FILES = {
+    "codex": [
+        lines(*rollout(*ROLLOUT)),
+        lines({"id": "s1", "timestamp": "2025-08-01", "instructions": None}, {"record_type": "state"})
+        + lines(*(payload for kind, payload in ROLLOUT if kind == "response_item")),
+    ],
+    "gemini-cli": [
+        GEMINI_HEADER | {"messages": GEMINI},
+        lines(
+            GEMINI_HEADER,
+            GEMINI[0],
+            GEMINI[1] | {"toolCalls": []},
+            {"$set": {"lastUpdated": "2026-01-01"}},
+            *GEMINI[1:],
+            {"id": "5", "type": "user", "content": "Never mind."},
+            {"$rewindTo": "5"},
+        ),
+        lines(
+            {"type": "init", "session_id": "s1", "model": "gemini-2.5-pro"},
+            {"type": "message", "role": "user", "content": ASK},
+            {"type": "tool_use", "tool_name": "lookup", "tool_id": "c1", "parameters": {"order": 7}},
+            {
+                "type": "tool_result",
+                "tool_id": "c1",
+                "status": "error",
+                "error": {"message": "No such order"},
+            },
+            {"type": "message", "role": "assistant", "content": ANSWER[:5], "delta": True},
+            {"type": "message", "role": "assistant", "content": ANSWER[5:], "delta": True},
+        ),
+    ],
+    "adk": [{"id": "s1", "appName": "shop", "events": ADK}, ADK, lines(*ADK)],
+    "autogen": [
+        AUTOGEN,
+        {"task_result": {"messages": AUTOGEN}},
+        {"type": "AssistantAgentState", "llm_context": {"messages": AUTOGEN}},
+        {"type": "TeamState", "agent_states": {"clerk": {}, "manager": {"message_thread": AUTOGEN}}},
+    ],
+    "llamaindex": [LLAMAINDEX, {"chat_store": {"store": {"ann": LLAMAINDEX}}}],
+    "vercel-ai": [VERCEL, {"id": "chat", "messages": VERCEL}],
+    "braintrust": [BRAINTRUST, {"events": BRAINTRUST}],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "number"), [(name, n) for name, files in FILES.items() for n in range(len(files))]
+)
+def test_each_tools_files_tell_the_same_story(name, number):
+    run = only_run(FILES[name][number])
+
+    assert (run.format, outline(run), run.incomplete) == (name, STORY, False)
+
+
+def test_codex_sessions_in_one_stream_stay_apart_with_their_facts():
+    runs = read(lines(*rollout(*ROLLOUT), *rollout(*ROLLOUT, session="s2")))
+
+    assert [(run.external_id, run.release, run.model, run.usage.input_tokens) for run in runs] == [
+        (session, "0.98.0", "gpt-5-codex", 9) for session in ("s1", "s2")
+    ]
+
+
+def test_what_codex_says_in_the_users_name_is_neither_the_request_nor_the_prompt():
+    context = {
+        "role": "user",
+        "content": text("<environment_context>/srv</environment_context>", "input_text"),
+    }
+    run = only_run(lines(*rollout(("response_item", context), *ROLLOUT)))
+
+    assert [(step.index, step.role) for step in run.steps[:2]] == [(1, "user"), (2, "system")]
+
+
+def test_codex_exec_lacks_its_prompt_and_may_fail():
+    command = {"id": "1", "type": "command_execution", "command": "make", "status": "in_progress"}
+    run = only_run(
+        lines(
+            {"type": "thread.started", "thread_id": "t1"},
+            {"type": "item.started", "item": command},
+            {"type": "error", "message": "Reconnecting"},
+            {
+                "type": "item.completed",
+                "item": command | {"status": "failed", "aggregated_output": "No rule"},
+            },
+            {"type": "turn.failed", "error": {"message": "Out of quota"}},
+        )
+    )
+
+    assert outline(run) == ["assistant: shell(make)", "shell! No rule", "assistant! Out of quota"]
+    assert (run.outcome, run.incomplete) == ("failure", True)
+
+
+def test_a_braintrust_scorer_gives_the_outcome_and_no_steps():
+    run = only_run(BRAINTRUST)
+
+    assert (run.agent, run.outcome, run.usage.input_tokens) == ("clerk", "failure", 9)
+
+
+BOTH = [{"name": "lookup", "arguments": {"order": order}} for order in (7, 8)]
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [
+            {"from": "function_call", "value": json.dumps(BOTH)},
+            {"from": "observation", "value": '["a", "b"]'},
+        ],
+        [
+            {
+                "from": "gpt",
+                "value": "".join(f"<tool_call>\n{json.dumps(call)}\n</tool_call>" for call in BOTH),
+            },
+            {"from": "tool", "value": "<tool_response>a</tool_response>\n<tool_response>b</tool_response>"},
+        ],
+        [
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_call", "value": json.dumps(call)} for call in BOTH],
+            },
+            {"role": "tool", "content": [{"type": "text", "value": value} for value in "ab"]},
+        ],
+    ],
+)
+def test_one_sharegpt_message_answers_every_call_of_a_turn(messages):
+    run = only_run({"conversations": [{"from": "human", "value": ASK}, *messages]})
+
+    assert outline(run)[1:] == ["assistant: lookup(7) lookup(8)", "lookup: a", "lookup: b"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        text("<read_file>\n<path>a.py</path>\n</read_file>"),
+        [{"type": "tool_use", "id": "c1", "name": "read_file", "input": {"path": "a.py"}}],
+    ],
+)
+def test_clines_results_answer_their_calls(call):
+    details = text("<environment_details>a.py</environment_details>")
+    result = [*text("[read_file for 'a.py'] Result:"), *text("The tool execution failed."), *details]
+    done = {"type": "tool_use", "id": "c2", "name": "attempt_completion", "input": {"result": ANSWER}}
+    turns = [("user", text(ASK) + details), ("assistant", call), ("user", result), ("assistant", [done])]
+    run = only_run([{"role": role, "content": content} for role, content in turns])
+
+    assert [line for line in outline(run) if not line.startswith("system")] == [
+        f"user: {ASK}",
+        "assistant: read_file(a.py)",
+        "read_file! The tool execution failed.",
+        f"assistant: attempt_completion({ANSWER})",
+        "attempt_completion:",
+        f"assistant: {ANSWER}",
+    ]
+
+
+def test_a_cline_session_has_its_model_tokens_and_cost():
+    reply = {"role": "assistant", "content": text(ANSWER), "modelInfo": {"id": "sonnet"}}
+    reply["metrics"] = {"inputTokens": 21, "outputTokens": 8, "cost": 0.25}
+    run = only_run({"sessionId": "s1", "agent": "lead", "messages": [VERCEL[0], reply, VERCEL[0], reply]})
+
+    assert (run.agent, run.model, [*dict(run.usage).values()]) == ("cline", "sonnet", [42, 16, 0.5])
+
+
+def test_vercels_structured_answer_is_the_reply():
+    attributes = {
+        "ai.model.id": "m",
+        "ai.prompt.messages": VERCEL[:1],
+        "ai.response.object": '{"paid": true}',
+    }
+    run = only_run({"trace_id": "a1", "span_id": "b1", "attributes": attributes})
+
+    assert (outline(run)[1], run.incomplete) == ('assistant: {"paid": true}', False)
+
+
+def test_a_langfuse_generation_within_another_is_counted_once():
+    call = {"traceId": "t", "type": "GENERATION", "level": "DEFAULT", "input": ASK, "output": ANSWER}
+    outer = call | {"id": "outer", "usageDetails": {"input": 3}}
+    inner = call | {"id": "inner", "parentObservationId": "outer", "usageDetails": {"input": 20}}
+
+    assert only_run([outer, inner]).usage.input_tokens == 20
+
+
+def test_a_swe_bench_folder_gives_outcomes_and_failed_tests(tmp_path):
+    trajectory = {"trajectory_format": "mini-swe-agent-1", "messages": [{"role": "user", "content": ASK}]}
+    report = {"resolved": False, "tests_status": {"FAIL_TO_PASS": {"failure": ["test_paid"]}}}
+    files = {f"trajs/{task}/{task}.traj.json": lines(trajectory) for task in ("a__b-1", "a__b-2")}
+    files["logs/a__b-1/report.json"] = lines(report)
+    files["summary.csv"] = b"instance_id,resolved\na__b-1,False\na__b-2,True\n"
+    write(tmp_path, files | {"statistics.json": b'{"total": 2}'})
+
+    assert [(run.task, run.outcome, run.evidence) for run in read_path(tmp_path)] == [
+        ("a__b-1", "failure", "Still fails: test_paid"),
+        ("a__b-2", "success", None),
+    ]
