@@ -34,7 +34,7 @@ class Decision(Record):
     shadowed: list[Objection] = Field(default_factory=list)
     """What rules in shadow would have blocked. They never change the decision."""
     looks_back_at: list[str] = Field(default_factory=list)
-    """The tools named by the rules that read the history, for a caller that cannot send all of it."""
+    """The tools of the enabled rules that read the history, for a caller that cannot send all of it."""
     notes: list[str] = Field(default_factory=list)
 
 
@@ -81,8 +81,8 @@ class Decider:
         decision.reasons = [_in_full(objection) for objection in decision.objections]
         decision.decision = "block" if blocking else "warn" if decision.objections else "allow"
         called = {call.name for call in analysis.checked_calls}
-        named = {tool for rule in rules if looks_back(rule) for tool in tools_named(rule) | called}
-        decision.looks_back_at = sorted(named)
+        on_history = [rule for rule in rules if rule.state == "enabled" and looks_back(rule)]
+        decision.looks_back_at = sorted({tool for rule in on_history for tool in tools_named(rule) | called})
         decision.notes += _misspelt_tools(active, redacted, called)
         return decision
 

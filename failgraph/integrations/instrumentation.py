@@ -1,32 +1,39 @@
-"""Send an agent's spans to a Failgraph server with the standard OpenTelemetry exporter."""
+"""Send an agent's spans to a Failgraph server, and say where its runs begin and how they went."""
 
-import copy
+import atexit
+import functools
+import gzip
+import inspect
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Literal
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal, TypeVar, cast
 
-from opentelemetry import trace
-from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+import httpx2
+from opentelemetry import context, trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+
+from failgraph.integrations.connection import connect
+from failgraph.integrations.span_copies import NEW_RUN, RUN, Destination, copy_spans, start_copy
 
 logger = logging.getLogger(__name__)
 
-_DEFAULT_URL = "http://127.0.0.1:8000"
-# OpenInference takes several attributes a message, and the SDK keeps the last 128 attributes and events.
-_MOST_ATTRIBUTES = 100_000
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_TIMEOUT_SECONDS = 10.0
+_RETRY_AFTER_SECONDS = (0.0, 1.0, 2.0, 4.0)
+_SEND_EVERY_MILLISECONDS = 5_000
 # Each model call's span holds the whole history, so the SDK's 512 spans a request can pass its size limit.
 _SPANS_AT_ONCE = 32
 _QUEUED_SPANS = 32_768
-_RECORD_CONTENT = {
-    "OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental",
-    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
-}
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_RECORD_CONTENT = {"OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental", _CAPTURE: "SPAN_ONLY"}
 
 
 def instrument(
@@ -40,44 +47,49 @@ def instrument(
 ) -> "Instrumentation":
     """Export this process's spans as runs of `agent`. Call it once, before the agent's own instrumentation.
 
-    `url` and `key` default to FAILGRAPH_URL and FAILGRAPH_API_KEY. Where the application has a tracer
-    provider, given here or set globally, Failgraph is added to it as one more destination.
+    `url` and `key` default to FAILGRAPH_URL and FAILGRAPH_API_KEY. Failgraph gets a whole copy of each span,
+    or of each of `provider`'s. The application's own tracing stays as it is, whenever it is set up.
     """
-    url = (url or os.environ.get("FAILGRAPH_URL") or _DEFAULT_URL).strip()
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("the server's URL must start with http:// or https://")
+    exporter = _Exporter(connect(url, key, _TIMEOUT_SECONDS))
+    processor = BatchSpanProcessor(exporter, _QUEUED_SPANS, _SEND_EVERY_MILLISECONDS, _SPANS_AT_ONCE)
+    atexit.register(processor.shutdown)
+    # Where the application traces already, recording prompts is for it to decide.
+    is_alone = provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    asks_for_content = is_alone and _CAPTURE not in os.environ
+    for name, value in _RECORD_CONTENT.items() if is_alone else ():
+        os.environ.setdefault(name, value)
     names = {"service.name": agent, "service.version": release, "deployment.environment.name": environment}
     resource = Resource({name: str(value) for name, value in names.items() if value})
-    if provider is None and isinstance(installed := trace.get_tracer_provider(), TracerProvider):
-        provider = installed
-    if provider is None:
-        provider = TracerProvider(resource=Resource.create().merge(resource))
-        trace.set_tracer_provider(provider)
-        # Only here: with another destination, recording prompts is for the application to decide.
-        for name, value in _RECORD_CONTENT.items():
-            os.environ.setdefault(name, value)
-    _raise_limits(provider)
-    exporter = _Exporter(url, (key or os.environ.get("FAILGRAPH_API_KEY", "")).strip(), resource)
-    provider.add_span_processor(
-        BatchSpanProcessor(exporter, max_queue_size=_QUEUED_SPANS, max_export_batch_size=_SPANS_AT_ONCE)
+    destination = Destination(
+        processor, Resource.create().merge(resource) if is_alone else resource, asks_for_content
     )
-    return Instrumentation(provider)
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
+        copy_spans(destination, provider)
+    return Instrumentation(destination, provider or trace.get_tracer_provider())
 
 
 class Instrumentation:
-    def __init__(self, provider: TracerProvider) -> None:
+    def __init__(self, destination: Destination, provider: trace.TracerProvider) -> None:
         self.provider = provider
         """For a library that takes a tracer provider in place of the global one."""
-        self._tracer = provider.get_tracer("failgraph")
+        self._destination, self._tracer = destination, provider.get_tracer("failgraph")
 
-    @contextmanager
     def run(
         self, *, session: str | None = None, task: str | None = None, tags: Mapping[str, str] | None = None
-    ) -> Iterator[str]:
-        """Make one trace of all that happens in the block, and give its id. An exception fails the run."""
-        with self._tracer.start_as_current_span("run") as span:
-            self.annotate(session=session, task=task, tags=tags)
-            yield trace.format_trace_id(span.get_span_context().trace_id)
+    ) -> "_Run":
+        """Make one run of a block or a function, whatever span is above it. An exception fails the run."""
+        return _Run(functools.partial(self._run, session, task, tags))
+
+    @contextmanager
+    def _run(self, session: str | None, task: str | None, tags: Mapping[str, str] | None) -> Iterator[str]:
+        with self._tracer.start_as_current_span("run", context.set_value(NEW_RUN, True)) as span:
+            token = context.attach(context.set_value(RUN, span))
+            try:
+                self.annotate(session=session, task=task, tags=tags)
+                own = getattr(span, "failgraph_context", None) or span.get_span_context()
+                yield trace.format_trace_id(own.trace_id)
+            finally:
+                context.detach(token)
 
     def annotate(
         self,
@@ -106,39 +118,77 @@ class Instrumentation:
             **{f"tags.{name}": value for name, value in (tags or {}).items()},
         }
         attributes = {f"failgraph.{name}": str(value) for name, value in facts.items() if value is not None}
-        span = trace.get_current_span()
-        if span.is_recording():
-            span.set_attributes(attributes)
+        span: Any = trace.get_current_span()
+        if span.is_recording() and hasattr(span, "failgraph_context"):
+            span.annotate(attributes)
         elif span.get_span_context().is_valid or (session and outcome):
             # The current span has ended, or there is none.
-            self._tracer.start_span("annotation", attributes=attributes).end()
+            start_copy(self._destination, trace.INVALID_SPAN, "annotation", attributes=attributes).end()
         elif attributes:
             logger.warning("annotate() was called outside a run, and is ignored; wrap the agent in run()")
 
     def flush(self) -> None:
         """Send what is waiting. That happens at exit too, but a serverless function is frozen before it."""
-        self.provider.force_flush()
+        self._destination.processor.force_flush()
 
 
-def _raise_limits(provider: TracerProvider) -> None:
-    """The SDK has no way to change a provider's limits but this object, which all its tracers share."""
-    limits: SpanLimits = provider._span_limits
-    limits.max_span_attributes = limits.max_event_attributes = limits.max_events = _MOST_ATTRIBUTES
-    limits.max_attribute_length = limits.max_span_attribute_length = None
+class _Run:
+    """A block that gives its run's id, or a decorator."""
+
+    def __init__(self, start: Callable[[], AbstractContextManager[str]]) -> None:
+        self._start = start
+
+    def __enter__(self) -> str:
+        self._block = self._start()
+        return self._block.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._block.__exit__(*error)
+
+    def __call__(self, function: _Function) -> _Function:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a generator returns before it runs; put `with tracing.run():` round its loop")
+
+        async def awaited(*given: Any, **named: Any) -> Any:
+            with self._start():
+                return await function(*given, **named)
+
+        def called(*given: Any, **named: Any) -> Any:
+            with self._start():
+                return function(*given, **named)
+
+        wrapper = awaited if inspect.iscoroutinefunction(function) else called
+        return cast(_Function, functools.wraps(function)(wrapper))
 
 
-class _Exporter(OTLPSpanExporter):
-    """Names the agent and its release, whatever the provider's own resource calls the service."""
+class _Exporter(SpanExporter):
+    """The standard one reads OTEL_EXPORTER_OTLP_*, whose headers and certificates are another vendor's."""
 
-    def __init__(self, url: str, key: str, resource: Resource) -> None:
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        super().__init__(f"{url.rstrip('/')}/v1/traces", headers=headers, compression=Compression.Gzip)
-        self._resource = resource
+    def __init__(self, http: httpx2.Client) -> None:
+        self._http = http
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        return super().export([self._renamed(span) for span in spans])
+        body = gzip.compress(encode_spans(spans).SerializeToString(), compresslevel=6)
+        # A connection that stayed open would be shared with the processes that this one forks.
+        headers = {
+            "Content-Type": "application/x-protobuf",
+            "Content-Encoding": "gzip",
+            "Connection": "close",
+        }
+        for seconds in _RETRY_AFTER_SECONDS:
+            time.sleep(seconds)
+            try:
+                response = self._http.post("/v1/traces", content=body, headers=headers)
+            except httpx2.HTTPError as error:
+                problem = f"{type(error).__name__}: {error}"
+                continue
+            if response.is_success:
+                return SpanExportResult.SUCCESS
+            problem = f"the server answered {response.status_code}"
+            if response.status_code != 429 and not response.is_server_error:
+                break
+        logger.error("%d spans did not reach Failgraph: %s", len(spans), problem)
+        return SpanExportResult.FAILURE
 
-    def _renamed(self, span: ReadableSpan) -> ReadableSpan:
-        renamed = copy.copy(span)
-        renamed._resource = span.resource.merge(self._resource)
-        return renamed
+    def shutdown(self) -> None:
+        self._http.close()

@@ -1,6 +1,7 @@
 """Guard a LangChain agent: `create_agent(..., middleware=[GuardMiddleware(guard)])`."""
 
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -12,11 +13,12 @@ from langchain.agents.middleware.types import (
     PrivateStateAttr,
     ToolCallRequest,
 )
-from langchain_core.messages import AIMessage, ToolMessage, messages_to_dict
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage, messages_to_dict
+from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command
 
-from failgraph.integrations.guard import Guard, PendingCall
+from failgraph.integrations.guard import Guard, PendingCall, Turn, validated
 
 _Result = ToolMessage | Command[Any]
 
@@ -33,6 +35,7 @@ class GuardMiddleware(AgentMiddleware[_State, Any]):
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
+        self._tools: dict[str, BaseTool] = {}
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -49,14 +52,40 @@ class GuardMiddleware(AgentMiddleware[_State, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> _Result:
-        refusal = self._guard.refusal(*_question(request))
+        refusal = self._guard.refusal(self._turn(request))
         return _refused(request, refusal) if refusal else handler(request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
-        refusal = await self._guard.arefusal(*_question(request))
+        refusal = await self._guard.arefusal(self._turn(request))
         return _refused(request, refusal) if refusal else await handler(request)
+
+    def _turn(self, request: ToolCallRequest) -> Turn:
+        call = request.tool_call
+        if request.tool:
+            self._tools[request.tool.name] = request.tool
+        messages = [*map(self._message_as_received, request.state["messages"])]
+        responses = [(n, one) for n, one in enumerate(messages) if isinstance(one, AIMessage)]
+        place, response = responses[-1] if responses else (None, AIMessage(""))
+        earlier = takewhile(lambda other: other["id"] != call["id"], response.tool_calls)
+        calls = [
+            PendingCall(one["id"], one["name"], one["args"]) for one in [*earlier, self._as_received(call)]
+        ]
+        run = {**request.state.get("failgraph_setup", {}), "messages": messages_to_dict(messages[:place])}
+        return Turn(run, response.text, calls)
+
+    def _message_as_received(self, message: AnyMessage) -> AnyMessage:
+        """Earlier calls too, or a repeat would differ from the call that it repeats."""
+        if not isinstance(message, AIMessage):
+            return message
+        return message.model_copy(update={"tool_calls": [*map(self._as_received, message.tool_calls)]})
+
+    def _as_received(self, call: ToolCall) -> ToolCall:
+        schema = getattr(self._tools.get(call["name"]), "args_schema", None)
+        if not (validate := getattr(schema, "model_validate", None)):
+            return call
+        return call | {"args": validated(call["args"], validate)}
 
 
 def _with_setup(request: ModelRequest[Any], response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
@@ -65,14 +94,6 @@ def _with_setup(request: ModelRequest[Any], response: ModelResponse[Any]) -> Ext
         "tools": [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools],
     }
     return ExtendedModelResponse(response, Command(update={"failgraph_setup": setup}))
-
-
-def _question(request: ToolCallRequest) -> tuple[dict[str, Any], PendingCall]:
-    messages, call = request.state["messages"], request.tool_call
-    place = max((n for n, message in enumerate(messages) if isinstance(message, AIMessage)), default=None)
-    run = {**request.state.get("failgraph_setup", {}), "messages": messages_to_dict(messages[:place])}
-    said = "" if place is None else messages[place].text
-    return run, PendingCall(call["id"], call["name"], call["args"], said)
 
 
 def _refused(request: ToolCallRequest, refusal: str) -> ToolMessage:

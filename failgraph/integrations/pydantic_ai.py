@@ -1,14 +1,16 @@
 """Guard a pydantic-ai agent: `Agent(..., capabilities=[GuardCapability(guard)])`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, ToolCallPart
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse, ToolCallPart
 
-from failgraph.integrations.guard import Guard, PendingCall
+from failgraph.integrations.guard import Guard, PendingCall, Turn, validated
 
 
 @dataclass
@@ -18,19 +20,37 @@ class GuardCapability(AbstractCapability[Any]):
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
-        responses = [(n, one) for n, one in enumerate(ctx.messages) if isinstance(one, ModelResponse)]
-        place, said = (responses[-1][0], responses[-1][1].text or "") if responses else (None, "")
+        messages = [_as_received(ctx, message) for message in ctx.messages]
+        responses = [(n, one) for n, one in enumerate(messages) if isinstance(one, ModelResponse)]
+        place, response = responses[-1] if responses else (None, ModelResponse([]))
+        earlier = takewhile(lambda other: other.tool_call_id != call.tool_call_id, response.tool_calls)
+        calls = [*earlier, replace(call, args=validated(call.args_as_dict(), lambda _: args))]
         offered = ctx.model_request_parameters.function_tools if ctx.model_request_parameters else []
         run = {
             "model": ctx.model.model_name,
-            "messages": ModelMessagesTypeAdapter.dump_python(ctx.messages[:place], mode="json", fallback=str),
+            "messages": ModelMessagesTypeAdapter.dump_python(messages[:place], mode="json", fallback=str),
             "tools": [_spec(tool) for tool in {tool.name: tool for tool in [*offered, tool_def]}.values()],
         }
-        pending = PendingCall(call.tool_call_id, call.tool_name, call.args or {}, said)
-        if refusal := await self.guard.arefusal(run, pending):
+        pending = [PendingCall(one.tool_call_id, one.tool_name, one.args or {}) for one in calls]
+        if refusal := await self.guard.arefusal(Turn(run, response.text or "", pending)):
             # Unlike a retry, this does not end the run when it happens twice.
             raise ToolFailed(refusal)
         return args
+
+
+def _as_received(ctx: RunContext[Any], message: ModelMessage) -> ModelMessage:
+    """Earlier calls too, or a repeat would differ from the call that it repeats."""
+    tools = (ctx.tool_manager and ctx.tool_manager.tools) or {}
+
+    def received(call: ToolCallPart) -> ToolCallPart:
+        if not (tool := tools.get(call.tool_name)):
+            return call
+        validate = partial(tool.args_validator.validate_python, context=ctx.validation_context)
+        return replace(call, args=validated(call.args_as_dict(), validate))
+
+    if not isinstance(message, ModelResponse):
+        return message
+    return replace(message, parts=[received(p) if isinstance(p, ToolCallPart) else p for p in message.parts])
 
 
 def _spec(tool: ToolDefinition) -> dict[str, object]:

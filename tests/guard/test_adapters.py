@@ -8,8 +8,10 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from failgraph import Client
 from failgraph.integrations import claude_code
@@ -28,8 +30,6 @@ NOTHING_REACHES_OUT = {
     "LANGSMITH_TRACING": "false",
     "LANGSMITH_TRACING_V2": "false",
     "LANGCHAIN_TRACING_V2": "false",
-    "NO_PROXY": "127.0.0.1",
-    "no_proxy": "127.0.0.1",
 }
 
 
@@ -58,9 +58,17 @@ def url(tmp_path_factory):
             ("hotel", "tool == 'cancel_booking'", "called('find_booking')", ADVICE),
             ("hotel", "tool == 'find_booking'", "!called('cancel_booking')", "It is gone."),
             ("claude-code", "tool == 'Edit'", "called('Read', {'file_path': args.file_path})", "Read it."),
+            ("claude-code", "tool == 'Bash'", "!args.command.contains('rm -rf')", "Keep it."),
+            ("hotel", "tool == 'refund'", "args.amount <= 500", "Too much."),
+            ("hotel", "tool == 'refund'", "!called('refund', {'order': args.order})", "Only once."),
+            ("hotel", "tool == 'shell'", "args.commands == ['ls'] && !called('shell')", "Not that."),
+            ("hotel", "tool == 'local_shell'", "args.command == ['ls'] && !called(tool)", "Not that."),
+            ("hotel", "tool == 'apply_patch'", "args.path == 'ls' && !called(tool)", "Not that."),
+            ("hotel", "tool == 'script'", "args.input == 'ls' && !called(tool)", "Not that."),
         ]:
             rule = client.rules.add(agent=agent, when=when, require=require, description=description)
             client.rules.enable(rule.id)
+        client.rules.add(agent="new", require="true", description="Only proposed.")
         yield str(http.base_url)
 
 
@@ -83,6 +91,20 @@ def cancel_booking(booking_id: str) -> str:
     return "cancelled"
 
 
+def refund(order: Annotated[str, AfterValidator(str.upper)], amount: float) -> str:
+    """Refund an order."""
+    return "paid"
+
+
+TOOLS = [find_booking, cancel_booking, refund]
+
+
+def messages_of(calls):
+    """A list stands for the calls of one message. Each call gets an id."""
+    groups = [call if isinstance(call, list) else [call] for call in calls]
+    return [[(*call, f"c{n}_{m}") for m, call in enumerate(group)] for n, group in enumerate(groups)]
+
+
 def with_pydantic_ai(guard, calls):
     """Like the next two, makes each call in turn and returns the results that the model was given."""
     from pydantic_ai import Agent
@@ -91,11 +113,13 @@ def with_pydantic_ai(guard, calls):
 
     from failgraph.integrations.pydantic_ai import GuardCapability
 
-    script = iter([*(ToolCallPart(*call) for call in calls), TextPart("Bye.")])
+    script = iter(
+        [*([ToolCallPart(*call) for call in group] for group in messages_of(calls)), [TextPart("Bye.")]]
+    )
     agent = Agent(
-        FunctionModel(lambda messages, info: ModelResponse([next(script)])),
+        FunctionModel(lambda messages, info: ModelResponse(next(script))),
         instructions=PROMPT,
-        tools=[find_booking, cancel_booking],
+        tools=TOOLS,
         capabilities=[GuardCapability(guard)],
     )
     messages = asyncio.run(agent.run(REQUEST)).all_messages()
@@ -104,20 +128,22 @@ def with_pydantic_ai(guard, calls):
     ]
 
 
-def with_openai_agents(guard, calls, **options):
+def with_openai_agents(guard, calls, script=None, running=None, **options):
     from agents import Agent, RunConfig, Runner, function_tool
     from agents.testing import ScriptedModel, assistant_message, function_call
 
     from failgraph.integrations.openai_agents import add_guard
 
-    script = [[function_call(*call, call_id=f"c{number}")] for number, call in enumerate(calls)]
+    script = script or [[function_call(*c[:2], call_id=c[2]) for c in group] for group in messages_of(calls)]
     agent = Agent(
         name="hotel",
         instructions=PROMPT,
         model=ScriptedModel([*script, [assistant_message("Bye.")]]),
-        **{"tools": [function_tool(find_booking), function_tool(cancel_booking)]} | options,
+        **{"tools": [*map(function_tool, TOOLS)]} | options,
     )
-    run = Runner.run(add_guard(agent, guard), REQUEST, run_config=RunConfig(tracing_disabled=True))
+    run = Runner.run(
+        add_guard(agent, guard), REQUEST, run_config=RunConfig(tracing_disabled=True), **running or {}
+    )
     return [item.output for item in asyncio.run(run).new_items if item.type == "tool_call_output_item"]
 
 
@@ -133,12 +159,14 @@ def with_langchain(guard, calls, *, in_a_loop=False):
             return self
 
     script = [
-        AIMessage("", tool_calls=[{"id": f"c{number}", "name": name, "args": arguments}])
-        for number, (name, arguments) in enumerate(calls)
+        AIMessage(
+            "", tool_calls=[{"id": call_id, "name": name, "args": args} for name, args, call_id in group]
+        )
+        for group in messages_of(calls)
     ]
     agent = create_agent(
         Scripted(messages=iter([*script, AIMessage("Bye.")])),
-        [find_booking, cancel_booking],
+        TOOLS,
         system_prompt=PROMPT,
         middleware=[GuardMiddleware(guard)],
     )
@@ -186,10 +214,129 @@ def test_with_no_server_a_call_goes_ahead_unless_told_otherwise(run, dead_url, c
         assert "cannot be checked" in run(guard, [CANCEL])[0]
 
 
-def test_a_refused_request_counts_as_no_answer(url, caplog):
+def pay(order, amount=90):
+    return "refund", {"order": order, "amount": amount}
+
+
+@frameworks
+def test_an_amount_in_quotes_is_checked_as_the_number_that_the_tool_gets(run, url):
     with Guard("hotel", url=url, timeout=60) as guard:
-        assert guard.check(b"no run").decision == "allow"
+        large, small = run(guard, [pay("A", "9000"), pay("A", "90")])
+    assert ("breaks a rule: Too much." in large, small) == (True, "paid")
+
+
+@frameworks
+def test_the_calls_of_one_message_know_of_each_other(run, url):
+    with Guard("hotel", url=url, timeout=60) as guard:
+        first, again, other = run(guard, [[pay("A"), pay("A"), pay("B")]])
+        found, too_early = run(guard, [[FIND, CANCEL]])
+    assert (first, "Only once." in again, other) == ("paid", True, "paid")
+    assert (found, ADVICE in too_early) == ("found", True)
+
+
+@pytest.mark.parametrize("run", [with_pydantic_ai, with_langchain])
+def test_a_tools_own_validators_apply_to_earlier_calls_too(run, url):
+    with Guard("hotel", url=url, timeout=60) as guard:
+        first, *repeats = run(guard, [pay("a"), pay("a"), pay("A")])
+    assert (first, ["Only once." in one for one in repeats]) == ("paid", [True, True])
+
+
+@frameworks
+def test_a_misspelt_agent_makes_no_call(run, url):
+    with Guard("hotle", url=url, timeout=60) as guard:
+        assert "the rules are for 'hotel'" in run(guard, [FIND])[0]
+
+
+def test_a_run_that_the_server_cannot_read_is_blocked(url, caplog):
+    with Guard("hotel", url=url, timeout=60) as guard:
+        assert guard.check(b"no run").decision == "block"
     assert "the server answered 4" in caplog.text
+
+
+def test_loopback_goes_past_the_proxy(url, dead_url, monkeypatch):
+    for name, value in {"http_proxy": dead_url, "no_proxy": ""}.items():
+        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.upper(), value)
+    with Guard("hotel", url=url, timeout=60) as guard, Client(url) as client:
+        assert ADVICE in with_pydantic_ai(guard, [CANCEL])[0]
+        assert client.rules.list().rules
+
+
+@pytest.mark.parametrize("kind", ["shell", "local_shell", "apply_patch", "custom_tool"])
+def test_each_tool_that_the_openai_sdk_runs_locally_is_guarded(kind, url):
+    import agents
+    from openai.types.responses import ResponseOutputItem
+    from pydantic import TypeAdapter
+
+    made = []
+
+    def act(*given):
+        made.append(given)
+        return "done"
+
+    editor = type("Editor", (), dict.fromkeys(["create_file", "update_file", "delete_file"], act))
+    tool, fields = {
+        "shell": (agents.ShellTool(act), lambda word: {"action": {"commands": [word]}}),
+        "local_shell": (
+            agents.LocalShellTool(act),
+            lambda word: {"action": {"type": "exec", "command": [word], "env": {}}},
+        ),
+        "apply_patch": (
+            agents.ApplyPatchTool(editor()),
+            lambda word: {"operation": {"type": "delete_file", "path": word}},
+        ),
+        "custom_tool": (
+            agents.CustomTool("script", "Runs.", act),
+            lambda word: {"name": "script", "input": word},
+        ),
+    }[kind]
+    items = [
+        {"type": f"{kind}_call", "id": f"i{n}", "call_id": f"c{n}", "status": "completed", **fields(word)}
+        for n, word in enumerate(["other", "ls", "ls"])
+    ]
+    script = [[TypeAdapter(ResponseOutputItem).validate_python(item)] for item in items]
+
+    with Guard("hotel", url=url, timeout=60) as guard:
+        results = with_openai_agents(guard, [], script, tools=[tool])
+
+    assert (["Not that." in result for result in results], len(made)) == ([True, False, True], 1)
+
+
+def test_an_openai_agent_with_a_tool_that_cannot_be_refused_is_not_attached_to(url):
+    from agents import ComputerTool, WebSearchTool
+
+    with Guard("hotel", url=url) as guard, pytest.raises(ValueError, match="ComputerTool"):
+        with_openai_agents(guard, [], tools=[WebSearchTool(), ComputerTool(lambda **context: None)])
+
+
+def test_rules_see_the_calls_that_openai_keeps_on_its_side(url):
+    with Guard("hotel", url=url, timeout=60) as guard:
+        running = {"conversation_id": "conversation"}
+        assert "Only once." in with_openai_agents(guard, [pay("A"), FIND, pay("A")], running=running)[2]
+
+
+@pytest.mark.parametrize(("elsewhere", "expected"), [(False, "cancelled"), (True, "has not seen")])
+def test_a_call_that_is_resumed_after_an_approval_is_checked(url, elsewhere, expected):
+    from agents import Agent, Runner, RunState, function_tool
+    from agents.testing import ScriptedModel, assistant_message, function_call
+
+    from failgraph.integrations.openai_agents import add_guard
+
+    calls = [[function_call(*call, call_id=call[0])] for call in (FIND, CANCEL)]
+    model = ScriptedModel([*calls, [assistant_message("Bye.")]])
+    tools = [function_tool(find_booking), function_tool(cancel_booking, needs_approval=True)]
+
+    async def approve(guard):
+        agent = add_guard(Agent(name="hotel", model=model, tools=tools), guard)
+        saved = (await Runner.run(agent, REQUEST)).to_state().to_json()
+        agent = add_guard(Agent(name="hotel", model=model, tools=tools), guard) if elsewhere else agent
+        state = await RunState.from_json(agent, saved)
+        state.approve(state.get_interruptions()[0])
+        return (await Runner.run(agent, state)).new_items
+
+    with Guard("hotel", url=url, timeout=60) as guard:
+        items = asyncio.run(approve(guard))
+    assert expected in [item.output for item in items if item.type == "tool_call_output_item"][-1]
 
 
 def test_an_openai_agents_own_hooks_still_run_and_its_mcp_tools_are_guarded(url):
@@ -266,7 +413,9 @@ def hook(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(written)))
         claude_code.main()
         out = capsys.readouterr().out
-        return json.loads(out)["hookSpecificOutput"] if out else None
+        answer = json.loads(out or "{}")
+        hook.notice = answer.get("systemMessage")
+        return answer.get("hookSpecificOutput")
 
     return hook
 
@@ -300,14 +449,42 @@ def test_the_hook_reads_a_subagents_own_transcript(hook, url, tmp_path):
 def test_the_hook_fails_open_unless_told_otherwise(hook, dead_url, stdin):
     flags = ["--url", dead_url, "--timeout", "0.05"]
     assert hook(ASKED, *flags, stdin=stdin) is None
+    assert "goes ahead unchecked" in hook.notice
     assert hook(ASKED, *flags, "--fail-closed", stdin=stdin)["permissionDecision"] == "deny"
 
 
 @pytest.mark.parametrize("flags", [["--no-such-flag"], ["--url", "no-scheme"]])
-def test_a_hook_that_is_set_up_wrongly_does_not_exit_with_the_code_that_blocks(hook, flags):
+@pytest.mark.parametrize(("mode", "code"), [([], 1), (["--fail-closed"], 2), (["--fail-closd"], 2)])
+def test_a_hook_that_is_set_up_wrongly_blocks_only_if_it_fails_closed(hook, flags, mode, code):
     with pytest.raises(SystemExit) as ended:
-        hook(ASKED, *flags)
-    assert ended.value.code not in (0, 2)
+        hook(ASKED, *flags, *mode)
+    assert ended.value.code == code
+
+
+def test_what_the_hook_sends_does_not_grow_with_the_session(hook, url, monkeypatch):
+    sizes, check = [], Guard.check
+    monkeypatch.setattr(
+        Guard, "check", lambda *given, **named: sizes.append(len(given[1])) or check(*given, **named)
+    )
+    unread = {"file_path": "/app/other.py"}
+    for rounds in (100, 1_000):
+        filler = [
+            one
+            for number in range(rounds)
+            for one in (
+                line("assistant", use(f"grep_{number:04}", "Grep")),
+                line(
+                    "user",
+                    {"type": "tool_result", "tool_use_id": f"grep_{number:04}", "content": "x " * 2_500},
+                ),
+            )
+        ]
+        session = [*ASKED, *READ, *filler]
+        denied = hook(session, "--url", url, tool_name="Bash", tool_input={"command": "rm -rf build"})
+        assert denied["permissionDecisionReason"].endswith("Keep it.")
+        assert hook(session, "--url", url) is None  # the file was read long ago
+        assert hook(session, "--url", url, tool_input=unread)["permissionDecision"] == "deny"
+    assert sizes[:3] == sizes[3:]
 
 
 def test_the_example_agent_is_stopped_and_corrects_itself():
