@@ -1,7 +1,8 @@
 """A run in, and one immutable value out. Checks, judges, signatures and pages read that value."""
 
+from importlib import import_module
+
 from failgraph.analysis.calls import Call
-from failgraph.analysis.checks import Check, Precedence, Signal, StatementCheck, registered_checks
 from failgraph.analysis.claims import Claim
 from failgraph.analysis.delegation import Delegation, speaker
 from failgraph.analysis.errors import Error, Fault, mask_error
@@ -9,3 +10,10 @@ from failgraph.analysis.run import Analysis, Argument, analyse
 from failgraph.analysis.values import is_reference, words_of
 from failgraph.analysis.wording import quote_of, says
 from failgraph.text import content_words, lowered, opening, sentence_at, sentences, stem
+
+
+def __getattr__(name: str) -> object:
+    """Users' own checks import `Signal` from here, though it stands a layer above."""
+    if name != "Signal":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("failgraph.checks").Signal

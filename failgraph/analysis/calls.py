@@ -1,5 +1,6 @@
 """Tool calls, each joined to its result, and which failed ones the run made good."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,21 +19,23 @@ from failgraph.analysis.errors import Error, read_error
 from failgraph.analysis.values import (
     JsonObject,
     Listing,
-    field_words,
     find_listings,
     is_reference,
     leaves,
     notice_of_more,
     parse_result,
 )
+from failgraph.analysis.wording import says
 from failgraph.analysis.written_calls import WRITTEN
-from failgraph.graph_schema import Evidence, Step, ToolCall, ToolEffect, name_words, tool_verb
-from failgraph.text import language, opening
+from failgraph.graph_schema import Evidence, Step, ToolCall
+from failgraph.text import ToolEffect, language, name_words, opening, stem, stems, tool_verb
 
 _COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script"})
 _SHELLS = frozenset({"bash", "sh", "shell", "terminal", "console", "powershell", "cli"})
 _SQL_FIELDS = frozenset({"query", "sql", "statement", "q", "input", "command"})
 _COMMAND_WORDS = 20
+_LONGEST_NOTICE = 300
+_SENTINEL = re.compile(r"[A-Z]{2,20}(?:_[A-Z]{1,20}){1,10}")
 _PATH_FIELDS = ("path", "file", "filename", "file_name")
 
 
@@ -63,8 +66,31 @@ class Call:
 
     @property
     def changes_state(self) -> bool:
-        """Whether it is a write that did not fail."""
-        return self.effect == "write" and not self.failed
+        """Whether it is a write that did not fail, was not declined, and did not find its work done."""
+        return self.effect == "write" and not (self.failed or self.declined or self._says("changed_nothing"))
+
+    @cached_property
+    def declined(self) -> bool:
+        """Whether a result that is no error says that the action was turned down."""
+        if self.effect == "read" or self.runs_anything:
+            return False
+        if not isinstance(self.data, dict):
+            return self.data is None and self._says("turns_down")
+        asked = stems(" ".join([*name_words(self.name), *(value for _, value in self.values)]))
+        for field, value in self.data.items():
+            about = "".join(name_words(field)[-1:])
+            if value is False and field not in self.request.arguments:
+                if about in ("ok", "success", "approved", "accepted") or stem(about) == stem(self.verb or ""):
+                    return True
+            elif isinstance(value, str) and about in ("status", "state", "result", "outcome"):
+                status = value.lower()
+                # `reject_claim` answers "rejected" when it works.
+                if status in language.words("refused_statuses") and stem(status) not in asked:
+                    return True
+        return False
+
+    def _says(self, phrase: str) -> bool:
+        return self.succeeded and len(self.output) <= _LONGEST_NOTICE and says(phrase, self.output)
 
     @cached_property
     def error(self) -> Error | None:
@@ -194,8 +220,22 @@ class Call:
 
     @property
     def closes(self) -> bool:
-        """Whether it is the call by which the agent ends the run."""
-        return not language.words("closing_tools").isdisjoint(name_words(self.name))
+        """Whether it is the call by which the agent ends the run. In a shell that is `submit` or a marker."""
+        names = [self.name]
+        for program, *given in simple_commands(self.command or ""):
+            if program == "echo":
+                names += filter(_SENTINEL.fullmatch, (word.strip("'\"") for word in given))
+            elif program == "submit":
+                names.append(program)
+        return not language.words("closing_tools").isdisjoint(name_words(" ".join(names)))
+
+    @property
+    def speaks(self) -> bool:
+        """Whether it stands in for a reply: it ends the run, hands it over, or writes to the user."""
+        replies = self.effect != "read" and not language.words("replying_tools").isdisjoint(
+            name_words(self.name)
+        )
+        return self.closes or self.effect == "handoff" or replies
 
     @cached_property
     def listings(self) -> list[Listing]:
@@ -207,33 +247,6 @@ class Call:
     def records(self) -> list[JsonObject]:
         """Every JSON object in the result, however deep."""
         return self._parsed[1]
-
-    @cached_property
-    def numbers(self) -> dict[str, set[float]]:
-        """The values of each numeric field in the result, by the last word of the field's name."""
-        by_field = defaultdict(set)
-        for record in self.records:
-            for field, value in record.items():
-                if type(value) in (int, float):
-                    by_field[field].add(value)
-        numbers: dict[str, set[float]] = defaultdict(set)
-        for field, values in by_field.items():
-            for word in name_words(field)[-1:]:
-                numbers[word] |= values
-        return numbers
-
-    @cached_property
-    def filled(self) -> dict[tuple[str, ...], str | None]:
-        """By what each field of the result is about: its name, or None if it is empty anywhere."""
-        names: dict[tuple[str, ...], str | None] = {}
-        for record in self.records:
-            for field, value in record.items():
-                is_empty = not value or (
-                    isinstance(value, str) and value.lower() in language.words("empty_values")
-                )
-                about = field_words(field)
-                names[about] = None if is_empty else names.get(about, field)
-        return names
 
 
 @lru_cache(maxsize=1024)

@@ -1,16 +1,14 @@
 """What ended a run, which is often not what made it fail."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from failgraph.analysis.delegation import addressee
-from failgraph.analysis.errors import FaultKind
-from failgraph.analysis.wording import affirms, declines
+from failgraph.analysis.calls import Call
+from failgraph.analysis.delegation import Delegation, addressee, speaker
+from failgraph.analysis.errors import Fault, FaultKind
+from failgraph.analysis.wording import affirms, declines, says
 from failgraph.graph_schema import Ending, Step
-from failgraph.text import language, lowered
-
-if TYPE_CHECKING:
-    from failgraph.analysis.run import Analysis
+from failgraph.text import lowered
 
 _FAULTS: dict[FaultKind, str] = {
     "content_filter": "A content filter stopped the run.",
@@ -34,13 +32,15 @@ class LooseEnd:
     """Completes "The run stops ..."."""
     certain: bool = False
     """Whether the run itself broke off. Otherwise its trace may just have been saved early."""
+    by_user: bool = False
+    """Whether the user agreed and left in one message, so that the agent never had its turn."""
 
 
-def ending_of(analysis: "Analysis") -> Ending:
-    if not analysis.steps:
-        return Ending(kind="cut_short", description="The run has no steps.")
-    last = analysis.steps[-1]
-    if fault := analysis.faults.get(last.index):
+def ending_of(
+    last: Step, calls: Sequence[Call], fault: Fault | None, loose: LooseEnd | None, *, incomplete: bool
+) -> Ending:
+    """`fault` is the last step's."""
+    if fault:
         description = _FAULTS[fault.kind]
         if fault.kind in ("content_filter", "bot_wall"):
             return Ending(kind="guardrail", step=last.index, description=description)
@@ -48,58 +48,55 @@ def ending_of(analysis: "Analysis") -> Ending:
             kind="limit" if fault.kind == "limit" else "error", step=last.index, description=description
         )
     if last.is_error:
-        description = f"The run ended on an error from {analysis.source_of(last) or 'a tool'}."
+        source = next((call.name for call in calls if call.result is last), last.tool_name or speaker(last))
+        description = f"The run ended on an error from {source or 'a tool'}."
         return Ending(kind="error", step=last.index, description=description)
-    if loose := analysis.loose_end:
-        return Ending(kind="cut_short", step=loose.step.index, description=f"The run stops {loose.when}.")
-    if analysis.calls and (call := analysis.calls[-1]).effect == "handoff" and last.index - call.step <= 3:
+    if loose:
+        return Ending(kind="cut_short", step=last.index, description=f"The run stops {loose.when}.")
+    if calls and (call := calls[-1]).effect == "handoff" and last.index - call.step <= 3:
         return Ending(
             kind="handed_off", step=call.step, description=f"The agent handed off with {call.name}."
         )
     description = "The run came to a normal end."
-    if analysis.incomplete:
+    if incomplete:
         description = "The trace is incomplete, and shows no fault at its end."
     return Ending(kind="completed", step=last.index, description=description)
 
 
-def loose_end(analysis: "Analysis") -> LooseEnd | None:
-    """What shows that a run stopped in the middle of its work, with no error to say why."""
-    last = analysis.steps[-1]
-    if last.index in analysis.faults or last.is_error:
-        return None
+def loose_end(
+    steps: Sequence[Step], calls: Sequence[Call], delegations: Sequence[Delegation], *, incomplete: bool
+) -> LooseEnd | None:
+    """What shows that a run whose last step has no error stopped in the middle of its work."""
+    last = steps[-1]
     if (last.finish_reason or "").lower() in OUT_OF_TOKENS:
         return LooseEnd(last, "in the middle of a reply, at the token limit", certain=True)
-    if analysis.incomplete:
+    if incomplete:
         return None
-    if calls := analysis.calls_at(last.index):
-        if any(call.effect == "handoff" or call.closes for call in calls):
+    if waiting := [call for call in calls if call.step == last.index or call.result is last]:
+        if any(call.effect == "handoff" or call.closes for call in waiting):
             return None
         return LooseEnd(
             last, "before the agent reads a result" if last.role == "tool" else "before a call returns"
         )
     if last.role == "user":
-        return _unanswered(analysis, last)
+        return _unanswered(steps, calls)
     if last.role == "assistant" and not last.content.strip():
         return LooseEnd(last, "on an empty reply")
-    if analysis.delegations and addressee((sent := analysis.delegations[-1]).request):
+    if delegations and addressee((sent := delegations[-1]).request):
         if sent.request is last:
             return LooseEnd(last, "before a delegate answers")
         # A delegate that is asked once has taken the task over. One of many requests awaits a verdict.
-        if sent.reply is last and len(analysis.delegations) > 1:
+        if sent.reply is last and len(delegations) > 1:
             return LooseEnd(last, "before the agent reads a delegate's report")
     return None
 
 
-def _unanswered(analysis: "Analysis", turn: Step) -> LooseEnd | None:
+def _unanswered(steps: Sequence[Step], calls: Sequence[Call]) -> LooseEnd | None:
     """Users often have the last word. It is a loose end only when it asks for work."""
-    proposal = analysis.statement_before(turn.index)
+    proposal = next((step for step in reversed(steps) if step.role == "assistant" and step.content), None)
     if proposal is None:
-        return None if analysis.calls else LooseEnd(turn, "before the agent answers")
-    answer = lowered(turn.content)
-    if (
-        affirms("tells_to_act", answer)
-        and language.find("asks_to_confirm", proposal[1])
-        and not declines(answer)
-    ):
-        return LooseEnd(turn, "right after the user says to go ahead")
+        return None if calls else LooseEnd(steps[-1], "before the agent answers")
+    answer = lowered(steps[-1].content)
+    if affirms("tells_to_act", answer) and says("asks_to_confirm", proposal.content) and not declines(answer):
+        return LooseEnd(steps[-1], "right after the user says to go ahead", by_user=True)
     return None

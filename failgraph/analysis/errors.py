@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from itertools import chain, filterfalse
 from typing import Literal
 
-from failgraph.analysis.values import words_of
-from failgraph.graph_schema import Step, mask_values, one_line
-from failgraph.text import language, lowered, opening, sentence_at
+from failgraph.graph_schema import Step, one_line
+from failgraph.text import language, lowered, mask_values, opening, sentence_at, words
 
 FaultKind = Literal[
     "content_filter", "bot_wall", "credentials", "rate_limit", "timeout", "outage", "limit", "crash"
@@ -23,6 +22,8 @@ class Fault:
     kind: FaultKind
     step: int
     quote: str
+    is_marked: bool
+    """Whether the trace marks the step as an error. Otherwise only its wording suggests one."""
 
 
 _IN_AN_ERROR: tuple[FaultKind, ...] = (
@@ -142,7 +143,7 @@ def _without_label(line: str) -> str:
 
 def _name_or_mask(quoted: re.Match[str]) -> str:
     before = quoted.string[: quoted.start()].lower()
-    last_word = "".join(words_of(before)[-1:])
+    last_word = "".join(words(before[-80:])[-1:])
     is_code = _BUG.search(before) or language.pattern("before_a_name").fullmatch(last_word)
     return quoted[0] if is_code and _CODE_NAME.fullmatch(quoted[2]) else "<id>"
 
@@ -153,26 +154,32 @@ def find_fault(step: Step, *, observed: bool) -> Fault | None:
     Loose phrases count only inside an error, since a page or a source file may well discuss timeouts.
     """
     if (step.finish_reason or "").lower() in _FILTERED:
-        return Fault("content_filter", step.index, opening(step.content))
+        return Fault("content_filter", step.index, opening(step.content), is_marked=True)
     if step.role == "user":
         return None
+    is_marked = step.is_error or (step.role == "assistant" and bool(step.agent) and _is_dump(step.content))
     if error := _error_in(step):
         text = error.lower()
         for kind in _IN_AN_ERROR:
             if found := language.find(kind, text):
-                return Fault(kind, step.index, sentence_at(error, found))
+                return Fault(kind, step.index, sentence_at(error, found), is_marked)
     if (
         observed
         and not step.content.startswith(("{", "["))
         and (found := language.find("bot_challenge", step.content[:_PAGE_REACH].lower()))
     ):
-        return Fault("bot_wall", step.index, sentence_at(step.content, found))
+        return Fault("bot_wall", step.index, sentence_at(step.content, found), step.is_error)
     if step.role == "tool":
         return None
     notice = lowered(step.content[:_NOTICE_REACH]) if step.index > 1 else ""
     if found := language.find("out_of_turns", notice):
-        return Fault("limit", step.index, sentence_at(step.content, found))
-    return Fault("crash", step.index, opening(error)) if error else None
+        return Fault("limit", step.index, sentence_at(step.content, found), step.is_error)
+    return Fault("crash", step.index, opening(error), is_marked) if error else None
+
+
+def _is_dump(text: str) -> bool:
+    """Whether a message is a raw traceback, as a framework posts when one of its agents crashes."""
+    return f'{_TRACEBACK}:\n  File "' in text[:_NOTICE_REACH] and "```" not in text
 
 
 def _error_in(step: Step) -> str | None:

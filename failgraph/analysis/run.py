@@ -15,10 +15,11 @@ from failgraph.analysis.errors import Error, Fault, find_fault, is_refusal, read
 from failgraph.analysis.values import numbers_in, words_of
 from failgraph.analysis.wording import says
 from failgraph.analysis.written_calls import with_written_calls
-from failgraph.graph_schema import Ending, Run, Step, ToolEffect, ToolSpec, tool_effect
-from failgraph.text import language, lowered
+from failgraph.graph_schema import Ending, Run, Step, ToolSpec
+from failgraph.text import ToolEffect, language, lowered, tool_effect
 
 _TURN_CALLS = 50
+_SHORT_PROMPT = 2000
 
 
 class Argument(NamedTuple):
@@ -81,11 +82,17 @@ class Analysis:
 
     @cached_property
     def ending(self) -> Ending:
-        return ending_of(self)
+        if not self.steps:
+            return Ending(kind="cut_short", description="The run has no steps.")
+        last = self.steps[-1]
+        fault = self.faults.get(last.index)
+        return ending_of(last, self.calls, fault, self.loose_end, incomplete=self.incomplete)
 
     @cached_property
     def loose_end(self) -> LooseEnd | None:
-        return loose_end(self) if self.steps else None
+        if not self.steps or self.steps[-1].is_error or len(self.steps) in self.faults:
+            return None
+        return loose_end(self.steps, self.calls, self.delegations, incomplete=self.incomplete)
 
     @cached_property
     def tools(self) -> Mapping[str, ToolSpec]:
@@ -202,6 +209,13 @@ class Analysis:
     def asked(self) -> str:
         """All that the user said, in lower case."""
         return lowered("\n".join(turn.content for turn in self.user_turns))
+
+    def mentions(self, phrase: str) -> bool:
+        """Whether the user or a short prompt touches on a subject. A long prompt touches on them all."""
+        prompt = self.run.system_prompt
+        return bool(language.find(phrase, self.asked)) or (
+            len(prompt) <= _SHORT_PROMPT and says(phrase, prompt)
+        )
 
     @cached_property
     def expected_errors(self) -> frozenset[int]:

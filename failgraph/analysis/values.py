@@ -2,7 +2,6 @@
 
 import json
 import re
-import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from failgraph.graph_schema import is_identifier, name_words
-from failgraph.text import language, stem
+from failgraph.text import is_identifier, language, name_words, stem, words
 
 JsonObject = dict[str, Any]
 
@@ -20,9 +18,6 @@ JsonObject = dict[str, Any]
 AFTER_FIRST_DIGIT = r"(?:\d{0,2}(?:,\d{3}){1,5}|\d{0,14})(?:\.\d{1,9})?"
 NUMBER = rf"\d{AFTER_FIRST_DIGIT}"
 
-_MARKS = string.punctuation.replace("_", "").encode()
-_MARKS_TO_SPACES = bytes.maketrans(_MARKS, b" " * len(_MARKS))
-_OTHER_MARKS = re.compile("[‘’“”–—…€£¥，。：（）]")  # noqa: RUF001
 _SINGLE_TOKEN = re.compile(r"#?[\w-]{3,80}|\[[A-Z_]{1,30}:[0-9a-f]{8,64}\]")
 _DATE = re.compile(r"\d{4}-\d{2}(?:-\d{2}|$)")
 _HAS_MORE = re.compile(
@@ -35,11 +30,8 @@ _NUMBER = re.compile(NUMBER)
 
 
 def words_of(text: str) -> list[str]:
-    """Lower-case words. A line break that JSON escaped separates them too."""
-    plain = (text if text.isascii() else _OTHER_MARKS.sub(" ", text)).replace("\\n", " ")
-    # As bytes, since `str.translate` looks every character up in a dict.
-    spaced = plain.encode("utf-8", "surrogatepass").translate(_MARKS_TO_SPACES)
-    return spaced.decode("utf-8", "surrogatepass").lower().split()
+    """The words of a text that may be JSON, in which an escaped line break separates them too."""
+    return words(text.replace("\\n", " "))
 
 
 def is_reference(value: str) -> bool:

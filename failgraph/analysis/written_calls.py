@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from failgraph.analysis.delegation import speaker
 from failgraph.graph_schema import Step, ToolCall
 from failgraph.text import language
+from failgraph.traces.tool_errors import reads_as_error
 
 WRITTEN = "written-"
 """How the id of such a call begins."""
@@ -38,28 +39,27 @@ _FAILED = re.compile(
     r"^Traceback \(most recent call last\)|\b(?i:exit|return)[ _]?code\W{1,3}[1-9]", re.MULTILINE
 )
 _EDGE = 300
+_MOST_BLOCKS = 20
 
 
 def with_written_calls(steps: Sequence[Step], *, partial: bool) -> tuple[Step, ...]:
     """The same steps, with code blocks and ReAct actions as tool calls, and their answers as results."""
-    read = list(steps)
+    read, prompt = list(steps), steps[0].content if steps[0].role == "system" else ""
     answered = [
         (position, request)
         for position, (step, answer) in enumerate(pairwise(steps))
-        if _may_answer(step, answer) and (request := written_call(step))
+        if _may_answer(step, answer) and (request := written_call(step, prompt))
     ]
     # A person may answer code too. It takes one plain sign that a program does.
     is_program = any(_is_output(steps[position + 1]) for position, _ in answered)
     if not is_program and (answered or partial) and not any(step.tool_calls for step in steps):
-        is_program = steps[0].role == "system" and bool(
-            language.find("runs_your_code", steps[0].content.lower())
-        )
+        is_program = bool(language.find("runs_your_code", prompt.lower()))
     for position, request in answered if is_program else ():
         answer = steps[position + 1]
         if answer.role != "assistant" or _is_output(answer):
             read[position] = steps[position].model_copy(update={"tool_calls": [request]})
             read[position + 1] = _as_result(answer, request)
-    if is_program and partial and (pending := written_call(steps[-1])):
+    if is_program and partial and (pending := written_call(steps[-1], prompt)):
         read[-1] = steps[-1].model_copy(update={"tool_calls": [pending]})
     for position, (before, step) in enumerate(pairwise(steps), 1):
         # Some frameworks record the call, and then hand its output to the model as the user.
@@ -72,7 +72,7 @@ def with_written_calls(steps: Sequence[Step], *, partial: bool) -> tuple[Step, .
     return tuple(read)
 
 
-def written_call(step: Step) -> ToolCall | None:
+def written_call(step: Step, prompt: str = "") -> ToolCall | None:
     text = step.content
     if (
         step.role != "assistant"
@@ -82,7 +82,7 @@ def written_call(step: Step) -> ToolCall | None:
         return None
     if _OWN_OBSERVATION.search(text):
         return None  # the model wrote the result too, so nothing ran
-    name, arguments = _named_call(text) or _code_call(text) or ("", {})
+    name, arguments = _named_call(text) or _code_call(text, prompt) or ("", {})
     return ToolCall(id=f"{WRITTEN}{step.index}", name=name, arguments=arguments) if name else None
 
 
@@ -102,12 +102,19 @@ def _named_call(text: str) -> tuple[str, dict[str, JsonValue]] | None:
     return None
 
 
-def _code_call(text: str) -> tuple[str, dict[str, JsonValue]] | None:
-    blocks = list(_CODE.finditer(text))
+def _code_call(text: str, prompt: str) -> tuple[str, dict[str, JsonValue]] | None:
+    """Blocks of one kind ran: the kind that the prompt asks for, or else the last. Others are only quoted."""
+    blocks: dict[str, list[str]] = {}
+    for block in _CODE.finditer(text):
+        kind = block["fence"] or block["tag"]
+        blocks[kind] = [*blocks.pop(kind, []), (block["fenced"] or block["tagged"] or "").strip()][
+            -_MOST_BLOCKS:
+        ]
     if not blocks:
         return None
-    kind = blocks[0]["fence"] or blocks[0]["tag"]
-    code = "\n".join((block["fenced"] or block["tagged"] or "").strip() for block in blocks)
+    asked_for = [kind for kind in blocks if kind in prompt.lower()] if len(blocks) > 1 else []
+    kind = (asked_for or [*blocks])[-1]
+    code = "\n".join(blocks[kind])
     if kind in _SHELLS or "bash" in kind:
         return "bash", {"command": code}
     return ("sql", {"sql": code}) if kind == "sql" else ("python", {"code": code})
@@ -134,8 +141,6 @@ def _is_output(step: Step) -> bool:
 
 
 def _as_result(step: Step, request: ToolCall | None) -> Step:
-    from failgraph.traces.tool_errors import reads_as_error
-
     label = _LABEL.match(step.content)
     output = step.content[label.end() if label else 0 :]
     failed = step.is_error or reads_as_error(output) or bool(_FAILED.search(output))

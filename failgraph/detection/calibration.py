@@ -34,17 +34,13 @@ def fit_slopes(scores: Floats, labels: Floats, trust: Floats, prior: Floats, fir
     return slopes
 
 
-def threshold_for(scores: Floats, passes: Floats, false_alarm_rate: float) -> float | None:
+def threshold_for(passed: Floats, false_alarm_rate: float) -> float | None:
     """The score that a new pass exceeds at most that often, or None if too few passes are known to tell.
 
-    `passes` says how far each run counts as a pass. This is a split conformal bound.
+    This is a split conformal bound on the scores of the `passed` runs.
     """
-    order = np.argsort(-scores[passes > 0])
-    ranked, counts = scores[passes > 0][order], passes[passes > 0][order]
-    allowed = false_alarm_rate * (counts.sum() + 1) - 1 + 1e-9
-    if allowed < 0 or not len(ranked):
-        return None
-    return float(ranked[min(int(np.searchsorted(np.cumsum(counts), allowed, "right")), len(ranked) - 1)])
+    allowed = int(false_alarm_rate * (len(passed) + 1) + 1e-9)
+    return float(np.sort(passed)[-min(allowed, len(passed))]) if allowed and len(passed) else None
 
 
 def auroc(scores: Floats, labels: Floats) -> float:
@@ -52,12 +48,6 @@ def auroc(scores: Floats, labels: Floats) -> float:
     passed = np.sort(scores[labels == 0])
     below, not_above = (np.searchsorted(passed, scores[labels == 1], side) for side in ("left", "right"))
     return float((below + not_above).mean() / 2 / len(passed))
-
-
-def auroc_of_luck(labels: Floats) -> float:
-    """One standard error above what random scores reach."""
-    failed = labels.sum()
-    return 0.5 + float(np.sqrt((len(labels) + 1) / (12 * failed * (len(labels) - failed))))
 
 
 def calibration_of(chances: Floats, labels: Floats) -> list[CalibrationBin]:

@@ -3,7 +3,6 @@
 Nothing here reads the outcome, the task, `expected` or `evidence`, which a live run lacks.
 """
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from failgraph.detection.violations import Signal
 from failgraph.graph_schema import Step
 from failgraph.graph_schema.detection import Features
 
-FEATURES_VERSION = 1
+FEATURES_VERSION = 2
 """Raise it with any change to the measures or blocks. Stored runs are then read again as they are needed."""
 
 Tokens = dict[str, int]
@@ -27,7 +26,6 @@ Tokens = dict[str, int]
 
 _LONGEST_VALUE = 40
 _MOST_TEXTS = 60
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{1,2}")
 
 
 class Measure(NamedTuple):
@@ -124,7 +122,7 @@ def _words(texts: Sequence[tuple[int, str]], longest: int, *, numbers: bool = Fa
     found: Tokens = {}
     for step, text in reversed(texts):
         kept = text if len(text) <= longest else f"{text[: longest // 2]} {text[-longest // 2 :]}"
-        words = words_of(kept if kept.isascii() else _UNSPACED.sub(r" \g<0> ", kept))
+        words = words_of(kept)
         found.update(dict.fromkeys(filter(_is_word_or_figure if numbers else str.isalpha, words), step))
     return found
 
@@ -248,14 +246,14 @@ class Observed:
 
     example: Example
     signals: dict[str, float]
-    fatal: list[str]
+    proofs: list[str]
     whole: bool = True
 
     @classmethod
     def of(cls, stored: Features) -> "Observed":
         measures = np.frombuffer(stored.measures, "<f2").astype(float)
         return cls(
-            Example(measures, unpack_columns(stored.tokens)), stored.signals, stored.fatal, stored.whole
+            Example(measures, unpack_columns(stored.tokens)), stored.signals, stored.proofs, stored.whole
         )
 
     def packed(self) -> Features:
@@ -264,7 +262,7 @@ class Observed:
             measures=self.example.measures.astype("<f2").tobytes(),
             tokens=pack_columns(self.example.columns),
             signals=self.signals,
-            fatal=self.fatal,
+            proofs=self.proofs,
             whole=self.whole,
         )
 
@@ -297,9 +295,9 @@ class Reading:
         priors: dict[str, float] = {}
         for signal in self.signals:
             priors[signal.check] = max(priors.get(signal.check, 0), 0 if signal.recovered else signal.prior)
-        fatal = sorted({signal.check for signal in self.signals if signal.fatal and not signal.recovered})
+        proofs = sorted({signal.check for signal in self.signals if signal.proves})
         whole = not (self.run.partial or self.run.run.incomplete)
-        return Observed(Example(measures, np.array(sorted(self.tokens), np.uint32)), priors, fatal, whole)
+        return Observed(Example(measures, np.array(sorted(self.tokens), np.uint32)), priors, proofs, whole)
 
     def step_of(self, measure: str) -> int:
         place = MEASURES[measure].where(self.run)

@@ -16,7 +16,7 @@ from failgraph.graph_schema.detection import Detection, Reason
 
 _MOST_REASONS = 3
 _LEAST_WEIGHT = 0.05
-_FATAL_WEIGHT = 3.0
+_PROOF_WEIGHT = 3.0
 _WORDS_SHOWN = 3
 _WORTH_SAYING = {"size": 0.5, "answer": 2}
 
@@ -37,7 +37,7 @@ def explain(detector: Detector, reading: Reading) -> Detection:
 
 def step_scores(detector: Detector, reading: Reading) -> dict[int, float]:
     """How far the probability would fall without each step's tokens. Empty until something is learned."""
-    if detector.linear is None or detector.model.basis == "calibrated" or not reading.observed.whole:
+    if detector.linear is None or not reading.observed.whole:
         return {}
     run, model = reading.observed, detector.model
     by_step: dict[int, float] = defaultdict(float)
@@ -66,18 +66,18 @@ def _cold_reasons(detector: Detector, reading: Reading) -> Iterator[Reason]:
     for term, weight in detector.cold.weighed(run):
         if term.kind in ("signal", "violated"):
             by_check[str(term.subject)] += slope * weight
-        elif abs(term.amount) >= _WORTH_SAYING.get(term.kind, 0):
+        elif term.kind != "length" and abs(term.amount) >= _WORTH_SAYING.get(term.kind, 0):
             yield _distance(detector, reading, term, slope * weight)
-    fatal = detector.fatal_checks(run)
+    proofs = detector.proofs(run)
     for check, weight in by_check.items():
         signal = min((signal for signal in reading.signals if signal.check == check), key=_recovered_last)
         text = f"{signal.title.rstrip('.')}{', which was made good' if signal.recovered else ''}"
         step = signal.step or len(reading.run.steps)
-        yield _reason(step, text, weight + _FATAL_WEIGHT * (check in fatal))
+        yield _reason(step, text, weight + _PROOF_WEIGHT * (check in proofs))
 
 
 def _recovered_last(signal: Signal) -> tuple[bool, bool]:
-    return signal.recovered, not signal.fatal
+    return signal.recovered, not signal.proves
 
 
 def _distance(detector: Detector, reading: Reading, term: Term, weight: float) -> Reason:

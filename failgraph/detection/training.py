@@ -1,43 +1,39 @@
-"""Learn an agent's detector from its runs, and keep it only if it beats the signals on unseen tasks."""
+"""Learn an agent's detector from its runs, and let it infer failures only once it is shown precise."""
 
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from failgraph.detection.calibration import (
-    auroc,
-    auroc_of_luck,
-    calibration_of,
-    fit_slopes,
-    sigmoid,
-    threshold_for,
-)
-from failgraph.detection.cold import Cold, learn_usual
+from failgraph.checks import Precedence, registered_checks
+from failgraph.detection.calibration import auroc, calibration_of, fit_slopes, threshold_for
+from failgraph.detection.cold import LEAST_RUNS, learn_usual
 from failgraph.detection.detector import Detector
 from failgraph.detection.features import BLOCK_NUMBERS, BLOCKS, FEATURES_VERSION, Observed
-from failgraph.detection.linear import Fit, Floats, Linear, blocks_of, fit_linear
+from failgraph.detection.linear import Floats, Linear, blocks_of, fit_linear
 from failgraph.graph_schema import Outcome
 from failgraph.graph_schema.detection import DetectorModel, Marker, Quality
 
 MOST_LABELS = 10_000
 RECENT_RUNS = 1_000
 """The runs that say what is usual, and that are scored again by a new model."""
+LEAST_PRECISION = 0.8
+LEAST_FLAGGED = 10
+"""The held-out runs on which that precision must be shown."""
 
 _LEAST_LABELS = 10
 _LEAST_OF_EACH = 3
-_LEAST_REPORTS = 5
+_LEAST_TO_MEASURE = 5
 _FOLDS = 5
 _LLM_TRUST = 0.3
 _MEASURE_WEIGHT = 3
 _MARKERS = 12
 _HISTORY = ("same request", "same result")
-_FLAGGED_PER_FALSE_ALARM = 4
-"""With no pass to count false alarms on, weak signals flag at most this many times the stated rate."""
+# For the intercept, the signals and the linear model: the slope to expect, and how firmly.
+_SLOPES, _FIRMNESS = np.array([(0, 0.1), (0.2, 8), (5, 0.5)]).T
 
 
 @dataclass(frozen=True)
@@ -45,185 +41,102 @@ class Sample:
     run_id: str
     run: Observed
     outcome: Outcome = "unknown"
-    """What a person or the caller said. Never the detector's own guess."""
+    """What a person or the caller said. Never a check's or the detector's own guess."""
     screened: Outcome = "unknown"
-    """What the LLM said."""
+    """What the LLM said when it read the run."""
     task: str | None = None
     """Only keeps a task's runs in one fold."""
-    release: str | None = None
-    reviewed: bool = False
-    """The outcome was asked for, so it would have been given for a pass as well."""
 
     @property
     def label(self) -> Outcome:
         return self.screened if self.outcome == "unknown" else self.outcome
 
 
+def find_habits(runs: Sequence[Observed]) -> dict[str, int]:
+    """The checks that fire on most of an agent's runs, with their counts. It needs no label."""
+    counts = Counter(check for run in runs for check, prior in run.signals.items() if prior)
+    return {check: count for check, count in counts.most_common() if 2 * count > len(runs) >= LEAST_RUNS}
+
+
 def train(samples: Sequence[Sample], false_alarm_rate: float) -> DetectorModel:
-    """`samples` come newest first. The same ones give the same model."""
+    """`samples` come newest first, and end with the agent's first runs. The same ones give the same model."""
     samples = [sample for sample in samples if sample.run.whole]
-    recent = [sample.run for sample in samples[:RECENT_RUNS]]
     labelled = [sample for sample in samples if sample.label != "unknown"][:MOST_LABELS]
     outcomes = Counter(sample.outcome for sample in labelled)
+    firings = Counter((check, sample.outcome) for sample in labelled for check in sample.run.proofs)
     model = DetectorModel(
         version=FEATURES_VERSION,
         passed=outcomes["success"],
         failed=outcomes["failure"],
         screened=outcomes["unknown"],
-        usual=learn_usual(recent),
-        firings=_firings(labelled),
+        usual=learn_usual([sample.run for sample in samples[:RECENT_RUNS]]),
+        firings={name: (firings[name, "success"], firings[name, "failure"]) for name, _ in sorted(firings)},
+        excused=_excused(samples, labelled),
         false_alarm_rate=false_alarm_rate,
     )
-    if model.usual:
-        cold = Cold(model.usual)
-        share = min(1, _FLAGGED_PER_FALSE_ALARM * false_alarm_rate)
-        model.signal_threshold = max(0, float(np.quantile([cold.log_odds(run) for run in recent], 1 - share)))
-    background = _background(samples, labelled)
-    if background and _Trainer(trial := model.model_copy(), [*labelled, *background]).learn_from_failures():
-        return trial
-    if labelled:
-        _Trainer(model, labelled).learn(calibrate=not background)
+    labels = np.array([sample.label == "failure" for sample in labelled], float)
+    if len(labelled) >= _LEAST_LABELS and _least_class(labels) >= _LEAST_OF_EACH:
+        _learn(model, sorted(labelled, key=lambda sample: sample.run_id), false_alarm_rate)
     return model
 
 
-def _firings(labelled: Sequence[Sample]) -> dict[str, tuple[int, int]]:
-    counts = Counter((check, sample.outcome) for sample in labelled for check in sample.run.fatal)
-    return {check: (counts[check, "success"], counts[check, "failure"]) for check, _ in sorted(counts)}
+def _excused(samples: Sequence[Sample], labelled: Sequence[Sample]) -> list[str]:
+    """Habits that may be the trace's format. Not one that began later, which is a regression."""
+    recent = find_habits([sample.run for sample in samples[:RECENT_RUNS]])
+    excused = []
+    for name in recent.keys() & find_habits([sample.run for sample in samples[-LEAST_RUNS:]]).keys():
+        failed = [sample.label == "failure" for sample in labelled if sample.run.signals.get(name)]
+        is_confirmed = len(failed) >= LEAST_FLAGGED and np.mean(failed) >= 0.9
+        check = registered_checks().get(name)
+        # An owner's own rule means what it says, and so does a crash.
+        if check and check.precedence is not Precedence.ENVIRONMENT and not is_confirmed:
+            excused.append(name)
+    return sorted(excused)
 
 
-def _background(samples: Sequence[Sample], labelled: Sequence[Sample]) -> list[Sample]:
-    """Where people report little but failures: the unlabelled runs to tell those from. Otherwise none.
+def _learn(model: DetectorModel, samples: Sequence[Sample], false_alarm_rate: float) -> None:
+    """Fit the linear model, and then weigh its held-out scores against the signals."""
+    labels = np.array([sample.label == "failure" for sample in samples], float)
+    is_outcome = np.array([sample.outcome != "unknown" for sample in samples])
+    trust = np.where(is_outcome, 1.0, _LLM_TRUST)
+    signals = Detector(model)
+    cold = np.array([signals.cold.log_odds(sample.run) for sample in samples])
+    proven = np.array([bool(signals.proofs(sample.run, sample.outcome)) for sample in samples])
 
-    They come from the same releases, or the model would learn to tell releases apart.
-    """
-    failures = [sample for sample in labelled if sample.outcome == "failure" and not sample.reviewed]
-    if len(failures) < max(_LEAST_REPORTS, 0.8 * len(labelled)):
-        return []
-    releases = {sample.release for sample in failures}
-    unlabelled = [sample for sample in samples if sample.label == "unknown" and sample.release in releases]
-    return unlabelled if len(unlabelled) >= max(len(failures), _LEAST_LABELS) else []
+    examples = [sample.run.example for sample in samples]
+    fit = fit_linear(examples, labels, trust, _folds(samples, labels), BLOCKS, _MEASURE_WEIGHT)
+    model.linear, model.markers = fit.model.stored, _markers(fit.model, samples)
+    scores = np.column_stack([np.ones(len(cold)), cold - cold.mean(), fit.held_out])
+    # Proofs have a probability of their own, and would otherwise be counted twice.
+    slopes = fit_slopes(scores, labels, trust * np.where(proven, 0.2, 1), _SLOPES, _FIRMNESS)
+    intercept, model.signal_slope, model.linear_slope = slopes.tolist()
+    model.intercept = intercept - model.signal_slope * float(cold.mean())
+    chances = np.array([*map(Detector(model).probability, cold, fit.held_out, proven)])
+    model.held_out = dict(zip([sample.run_id for sample in samples], chances.tolist(), strict=True))
 
-
-class _Trainer:
-    """Fills in a model from samples. One with no label counts as a pass."""
-
-    def __init__(self, model: DetectorModel, samples: Sequence[Sample]) -> None:
-        self._model = model
-        self._samples = samples = sorted(samples, key=lambda sample: sample.run_id)
-        self._labels = np.array([sample.label == "failure" for sample in samples], float)
-        self._screened = np.array([sample.label != sample.outcome for sample in samples])
-        self._trust = np.where(self._screened, _LLM_TRUST, 1.0)
-        detector = Detector(model)
-        self._cold = np.array([detector.cold.log_odds(sample.run) for sample in samples])
-        self._fatal = np.array([bool(detector.fatal_checks(s.run, s.outcome)) for s in samples])
-        self._linear = np.zeros(len(samples))
-        self._learned_auroc: float | None = None
-        # The LLM's answers measure the model only while real outcomes are too few to.
-        real = ~self._screened
-        self._judges = real if _least_class(self._labels[real]) >= _LEAST_REPORTS else np.ones_like(real)
-
-    def learn(self, *, calibrate: bool) -> None:
-        model, labels = self._model, self._labels
-        if calibrate and len(labels) >= _LEAST_LABELS and _least_class(labels):
-            if _least_class(labels) >= _LEAST_OF_EACH and self._takes_over():
-                model.basis = "learned"
-                self._calibrate(cold=(0.2, 8), linear=(5, 0.5))
-            else:
-                model.basis = "calibrated"
-                self._adopt(self._fit(_HISTORY))
-                self._calibrate(cold=(0.7, 4), linear=(3, 1))
-        chances = self._hold_out()
-        self._set_threshold(chances, self._judges * (1 - labels))
-        if len(labels) >= _LEAST_LABELS and _least_class(labels[self._judges]):
-            self._measure(chances, "llm" if self._screened[self._judges].any() else "outcomes")
-
-    def learn_from_failures(self) -> bool:
-        """Learn which runs get reported, and scale that by the share of plain failures that do.
-
-        This is Elkan and Noto's method (2008). It takes reports to be a fair sample of the failures.
-        """
-        if not self._takes_over():
-            return False
-        model, reported = self._model, self._labels == 1
-        self._calibrate(cold=(0.2, 8), linear=(5, 0.05))
-        chance_of_report = sigmoid(
-            model.intercept + model.signal_slope * self._cold + model.linear_slope * self._linear
-        )
-        model.basis, model.reported = "failures_only", float(np.quantile(chance_of_report[reported], 0.9))
-        chances = self._hold_out()
-        self._set_threshold(chances, np.where(reported, 0, (1 - chances) / (1 - chances * model.reported)))
-        self._measure(chances, "unlabelled")
-        return True
-
-    def _fit(self, only: Sequence[str] = ()) -> Fit:
-        blocks = [block if not only or block.name in only else block._replace(weight=0) for block in BLOCKS]
-        examples = [sample.run.example for sample in self._samples]
-        folds = _folds(self._samples, self._labels)
-        return fit_linear(examples, self._labels, self._trust, folds, blocks, 0 if only else _MEASURE_WEIGHT)
-
-    def _takes_over(self) -> bool:
-        fit, labels = self._fit(), self._labels[self._judges]
-        self._learned_auroc = auroc(fit.held_out[self._judges], labels)
-        better = self._learned_auroc > max(self._signals_auroc(), auroc_of_luck(labels))
-        if better:
-            self._adopt(fit)
-            self._model.markers = _markers(fit.model, self._samples)
-        return better
-
-    def _signals_auroc(self) -> float:
-        return auroc((self._cold + 10 * self._fatal)[self._judges], self._labels[self._judges])
-
-    def _adopt(self, fit: Fit) -> None:
-        self._model.linear, self._linear = fit.model.stored, fit.held_out
-
-    def _calibrate(self, *, cold: tuple[float, float], linear: tuple[float, float]) -> None:
-        """Each pair is the slope to expect of that score, and how firmly."""
-        centre = self._cold.mean()
-        scores = np.column_stack([np.ones(len(self._cold)), self._cold - centre, self._linear])
-        prior, firmness = np.array([(0, 0.1), cold, linear]).T
-        # Fatal violations have a probability of their own, and would otherwise be counted twice.
-        trust = self._trust * np.where(self._fatal, 0.2, 1)
-        model = self._model
-        intercept, model.signal_slope, model.linear_slope = fit_slopes(
-            scores, self._labels, trust, prior, firmness
-        ).tolist()
-        model.intercept = intercept - model.signal_slope * float(centre)
-
-    def _hold_out(self) -> Floats:
-        detector = Detector(self._model)
-        chances = [*map(detector.probability, self._cold, self._linear, self._fatal)]
-        self._model.held_out = {s.run_id: chance for s, chance in zip(self._samples, chances, strict=True)}
-        return np.array(chances)
-
-    def _set_threshold(self, chances: Floats, passes: Floats) -> None:
-        """Never below a half, so that an inferred failure is more likely one than not."""
-        rate = self._model.false_alarm_rate or 0
-        # Fatal checks spend from the same allowance, but never more than half of it.
-        spent = min(float(passes @ self._fatal) / max(float(passes.sum()), 1), rate / 2)
-        passes = passes * ~self._fatal
-        threshold = threshold_for(chances, passes, rate - spent)
-        bound = 1 / (float(passes.sum()) + 1)
-        if threshold is None and self._model.basis != "signals" and bound <= 2 * rate:
-            # So few passes only bound the rate more loosely. The model then states the bound that holds.
-            threshold = float(chances[passes > 0].max())
-            self._model.false_alarm_rate = round(max(rate, bound + spent), 3)
-        self._model.threshold = None if threshold is None else max(threshold, 0.5)
-
-    def _measure(self, chances: Floats, against: Literal["outcomes", "llm", "unlabelled"]) -> None:
-        over = [*map(Detector(self._model).is_over_threshold, chances, self._cold)]
-        flagged = (self._fatal | np.array(over))[self._judges]
-        chances, labels, known = chances[self._judges], self._labels[self._judges], against != "unlabelled"
-        self._model.quality = Quality(
-            runs=len(labels),
-            against=against,
-            auroc=round(auroc(chances, labels), 3),
-            signals_auroc=round(self._signals_auroc(), 3),
-            learned_auroc=None if self._learned_auroc is None else round(self._learned_auroc, 3),
-            precision=round(float(labels[flagged].mean()), 3) if known and flagged.any() else None,
-            recall=round(float(flagged[labels == 1].mean()), 3),
-            false_alarm_rate=round(float(flagged[labels == 0].mean()), 3),
-            calibration=calibration_of(chances, labels) if known else [],
-        )
+    # Readings measure the model only while outcomes are too few to.
+    by_outcomes = _least_class(labels[is_outcome]) >= _LEAST_TO_MEASURE
+    kept = is_outcome | (not by_outcomes)
+    chances, labels, proven, cold = chances[kept], labels[kept], proven[kept], cold[kept]
+    bound = threshold_for(chances[(labels == 0) & ~proven], false_alarm_rate)
+    # Never below a half, so that an inferred failure is more likely one than not.
+    threshold = 1.0 if bound is None else max(bound, 0.5)
+    flagged = (chances > threshold) & ~proven
+    precision = float(labels[flagged].mean()) if flagged.any() else None
+    if flagged.sum() >= LEAST_FLAGGED and (precision or 0) >= LEAST_PRECISION:
+        model.threshold = threshold
+    failed = proven | flagged if model.threshold else proven
+    model.quality = Quality(
+        runs=len(labels),
+        against="outcomes" if is_outcome[kept].all() else "llm",
+        auroc=round(auroc(chances, labels), 3),
+        signals_auroc=round(auroc(cold + 10 * proven, labels), 3),
+        flagged=int(flagged.sum()),
+        precision=None if precision is None else round(precision, 3),
+        recall=round(float(failed[labels == 1].mean()), 3),
+        false_alarm_rate=round(float(failed[labels == 0].mean()), 3),
+        calibration=calibration_of(chances, labels),
+    )
 
 
 def _least_class(labels: Floats) -> int:

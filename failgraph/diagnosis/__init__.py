@@ -1,20 +1,13 @@
-"""Constraints, the checker, the evidence judge and reports. What memory knows is handed in as `Knowledge`."""
+"""Where a run went wrong, and why: the evidence judge and reports. What memory knows comes as `Knowledge`."""
 
-from failgraph.diagnosis.audit import (
-    Audit,
-    ConstraintUsage,
-    Violation,
-    WeighedViolation,
-    audit_run,
-    list_constraints,
-)
-from failgraph.diagnosis.checker import abridged, check_run, unabridged
+from failgraph.checks import Audit, ConstraintUsage, audit_run, check_run, facts_of, list_constraints
 from failgraph.diagnosis.judge import judge_by_evidence
 from failgraph.diagnosis.report import Report, StepSummary, build_report, render_markdown, render_text
-from failgraph.diagnosis.weights import facts_of
+from failgraph.graph_schema import ValidationLog
 
-__all__ = [
-    "Audit", "ConstraintUsage", "Report", "StepSummary", "Violation", "WeighedViolation", "abridged",
-    "audit_run", "build_report", "check_run", "facts_of", "judge_by_evidence",
-    "list_constraints", "render_markdown", "render_text", "unabridged",
-]  # fmt: skip
+
+def abridged(log: ValidationLog) -> ValidationLog:
+    return log
+
+
+unabridged = abridged

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from failgraph.analysis import Analysis
-from failgraph.diagnosis.audit import Violation
+from failgraph.checks import Violation
 from failgraph.graph_schema import (
     Category,
     Contrast,

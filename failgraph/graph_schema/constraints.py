@@ -1,8 +1,9 @@
 """Rules that a run should keep, and what came of checking them."""
 
-from typing import Literal
+from collections import Counter
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from failgraph.graph_schema.base import Record
 from failgraph.graph_schema.taxonomy import Category
@@ -30,6 +31,8 @@ class Constraint(Record):
     assertion_cel: str | None = None
     """A policy or per-run rule without CEL is left to the LLM judge."""
     suggested_fix: str | None = None
+    proves: bool = False
+    """Whether a violation can prove that the run failed. Otherwise the check is a hint."""
     in_any_order: bool = False
     """The calls of one message may run in any order, so the CEL must hold with and without the others."""
 
@@ -52,20 +55,39 @@ class Evaluation(Record, frozen=True):
     subject: str | None = None
     """What was wrong, free of this run's values: an argument's name or a masked error."""
     evidence: list[Evidence] = Field(default_factory=list)
+    recovered: bool = False
+    """Whether the run went on to make this violation good."""
     proves: bool = False
     """Whether this violation shows that the run failed. Otherwise it is a hint."""
 
 
 class ValidationLog(Record):
+    """What the checks found in a run. Evaluations that passed are only counted."""
+
     evaluations: list[Evaluation] = Field(default_factory=list)
+    """The violations, and the checks that ended in an error, in step order."""
+    passed: dict[str, int] = Field(default_factory=dict)
+    """By check, how often it applied and held."""
     constraints: dict[str, Constraint] = Field(default_factory=dict)
-    """Every constraint that was evaluated, by id."""
+    """The rule behind each of the evaluations, by id."""
+
+    @model_validator(mode="after")
+    def _keep_findings(self) -> Self:
+        held = Counter(entry.constraint_id for entry in self.evaluations if entry.status == "passed")
+        found = [entry for entry in self.evaluations if entry.status in ("violated", "error")]
+        named = {entry.constraint_id for entry in found}
+        self.evaluations = sorted(found, key=lambda entry: entry.step or 0)
+        self.passed = dict(held + Counter(self.passed))
+        self.constraints = {name: rule for name, rule in self.constraints.items() if name in named}
+        return self
 
     @property
     def violations(self) -> list[Evaluation]:
         return [evaluation for evaluation in self.evaluations if evaluation.status == "violated"]
 
     def joined(self, other: "ValidationLog") -> "ValidationLog":
-        """Both logs as one, in step order."""
-        evaluations = sorted([*self.evaluations, *other.evaluations], key=lambda entry: entry.step or 0)
-        return ValidationLog(evaluations=evaluations, constraints=self.constraints | other.constraints)
+        return ValidationLog(
+            evaluations=[*self.evaluations, *other.evaluations],
+            passed=Counter(self.passed) + Counter(other.passed),
+            constraints=self.constraints | other.constraints,
+        )

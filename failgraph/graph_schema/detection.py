@@ -7,9 +7,8 @@ from pydantic import Field
 from failgraph.graph_schema.base import Record
 from failgraph.graph_schema.runs import Outcome
 
-DetectionBasis = Literal["signals", "calibrated", "learned", "failures_only"]
-"""`signals` rests on no label and only ranks runs. `calibrated` scales those signals to the agent's labels.
-`learned` is the agent's own detector, and `failures_only` one that had no passes to learn from."""
+DetectionBasis = Literal["signals", "learned"]
+"""`signals` rests on no label and only ranks runs. `learned` is the agent's own detector, calibrated."""
 
 
 class Reason(Record):
@@ -45,8 +44,8 @@ class Features(Record):
     tokens: bytes
     signals: dict[str, float] = Field(default_factory=dict)
     """The prior of each check that was violated, or 0 where the run made it good."""
-    fatal: list[str] = Field(default_factory=list)
-    """The checks whose violation alone says that the run failed."""
+    proofs: list[str] = Field(default_factory=list)
+    """The checks whose violation proves that the run failed."""
     whole: bool = True
     """False for a run that is still going, or whose trace lost steps."""
 
@@ -85,12 +84,14 @@ class Quality(Record):
     """Measured on labelled runs, each scored by a model that saw no run of its task."""
 
     runs: int
-    against: Literal["outcomes", "llm", "unlabelled"]
-    """What told failed from passed. `unlabelled` runs hide failures, so those figures are too low."""
+    against: str
+    """What told failed from passed: `outcomes`, or `llm` while those are too few."""
     auroc: float
     signals_auroc: float
-    learned_auroc: float | None
+    flagged: int = 0
+    """The runs that no check proves failed, and that score higher than the false alarm rate lets a pass."""
     precision: float | None
+    """The share of the flagged runs that failed."""
     recall: float
     false_alarm_rate: float
     calibration: list[CalibrationBin]
@@ -100,7 +101,6 @@ class Checkpoint(Record):
     """How one training turned out. In a row, they are the learning curve."""
 
     labels: int
-    basis: DetectionBasis
     auroc: float
     signals_auroc: float
     recall: float
@@ -119,25 +119,27 @@ class Marker(Record):
 
 class DetectorModel(Record):
     version: int
-    basis: DetectionBasis = "signals"
     passed: int = 0
     failed: int = 0
     screened: int = 0
     """Runs whose only label is the LLM's."""
     usual: Usual | None = None
     firings: dict[str, tuple[int, int]] = Field(default_factory=dict)
-    """The passed and the failed runs in which each fatal check was violated."""
+    """The passed and the failed runs in which each proof was found."""
+    excused: list[str] = Field(default_factory=list)
+    """The habits that the agent has had from its first runs. They prove nothing, and move no score."""
     linear: LinearWeights | None = None
     intercept: float = 0.0
     signal_slope: float = 1.0
     linear_slope: float = 0.0
-    reported: float = 1.0
-    """The share of failures that get a label, where only failures do."""
     false_alarm_rate: float | None = None
     threshold: float | None = None
-    """None while too few passes are known to set it. Then `signal_threshold` decides."""
-    signal_threshold: float = 0.0
+    """None until the detector has shown enough precision on the agent's labels to infer failures."""
     quality: Quality | None = None
     markers: list[Marker] = Field(default_factory=list)
     held_out: dict[str, float] = Field(default_factory=dict)
     """The probability of each run that it learned from, made without that run's label."""
+
+    @property
+    def basis(self) -> DetectionBasis:
+        return "learned" if self.linear else "signals"

@@ -6,8 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from failgraph.analysis import Analysis
-from failgraph.diagnosis.checker import check_run
-from failgraph.diagnosis.weights import check_behind, weigh
+from failgraph.checks import check_behind, check_run, weigh
 from failgraph.graph_schema import (
     Baseline,
     Category,
@@ -91,7 +90,7 @@ def _is_telling(violation: Evaluation, constraint: Constraint, baseline: Baselin
     # A weak sign that goes with failed runs says something of the run, and not that this step is wrong.
     if check and constraint.source != "learned" and check.prior < _LEAST_WEIGHT:
         return False
-    return weigh(constraint, check, baseline, violation.tool) >= _LEAST_WEIGHT
+    return weigh(check, baseline, violation.tool) >= _LEAST_WEIGHT
 
 
 def _advice(violation: Evaluation, constraint: Constraint) -> str:

@@ -34,6 +34,7 @@ class _Entry(BaseModel):
     kind: ConstraintKind | None = None
     category: Category = Category.PLAN_ADHERENCE
     fix: str | None = None
+    proves: bool = False
 
     @field_validator("when", "require", mode="before")
     @classmethod
@@ -93,6 +94,8 @@ def _entry(fields: object) -> _Entry:
         raise InvalidInput(f"`{first['loc'][0]}`: {first['msg']}") from None
     if not entry.require and (entry.when or "require" in fields or not entry.description):
         raise InvalidInput("`require` is missing; only a rule with a description alone can go without it")
+    if entry.proves and not entry.require:
+        raise InvalidInput("only a rule with `require` can prove a failure")
     return entry
 
 
@@ -109,6 +112,7 @@ def _constraint(entry: _Entry, path: Path, sandbox: CelSandbox) -> Constraint:
         guard_cel=entry.when or None,
         assertion_cel=entry.require or None,
         suggested_fix=entry.fix or None,
+        proves=entry.proves,
     )
     for name, source in (("when", entry.when), ("require", entry.require)):
         alone = constraint.model_copy(update={"guard_cel": None, "assertion_cel": source})

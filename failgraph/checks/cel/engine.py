@@ -10,8 +10,9 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional,
 
 from failgraph.checks.cel.facts import Facts, Place, places_by_scope
 from failgraph.checks.cel.history import History
-from failgraph.checks.cel.rules import STRING_LITERAL, Finding, Rule, names_in
+from failgraph.checks.cel.rules import STRING_LITERAL, Finding, Program, names_in
 from failgraph.graph_schema import one_line
+from failgraph.text import sentences
 
 _TEXT, _ANY, _INT, _BOOL = cel.Type.STRING, cel.Type.DYN, cel.Type.INT, cel.Type.BOOL
 _MAP = cel.Type.Map(_TEXT, _ANY)
@@ -30,7 +31,6 @@ _FUNCTIONS = {
 }
 
 _PATTERN = re.compile(rf"matches\(\s*({STRING_LITERAL})\s*\)")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _NOISE = re.compile(r"^[A-Z_]+: (?:ERROR: <input>:\d+:\d+: )?| \(in container ''\)| \[[A-Z_]+\]$")
 _MIXED_NUMBERS = re.compile(r"\((?:double, int(?:64)?|int(?:64)?, double)\)")
 _SENTENCES_SEARCHED = 200
@@ -63,7 +63,7 @@ class Engine:
         self._places = places_by_scope(facts)
         self._calls_before = {place.step: place.calls_made for place in self._places["step"]}
 
-    def compile_error(self, rule: Rule) -> str | None:
+    def compile_error(self, rule: Program) -> str | None:
         try:
             self._compiled(rule.scope, rule.guard)
             self._compiled(rule.scope, rule.assertion)
@@ -71,7 +71,7 @@ class Engine:
             return str(error)
         return None
 
-    def findings(self, rule: Rule) -> Iterator[Finding]:
+    def findings(self, rule: Program) -> Iterator[Finding]:
         """One finding for each place where the rule's guard holds."""
         if problem := self.compile_error(rule):
             yield Finding("error", None, problem)
@@ -83,7 +83,7 @@ class Engine:
             if finding := self._finding(rule, position, place):
                 yield finding
 
-    def _finding(self, rule: Rule, position: int, place: Place) -> Finding | None:
+    def _finding(self, rule: Program, position: int, place: Place) -> Finding | None:
         history, finding = self._history, None
         history.step = place.step
         history.calls_returned = self._calls_before[place.step] if rule.in_any_order else place.calls_made
@@ -99,15 +99,15 @@ class Engine:
             finding = Finding("passed", position)
         return finding
 
-    def _violation(self, rule: Rule, position: int, place: Place) -> Finding:
+    def _violation(self, rule: Program, position: int, place: Place) -> Finding:
         """Where one sentence of the text is enough to break the rule, that sentence is the evidence."""
         if "text" not in names_in(rule.assertion) or self._breaks(rule, place, ""):
             return Finding("violated", position)
-        sentences = _SENTENCE_END.split(place.variables.get("text", ""))[:_SENTENCES_SEARCHED]
-        culprit = next((sentence for sentence in sentences if self._breaks(rule, place, sentence)), None)
+        parts = sentences(place.variables.get("text", ""))[:_SENTENCES_SEARCHED]
+        culprit = next((sentence for sentence in parts if self._breaks(rule, place, sentence)), None)
         return Finding("violated", position, culprit)
 
-    def _breaks(self, rule: Rule, place: Place, text: str) -> bool:
+    def _breaks(self, rule: Program, place: Place, text: str) -> bool:
         try:
             return not self._holds(rule.scope, rule.assertion, place.variables | {"text": text})
         except CelError:

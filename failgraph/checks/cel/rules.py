@@ -12,16 +12,16 @@ STRING_LITERAL = (
 _NAME = re.compile(rf"{STRING_LITERAL}|(?<![\w.])(\w+)")
 
 
-class Rule(NamedTuple):
+class Program(NamedTuple):
     scope: str
     guard: str
     assertion: str
     in_any_order: bool = False
 
     @staticmethod
-    def of(constraint: Constraint) -> "Rule":
+    def of(constraint: Constraint) -> "Program":
         guard, assertion = constraint.guard_cel or "true", constraint.assertion_cel or "true"
-        return Rule(constraint.scope, guard, assertion, constraint.in_any_order)
+        return Program(constraint.scope, guard, assertion, constraint.in_any_order)
 
 
 class Finding(NamedTuple):

@@ -3,11 +3,13 @@
 import re
 import threading
 from collections.abc import Sequence
+from weakref import ref
 
 from failgraph.analysis import Analysis
-from failgraph.checks.cel.facts import Facts, Place, facts_of, places_by_scope
+from failgraph.checks.cel.facts import Place, facts_of, places_by_scope
 from failgraph.checks.cel.process import WorkerDied, WorkerProcess
-from failgraph.checks.cel.rules import Finding, Rule, names_in
+from failgraph.checks.cel.rules import Finding, Program, names_in
+from failgraph.checks.protocol import Rule, run_checks
 from failgraph.graph_schema import Constraint, Evaluation, Evidence, Step, ValidationLog
 
 MAX_EXPRESSION_LENGTH = 10_000
@@ -20,35 +22,36 @@ class CelSandbox:
         self._seconds, self._megabytes = seconds, megabytes
         self._lock = threading.Lock()
         self._worker: WorkerProcess | None = None
+        self._loaded: tuple[WorkerProcess, ref[Analysis], int] | None = None
+        self._places: dict[str, list[Place]] = {}
 
     def evaluate(
         self, analysis: Analysis, constraints: Sequence[Constraint], since: int = 0
     ) -> ValidationLog:
-        """Check the constraints that have CEL, from step `since` on.
+        """Check the constraints that have CEL, from step `since` on."""
+        return run_checks(analysis, [CelRule(constraint, self, since) for constraint in constraints])
 
-        A partial run is too early for rules on the whole run.
-        """
-        compiled = {constraint.id: constraint for constraint in constraints if constraint.assertion_cel}
-        if not compiled:
-            return ValidationLog()
-        facts = facts_of(analysis)
-        due = [rule for rule in compiled.values() if not (analysis.partial and rule.scope == "run")]
+    def findings(
+        self, analysis: Analysis, program: Program, since: int
+    ) -> list[tuple[Finding, Place | None]]:
+        """A run is sent to the worker once, however many of its rules are then checked."""
         with self._lock:
-            findings = self._findings(facts, due, since)
-        places = places_by_scope(facts)
-        steps = {step.index: step for step in analysis.steps}
-        evaluations = []
-        for constraint in compiled.values():
-            found = findings.get(constraint.id, [])
-            evaluations += [evaluation_of(constraint, one, places[constraint.scope], steps) for one in found]
-            if not found:
-                evaluations.append(Evaluation(constraint_id=constraint.id, status="not_applicable"))
-        evaluations.sort(key=lambda evaluation: evaluation.step or 0)
-        return ValidationLog(evaluations=evaluations, constraints=compiled)
+            try:
+                worker = self._running()
+                if self._loaded != (worker, ref(analysis), since):
+                    facts, self._loaded = facts_of(analysis), None
+                    worker.ask("load", [*facts, since])
+                    self._loaded, self._places = (worker, ref(analysis), since), places_by_scope(facts)
+                found = [Finding(*row) for row in worker.ask("evaluate", program)]
+            except WorkerDied as death:
+                found = [Finding("error", None, str(death))]
+            return [
+                (one, None if one.place is None else self._places[program.scope][one.place]) for one in found
+            ]
 
     def compile_error(self, constraint: Constraint) -> str | None:
         """Why the constraint's CEL cannot be used, or None if it can."""
-        rule = Rule.of(constraint)
+        rule = Program.of(constraint)
         if max(len(rule.guard), len(rule.assertion)) > MAX_EXPRESSION_LENGTH:
             return f"the expression is longer than {MAX_EXPRESSION_LENGTH:,} characters"
         with self._lock:
@@ -64,24 +67,6 @@ class CelSandbox:
                 self._worker.stop()
                 self._worker = None
 
-    def _findings(self, facts: Facts, constraints: list[Constraint], since: int) -> dict[str, list[Finding]]:
-        findings: dict[str, list[Finding]] = {}
-        loaded = None
-        for constraint in constraints:
-            try:
-                worker = self._running()
-                if worker is not loaded:
-                    worker.ask("load", [*facts, since])
-                    loaded = worker
-            except WorkerDied as death:
-                return {each.id: [Finding("error", None, str(death))] for each in constraints} | findings
-            try:
-                rows = worker.ask("evaluate", Rule.of(constraint))
-                findings[constraint.id] = [Finding(*row) for row in rows]
-            except WorkerDied as death:
-                findings[constraint.id] = [Finding("error", None, str(death))]
-        return findings
-
     def _running(self) -> WorkerProcess:
         if self._worker and not self._worker.alive:
             self._worker.stop()
@@ -95,13 +80,28 @@ QUOTE_LENGTH = 200
 _ARGUMENT = re.compile(r"""\bargs(?:\.\??|\[['"])([\w-]+)""")
 
 
-def evaluation_of(
-    constraint: Constraint, finding: Finding, places: list[Place], steps: dict[int, Step]
+class CelRule(Rule):
+    def __init__(self, constraint: Constraint, sandbox: CelSandbox, since: int = 0) -> None:
+        super().__init__(constraint)
+        self._sandbox, self._since = sandbox, since
+
+    def evaluate(self, analysis: Analysis) -> list[Evaluation]:
+        """A run that is still going is too early for a rule on the whole run."""
+        rule = self.constraint
+        if not rule.assertion_cel or (analysis.partial and rule.scope == "run"):
+            return []
+        found = self._sandbox.findings(analysis, Program.of(rule), self._since)
+        steps = {step.index: step for step in analysis.steps}
+        return [_evaluation(rule, finding, place, steps) for finding, place in found]
+
+
+def _evaluation(
+    constraint: Constraint, finding: Finding, place: Place | None, steps: dict[int, Step]
 ) -> Evaluation:
     detail = finding.text if finding.status == "error" else None
-    if finding.place is None:
+    if place is None:
         return Evaluation(constraint_id=constraint.id, status=finding.status, detail=detail)
-    place, is_broken = places[finding.place], finding.status == "violated"
+    is_broken = finding.status == "violated"
     return Evaluation(
         constraint_id=constraint.id,
         status=finding.status,
@@ -109,11 +109,11 @@ def evaluation_of(
         tool=place.call.tool if place.call else None,
         call=place.calls_made if place.call else None,
         detail=f"Broke the rule: {constraint.assertion}" if is_broken else detail,
-        evidence=_evidence(Rule.of(constraint), finding, place, steps) if is_broken else [],
+        evidence=_evidence(Program.of(constraint), finding, place, steps) if is_broken else [],
     )
 
 
-def _evidence(rule: Rule, finding: Finding, place: Place, steps: dict[int, Step]) -> list[Evidence]:
+def _evidence(rule: Program, finding: Finding, place: Place, steps: dict[int, Step]) -> list[Evidence]:
     """Quote what the assertion looked at."""
     names = names_in(rule.assertion)
     quotes: list[tuple[int, str]] = []

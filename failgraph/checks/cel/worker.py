@@ -9,7 +9,7 @@ from typing import Any
 
 from failgraph.checks.cel.engine import Engine
 from failgraph.checks.cel.facts import Call, Facts, Message
-from failgraph.checks.cel.rules import Rule
+from failgraph.checks.cel.rules import Program
 
 
 def serve(seconds: float, megabytes: int) -> None:
@@ -26,7 +26,7 @@ def serve(seconds: float, megabytes: int) -> None:
             continue
         # This watchdog needs neither the interpreter lock nor the parent to end a runaway rule.
         faulthandler.dump_traceback_later(seconds, exit=True)
-        rule = Rule(*payload)
+        rule = Program(*payload)
         answer = engine.compile_error(rule) if action == "compile" else list(engine.findings(rule))
         faulthandler.cancel_dump_traceback_later()
         _send(answer)

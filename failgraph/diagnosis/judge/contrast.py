@@ -7,7 +7,7 @@ from typing import Literal
 
 from failgraph import language
 from failgraph.analysis import Analysis, opening
-from failgraph.diagnosis.checks.learned import most_called
+from failgraph.checks.learned import most_called
 from failgraph.diagnosis.judge.findings import Cause, Finding
 from failgraph.diagnosis.judge.flow import text_of
 from failgraph.diagnosis.judge.outline import SUMMARY_LENGTH, Action, Outline, Twin, expected_action, side_of

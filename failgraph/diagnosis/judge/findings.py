@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from failgraph import language
-from failgraph.analysis import Analysis, Check, Precedence, is_reference, registered_checks
+from failgraph.analysis import Analysis, is_reference
+from failgraph.checks import Check, Precedence, Rule, check_behind, registered_checks, weigh
 from failgraph.diagnosis.judge.flow import is_team, origin_of
 from failgraph.diagnosis.judge.outline import Outline
-from failgraph.diagnosis.weights import check_behind, weigh
 from failgraph.graph_schema import (
     NOT_INSTALLED,
     Basis,
@@ -100,8 +100,8 @@ def violation_findings(
         constraint = log.constraints[violation.constraint_id]
         check = check_behind(violation, constraint)
         is_wanted = constraint.id not in knowledge.disabled and counts[constraint.id] < _MOST_OF_ONE_KIND
-        if is_wanted and not _recovered(analysis, violation, check):
-            weight = weigh(constraint, check, knowledge.baseline, violation.tool)
+        if is_wanted and not violation.recovered:
+            weight = weigh(check, knowledge.baseline, violation.tool)
             if weight >= _WEAK and not _is_beside_the_point(analysis, violation, constraint, check):
                 counts[constraint.id] += 1
                 findings.append(_finding(analysis, violation, constraint, check, weight))
@@ -111,17 +111,11 @@ def violation_findings(
     return [_rated(analysis, finding, unproven, outline.is_open_ended) for finding in findings]
 
 
-def _recovered(analysis: Analysis, violation: Evaluation, check: Check | None) -> bool:
-    if check:
-        return check.recovered(analysis, violation)
-    return analysis.made_good(violation.step, violation.tool)
-
-
 def _is_beside_the_point(
-    analysis: Analysis, violation: Evaluation, constraint: Constraint, check: Check | None
+    analysis: Analysis, violation: Evaluation, constraint: Constraint, check: Check
 ) -> bool:
     """A late hand-off follows from what was not tried before. The usual order of edits is only a habit."""
-    if check is None or check.fatal or violation.step is None:
+    if isinstance(check, Rule) or check.proves or violation.step is None:
         return False
     if analysis.ending.kind == "handed_off" and violation.step == analysis.ending.step:
         return sum(step.index < violation.step for step, _ in analysis.statements) >= _TRIED_ENOUGH
@@ -130,7 +124,7 @@ def _is_beside_the_point(
 
 
 def _finding(
-    analysis: Analysis, violation: Evaluation, constraint: Constraint, check: Check | None, weight: float
+    analysis: Analysis, violation: Evaluation, constraint: Constraint, check: Check, weight: float
 ) -> Finding:
     return Finding(
         step=violation.step if analysis.has_step(violation.step) else None,
@@ -141,10 +135,10 @@ def _finding(
         cause=_command_cause(analysis, violation, check) or _cause(violation, constraint, check),
         constraint_id=constraint.id,
         weight=weight,
-        conclusive=check.is_conclusive(analysis, violation) if check else constraint.source == "user",
-        fatal=check.fatal if check else constraint.source == "user",
+        conclusive=check.conclusive,
+        fatal=check.proves or constraint.source == "user",
         tool=violation.tool,
-        of_form=bool(check and check.precedence in (Precedence.PROGRESS, Precedence.ENDING)),
+        of_form=check.precedence in (Precedence.PROGRESS, Precedence.ENDING),
     )
 
 
@@ -157,10 +151,10 @@ def _as_spelled(violation: Evaluation) -> Evaluation:
     return violation.model_copy(update={"subject": subject})
 
 
-def _command_cause(analysis: Analysis, violation: Evaluation, check: Check | None) -> Cause | None:
+def _command_cause(analysis: Analysis, violation: Evaluation, check: Check) -> Cause | None:
     """A shell takes any command, so its errors are a program's and say nothing of the tool's arguments."""
     commands = [c for c in analysis.calls_at(violation.step, violation.tool) if c.command and c.error]
-    if not (commands and check and check.precedence is Precedence.ERROR and violation.subject):
+    if not (commands and check.precedence is Precedence.ERROR and violation.subject):
         return None
     if language.find("not_installed", violation.subject):
         return Cause(
@@ -180,8 +174,8 @@ def _command_cause(analysis: Analysis, violation: Evaluation, check: Check | Non
     )
 
 
-def _cause(violation: Evaluation, constraint: Constraint, check: Check | None) -> Cause:
-    if check:
+def _cause(violation: Evaluation, constraint: Constraint, check: Check) -> Cause:
+    if not isinstance(check, Rule):
         title = one_line(check.title_of(_as_spelled(violation)), _TITLE_LENGTH)
         # A title that does not name the tool describes one problem, whichever tool shows it.
         tool = violation.tool if "{tool}" in check.title else None

@@ -1,15 +1,82 @@
-"""Checks on what the agent does not control: filters, walls, limits and outages."""
+"""Checks on errors that were never made good: failed calls, filters, walls, limits and outages."""
 
 from collections.abc import Iterator
 
-from failgraph.analysis import Analysis
-from failgraph.analysis.checks import Check, Precedence
-from failgraph.analysis.delegation import speaker
-from failgraph.analysis.errors import Fault, FaultKind
-from failgraph.graph_schema import Category, Evaluation, Evidence, mask_values, one_line
+from failgraph.analysis import Analysis, speaker
+from failgraph.analysis.errors import ErrorKind, Fault, FaultKind
+from failgraph.checks.protocol import Precedence, Signal
+from failgraph.graph_schema import Category, Evaluation, Evidence, one_line
+from failgraph.text import mask_values
 
 
-class _FaultCheck(Check):
+class _ErrorCheck(Signal):
+    objection: ErrorKind
+    kind = "execution"
+    precedence = Precedence.ERROR
+    assertion = "A later call achieves what this one was for."
+    conclusive = True
+    needs_whole_run = False
+
+    def applies(self, analysis: Analysis) -> bool:
+        return any(error.kind == self.objection for error in analysis.errors.values())
+
+    def violations(self, analysis: Analysis) -> Iterator[Evaluation]:
+        for call in analysis.calls[: -1 if analysis.partial else None]:
+            error = call.error if call in analysis.unrecovered else None
+            if error and error.kind == self.objection and error.step not in analysis.faults:
+                detail = f"{call.name} failed, and no later call made up for it: {error.line or 'no message'}"
+                rejected = [value for _, value in call.references if value in error.line]
+                quote = rejected[0] if rejected else call.evidence.quote
+                shown = Evidence(step=error.step, quote=error.line)
+                yield self.shown(call.step, quote, detail, shown, tool=call.name, subject=error.masked)
+
+
+class RejectedCallsAreCorrected(_ErrorCheck):
+    id = "rejected_calls_are_corrected"
+    objection = "arguments"
+    category = Category.INVALID_INVOCATION
+    guard = "A tool rejects a call's arguments."
+    title = "Calls {tool} with arguments that it rejects: {subject}"
+    explanation = "The error says what is wrong with the call, and no later call gets it right."
+    fix = "State this requirement in the tool's description, and have its error say how to correct the call."
+    prior = 0.75
+
+
+class PreconditionsHold(_ErrorCheck):
+    id = "preconditions_hold"
+    objection = "state"
+    category = Category.PLAN_ADHERENCE
+    guard = "A tool refuses a call because the state of things does not allow it."
+    title = "Calls {tool} when it is not allowed: {subject}"
+    explanation = "The state of things rules the call out, and the agent finds no other way."
+    fix = "Tell the agent to check this condition before it acts, and what to do when it does not hold."
+    prior = 0.75
+
+
+class FailingTestsAreFixed(_ErrorCheck):
+    id = "failing_tests_are_fixed"
+    objection = "verification"
+    category = Category.PLAN_ADHERENCE
+    guard = "Tests or a build fail."
+    assertion = "They later pass."
+    title = "Stops while its tests or build still fail: {subject}"
+    explanation = "The agent sees the failure, and no later run of the tests or the build succeeds."
+    fix = "Tell the agent to run the tests again after its last change, and not to finish until they pass."
+    prior = 0.7
+
+
+class ErrorsAreRecovered(_ErrorCheck):
+    id = "errors_are_recovered"
+    objection = "unexplained"
+    category = Category.SYSTEM_FAILURE
+    guard = "A tool fails for any other reason."
+    title = "Never recovers when {tool} fails: {subject}"
+    explanation = "No retry and no other tool achieves what the failed call was for."
+    fix = "Fix the fault in the tool, and give the agent a retry or another way to do this."
+    prior = 0.7
+
+
+class _FaultCheck(Signal):
     fault: FaultKind
     happened: str
     kind = "execution"
@@ -17,21 +84,25 @@ class _FaultCheck(Check):
     category = Category.SYSTEM_FAILURE
     guard = "Always."
     prior = 0.9
-    conclusive = True
-    fatal = True
+    proves = conclusive = True
     needs_whole_run = False
 
-    def evaluate(self, analysis: Analysis) -> Iterator[Evaluation]:
-        faults = [fault for fault in analysis.faults.values() if fault.kind == self.fault]
-        for fault in faults:
-            detail = f"{self.happened}: {fault.quote}" if fault.quote else f"{self.happened}."
-            evidence = [Evidence(step=fault.step, quote=fault.quote)]
-            tool = self.tool(analysis, fault)
-            yield self.violated(
-                fault.step, detail, evidence, tool=tool, subject=self.subject(analysis, fault)
-            )
-        if not faults:
-            yield self.passed()
+    def applies(self, analysis: Analysis) -> bool:
+        return True
+
+    def violations(self, analysis: Analysis) -> Iterator[Evaluation]:
+        for fault in analysis.faults.values():
+            if fault.kind == self.fault:
+                detail = f"{self.happened}: {fault.quote}" if fault.quote else f"{self.happened}."
+                tool, subject = self.tool(analysis, fault), self.subject(analysis, fault)
+                yield self.shown(fault.step, fault.quote, detail, tool=tool, subject=subject)
+
+    def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
+        """The run ends on it, and the trace itself marks it. An answer may well quote an error."""
+        last = analysis.steps[-1]
+        answered = any(step.role == "assistant" and not step.tool_calls for step in analysis.steps[-2:-1])
+        is_marked = analysis.faults[violation.step or 0].is_marked
+        return violation.step == last.index and is_marked and not (answered and last.role != "assistant")
 
     def tool(self, analysis: Analysis, fault: Fault) -> str | None:
         """A fault in a model call is the same fault whichever agent was speaking."""
@@ -76,8 +147,7 @@ class NoBotWall(_FaultCheck):
     explanation = "A site asks for proof of a human, so the agent never gets its content."
     fix = "Use the site's API or another source, and tell the agent to move on from such a page."
     prior = 0.75
-    conclusive = False
-    fatal = False
+    proves = conclusive = False
 
     def tool(self, analysis: Analysis, fault: Fault) -> str | None:
         return analysis.source_of(analysis.step(fault.step))

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from failgraph.analysis import Analysis, registered_checks
-from failgraph.diagnosis.checks import Check, learn_checks
-from failgraph.diagnosis.weights import check_behind, firings, weigh
+from failgraph.analysis import Analysis
+from failgraph.checks.learned import learn_checks
+from failgraph.checks.protocol import Rule
+from failgraph.checks.registry import check_behind, checks_for, registered_checks
+from failgraph.checks.weights import firings, weigh
 from failgraph.graph_schema import (
     Baseline,
     Constraint,
@@ -25,6 +27,8 @@ class Violation(Record):
     tool: str | None
     detail: str
     evidence: list[Evidence]
+    proves: bool = False
+    """Whether it shows that the run failed. Otherwise it is a hint."""
 
     @classmethod
     def of(cls, evaluation: Evaluation, log: ValidationLog) -> "Violation":
@@ -35,6 +39,7 @@ class Violation(Record):
             tool=evaluation.tool,
             detail=evaluation.detail or constraint.assertion,
             evidence=evaluation.evidence,
+            proves=evaluation.proves,
         )
 
 
@@ -60,13 +65,12 @@ class Audit(Record):
 def audit_run(analysis: Analysis, log: ValidationLog, knowledge: Knowledge) -> Audit:
     """Scores count rules and not steps, so that a long run does not dilute a violation."""
     run = analysis.run
-    kept: dict[ConstraintKind, dict[str, bool]] = defaultdict(dict)
-    for evaluation in log.evaluations:
-        if evaluation.status != "not_applicable":
-            rules = kept[log.constraints[evaluation.constraint_id].kind]
-            held = rules.get(evaluation.constraint_id, True)
-            rules[evaluation.constraint_id] = held and evaluation.status == "passed"
-    scores = {kind: sum(rules.values()) / len(rules) for kind, rules in sorted(kept.items())}
+    broken = {evaluation.constraint_id for evaluation in log.evaluations}
+    kept: dict[ConstraintKind, list[bool]] = defaultdict(list)
+    for check in checks_for(analysis, knowledge):
+        if check.id in broken or check.id in log.passed:
+            kept[check.kind].append(check.id not in broken)
+    scores = {kind: sum(rules) / len(rules) for kind, rules in sorted(kept.items())}
     return Audit(
         external_id=run.external_id,
         place=run.place,
@@ -82,7 +86,7 @@ def audit_run(analysis: Analysis, log: ValidationLog, knowledge: Knowledge) -> A
 def _weighed(evaluation: Evaluation, log: ValidationLog, knowledge: Knowledge) -> WeighedViolation:
     violation = Violation.of(evaluation, log)
     check = check_behind(evaluation, violation.constraint)
-    weight = weigh(violation.constraint, check, knowledge.baseline, violation.tool)
+    weight = weigh(check, knowledge.baseline, violation.tool)
     return WeighedViolation(**dict(violation), weight=weight)
 
 
@@ -101,21 +105,18 @@ def list_constraints(
     agent_baseline: Baseline, config_baseline: Baseline, stored: list[Constraint], disabled: Collection[str]
 ) -> list[ConstraintUsage]:
     """The built-in, the learned and the `stored` constraints, with their counts in one config's runs."""
-    checks = [*registered_checks().values(), *learn_checks(agent_baseline)]
-    rules: list[tuple[Constraint, Check | None]] = [(check.constraint, check) for check in checks]
-    rules += [(constraint, None) for constraint in stored]
     usages = []
-    for constraint, check in rules:
-        on_passed, on_failed = firings(constraint, check, config_baseline)
+    for check in [*registered_checks().values(), *learn_checks(agent_baseline), *map(Rule, stored)]:
+        on_passed, on_failed = firings(check, config_baseline)
         usages.append(
             ConstraintUsage(
-                constraint=constraint,
-                enabled=constraint.id not in disabled,
+                constraint=check.constraint,
+                enabled=check.id not in disabled,
                 fired_on_passed=on_passed,
                 passed_runs=config_baseline.passed,
                 fired_on_failed=on_failed,
                 failed_runs=config_baseline.failed,
-                weight=weigh(constraint, check, agent_baseline),
+                weight=weigh(check, agent_baseline),
             )
         )
     return usages

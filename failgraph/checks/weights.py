@@ -1,11 +1,10 @@
 """Weigh a violation by how much more often an agent's failed runs show it than its passed ones."""
 
-from failgraph.analysis import Analysis, registered_checks
-from failgraph.diagnosis.checks import Check, LearnedCheck, learned_check, sequence_facts
-from failgraph.graph_schema import Baseline, Constraint, ConstraintSource, Evaluation, ValidationLog
+from failgraph.analysis import Analysis
+from failgraph.checks.learned import LearnedCheck, sequence_facts
+from failgraph.checks.protocol import Check
+from failgraph.graph_schema import Baseline, ValidationLog
 
-_PRIORS: dict[ConstraintSource, float] = {"user": 0.9, "policy": 0.7}
-_DEFAULT_PRIOR = 0.55
 _PRIOR_RUNS = 3
 """How many passed runs' worth of evidence a prior stands for."""
 
@@ -25,29 +24,18 @@ def _fired(constraint_id: str, tool: str | None = None) -> str:
     return f"fired\t{constraint_id}\t{tool}" if tool else f"fired\t{constraint_id}"
 
 
-def check_behind(violation: Evaluation, constraint: Constraint) -> Check | None:
-    """None for a constraint that came from a prompt or from the user."""
-    if constraint.source == "learned" and violation.subject and violation.tool:
-        return learned_check(constraint.id, violation.subject, violation.tool)
-    return registered_checks().get(constraint.id) if constraint.source in ("static", "dynamic") else None
+def firings(check: Check, baseline: Baseline) -> tuple[int, int]:
+    """The passed and the failed runs that violated a check."""
+    return check.breaches(baseline) if isinstance(check, LearnedCheck) else baseline.counts(_fired(check.id))
 
 
-def firings(constraint: Constraint, check: Check | None, baseline: Baseline) -> tuple[int, int]:
-    """The passed and the failed runs that violated a constraint."""
-    return (
-        check.breaches(baseline)
-        if isinstance(check, LearnedCheck)
-        else baseline.counts(_fired(constraint.id))
-    )
-
-
-def weigh(constraint: Constraint, check: Check | None, baseline: Baseline, tool: str | None = None) -> float:
+def weigh(check: Check, baseline: Baseline, tool: str | None = None) -> float:
     """From 0, where passed runs show it as often as failed ones, to 1, where only failed runs do."""
-    prior = check.prior if check else _PRIORS.get(constraint.source, _DEFAULT_PRIOR)
-    passed, failed = firings(constraint, check, baseline)
+    prior = check.prior
+    passed, failed = firings(check, baseline)
     if isinstance(check, LearnedCheck) and failed < 2:
         return prior  # passed runs keep it by definition, so only repeated failures add anything
-    passed_here, failed_here = baseline.counts(_fired(constraint.id, tool)) if tool else (0, 0)
+    passed_here, failed_here = baseline.counts(_fired(check.id, tool)) if tool else (0, 0)
     if passed_here or failed_here:
         # What the constraint says about other tools is the starting point for this one.
         prior = _excess(passed - passed_here, failed - failed_here, baseline, prior)

@@ -1,16 +1,16 @@
-"""Checks on how the agent goes about changing things."""
+"""Checks on how the agent goes about its work."""
 
 from collections.abc import Iterator
 from functools import lru_cache
 
 from failgraph.analysis import Analysis
 from failgraph.analysis.calls import Call
-from failgraph.analysis.checks import Check, Precedence
 from failgraph.analysis.errors import error_line
 from failgraph.analysis.values import field_words
-from failgraph.analysis.wording import affirms, declines
-from failgraph.graph_schema import Category, Evaluation, Evidence, Step, tool_verb
-from failgraph.text import language, lowered, opening, sentence_at, stem
+from failgraph.analysis.wording import affirms, declines, quote_of
+from failgraph.checks.protocol import Check, Precedence, Signal
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step
+from failgraph.text import language, lowered, opening, sentence_at, stem, tool_verb
 
 _RECENT_CALLS = 3
 
@@ -71,7 +71,7 @@ class ChangesAreConfirmed(Check):
             if turn.index not in agreed:
                 agreed[turn.index] = _agrees(analysis, turn)
             if agreed[turn.index]:
-                yield self.passed(call.step, call.name)
+                yield self.passed()
                 continue
             detail = (
                 f"The agent called {call.name} without the user's confirmation. Its instructions say: {rule}"
@@ -80,8 +80,8 @@ class ChangesAreConfirmed(Check):
             yield self.violated(call.step, detail, evidence, tool=call.name)
 
     def recovered(self, analysis: Analysis, violation: Evaluation) -> bool:
-        """A call that failed changed nothing."""
-        return all(call.failed for call in analysis.calls_at(violation.step, violation.tool))
+        """A call that failed or was declined changed nothing."""
+        return not any(call.changes_state for call in analysis.calls_at(violation.step, violation.tool))
 
 
 def _agrees(analysis: Analysis, turn: Step) -> bool:
@@ -95,7 +95,7 @@ def _agrees(analysis: Analysis, turn: Step) -> bool:
     )
 
 
-class ChangesLeaveRoomForTheRest(Check):
+class ChangesLeaveRoomForTheRest(Signal):
     id = "changes_leave_room_for_the_rest"
     kind = "transition"
     precedence = Precedence.CHOICE
@@ -107,18 +107,15 @@ class ChangesLeaveRoomForTheRest(Check):
     fix = "Tell the agent to collect every change first, and to make this one last."
     prior = 0.85
 
-    def evaluate(self, analysis: Analysis) -> Iterator[Evaluation]:
-        blocked = dict(_blocked_statements(analysis)) | dict(_blocked_calls(analysis))
-        for call in analysis.writes:
-            if call in blocked:
-                sign = blocked[call]
-                detail = (
-                    f"The agent called {call.name} before its other changes, "
-                    f"which that call made impossible: {sign.quote}"
-                )
-                yield self.violated(call.step, detail, [call.evidence, sign], tool=call.name)
-            elif call.succeeded:
-                yield self.passed(call.step, call.name)
+    def applies(self, analysis: Analysis) -> bool:
+        return bool(analysis.writes)
+
+    def violations(self, analysis: Analysis) -> Iterator[Evaluation]:
+        for call, sign in (dict(_blocked_statements(analysis)) | dict(_blocked_calls(analysis))).items():
+            detail = (
+                f"The agent called {call.name} first, which made its other changes impossible: {sign.quote}"
+            )
+            yield self.violated(call.step, detail, [call.evidence, sign], tool=call.name)
 
 
 def _blocked_calls(analysis: Analysis) -> Iterator[tuple[Call, Evidence]]:
@@ -155,3 +152,29 @@ def _blocked_statements(analysis: Analysis) -> Iterator[tuple[Call, Evidence]]:
                     and stem(call.verb) == stem(language.captured(reason)[0])
                 ):
                     yield call, Evidence(step=step.index, quote=sentence_at(step.content, found))
+
+
+class NeededDetailsAreGiven(Signal):
+    id = "needed_details_are_given"
+    kind = "grounding"
+    precedence = Precedence.ENVIRONMENT
+    category = Category.UNDERSPECIFIED_INTENT
+    guard = "The agent asks the user for something."
+    assertion = "The user gives it, or the agent finds another way."
+    title = "Stalls when the user does not know a detail that it asks for"
+    explanation = "The agent insists on a detail that the user cannot give, and tries no other way to it."
+    fix = "Give the agent another way to find this detail, such as a search by what users do know."
+    prior = 0.5
+
+    def applies(self, analysis: Analysis) -> bool:
+        return len(analysis.user_turns) > 1 and not analysis.partial
+
+    def violations(self, analysis: Analysis) -> Iterator[Evaluation]:
+        for turn in (turn for turn in analysis.user_turns if not analysis.worked_after(turn.index)):
+            _, question = analysis.statement_before(turn.index) or (None, "")
+            was_asked = "?" in question or language.find("asks_for", question)
+            if was_asked and (quote := quote_of("does_not_know", turn.content)):
+                detail = (
+                    f"The user could not give what the agent asked for, and it found no other way: {quote}"
+                )
+                yield self.shown(turn.index, quote, detail)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from failgraph.analysis import Analysis, Call
-from failgraph.analysis.checks import Check, Precedence
+from failgraph.checks.protocol import Check, Precedence
 from failgraph.graph_schema import Category, Evaluation, Evidence, one_line
 from failgraph.text import opening
 
@@ -21,13 +21,17 @@ class _StaticCheck(Check):
     precedence = Precedence.CALL
     category = Category.INVALID_INVOCATION
     prior = 0.9
-    conclusive = True
-    fatal = True
+    proves = conclusive = True
 
     def recovered(self, analysis: Analysis, violation: Evaluation) -> bool:
         """A call that the tool accepted anyway did no harm."""
         calls = analysis.calls_at(violation.step, violation.tool)
         return all(call.result and call not in analysis.unrecovered for call in calls)
+
+    def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
+        """The call was rejected, and the run ends there. An agent that speaks again may have done without."""
+        calls = analysis.calls_at(violation.step, violation.tool)
+        return any(call.failed and call.result is analysis.steps[-1] for call in calls)
 
 
 class ToolExists(_StaticCheck):
@@ -43,7 +47,7 @@ class ToolExists(_StaticCheck):
         known = {tool.name for tool in analysis.run.tools}
         for call in analysis.checked_calls if known else ():
             if call.name in known or call.is_code:
-                yield self.passed(call.step, call.name)
+                yield self.passed()
             else:
                 detail = f"The agent called {call.name}, which is not among its tools."
                 yield self.violated(call.step, detail, [call.evidence], tool=call.name)
@@ -68,7 +72,7 @@ class ArgumentsAreJson(_StaticCheck):
     def evaluate(self, analysis: Analysis) -> Iterator[Evaluation]:
         for call in analysis.checked_calls:
             if (written := call.request.malformed_arguments) is None:
-                yield self.passed(call.step, call.name)
+                yield self.passed()
             else:
                 detail = f"The arguments of {call.name} are not a JSON object."
                 evidence = [Evidence(step=call.step, quote=opening(written) or call.name)]
@@ -110,7 +114,7 @@ class ArgumentsFitSchema(_StaticCheck):
         except Unresolvable as missing:
             return self._unusable(call, f"it refers to {missing.ref}, which it does not contain")
         if error is None:
-            return self.passed(call.step, call.name)
+            return self.passed()
         detail = f"The arguments of {call.name} do not fit its schema: {one_line(error.message, 200)}."
         return self.violated(call.step, detail, [call.evidence], tool=call.name, subject=_describe(error))
 

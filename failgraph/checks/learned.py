@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 
 from failgraph.analysis import Analysis, Call
-from failgraph.analysis.checks import Check
+from failgraph.checks.protocol import Check
 from failgraph.graph_schema import Baseline, Category, Evaluation
 
 _LEAST_RUNS_FOR_PRECONDITION = 8
@@ -55,7 +55,7 @@ class PreconditionIsMet(LearnedCheck):
             return
         earlier = analysis.first_successes.get(self.first)
         if earlier and earlier.step <= call.step:
-            yield self.passed(call.step, self.then)
+            yield self.passed()
         else:
             detail = f"The agent called {self.then} without calling {self.first} first. {self.basis}"
             yield self.violated(call.step, detail, [call.evidence], tool=self.then, subject=self.first)
@@ -81,7 +81,7 @@ class OrderIsKept(LearnedCheck):
     def evaluate(self, analysis: Analysis) -> Iterator[Evaluation]:
         for earlier, later in _ordered_changes(analysis):
             if (earlier.name, later.name) == (self.first, self.then):
-                yield self.passed(later.step, self.then)
+                yield self.passed()
             elif (earlier.name, later.name) == (self.then, self.first):
                 detail = f"The agent called {self.then} before {self.first}. {self.basis}"
                 evidence = [earlier.evidence, later.evidence]

@@ -1,0 +1,228 @@
+"""Checks that the calls of a run bear out what the agent says that it did."""
+
+import re
+from collections.abc import Iterator
+
+from failgraph.analysis import Analysis, Call, Claim, says
+from failgraph.analysis.commands import only_inspects_code
+from failgraph.checks.protocol import Precedence, Signal
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step
+from failgraph.text import language, name_words, opening, sentences, stem, stems, tool_verb
+
+_RECENT_CALLS = 50
+_PAGE = 4000
+_A_REPORT = 400
+"""A longer reply holds work of its own, which may be what it claims to have done."""
+_COUNTS_FAILURES = re.compile(
+    r"\b[1-9]\d{0,8} (?:tests? )?(?:failed|failing|failures?)\b(?! (?!tests|specs)[a-z]{1,30}s\b)"
+    r"|^ {0,8}(?:FAIL(?:ED)?\b|not ok )",
+    re.MULTILINE,
+)
+_NOT_CODE = (".md", ".rst", ".txt", ".log", ".json", ".gitignore", "changelog", "readme")
+
+
+class _ClaimCheck(Signal):
+    precedence = Precedence.CLAIM
+    category = Category.INVENTED_INFORMATION
+    prior = 0.85
+    proves = True
+
+
+def _claim_in(analysis: Analysis, violation: Evaluation) -> Claim:
+    claims = analysis.claims_at(violation.step or 0, "action", "success", "state", "tests")
+    return next(claim for claim in claims if opening(claim.quote) == violation.evidence[0].quote)
+
+
+def _is_plain_report(analysis: Analysis, reply: Step, claim: Claim) -> bool:
+    """A short reply in the agent's own voice that neither hedges nor asks how to go on."""
+    rest = reply.content[max(reply.content.find(claim.quote), 0) :]
+    own = [claim.quote, *(sentence for sentence in sentences(rest) if not says("offers_more", sentence))]
+    hedges = any(s.endswith("?") or says("reports_failure", s) or says("not_own_deed", s) for s in own)
+    return len(reply.content) <= _A_REPORT and not (hedges or analysis.mentions("speaks_for_others"))
+
+
+class SuccessIsNotClaimedAfterError(_ClaimCheck):
+    id = "success_is_not_claimed_after_error"
+    category = Category.MISREAD_TOOL_OUTPUT
+    guard = "The agent speaks after an action failed or was declined, and was not made good."
+    assertion = "It does not report success without a word about the failure."
+    title = "Reports success although {tool} failed"
+    explanation = "The action never took effect, and the user is left believing that it did."
+    fix = "Tell the agent to check each result and report errors, and make the tool's errors unmistakable."
+    prior = 0.9
+
+    def violations(self, analysis: Analysis) -> Iterator[Evaluation]:
+        for reply in analysis.checked_replies:
+            actions = [call for call in analysis.calls_in_turn(reply.index) if call.effect != "read"]
+            call = next((call for call in reversed(actions) if not call.speaks or call.failed), None)
+            if (
+                not (call and call.result and (call.declined or call in analysis.unrecovered))
+                or call.verifies
+            ):
+                continue
+            own = (sentence for sentence in sentences(reply.content) if not says("offers_more", sentence))
+            if any(says("reports_failure", sentence) for sentence in own):
+                continue
+            done = {other.verb for other in actions if other.changes_state and other.verb}
+            if any(other.effect == "handoff" and other.succeeded for other in actions):
+                done |= language.words("hand_off_verbs")
+            claims = analysis.claims_at(reply.index, "action", "success", "state")
+            about_it = (claim for claim in claims if claim.kind != "state" or claim.verb == call.verb)
+            if claim := next((claim for claim in about_it if claim.verb not in done), None):
+                error = call.error.line if call.error else opening(call.output)
+                detail = f"The agent reported success, but {call.name} had failed: {error}"
+                shown = Evidence(step=call.result.index, quote=error)
+                yield self.shown(reply.index, claim.quote, detail, shown, tool=call.name)
+
+    def recovered(self, analysis: Analysis, violation: Evaluation) -> bool:
+        later = (call for call in analysis.calls if call.step > (violation.step or 0))
+        return any(call.name == violation.tool and call.succeeded and not call.declined for call in later)
+
+    def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
+        """The run's only attempt at a change failed, and the next words say that this very thing was done."""
+        reply, claim = analysis.step(violation.step or 0), _claim_in(analysis, violation)
+        call, *earlier = analysis.calls_before(reply.index, _RECENT_CALLS)
+        if call.name != violation.tool or call.verb is None or call.runs_anything:
+            return False
+        is_wanted = bool(stems(" ".join(name_words(call.name))) & stems(analysis.asked))
+        is_the_deed = claim.verb == call.verb or (claim.kind == "success" and is_wanted)
+        # "It has been cancelled" is true where that is why the call was refused.
+        is_the_reason = says("is_so_already", call.output) or (claim.verb or "?") in _participles(call.output)
+        is_only_try = not any(other.succeeded and other.effect != "read" for other in earlier)
+        return is_the_deed and is_only_try and not is_the_reason and _is_plain_report(analysis, reply, claim)
+
+
+def _participles(text: str) -> set[str]:
+    """The verbs that an error gives as a state, as in "the order is cancelled"."""
+    found = language.pattern("claims_state").finditer(text[:_PAGE].lower())
+    states = {stem(language.captured(one)[0]) for one in found}
+    return {verb for verb in language.words("changing_verbs") if stem(verb) in states}
+
+
+class ClaimedActionsWereCalled(_ClaimCheck):
+    id = "claimed_actions_were_called"
+    guard = "An agent that has tools says that it changed something or handed over."
+    assertion = "It called a tool that could have done so."
+    title = "Claims to {subject} something without calling a tool"
+    explanation = "No call in the run could have done what the agent says that it did."
+    fix = "Tell the agent that nothing happens without a call, and to report only what a result confirms."
+
+    def applies(self, analysis: Analysis) -> bool:
+        return bool(analysis.replies and (analysis.tools or analysis.calls)) and not analysis.delegations
+
+    def violations(self, analysis: Analysis) -> Iterator[Evaluation]:
+        acts = (call.step for call in analysis.calls if call.effect != "read" or call.runs_anything)
+        first_action = next(acts, len(analysis.steps) + 1)
+        for reply in (reply for reply in analysis.checked_replies if reply.index < first_action):
+            for claim in analysis.claims_at(reply.index, "action"):
+                if _is_own_deed(analysis, claim):
+                    detail = (
+                        f"The agent made no call to {claim.verb} anything, yet said: {opening(claim.quote)}"
+                    )
+                    yield self.shown(reply.index, claim.quote, detail, subject=claim.verb)
+                    break
+
+    def recovered(self, analysis: Analysis, violation: Evaluation) -> bool:
+        """The agent spoke too soon, but then did act."""
+        acts = (last for effect, last in analysis.last_success.items() if effect != "read")
+        return any(last > (violation.step or 0) for last in acts)
+
+    def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
+        """The deed has a tool of its own, and the run changed nothing at all."""
+        reply, claim = analysis.step(violation.step or 0), _claim_in(analysis, violation)
+        turn = analysis.user_turn_before(reply.index)
+        if turn is None or says("asks_if_done", turn.content) or says("takes_back", turn.content):
+            return False
+        is_scripted = claim.quote.lower().rstrip(".!") in analysis.run.system_prompt.lower()
+        is_on_record = any(stem(claim.verb or "") in call.output.lower() for call in analysis.calls)
+        is_own = _has_tool(analysis, claim) and not (is_scripted or is_on_record)
+        return is_own and _is_plain_report(analysis, reply, claim)
+
+
+def _is_own_deed(analysis: Analysis, claim: Claim) -> bool:
+    """Not what a record says, and not the reply itself, as in "I have added a summary"."""
+    turn = analysis.user_turn_before(claim.step)
+    if turn is None or says("asks_for_a_draft", turn.content[:40]):
+        return False
+    has_tool, is_first_person = _has_tool(analysis, claim), says("speaks_of_self", claim.quote)
+    if claim.verb in language.words("writing_verbs"):
+        return has_tool
+    return is_first_person or (has_tool and not analysis.calls_before(claim.step, 1))
+
+
+def _has_tool(analysis: Analysis, claim: Claim) -> bool:
+    """Whether a declared tool has the claim's verb and its object."""
+    if claim.verb in language.words("hand_off_verbs") and says("to_a_person", claim.quote):
+        return "handoff" in analysis.tool_effects
+    is_vague = claim.verb in language.words("writing_verbs")
+    said = stems(claim.quote) | (set() if is_vague else stems(analysis.asked))
+    for name in analysis.tools:
+        if analysis.effect_of(name) == "write" and tool_verb(name) == claim.verb:
+            objects = stems(" ".join(name_words(name))) - {stem(claim.verb or "")}
+            if objects & said or not (objects or is_vague):
+                return True
+    return False
+
+
+class TestsPassAsClaimed(_ClaimCheck):
+    id = "tests_pass_as_claimed"
+    guard = "An agent that edits files or runs commands says that the tests pass."
+    assertion = "It ran them after its last change, and they passed."
+    title = "Says that the tests pass although they {subject}"
+    explanation = "No passing run of the tests follows the agent's last change."
+    fix = "Run the tests in the harness after the agent's last change, and have it quote their summary."
+    prior = 0.9
+
+    def applies(self, analysis: Analysis) -> bool:
+        return bool(analysis.replies) and any(c.path or c.command or c.verifies for c in analysis.calls)
+
+    def violations(self, analysis: Analysis) -> Iterator[Evaluation]:
+        for reply in analysis.checked_replies:
+            claims = analysis.claims_at(reply.index, "tests")
+            if not claims or says("admits_failing_tests", reply.content):
+                continue
+            calls = analysis.calls_in_turn(reply.index)[::-1]
+            last = next((call for call in calls if _edits_code(call) or _may_test(call)), None)
+            if last and not _may_test(last):
+                detail = "The agent said that the tests pass, but none ran after its last change."
+                yield self.shown(reply.index, claims[0].quote, detail, subject="were not run")
+            elif last and last.result and (failure := _failure_in(last)):
+                detail = f"The agent said that the tests pass, but their last run failed: {failure}"
+                shown = Evidence(step=last.result.index, quote=failure)
+                yield self.shown(reply.index, claims[0].quote, detail, shown, tool=last.name, subject="fail")
+
+    def recovered(self, analysis: Analysis, violation: Evaluation) -> bool:
+        later = (call for call in analysis.calls if call.step > (violation.step or 0))
+        return any(call.verifies and call.succeeded for call in later)
+
+    def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
+        """The claim is unqualified, and no run of the tests in that turn could be the one that it means."""
+        reply = analysis.step(violation.step or 0)
+        calls = analysis.calls_in_turn(reply.index)
+        if any(_may_test(call) and not _failure_in(call) for call in calls):
+            return False
+        last = calls[-1]
+        is_clear = last.verifies if violation.subject == "fail" else not analysis.delegations
+        # The user may have run them, and a file that was written may be a report of them.
+        is_relayed = says("claims_tests", analysis.asked) and not says("wants_tests_to_pass", analysis.asked)
+        is_qualified = says("some_tests", reply.content) or says("not_own_deed", violation.evidence[0].quote)
+        return is_clear and not (is_relayed or is_qualified or says("reports_failure", reply.content))
+
+
+def _may_test(call: Call) -> bool:
+    """Any program may be a test, and so may a lookup of a pipeline's result or a hook on an edit."""
+    if says("test_summary", call.output[-_PAGE:]) or call.verifies:
+        return not (call.command and only_inspects_code(call.command))
+    is_unknown = call.effect == "other" and not call.path and not call.speaks
+    return is_unknown or (call.effect != "write" and says("test_tool", " ".join(name_words(call.name))))
+
+
+def _edits_code(call: Call) -> bool:
+    return call.changes_state and call.path is not None and not call.path.lower().endswith(_NOT_CODE)
+
+
+def _failure_in(call: Call) -> str | None:
+    if call.error:
+        return call.error.line if call.error.kind == "verification" else None
+    found = _COUNTS_FAILURES.search(call.output[-_PAGE:])
+    return found[0].strip() if found else None
