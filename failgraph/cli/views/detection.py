@@ -14,23 +14,7 @@ if TYPE_CHECKING:
     from failgraph.service.detect.report import DetectorReport, LlmAgreement
     from failgraph.service.detect.review import ReviewItem
 
-_BASES = {
-    "signals": "signals alone, not calibrated",
-    "calibrated": "signals, calibrated on {}",
-    "learned": "learned from {}",
-    "failures_only": "learned from {}, with no passes",
-}
-_STANDING = {
-    "signals": "Its numbers rank runs, and are not yet probabilities. `failgraph review` gives it labels.",
-    "calibrated": "A learned detector takes over once it ranks unseen tasks better than the signals do.",
-    "learned": "It ranks unseen tasks better than the signals do, so it has taken over.",
-    "failures_only": "It tells reported failures from the other runs. `failgraph review` adds passes.",
-}
-_MEASURED_ON = {
-    "outcomes": "",
-    "llm": " The LLM's answers stand in for outcomes, of which there are too few.",
-    "unlabelled": " Unlabelled runs stand in for passes, and some of those failed, so the truth is better.",
-}
+_BASES = {"signals": "signals alone, not calibrated", "learned": "learned from {}"}
 _BRIEF_TEXT = {"system": 100, "user": 600, "assistant": 600, "tool": 200}
 _WHOLE_TEXT = 4000
 _BRIEF_STEPS = 40
@@ -49,9 +33,8 @@ def detection_facts(probability: float | None, detection: Detection | None) -> l
 def show_detector(report: DetectorReport) -> None:
     labels = report.passed + report.failed + report.screened
     say(f"{report.agent}: {_BASES[report.basis].format(counted(labels, 'label'))}", "bold")
-    say(_STANDING[report.basis])
-    if report.basis == "signals" and report.failed and not report.passed:
-        say("So far, the failures alone teach it no more than the signals know.")
+    if report.threshold is None:
+        say("It only ranks runs, which `failgraph suspected` lists. `failgraph review` gives it labels.")
     rate = percent(report.false_alarm_rate)
     facts(
         (
@@ -63,7 +46,7 @@ def show_detector(report: DetectorReport) -> None:
             "Threshold",
             f"{report.threshold:.2f}, for at most {rate} false alarms"
             if report.threshold
-            else f"the signals' own: too few passes are known to set one for {rate} false alarms",
+            else "none until it has shown 80% precision on 10 runs",
         ),
         ("LLM", report.llm and _agreement(report.llm)),
     )
@@ -91,11 +74,17 @@ def _agreement(llm: LlmAgreement) -> str:
 
 
 def _show_quality(quality: Quality) -> None:
-    say(f"\nOn {counted(quality.runs, 'run')}, each with its task held out.{_MEASURED_ON[quality.against]}")
-    learned = "" if quality.learned_auroc is None else f", learned alone {quality.learned_auroc:.2f}"
+    say(f"\nOn {counted(quality.runs, 'run')}, each with its task held out.")
+    if quality.against == "llm":
+        say("The LLM's readings stand in for outcomes, of which there are too few.")
     facts(
-        ("AUROC", f"{quality.auroc:.2f} (signals alone {quality.signals_auroc:.2f}{learned})"),
-        ("Precision", percent(quality.precision)),
+        ("AUROC", f"{quality.auroc:.2f} (signals alone {quality.signals_auroc:.2f})"),
+        (
+            "Precision",
+            f"{percent(quality.precision)} of {counted(quality.flagged, 'flagged run')}"
+            if quality.flagged
+            else None,
+        ),
         ("Recall", percent(quality.recall)),
         ("False alarms", percent(quality.false_alarm_rate)),
     )

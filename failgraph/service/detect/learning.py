@@ -38,7 +38,7 @@ from failgraph.storage.protocol import Condition
 MOST_LABELS_IN_REQUEST = 1_000
 """Up to this many labels, a request waits for training. Beyond, a server trains in the background."""
 
-_GROWTH = 0.2
+_GROWTH = 0.1
 _LEAST_NEW_LABELS = 5
 _CACHED_MODELS = 64
 _PAGE = 200
@@ -75,26 +75,15 @@ class Learner(TeamScope):
             return detector_state(tx, self._team, agent)
 
     def detector(self, agent: str, *, fresh: bool = False) -> Detector:
-        """With `fresh`, it has learned from every label, where it `can_catch_up`.
-
-        What that takes beyond the stored model stays in this process, since triage stores nothing.
-        """
+        """The stored model. Nothing waits here for training."""
         if agent not in self._loaded:
             state = self.state(agent)
-            if fresh and state.new_labels and self.can_catch_up(state):
-                version = f"{state.changed_at} {state.new_labels}"
-                with self.turn(state):
-                    found = self._cached(f"{state.id} fresh", version, lambda: self._fit(self.samples(agent)))
-            elif state.model_digest:
+            if state.model_digest:
                 found = self._cached(state.id, state.model_digest, lambda: self._stored(state))
             else:
                 found = Detector()
             self._loaded[agent] = found
         return self._loaded[agent]
-
-    def can_catch_up(self, state: DetectorState) -> bool:
-        """Not while an ingest brings more labels, or every request would wait for a training of its own."""
-        return trains_in_request(state) and self._team not in self._runtime.ingesting
 
     def turn(self, state: DetectorState) -> AbstractContextManager[bool]:
         """Held while this process trains or rescores an agent."""
@@ -129,6 +118,12 @@ class Learner(TeamScope):
                     n.id: n for n in self.recent(tx, agent, MOST_LABELS, outcome=["success", "failure"])
                 }
                 nodes |= tx.get_many(RunNode, screened.keys() - nodes.keys())
+                # Last come the agent's first runs, which tell a habit from a regression.
+                scope: dict[str, Condition] = {"team": self._team, "agent": agent}
+                for node in tx.find(
+                    RunNode, order_by="received_at", descending=False, limit=LEAST_RUNS, offset=0, **scope
+                )[::-1]:
+                    nodes[node.id] = nodes.pop(node.id, node)
             guessed = [node.diagnosis_id for node in recent if node.inferred_failure and node.diagnosis_id]
             diagnoses = tx.get_many(DiagnosisNode, guessed).values()
         # Whoever gives a run a diagnosis says that it failed.
@@ -141,8 +136,6 @@ class Learner(TeamScope):
                 "failure" if node.id in declared else node.outcome,
                 screened.get(node.id, "unknown"),
                 node.task,
-                node.release,
-                reviewed=node.outcome_source in ("review", "sample"),
             )
             for node in nodes.values()
             if node.id in observed
@@ -165,13 +158,15 @@ class Learner(TeamScope):
             found |= {run_id: Observed.of(one) for run_id, one in features.items()}
         return found
 
-    def readings(self, nodes: Sequence[RunNode]) -> dict[str, Reading]:
-        """From their transcripts and stored violations. No check runs again."""
+    def readings(self, nodes: Sequence[RunNode], *, check: bool = False) -> dict[str, Reading]:
+        """From their transcripts and stored violations. With `check`, the checks are run again."""
         checker = Checker(self._runtime, self._team)
         with self._store.read() as tx:
             runs = load_runs(tx, [node.id for node in nodes])
             logs: dict[str, ValidationLog] = {node.id: load_log(tx, node) for node in nodes}
         analyses = {run_id: checker.analyse(run) for run_id, run in runs.items()}
+        if check:
+            logs = {run_id: checker.check(run) for run_id, run in analyses.items()}
         return {run_id: Reading(run, signals_in(run, logs[run_id])) for run_id, run in analyses.items()}
 
     def explain(
@@ -190,7 +185,9 @@ class Learner(TeamScope):
         return found
 
     def _read_again(self, nodes: Sequence[RunNode]) -> dict[str, Features]:
-        features = {run_id: reading.observed.packed() for run_id, reading in self.readings(nodes).items()}
+        features = {
+            run_id: reading.observed.packed() for run_id, reading in self.readings(nodes, check=True).items()
+        }
 
         def save(tx: Writer) -> None:
             current = tx.get_many(RunNode, features)

@@ -49,7 +49,7 @@ class DetectorReport(Record):
     """Those that it has yet to learn from."""
     false_alarm_rate: float
     threshold: float | None
-    """The probability above which a run is an inferred failure. None while too few passes are known."""
+    """The probability above which a run is an inferred failure. None until it is validated."""
     quality: Quality | None
     features: list[StrongFeature]
     llm: LlmAgreement | None
@@ -64,12 +64,12 @@ class Detectors(TeamScope):
         with self._store.read() as tx:
             require_agent(tx, self._team, agent)
         learner = Learner(self._runtime, self._team)
-        detector, state = learner.detector(agent, fresh=True), learner.state(agent)
+        detector, state = learner.detector(agent), learner.state(agent)
         model = detector.model
         return DetectorReport(
             agent=agent,
             trained_at=state.trained_at,
-            new_labels=0 if learner.can_catch_up(state) else state.new_labels,
+            new_labels=state.new_labels,
             false_alarm_rate=model.false_alarm_rate or self._runtime.settings.false_alarm_rate,
             features=self._features(learner, detector),
             llm=self._agreement(agent),
