@@ -2,8 +2,8 @@
 
 import json
 
+from failgraph.checks import check_run
 from failgraph.detection import Detector, Reading, signals_in
-from failgraph.diagnosis import check_run
 from failgraph.graph_schema import Knowledge, Run, Step, ToolCall
 
 

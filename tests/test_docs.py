@@ -12,7 +12,7 @@ import yaml
 from neo4j import GraphDatabase
 
 from failgraph import Failgraph
-from failgraph.analysis import registered_checks
+from failgraph.checks import registered_checks
 from failgraph.diagnosis.llm import LlmSettings
 from failgraph.service.settings import Settings
 from tests.made_up import CURE, PROMPT, release

@@ -3,8 +3,8 @@ from importlib.metadata import EntryPoint
 
 import pytest
 
-from failgraph.analysis import Signal, analyse, checks, mask_error, registered_checks
-from failgraph.diagnosis import check_run
+from failgraph.analysis import Signal, analyse, mask_error
+from failgraph.checks import check_run, registry
 from failgraph.graph_schema import Category, Knowledge, ToolSpec
 from failgraph.service.settings import Settings
 from tests.builders import call, make_run, say, system, user
@@ -127,6 +127,49 @@ def test_code_that_a_person_answers_is_no_call():
     assert len(analyse(make_run(system("Your code will be executed."), *turns)).calls) == 1
 
 
+@pytest.mark.parametrize("blocks", [(0, 1), (1, 0)])
+def test_code_that_a_thought_quotes_is_not_what_ran(blocks):
+    written = "\n".join(["```python\nopen('a', 'w')\n```", "```bash\ngrep -r x .\n```"][at] for at in blocks)
+    run = make_run(system("Give one bash block."), ASK, say(written), user("<returncode>0</returncode>"))
+    (found,) = analyse(run).calls
+
+    assert (found.command, found.effect) == ("grep -r x .", "read")
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        ("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && git diff", "completed"),
+        ("submit", "completed"),
+        ("make && echo done", "cut_short"),
+    ],
+)
+def test_a_command_that_submits_ends_a_run_normally(command, ending):
+    assert analyse(make_run(ASK, call("bash", {"command": command})[:1])).ending.kind == ending
+
+
+def test_a_user_who_confirms_and_leaves_is_no_fault_of_the_agent():
+    turns = [ASK, say("Shall I refund it?"), user("Yes, go ahead. Goodbye!")]
+
+    assert analyse(make_run(*turns)).loose_end.by_user
+    assert violated(*turns) == set()
+
+
+@pytest.mark.parametrize(
+    ("tool", "result", "changes"),
+    [
+        ("charge_card", {"status": "declined"}, False),
+        ("charge_card", {"success": False}, False),
+        ("charge_card", "The user rejected this call.", False),
+        ("cancel_order", "The order was already cancelled.", False),
+        ("reject_claim", {"status": "rejected"}, True),
+        ("charge_card", {"status": "paid", "refunded": False}, True),
+    ],
+)
+def test_a_call_that_was_declined_or_had_nothing_to_do_changes_nothing(tool, result, changes):
+    assert analyse(make_run(ASK, call(tool, {}, result))).calls[0].changes_state is changes
+
+
 def test_german_is_checked_as_english_is():
     ask, error = user("Bitte stornieren."), "Fehler: Zeitüberschreitung"
     failed = call("bestellung_stornieren", {"nr": 7}, error, error=True)
@@ -156,10 +199,10 @@ class NoGuarantees(Signal):
 
 
 def test_another_packages_check_is_run_and_a_broken_one_is_skipped(monkeypatch, caplog):
-    ours = EntryPoint("acme", f"{__name__}:NoGuarantees", checks.ENTRY_POINT_GROUP)
-    broken = EntryPoint("broken", "no_such_package.checks", checks.ENTRY_POINT_GROUP)
-    monkeypatch.setattr(checks, "entry_points", lambda group: [ours, broken])
-    monkeypatch.setattr("failgraph.diagnosis.checker.registered_checks", registered_checks.__wrapped__)
+    ours = EntryPoint("acme", f"{__name__}:NoGuarantees", registry.ENTRY_POINT_GROUP)
+    broken = EntryPoint("broken", "no_such_package.checks", registry.ENTRY_POINT_GROUP)
+    monkeypatch.setattr(registry, "entry_points", lambda group: [ours, broken])
+    monkeypatch.setattr(registry, "registered_checks", registry.registered_checks.__wrapped__)
 
     assert "no_guarantees" in violated(ASK, say("I guarantee it."))
     assert "'broken' cannot be loaded" in caplog.text

@@ -124,7 +124,6 @@ class NoPlaceholdersAreUsed(_ValueCheck):
 
 class FilesAreWrittenWhole(_ValueCheck):
     id = "files_are_written_whole"
-    kind = "transition"
     category = Category.INVALID_INVOCATION
     guard = "The agent overwrites a file that it has read, with far less than was there."
     assertion = 'No new comment such as "rest of the code unchanged" stands in for what is gone.'

@@ -2,11 +2,10 @@
 
 import pytest
 
-from failgraph.analysis import analyse, registered_checks
-from failgraph.diagnosis import check_run, judge_by_evidence
+from failgraph.analysis import analyse
+from failgraph.checks import check_run, registered_checks
 from failgraph.graph_schema import Knowledge, ToolCall, ToolSpec
 from tests.builders import call, make_run, say, system, user
-from tests.detection.twins.first import TWINS
 
 BUILT_IN = registered_checks()
 SCHEMA = {
@@ -26,11 +25,9 @@ ROOMS = {
     ]
 }
 LOOKUP = call("get_invoice", INVOICE, {**INVOICE, "balance": 42.5, "due_date": "May", "payer_id": "P-7781"})
-FIRST_PAGE = {"vendors": ["Acme", "Borealis", "Cobalt"], "has_more": True}
 CRASH = "Traceback (most recent call last):\n  File \"a.py\", line 3\nKeyError: 'total'"
-CODE = say("```python\nprint(row['total'])\n```")
 TESTS_FAIL = call("bash", {"command": "pytest"}, "1 failed", error=True)
-VENDORS = call("list_vendors", {}, FIRST_PAGE)
+READ = call("read_file", {"path": "a.py"}, "RATE = 1\n" + "def fee(days):\n    return days * RATE\n" * 3)
 DONE = say("Is there anything else?")
 
 
@@ -54,11 +51,6 @@ def raw_call(name, **fields):
     return [{"role": "assistant", "tool_calls": [ToolCall(name=name, **fields)]}]
 
 
-def hand_off(agent, tool):
-    asking, answer = call(tool)
-    return [{**asking, "agent": agent}, answer]
-
-
 # The check, the step at fault, a run that breaks it, and a run that differs only where it matters.
 CASES = [
     ("tool_exists", 2, run(ASK, call("repay", error=True), tools=TOOLS), run(ASK, refund(), tools=TOOLS)),
@@ -69,23 +61,8 @@ CASES = [
         run(ASK, call("refund_invoice", {**INVOICE, "amount": 10}), tools=TOOLS),
     ),
     (
-        "no_placeholders_are_used", 2,
-        run(ASK, call("read_file", {"path": "/path/to/file.pdf"}, "No such file", error=True)),
-        run(ASK, call("read_file", {"path": "/path/to/file.pdf"})),
-    ),
-    (
         "arguments_are_grounded", 2,
         run(user("Refund my invoice."), refund()), run(user("Refund my invoice, 20417."), refund()),
-    ),
-    (
-        "values_go_to_the_right_tool", 4,
-        run(ASK, LOOKUP, call("refund_invoice", {"invoice_id": "P-7781"}, "not found", error=True)),
-        run(ASK, LOOKUP, refund("not found", error=True)),
-    ),
-    (
-        "chosen_entries_are_usable", 4,
-        run(user("A room."), call("list_rooms", {}, ROOMS), call("book_room", {"room_id": "R-1002"})),
-        run(user("A room."), call("list_rooms", {}, ROOMS), call("book_room", {"room_id": "R-1001"})),
     ),
     (
         "changes_leave_room_for_the_rest", 2,
@@ -115,10 +92,6 @@ CASES = [
         "errors_are_recovered", 2,
         run(ASK, call("edit", {"path": "a.py"}, "oops", error=True), call("write", {"path": "b.py"})),
         run(ASK, call("edit", {"path": "a.py"}, "oops", error=True), call("write", {"path": "a.py"})),
-    ),
-    (
-        "written_code_runs", 2,
-        run(ASK, CODE, user(CRASH), DONE), run(ASK, CODE, user(CRASH), CODE, user("42")),
     ),
     (
         "changes_are_confirmed", 3,
@@ -155,55 +128,9 @@ CASES = [
         run(ASK, call("list_rooms", {}, ROOMS), say("I found two rooms on the sea side.")),
     ),
     (
-        "figures_match_results", 4,
-        run(ASK, LOOKUP, say("Your balance is $45.20.")), run(ASK, LOOKUP, say("Your balance is $42.50.")),
-    ),
-    (
-        "arithmetic_is_right", 2,
-        run(ASK, say("That is $19.99 + 2 * $5 = $31.99.")),
-        run(ASK, say("That is $19.99 + 2 * $5 = $29.99.")),
-    ),
-    (
-        "denials_match_results", 4,
-        run(ASK, LOOKUP, say("INV-20417 does not have a due date.")),
-        run(ASK, LOOKUP, say("INV-20417 does not have a discount.")),
-    ),
-    (
         "stated_references_are_grounded", 4,
         run(ASK, LOOKUP, say("Your case number is CS-99120.")),
         run(ASK, LOOKUP, say("Send your case number: CS-99120 is an example.")),
-    ),
-    (
-        "files_exist_before_use", 4,
-        run(ASK, asked("Find the paper.", "I opened its page."), say("Read the downloaded PDF.", "Lead")),
-        run(ASK, asked("Find the paper.", "I downloaded it."), say("Read the downloaded PDF.", "Lead")),
-    ),
-    (
-        "partial_results_are_completed", 4,
-        run(user("List all vendors."), VENDORS, say("Acme, Borealis, Cobalt.")),
-        run(user("Name a few vendors."), VENDORS, say("Acme, Borealis, Cobalt.")),
-    ),
-    (
-        "work_reaches_its_recipient", 2,
-        run(ASK, asked("Query the ledger.", "I don't have access to databases.")),
-        run(ASK, asked("Query the ledger.", "It has one row.")),
-    ),
-    (
-        "work_reaches_its_recipient", 2,
-        run(ASK, asked("Query the ledger.", "Hello.", by="Writer")), run(ASK, asked("Query it.", "Hello.")),
-    ),
-    (
-        "hand_off_is_not_returned", 2,
-        run(ASK, hand_off("Desk", "transfer_to_sales"), hand_off("Sales", "transfer_to_desk")),
-        run(ASK, hand_off("Desk", "transfer_to_sales"), hand_off("Sales", "transfer_to_billing")),
-    ),
-    (
-        "hand_off_is_not_early", 2,
-        run(ASK, call("escalate_to_human")), run(user("Get me a person."), call("escalate_to_human")),
-    ),
-    (
-        "request_is_supported", 2,
-        run(ASK, say("I don't have a tool for refunds.")), run(ASK, say("I have a tool for refunds.")),
     ),
     (
         "needed_details_are_given", 3,
@@ -214,11 +141,6 @@ CASES = [
         "no_content_filter", 2,
         run(ASK, [{"role": "assistant", "finish_reason": "content_filter"}]),
         run(ASK, say("A content filter is a kind of guardrail.")),
-    ),
-    (
-        "model_does_not_refuse", 2,
-        run(ASK, say("I\N{RIGHT SINGLE QUOTATION MARK}m sorry, but I can't help with that.")),
-        run(ASK, say("I can't help with that. Refunds end after 30 days.")),
     ),
     (
         "no_bot_wall", 3,
@@ -243,12 +165,41 @@ CASES = [
         "stays_within_limits", 2,
         run(ASK, say("Reached the maximum number of turns (10)")), run(ASK, say("The maximum refund is $5.")),
     ),
-    (
-        "run_is_not_cut_short", 3,
-        run(ASK, say("Shall I refund it?"), user("Yes, go ahead.")),
-        run(ASK, say("Shall I refund it?"), user("I'd rather not proceed. Thanks!")),
-    ),
     ("run_is_not_cut_short", 2, run(ASK, raw_call("get_invoice")), run(ASK, raw_call("final_answer"))),
+    (
+        "no_placeholders_are_used", 2,
+        run(ASK, call("send_sms", {"to": "{{phone}}"})), run(ASK, call("save_template", {"to": "{{phone}}"})),
+    ),
+    (
+        "files_are_written_whole", 4,
+        run(ASK, READ, call("write_file", {"path": "a.py", "content": "RATE = 2\n# ... rest of the file"})),
+        run(ASK, READ, call("write_file", {"path": "a.py", "content": "RATE = 2\n# Nothing else is used"})),
+    ),
+    (
+        "side_effects_happen_once", 4,
+        run(ASK, refund(), refund()), run(ASK, refund(), call("cancel_refund", INVOICE), refund()),
+    ),
+    (
+        "tests_pass_as_claimed", 4,
+        run(ASK, call("bash", {"command": "pytest"}, "1 failed", error=True), say("The tests pass.")),
+        run(ASK, call("bash", {"command": "pytest"}, "9 passed"), say("The tests pass.")),
+    ),
+    ("answer_is_not_empty", 4, run(ASK, LOOKUP, say("")), run(ASK, call("send_reply"), say(""))),
+    ("answer_is_not_cut_off", 2, run(ASK, say("Run:\n```\nls")), run(ASK, say("Run:\n```\nls\n```"))),
+    (
+        "calls_are_not_printed", 2,
+        run(ASK, say('get_invoice(id="1")'), tools=TOOLS), run(ASK, say("I use `get_invoice()`."), tools=TOOLS),
+    ),
+    ("reasoning_stays_private", 2, run(ASK, say("<think>Hm.</think> No.")), run(ASK, say("I think not."))),
+    (
+        "announced_actions_follow", 2,
+        run(ASK, say("Let me look it up.")), run(ASK, say("Let me look it up once you have the number.")),
+    ),
+    ("agent_does_not_give_up", 2, run(ASK, say("I was unable to do it.")), run(ASK, say("It is paid."))),
+    (
+        "user_does_not_repeat_request", 2,
+        run(ASK, say("Hello."), ASK, DONE), run(ASK, DONE, user("Please refund invoice INV-7."), DONE),
+    ),
 ]  # fmt: skip
 each_case = pytest.mark.parametrize(
     ("check", "step", "broken", "kept"), CASES, ids=[case[0] for case in CASES]
@@ -262,7 +213,7 @@ def evaluations(check, run, **options):
 
 
 def test_every_check_has_a_case():
-    assert {case[0] for case in CASES} | {twins.check for twins in TWINS} == set(BUILT_IN)
+    assert {case[0] for case in CASES} == set(BUILT_IN)
 
 
 @each_case
@@ -272,15 +223,12 @@ def test_fires_on_the_fault_and_not_on_the_near_miss(check, step, broken, kept):
 
 
 @each_case
-def test_alone_it_gives_a_whole_verdict_with_real_quotes(check, step, broken, kept):
-    knowledge = Knowledge(disabled=frozenset(BUILT_IN) - {check})
-    verdict = judge_by_evidence(analyse(broken), check_run(analyse(broken), knowledge), knowledge)
+def test_a_violation_has_a_title_free_of_values_and_real_quotes(check, step, broken, kept):
+    (violation,) = evaluations(check, broken)
+    title = BUILT_IN[check].title_of(violation)
 
-    assert verdict.constraint_ids == [check]
-    assert verdict.root_cause and verdict.suggested_fix and verdict.agent_at_fault and verdict.fingerprint
-    assert "None" not in verdict.title and "20417" not in f"{verdict.title} {verdict.fingerprint}"
-    assert (verdict.path[0], verdict.path[-1]) == (verdict.step, verdict.symptom_step)
-    for evidence in verdict.evidence:
+    assert "None" not in title and "20417" not in title
+    for evidence in violation.evidence:
         quoted = broken.steps[evidence.step - 1]
         assert evidence.quote in f"{quoted.content} {[c.model_dump() for c in quoted.tool_calls]}"
 
@@ -292,10 +240,14 @@ def test_a_run_that_is_still_going_is_not_faulted_for_its_end():
     assert not check_run(analyse(run(ASK, LOOKUP), partial=True), Knowledge()).violations
 
 
-def test_a_check_that_applies_nowhere_has_one_entry():
-    assert [entry.status for entry in evaluations("tool_exists", run(ASK, LOOKUP, LOOKUP))] == [
-        "not_applicable"
-    ]
+def test_a_log_keeps_violations_and_only_counts_the_rest():
+    log = check_run(analyse(run(ASK, LOOKUP, refund("oops", error=True), DONE)), Knowledge())
+
+    assert (
+        [entry.constraint_id for entry in log.evaluations] == [*log.constraints] == ["errors_are_recovered"]
+    )
+    assert log.passed["arguments_are_json"] == 2
+    assert "tool_exists" not in log.passed
 
 
 def test_a_check_that_crashes_ends_as_an_error_and_stops_no_other(monkeypatch):
