@@ -188,7 +188,8 @@ CASES = [
     ("answer_is_not_cut_off", 2, run(ASK, say("Run:\n```\nls")), run(ASK, say("Run:\n```\nls\n```"))),
     (
         "calls_are_not_printed", 2,
-        run(ASK, say('get_invoice(id="1")'), tools=TOOLS), run(ASK, say("I use `get_invoice()`."), tools=TOOLS),
+        run(ASK, say('get_invoice(id="1")'), tools=TOOLS),
+        run(ASK, say("I use `get_invoice()`."), tools=TOOLS),
     ),
     ("reasoning_stays_private", 2, run(ASK, say("<think>Hm.</think> No.")), run(ASK, say("I think not."))),
     (
@@ -243,9 +244,7 @@ def test_a_run_that_is_still_going_is_not_faulted_for_its_end():
 def test_a_log_keeps_violations_and_only_counts_the_rest():
     log = check_run(analyse(run(ASK, LOOKUP, refund("oops", error=True), DONE)), Knowledge())
 
-    assert (
-        [entry.constraint_id for entry in log.evaluations] == [*log.constraints] == ["errors_are_recovered"]
-    )
+    assert [one.constraint_id for one in log.evaluations] == [*log.constraints] == ["errors_are_recovered"]
     assert log.passed["arguments_are_json"] == 2
     assert "tool_exists" not in log.passed
 
