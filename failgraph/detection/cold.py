@@ -92,7 +92,7 @@ class Cold:
     def distances(self, run: Observed) -> list[Term]:
         measures = run.example.measures
         if self._usual is None:
-            # Of two runs that show nothing else, the longer failed more often for three of four public agents.
+            # Where nothing else shows, long runs failed more often for three of four public agents.
             length = float(np.mean([measures[_PLACES[name]] for name in SIZES]))
             return [Term("length", "steps", length - _COMMON_LENGTH)] if run.whole else []
         scores = np.clip((measures - self._usual.centre) / self._usual.spread, -3, 3)
