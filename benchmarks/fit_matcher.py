@@ -70,7 +70,7 @@ def ask(data: Airline, failgraph: Failgraph, question: str, runs: list[Run]) -> 
         found = case.found
         with runtime.store.read() as tx:
             ballot, stored = runtime.matcher.ballot(
-                tx, team, run.agent, case.signature, found, False, "failure", False
+                tx, team, run.model_copy(update={"outcome": "failure"}), case.signature, found, False, False
             )
         causes = [comparison.entry.exemplar.root_cause_id for comparison in ballot.comparisons]
         causes.append(found.fingerprint and cause_id_for(team, found.fingerprint))

@@ -1,10 +1,8 @@
 """Attach verdicts to runs. A new verdict replaces the current one, which stays in the history."""
 
-from collections.abc import Sequence
-
-from failgraph.graph_schema import SURE, Side, ValidationLog, Verdict, stable_id
+from failgraph.graph_schema import SURE, ValidationLog, Verdict, stable_id
 from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
-from failgraph.memory.patterns import count_category, ensure_categories
+from failgraph.memory.patterns import Drafts, count_category, ensure_categories
 from failgraph.memory.policies import save_constraints
 from failgraph.memory.tallies import recounting
 from failgraph.storage import Reader, Writer
@@ -32,6 +30,7 @@ def record_diagnosis(
     verdict: Verdict,
     cause: RootCause | None,
     log: ValidationLog,
+    drafts: Drafts,
     author: str | None = None,
 ) -> None:
     """Make `verdict` the run's diagnosis and the run done."""
@@ -51,6 +50,8 @@ def record_diagnosis(
             twin_id=verdict.contrast and verdict.contrast.twin_id,
             author=author,
         )
+        diagnosis.description = drafts.descriptions.get(node.id)
+        diagnosis.vector = b"" if cause else drafts.vectors.get(diagnosis.description or "", b"")
         ensure_categories(tx)
         tx.put(diagnosis)
         if cause:
@@ -68,15 +69,6 @@ def refine_diagnosis(tx: Writer, diagnosis: DiagnosisNode, verdict: Verdict) -> 
         setattr(diagnosis, field, value)
     diagnosis.twin_id = verdict.contrast.twin_id if verdict.contrast else None
     tx.put(diagnosis)
-
-
-def forget_twins(tx: Writer, run_ids: Sequence[str]) -> None:
-    """Take what the diagnoses of other runs quote from these."""
-    for diagnosis in tx.find(DiagnosisNode, twin_id=run_ids):
-        assert diagnosis.contrast is not None
-        diagnosis.contrast.passed = Side(summary="This run is no longer stored.")
-        diagnosis.twin_id = diagnosis.contrast.twin_id = None
-        tx.put(diagnosis)
 
 
 def retire_diagnosis(tx: Writer, node: RunNode) -> str | None:

@@ -31,7 +31,8 @@ from failgraph.graph_schema.nodes import (
 from failgraph.memory.baselines import withdraw_validation
 from failgraph.memory.catalog import require_agent, restamp_releases
 from failgraph.memory.detectors import forget_features
-from failgraph.memory.diagnoses import forget_twins, retire_diagnosis
+from failgraph.memory.diagnoses import retire_diagnosis
+from failgraph.memory.erasure import erase_words, forget_twins
 from failgraph.memory.matching import Matcher
 from failgraph.memory.patterns import drop_unused_causes, forget_agent
 from failgraph.memory.tallies import count, drop_empty_tallies
@@ -55,7 +56,7 @@ def delete_runs(
         withdraw_validation(tx, node)
         count(tx, node, -1)
     drop_empty_tallies(tx, nodes)
-    _remove_runs(tx, matcher, team, nodes)
+    erase_words(tx, team, _remove_runs(tx, matcher, team, nodes))
     _delete_where(tx, RunAlias, run_id=[node.id for node in nodes])
     for agent in {node.agent for node in nodes}:
         _drop_unused(tx, team, agent)
@@ -64,7 +65,8 @@ def delete_runs(
 def prune_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
     """Tallies and baselines keep counting the runs, so trends and learned rules stay as they are."""
     tx.put(*(PrunedRun(id=node.id, team=team, agent=node.agent) for node in nodes))
-    _remove_runs(tx, matcher, team, nodes)
+    diagnoses = _remove_runs(tx, matcher, team, nodes)
+    drop_unused_causes(tx, team, {one.root_cause_id for one in diagnoses if one.root_cause_id})
 
 
 def delete_agent(tx: Writer, agent: Agent) -> None:
@@ -94,7 +96,8 @@ def delete_live_traces(tx: Writer, trace_ids: list[str]) -> None:
     tx.delete(LiveTrace, trace_ids)
 
 
-def _remove_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
+def _remove_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> list[DiagnosisNode]:
+    """Returns the diagnoses that went with them."""
     run_ids = [node.id for node in nodes]
     diagnoses = tx.find(DiagnosisNode, run_id=run_ids)
     matcher.forget(tx, run_ids)
@@ -111,7 +114,7 @@ def _remove_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNod
     for task in tx.get_many(Task, {node.task_id for node in nodes if node.task_id}).values():
         if not tx.find(RunNode, team=team, agent=task.agent, task=task.name, limit=1):
             tx.delete(Task, [task.id])
-    drop_unused_causes(tx, team, sorted({d.root_cause_id for d in diagnoses if d.root_cause_id}))
+    return diagnoses
 
 
 def _drop_unused(tx: Writer, team: str, agent: str) -> None:

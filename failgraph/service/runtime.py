@@ -14,6 +14,7 @@ from failgraph.guard.learning import CallModels
 from failgraph.guard.log import LogWriter
 from failgraph.memory.catalog import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
+from failgraph.memory.index import FaissIndex
 from failgraph.memory.leases import lease
 from failgraph.memory.matching import Matcher
 from failgraph.service.ingest.throughput import GroupCommit, ProcessPool, usable_cores
@@ -44,7 +45,7 @@ class Runtime:
             password=password.get_secret_value() if password else None,
             database=settings.neo4j_database,
         )
-        self.matcher = Matcher(self.store, self.embedder)
+        self.matcher = Matcher(self.store, self.embedder, FaissIndex())
         self.stopping = threading.Event()
         """Set when a server shuts down, for background work to see."""
         self.has_worker = False

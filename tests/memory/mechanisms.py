@@ -376,3 +376,10 @@ MECHANISMS = {
         "Reported weekday does not match the date",
     ],
 }
+
+
+def failure(mechanism, *, agent="default", root_cause=None, key=None, **facts):
+    """A native run that comes with a reading."""
+    messages = [{"role": "user", "content": "Help."}, {"role": "assistant", "content": f"Done: {mechanism}"}]
+    diagnosis = {"step": 2, "root_cause": root_cause or f"{mechanism}.", "mechanism": mechanism, "key": key}
+    return {"agent": agent, "outcome": "failure", "messages": messages, "diagnosis": diagnosis, **facts}

@@ -134,7 +134,7 @@ def test_an_impossible_correction_is_refused(embedded, run_id, change, error):
 def test_vectors_of_another_model_are_refused_until_a_reindex(graph, store):
     graph.ingest([passed(1), guessed(2), guessed(3)])
     with store.write() as tx:
-        Matcher(store, SimpleNamespace(name="another-model")).reset(tx)
+        Matcher(store, SimpleNamespace(name="another-model"), None).reset(tx)
 
     for attempt in (graph.triage, graph.ingest):
         with pytest.raises(IncompatibleStore, match="failgraph reindex"):

@@ -5,7 +5,7 @@ from pydantic import AwareDatetime, Field
 from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.nodes.node import Link, Node, TeamNode
 from failgraph.graph_schema.taxonomy import Category
-from failgraph.graph_schema.verdicts import Fingerprint
+from failgraph.graph_schema.verdicts import Certainty, Fingerprint
 
 
 class FailureCategory(Node):
@@ -26,8 +26,6 @@ class Subcategory(TeamNode):
     code: str
     name: str
     """Empty once its patterns are deleted. The node stays, so that its code is never given out again."""
-    founding_name: str = ""
-    """By which it is found again when its patterns leave and others like them gather."""
     renamed: bool = False
 
 
@@ -45,11 +43,19 @@ class CategoryVotes(Record):
     def total(self) -> int:
         return sum(self.people.values()) + sum(self.judges.values())
 
+    @property
+    def certainty(self) -> Certainty:
+        """One diagnosis that explains is enough."""
+        if self.leads + self.symptoms < max(1, self.total):
+            return "explained"
+        return "symptom" if self.symptoms else "likely_step"
+
 
 class Pattern(TeamNode):
     label = "Pattern"
     indexes = (
         ("team", "classified"),
+        ("team", "reviewed"),
         ("team", "category"),
         ("subcategory_id",),
         ("shared",),
@@ -105,7 +111,6 @@ class RootCause(TeamNode):
         ("pattern_id",),
         ("tool_id",),
         ("team", "revision"),
-        ("family", "anchor", "matched_at"),
     )
     links = (Link("pattern_id", "PART_OF", "Pattern"), Link("tool_id", "INVOLVES", "Tool"))
     increments = ("votes", "runs", "last_seen")
@@ -115,7 +120,7 @@ class RootCause(TeamNode):
     tool_id: str | None = None
     title: str
     description: str
-    """The cause in words that hold for all its runs. Other teams see it when the pattern is shared."""
+    """The cause in words that hold for all its runs."""
     category: Category
     votes: CategoryVotes = Field(default_factory=CategoryVotes)
     runs: dict[str, dict[str, int]] = Field(default_factory=dict)
@@ -130,12 +135,8 @@ class RootCause(TeamNode):
     """The mean of their embeddings, as float32."""
     revision: int = 0
     """Rises within the team with each new vector. 0 while it waits to be embedded."""
-    gist_vector: bytes = b""
-    """The embedding of what went wrong, without the names of tools, as float32."""
-    family: str = ""
-    """Only causes of one family are ever compared."""
     anchor: bool = True
-    """Whether it attracts new causes. One that only resembled another does not, or patterns would drift."""
+    """It founded its pattern, or a person placed it, so it attracts new causes from further away."""
     joined_because: str | None = None
     """Why it is in a pattern that another cause founded."""
     outdated: bool = False
@@ -144,8 +145,6 @@ class RootCause(TeamNode):
     """Its runs were all diagnosed anew, and its pattern went with them. If it returns, it is placed again."""
     merged_from: str | None = None
     """The pattern that it was in before a person first merged it away."""
-    matched_at: AwareDatetime = Field(default_factory=now)
-    """When it last attracted a new cause, or was placed."""
     last_seen: AwareDatetime = Field(default_factory=now)
     created_at: AwareDatetime = Field(default_factory=now)
 

@@ -9,7 +9,7 @@ from failgraph.graph_schema import Peers, one_line
 from failgraph.graph_schema.nodes import RootCause
 from failgraph.graph_schema.nodes.exemplars import CriticalEvent, Exemplar, term_hash
 from failgraph.memory.matching.constants import DOUBT, ENOUGH_WORDS, LEAST_VALIDITY, OTHER_TASK, SAME_TASK
-from failgraph.memory.matching.index import Entry, TeamIndex, situations
+from failgraph.memory.matching.index import Entry, TeamIndex, evidence_of, situations
 from failgraph.memory.matching.signatures import (
     Event,
     Signature,
@@ -70,6 +70,8 @@ class Comparison:
     """This run makes a change that no stored run clears."""
     other_error: bool
     """This run has a lasting error that the stored one does not explain."""
+    lacks_evidence: bool
+    """This run shows nothing of what set the stored run's cause apart from passed runs."""
     partial: bool
 
     @property
@@ -82,7 +84,7 @@ class Comparison:
                 shown = min(shown, DOUBT)
         else:
             shown = DOUBT if self.partial or self.extra_change else 1.0
-        return shown * DOUBT if self.other_error else shown
+        return shown * DOUBT if self.other_error or self.lacks_evidence else shown
 
     @property
     def reasons(self) -> list[str]:
@@ -114,6 +116,8 @@ class Comparison:
             yield "However, the very same call was sound in another run."
         if not has_step and self.extra_change:
             yield "However, it makes a change that the earlier run did not make."
+        if self.lacks_evidence:
+            yield "However, it shows nothing of what set the earlier runs apart from passed ones."
         if self.other_error:
             yield "However, it has an error that the earlier run did not have."
 
@@ -130,7 +134,7 @@ class Comparer:
         partial: bool,
     ) -> None:
         self._index, self._signature, self._partial = index, signature, partial
-        self._causes = causes
+        self._causes, self._evidence = causes, evidence_of(signature)
         self._by_actor: dict[str, list[Event]] = defaultdict(list)
         for event in signature.events:
             self._by_actor[event.actor].append(event)
@@ -164,6 +168,8 @@ class Comparer:
         share, tool = next(self._both_lack(exemplar), (0.0, None))
         # What follows a plain repeat of the stored failure may be its consequence.
         plain = counterpart and (counterpart.same_arguments or counterpart.specificity)
+        cause_id = exemplar.root_cause_id if self._is_own(exemplar) and exemplar.source != "person" else None
+        apart = self._index.sets_apart(cause_id, exemplar.agent) if cause_id else None
         return Comparison(
             entry=entry,
             pool_size=self._index.pool_sizes[exemplar.pool_id] or 1,
@@ -176,6 +182,7 @@ class Comparer:
             extra_change=not self._changes <= entry.actions,
             suspect_change=self._first_suspect is not None,
             other_error=not plain and not self._grave_errors <= entry.actions,
+            lacks_evidence=bool(apart and apart.isdisjoint(self._evidence)),
             partial=self._partial,
         )
 

@@ -68,12 +68,3 @@ CORRECTION_ODDS = 50.0
 # The passed runs that count as a run's peers.
 PEER_REACH = 0.15  # one that is this much less similar than the best is about something else
 PEER_FALLOFF = 0.05
-
-# Text.
-EVEN_ODDS = 0.6  # at this similarity a cause is as likely as none
-STEEPNESS = 20.0
-QUOTED_WORDS = 3  # fewer words than this are found inside a longer text by chance
-QUOTED = 0.8
-AT_CRITICAL_STEP = 0.9  # a stored run's error says less than a root cause's own
-INCIDENTAL = 0.6  # and one that was not at its critical step can only be a hint
-NAMED_TOOL_ODDS = 20.0

@@ -52,6 +52,7 @@ def exemplar_of(
         said=signature.said,
         values=signature.values,
         actions=signature.actions,
+        facts=signature.facts,
         sound_calls=pack_terms(event.digest for event in changes[:_SOUND_CALLS]),
         tools=signature.tools,
         errors=first_distinct(errors, _ERRORS),

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from failgraph.graph_schema.nodes.exemplars import term_hash
 from failgraph.memory.matching.constants import PEER_FALLOFF, PEER_REACH, SAME_VALUES
 from failgraph.memory.matching.signatures import Signature, change_term, event_term, first_distinct, symptoms
 from failgraph.storage.protocol import Above, Reader
+from failgraph.text import content_words
 
 Group = Literal["passed", "failed", "corrected", "unexplained"]
 Bag = Literal["asked", "said", "values", "actions"]
@@ -28,6 +29,8 @@ _NEAREST = 24
 _CLUES = 12
 _PER_CLUE = 6
 _PEERS = 10
+_NEARLY_ALL = 0.9
+_FEWEST_RUNS = 3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,6 +38,8 @@ class Entry:
     exemplar: Exemplar
     group: Group
     actions: frozenset[int]
+    evidence: frozenset[int]
+    """Its actions and its facts."""
     failure: int
     """The same for those that failed alike, apart from their arguments."""
 
@@ -71,11 +76,13 @@ class TeamIndex:
         self._feed: ExemplarFeed | None = None
         self._sound_calls: Counter[int] = Counter()
         self._runs_with: Counter[int] = Counter()
+        self._passed_with: Counter[tuple[str, int]] = Counter()
         self._critical_in: Counter[tuple[str | None, str]] = Counter()  # by root cause, and None for any
         self._frequencies = {bag: np.zeros(_BUCKETS, dtype=np.int32) for bag in _BAGS}
         self._by_clue: dict[str, dict[str, Entry]] = defaultdict(dict)
         self._by_agent: dict[Group, dict[str, dict[str, Entry]]] = defaultdict(lambda: defaultdict(dict))
-        # These two are worked out when they are needed, and last until the next change.
+        # These are worked out when they are needed, and last until the next change.
+        self._apart: dict[tuple[str, str], frozenset[int]] = {}
         self._weights: dict[Bag, Scores] = {}
         self._searched: dict[tuple[Group, str], tuple[list[Entry], _Bags, _Bags]] = {}
 
@@ -96,34 +103,31 @@ class TeamIndex:
             self._clear()
         self._remove([*(removed or []), *(exemplar.id for exemplar in added)])
         self._add(added)
-        self._feed, self._weights, self._searched = feed, {}, {}
+        self._feed, self._weights, self._searched, self._apart = feed, {}, {}, {}
 
-    def candidates(self, agent: str, signature: Signature, cause_id: str | None) -> list[Entry]:
-        """Those with the nearest requests, and those that failed on something that this run also shows."""
+    def candidates(self, agent: str, signature: Signature, cause_ids: Sequence[str]) -> list[Entry]:
+        """The agent's with the nearest requests, and any with these causes or with what this run shows."""
         events = signature.events
         lasting = [event for event in events if event.kind == "error"]
         clues = first_distinct(
             [
-                [cause_id] if cause_id else [],
                 *([*symptoms(event), event_term(event)] for event in lasting),
                 *map(symptoms, events),
                 [event_term(event) for event in events if event.changes_state or event.kind == "repeat"],
             ],
             _CLUES,
         )
-        others = [name for name in self._by_agent["failed"] if name != agent]
         found = [
-            *self._nearest(["failed"], [agent], signature, _NEAREST_FAILED),
-            *self._nearest(["failed"], others, signature, _NEAREST),
-            *self._nearest(["corrected"], list(self._by_agent["corrected"]), signature, _NEAREST),
-            *self._nearest(["passed"], [agent], signature, _NEAREST),
-            *(entry for clue in clues for entry in self.latest(clue, _PER_CLUE)),
+            *self._nearest(["failed"], agent, signature, _NEAREST_FAILED),
+            *self._nearest(["corrected"], agent, signature, _NEAREST),
+            *self._nearest(["passed"], agent, signature, _NEAREST),
+            *(entry for clue in (*cause_ids, *clues) for entry in self.latest(clue, _PER_CLUE)),
         ]
         return list(dict.fromkeys(found))
 
     def peers(self, agent: str, signature: Signature, *, failed: bool = False) -> Peers:
         groups: list[Group] = ["failed", "unexplained"] if failed else ["passed"]
-        nearest = self._nearest(groups, [agent], signature, _PEERS)
+        nearest = self._nearest(groups, agent, signature, _PEERS)
         best = max(nearest.values(), default=0.0)
         near = {entry.exemplar.id: score for entry, score in nearest.items() if score >= best - PEER_REACH}
         weights = np.exp((np.array([*near.values()]) - best) / PEER_FALLOFF)
@@ -142,6 +146,28 @@ class TeamIndex:
     def latest(self, clue: str, limit: int) -> list[Entry]:
         """Failures with this root cause id, or with this term at their critical step."""
         return list(islice(reversed(self._by_clue.get(clue, {}).values()), limit))
+
+    def with_error(self, opening: Sequence[str]) -> Iterable[Entry]:
+        """The failures that had, at any step, an error whose `content_words` begin so."""
+        return self._by_clue.get(_had(opening), {}).values()
+
+    def runs_with(self, term: str) -> int:
+        return self._runs_with[term_hash(term)]
+
+    def sets_apart(self, cause_id: str, agent: str) -> frozenset[int]:
+        """The evidence that nearly all of a cause's runs show, and the agent's passed runs hardly ever."""
+        if (cause_id, agent) not in self._apart:
+            failed = [one for one in self.latest(cause_id, _NEAREST) if one.exemplar.agent == agent]
+            passed = self._by_agent["passed"].get(agent, {}).values()
+            shown = Counter(term for entry in failed for term in entry.evidence)
+            usual = [term for term, runs in shown.items() if runs >= _NEARLY_ALL * len(failed)]
+            is_judged = min(len(failed), len(passed)) >= _FEWEST_RUNS
+            self._apart[cause_id, agent] = frozenset(
+                term
+                for term in (usual if is_judged else ())
+                if self._passed_with[agent, term] <= (1 - _NEARLY_ALL) * len(passed)
+            )
+        return self._apart[cause_id, agent]
 
     def similarities(self, signature: Signature, entries: Sequence[Entry]) -> dict[Bag, Scores]:
         """For each bag, the cosine of the run's terms and each entry's."""
@@ -166,11 +192,11 @@ class TeamIndex:
         return self._runs_with[term_hash(symptom)] > self._critical_in[None, symptom]
 
     def _nearest(
-        self, groups: Sequence[Group], agents: Sequence[str], signature: Signature, limit: int
+        self, groups: Sequence[Group], agent: str, signature: Signature, limit: int
     ) -> dict[Entry, float]:
         """With the similarity of their situations, best first. Of equal ones, the latest comes first."""
         found: list[tuple[float, Entry]] = []
-        for group, agent in product(groups, agents):
+        for group in groups:
             if not (members := self._by_agent[group].get(agent)):
                 continue
             if (group, agent) not in self._searched:
@@ -191,7 +217,8 @@ class TeamIndex:
     def _add(self, exemplars: Sequence[Exemplar]) -> None:
         """They must come in the order of their revisions, which is how ties are broken."""
         entries = [
-            Entry(one, _group(one), frozenset(_hashes(one.actions)), _failure(one)) for one in exemplars
+            Entry(one, _group(one), frozenset(_hashes(one.actions)), evidence_of(one), _failure(one))
+            for one in exemplars
         ]
         for entry in entries:
             exemplar = entry.exemplar
@@ -225,12 +252,18 @@ class TeamIndex:
         _tally(self.pool_sizes, (exemplar.pool_id for exemplar in exemplars), change)
         _tally(self._sound_calls, _hashes(b"".join(exemplar.sound_calls for exemplar in exemplars)), change)
         _tally(self._runs_with, (term for entry in explained for term in entry.actions), change)
+        passed = (entry for entry in entries if entry.group == "passed")
+        _tally(self._passed_with, ((e.exemplar.agent, term) for e in passed for term in e.evidence), change)
         _tally(self._critical_in, critical, change)
 
 
 def situations(signature: Signature, asked: Scores, values: Scores) -> Scores:
     """From 0 to 1, how far other runs are of this one's task, by their users' words and their identifiers."""
     return np.asarray(1 - (1 - np.sqrt(asked)) * (1 - SAME_VALUES * values * bool(signature.values)))
+
+
+def evidence_of(run: Signature | Exemplar) -> frozenset[int]:
+    return frozenset(_hashes(run.actions + run.facts))
 
 
 def _unpacked(runs: Sequence[Signature | Exemplar], bag: Bag) -> tuple[NDArray[np.intp], list[int]]:
@@ -260,7 +293,12 @@ def _failure(exemplar: Exemplar) -> int:
 def _clues(exemplar: Exemplar) -> set[str]:
     """What leads from a run to this failure, however unlike their situations."""
     found = {clue for event in exemplar.critical for clue in (*symptoms(event), event_term(event))}
-    return found | {exemplar.root_cause_id} if exemplar.root_cause_id else found
+    errors = {_had(content_words(error)) for error in exemplar.errors}
+    return found | errors | {*filter(None, [exemplar.root_cause_id])}
+
+
+def _had(words: Sequence[str]) -> str:
+    return f"had {' '.join(words[:2])}"
 
 
 def _removed_since(seen: ExemplarFeed | None, feed: ExemplarFeed) -> list[str] | None:

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from failgraph.analysis import Analysis
-from failgraph.graph_schema import IncompatibleStore, Outcome, Peers, ValidationLog, Verdict
+from failgraph.graph_schema import IncompatibleStore, Peers, Run, ValidationLog, Verdict
 from failgraph.graph_schema.nodes import Exemplar, IndexState, Pattern, RootCause, RunNode
 from failgraph.graph_schema.nodes.exemplars import term_hash
-from failgraph.memory.embeddings import Embedder
+from failgraph.memory.embeddings import Embedder, cosines
+from failgraph.memory.index import VectorIndex, embed_description, mean_vector
 from failgraph.memory.matching import exemplars
 from failgraph.memory.matching.constants import Weights
 from failgraph.memory.matching.recognition import Recognition, recognise
 from failgraph.memory.matching.signatures import SIGNATURE_VERSION, Signature, sign
-from failgraph.memory.patterns import cause_id_of
+from failgraph.memory.patterns.placement import (
+    NEIGHBOURS,
+    Drafts,
+    draft_causes,
+    embed_waiting,
+    new_cause,
+    same_problem,
+)
+from failgraph.memory.patterns.wording import description_of
 from failgraph.storage.protocol import Reader, Store, Writer
 
 if TYPE_CHECKING:  # these import numpy, which a command that matches nothing should not wait for
@@ -26,13 +35,14 @@ if TYPE_CHECKING:  # these import numpy, which a command that matches nothing sh
 _STATE_ID = "index"
 _PASSED_SAMPLE = 8  # a full pool takes one passed run in so many
 _PER_SHARED_CAUSE = 8
+_ALIKE = 3
 
 
 class Matcher:
     """Safe to share between threads. Lookups see what was stored before the team's last `refresh`."""
 
-    def __init__(self, store: Store, embedder: Embedder) -> None:
-        self._store, self._embedder = store, embedder
+    def __init__(self, store: Store, embedder: Embedder, vectors: VectorIndex) -> None:
+        self._store, self._embedder, self._vectors = store, embedder, vectors
         self._teams: dict[str, tuple[threading.Lock, TeamIndex]] = {}
 
     def sign(self, analysis: Analysis, log: ValidationLog) -> Signature:
@@ -71,14 +81,18 @@ class Matcher:
         exemplars.forget(tx, run_ids)
 
     def reset(self, tx: Writer) -> None:
-        """Drop every exemplar, and record this embedding model and signature version."""
+        """Drop every exemplar and vector, and record this embedding model and signature version."""
         exemplars.forget_all(tx)
+        for cause in tx.find(RootCause):
+            cause.vector, cause.revision = b"", 0
+            tx.put(cause)
         self._record_versions(tx)
 
     def refresh(self, team: str) -> None:
         """Catch up with what any process has remembered or forgotten. Raises `IncompatibleStore`."""
         with self._store.read() as tx:
             self._refresh(tx, team)
+        embed_waiting(self._store, self._embedder, team)
 
     def peers(self, team: str, agent: str, signature: Signature, *, failed: bool = False) -> Peers:
         """The agent's passed runs, or else its failed ones, whose situation is most like this run's."""
@@ -89,34 +103,33 @@ class Matcher:
         self,
         tx: Reader,
         team: str,
-        agent: str,
+        run: Run,
         signature: Signature,
         *,
         verdict: Verdict | None = None,
         partial: bool = False,
-        outcome: Outcome = "unknown",
         probably_passed: bool = False,
     ) -> Recognition:
-        """`verdict` is the evidence judge's. Unless `outcome` is a failure, the run may also be healthy."""
-        ballot, causes = self.ballot(tx, team, agent, signature, verdict, partial, outcome, probably_passed)
+        """`verdict` is the evidence judge's. A run that is not known to have failed may be healthy."""
+        ballot, causes = self.ballot(tx, team, run, signature, verdict, partial, probably_passed)
         return recognise(ballot.supports(Weights()), causes)
 
     def ballot(
         self,
         tx: Reader,
         team: str,
-        agent: str,
+        run: Run,
         signature: Signature,
         verdict: Verdict | None,
         partial: bool,
-        outcome: Outcome,
         probably_passed: bool,
     ) -> tuple[Ballot, dict[str, RootCause]]:
         """The votes before they are weighed, and their root causes."""
         from failgraph.memory.matching.comparison import Comparer
         from failgraph.memory.matching.voting import Ballot, Question
 
-        cause_id, shared, entries = cause_id_of(team, verdict), _shared_causes(tx, team), []
+        agent, shared, entries = run.agent, _shared_causes(tx, team), []
+        cause_id, alike = self._causes_like(tx, team, run, verdict)
         for other in {cause.team for cause in shared}:
             self._refresh(tx, other)
         for cause in shared:
@@ -124,29 +137,71 @@ class Matcher:
             with self._index(cause.team) as index:
                 entries += index.latest(cause.id, _PER_SHARED_CAUSE)
         with self._index(team) as index:
-            entries += index.candidates(agent, signature, cause_id)
+            entries += index.candidates(agent, signature, [*filter(None, [cause_id]), *alike])
         cause_ids = {cause_id, *(entry.exemplar.root_cause_id for entry in entries)}
         causes = tx.get_many(RootCause, sorted(filter(None, cause_ids)))
         live = [one for one in entries if one.group == "passed" or one.exemplar.root_cause_id in causes]
         with self._index(team) as index:
             comparer = Comparer(index, signature, index.peers(agent, signature), causes, partial)
             comparisons, passed_runs = comparer.compare(live), index.passed_runs(agent)
-        question = Question(team, agent, outcome, probably_passed, verdict, cause_id)
+        question = Question(team, agent, run.outcome, probably_passed, verdict, cause_id)
         ballot = Ballot(question, comparisons, passed_runs=passed_runs, fingerprint_stored=cause_id in causes)
         return ballot, causes
 
     def match_text(self, tx: Reader, team: str, text: str) -> Recognition:
-        """For an error message, or a failure in someone's own words."""
-        from failgraph.memory.matching.texts import TextQuery
+        """For an error message, a mechanism, or a failure in someone's own words."""
+        from failgraph.memory.matching.texts import by_error, by_meaning, gist_of
 
         self.check(tx)
-        query, causes = TextQuery(text), [*tx.find(RootCause, team=team), *_shared_causes(tx, team)]
-        if not causes:
-            return Recognition()
+        vector = embed_description(self._embedder, gist_of(text))
+        own = self.nearest(tx, team, vector)
+        causes = {cause.id: cause for cause in (*own, *_shared_causes(tx, team))}
         with self._index(team) as index:
-            own = [entry.exemplar for entry in index.entries.values()]
-        supports = query.supports(self._embedder, team, causes, own)
-        return recognise(supports, {cause.id: cause for cause in causes})
+            supports = by_error(text, own, index)
+        causes |= tx.get_many(RootCause, [support.cause_id for support in supports])
+        supports = [support for support in supports if support.cause_id in causes]
+        return recognise(supports or by_meaning(text, vector, [*causes.values()], team), causes)
+
+    def nearest(self, tx: Reader, team: str, vector: bytes, limit: int = NEIGHBOURS) -> list[RootCause]:
+        """The team's root causes that are nearest, and that still have runs or stand for some."""
+        cause_ids = self._vectors.nearest(tx, team, vector, limit)
+        causes = tx.get_many(RootCause, cause_ids)
+        return [one for name in cause_ids if (one := causes.get(name)) and (one.total_runs or one.superseded)]
+
+    def related(self, tx: Reader, pattern: Pattern, least: float) -> list[Pattern]:
+        """The team's other patterns that have a cause with this cosine to its first, the nearest first."""
+        first = tx.get(RootCause, pattern.first_cause_id or "")
+        if not (first and first.vector and (causes := self.nearest(tx, pattern.team, first.vector))):
+            return []
+        nearness = cosines([first.vector], [cause.vector for cause in causes])[0]
+        near = [one for one, cosine in zip(causes, nearness, strict=True) if cosine >= least]
+        pattern_ids = dict.fromkeys(one.pattern_id for one in near if one.votes.certainty == "explained")
+        patterns = tx.get_many(Pattern, pattern_ids)
+        return [patterns[name] for name in pattern_ids if name != pattern.id]
+
+    def draft(self, team: str, failures: Mapping[str, tuple[Run, Verdict | None]]) -> Drafts:
+        """Embed these failures, given by run id, before the write that places them."""
+        with self._store.read() as tx:
+            return draft_causes(tx, self._embedder, self._vectors, team, failures)
+
+    def _causes_like(
+        self, tx: Reader, team: str, run: Run, verdict: Verdict | None
+    ) -> tuple[str | None, list[str]]:
+        """The verdict's root cause, or the one whose pattern it would join, and those described alike."""
+        cause = new_cause(team, verdict, "") if verdict and verdict.fingerprint else None
+        if cause and tx.get(RootCause, cause.id):
+            return cause.id, []
+        if not (verdict and (description := description_of(run, verdict))):
+            return None, []
+        texts = cause.descriptions if cause else [description]
+        vector = mean_vector([embed_description(self._embedder, text) for text in texts])
+        nearest = self.nearest(tx, team, vector)
+        alike = [other.id for other in nearest[:_ALIKE]]
+        if cause is None:
+            return None, alike
+        cause.vector = vector
+        same = same_problem(cause, nearest, run.agent, is_symptom=verdict.certainty != "explained")
+        return same[0][0].id if same else cause.id, alike
 
     def _refresh(self, tx: Reader, team: str) -> None:
         feed = exemplars.read_feed(tx, team)

@@ -7,9 +7,11 @@ from functools import cached_property
 from hashlib import blake2b
 from itertools import pairwise
 
-from failgraph.analysis import Analysis, Call, content_words
+from failgraph.analysis import Analysis, Call
 from failgraph.graph_schema import Step, ValidationLog
 from failgraph.graph_schema.nodes.exemplars import CriticalEvent, EventKind, pack_terms, pack_words
+from failgraph.memory.facts import result_facts
+from failgraph.text import content_words
 
 SIGNATURE_VERSION = 1
 """Raise it when stored signatures can no longer be compared with new ones, to ask for a re-index."""
@@ -57,6 +59,8 @@ class Signature:
     """The identifiers in its calls, which tell that two runs are of one task. A match needs none."""
     actions: bytes
     """Terms for the calls, the order of the state changes, the errors and the violations."""
+    facts: bytes
+    """The states and flags in its results."""
     events: list[Event]
 
     @property
@@ -76,6 +80,7 @@ def sign(analysis: Analysis, log: ValidationLog) -> Signature:
         said=pack_words(said),
         values=pack_words(values),
         actions=pack_terms(_actions(events)),
+        facts=pack_terms(f"fact {name} {value}" for name, value in result_facts(analysis)),
         events=events,
     )
 

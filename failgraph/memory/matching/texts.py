@@ -1,96 +1,111 @@
-"""Match plain text with the wording of root causes and with the errors of stored failures."""
+"""Match plain text with the descriptions of root causes, and with the errors of stored runs."""
 
 import math
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Sequence
 
-from failgraph.analysis import content_words, mask_error
-from failgraph.graph_schema import InvalidInput, mask_values, one_line
+from failgraph.analysis import mask_error
+from failgraph.graph_schema import one_line
 from failgraph.graph_schema.nodes import Exemplar, RootCause
-from failgraph.memory.embeddings import Embedder, cosines
-from failgraph.memory.matching import constants
-from failgraph.memory.matching.comparison import coverage, overlap
+from failgraph.memory.embeddings import cosines
+from failgraph.memory.matching.index import TeamIndex
 from failgraph.memory.matching.recognition import Support
-from failgraph.memory.patterns.wording import fills
+from failgraph.memory.matching.signatures import error_term
+from failgraph.memory.patterns.wording import differ_by_a_name, is_described
+from failgraph.text import content_words, mask_values, words
 
-_CHARACTERS = 2000
-_PLACEHOLDER = re.compile(r"<(?:id|n|date|url|path)>")
+_CHARACTERS = 1000
+_EVEN_ODDS = 0.55  # at this cosine a cause is as likely as none
+_STEEPNESS = 20.0
+_QUOTED_WORDS = 3  # fewer are found in a longer text by chance
+_GAP = 3  # a name may stand between two words of an error
+_INCIDENTAL = 0.3  # what a run counts for whose error was not at its critical step
 
 
-class TextQuery:
-    def __init__(self, text: str) -> None:
-        if not (text := text.strip()):
-            raise InvalidInput("the text to triage is empty")
-        self._error = mask_error(text)
-        if len(text) > _CHARACTERS:
-            # A traceback names its error last, and the embedding reads only the start.
-            text = f"{text[-_CHARACTERS // 4 :]} {text[: _CHARACTERS // 2]}"
-        self._text, self._masked = one_line(text).lower(), mask_values(text)
-        self._words = content_words(_PLACEHOLDER.sub(" ", self._masked))
+def gist_of(text: str) -> str:
+    """A traceback names its error last, and the embedding reads only the start."""
+    if len(text) > _CHARACTERS:
+        text = f"{text[-_CHARACTERS // 2 :]} {text[: _CHARACTERS // 2]}"
+    return mask_values(text)
 
-    def supports(
-        self, embedder: Embedder, team: str, causes: Sequence[RootCause], exemplars: Iterable[Exemplar]
-    ) -> list[Support]:
-        """One for each root cause, from its best evidence. `exemplars` are the team's own."""
-        visible = {cause.id: cause for cause in causes}
-        hints = [*self._by_runs(exemplars), *self._by_own_words(c for c in causes if c.team == team)]
-        if all(hint.share < 1 for hint in hints):  # a quotation needs no model
-            hints += self._by_meaning(embedder, causes)
-        hints.sort(key=lambda hint: hint.share)
-        best = {hint.cause_id: hint for hint in hints if hint.share > 0 and hint.cause_id in visible}
-        odds = {name: self._odds(visible[name], hint.share) for name, hint in best.items()}
-        total = 1 + sum(odds.values())
-        return [replace(hint, share=odds[name] / total) for name, hint in best.items()]
 
-    def _odds(self, cause: RootCause, similarity: float) -> float:
-        """Of several causes that a text fits, the commoner is the likelier, and one whose tool it names."""
-        odds = math.exp(constants.STEEPNESS * (similarity - constants.EVEN_ODDS))
-        if similarity < constants.QUOTED:
-            return odds
-        named = bool(cause.fingerprint.tool and cause.fingerprint.tool.lower() in self._text)
-        return odds * max(1, cause.total_runs) * (constants.NAMED_TOOL_ODDS if named else 1)
+def by_meaning(text: str, vector: bytes, causes: Sequence[RootCause], team: str) -> list[Support]:
+    """One for each pattern, from its nearest cause, so that many wordings of one do not outvote another."""
+    if not causes:
+        return []
+    nearness = dict(
+        zip(
+            [cause.id for cause in causes],
+            cosines([vector], [c.vector for c in causes])[0].tolist(),
+            strict=True,
+        )
+    )
+    for cause in causes:
+        if cause.team == team and one_line(text).lower().rstrip(".") == cause.title.lower():
+            nearness[cause.id] = 1.0
+    best = {cause.pattern_id: cause for cause in sorted(causes, key=lambda cause: nearness[cause.id])}
+    odds = {cause.id: math.exp(_STEEPNESS * (nearness[cause.id] - _EVEN_ODDS)) for cause in best.values()}
+    total = 1 + sum(odds.values())
+    return [
+        Support(cause_id, odds[cause_id] / total, [f"The text is {near:.0%} like the root cause."])
+        for cause_id in odds
+        if (near := nearness[cause_id]) > 0
+    ]
 
-    def _by_meaning(self, embedder: Embedder, causes: Sequence[RootCause]) -> Iterator[Support]:
-        scores = cosines([embedder.embed([self._masked]).tobytes()], [cause.vector for cause in causes])[0]
-        for cause, score in zip(causes, scores.tolist(), strict=True):
-            yield Support(cause.id, score, [f"The text is {score:.0%} like the root cause's wording."])
 
-    def _by_own_words(self, causes: Iterable[RootCause]) -> Iterator[Support]:
-        for cause in causes:
-            if self._text.rstrip(".") == cause.title.lower():
-                yield Support(cause.id, 1.0, ["The text is the root cause's title."])
-            elif cause.fingerprint.error:
-                score = self._similarity(cause.fingerprint.error)
-                how = "is the error of" if score == 1 else "shares words with"
-                yield Support(cause.id, score, [f"The text {how} the root cause."])
+def by_error(text: str, causes: Sequence[RootCause], index: TeamIndex) -> list[Support]:
+    """An error points to a cause as far as the runs that had it failed there, and for that cause.
 
-    def _by_runs(self, exemplars: Iterable[Exemplar]) -> Iterator[Support]:
-        latest_runs = {
-            (one.root_cause_id, error, _is_at_fault(error, one)): one.id
-            for one in exemplars
-            if one.root_cause_id
-            for error in one.errors
-        }
-        for (cause_id, error, critical), run_id in latest_runs.items():
-            where = "at its critical step" if critical else "though not at its critical step"
-            reason = f'An earlier run had the error "{one_line(error, 100)}", {where}.'
-            weight = constants.AT_CRITICAL_STEP if critical else constants.INCIDENTAL
-            yield Support(cause_id, weight * self._similarity(error), [reason], run_id=run_id)
+    `causes` are the team's own that may have it in their fingerprint.
+    """
+    error, exemplars = _stored_error(text, index)
+    named = [
+        cause
+        for cause in causes
+        if cause.fingerprint.error and not is_described(cause.fingerprint)
+        if differ_by_a_name(error, cause.fingerprint.error)
+    ]
+    at_fault = {cause.id for cause in named} | {e.root_cause_id for e in exemplars if _is_at_fault(error, e)}
+    weights = Counter(exemplar.root_cause_id or "" for exemplar in exemplars)
+    latest = {exemplar.root_cause_id: exemplar.id for exemplar in exemplars}
+    others = index.runs_with(error_term(error)) - weights.total()
+    for cause in named:  # whose runs may have been pruned
+        weights[cause.id] = weights[cause.id] or 1
+    # Of the causes that have this error, a text that names one's tool is about that one.
+    if of_tool := [cause for cause in named if cause.fingerprint.tool and cause.fingerprint.tool in text]:
+        for cause in named:
+            weights[cause.id] *= cause in of_tool
+    total = weights.total() + max(0, others) * _INCIDENTAL
+    return [
+        Support(
+            cause_id,
+            runs / total * (1 if cause_id in at_fault else _INCIDENTAL),
+            [
+                f"{runs} of the {weights.total()} failures with this error have this root cause."
+                + " It was not at their critical step." * (cause_id not in at_fault)
+            ],
+            run_id=latest.get(cause_id),
+        )
+        for cause_id, runs in (+weights).items()
+    ]
 
-    def _similarity(self, error: str) -> float:
-        if error.lower() in (self._error, self._masked.lower()) or fills(self._error, error, least_words=2):
-            return 1.0
-        words = content_words(_PLACEHOLDER.sub(" ", error))
-        shared = overlap(self._words, words)
-        shorter, longer = sorted((self._words, words), key=len)
-        quoted = len(shorter) >= constants.QUOTED_WORDS and coverage(shorter, longer) == 1
-        return constants.QUOTED + (1 - constants.QUOTED) * shared if quoted else shared
+
+def _stored_error(text: str, index: TeamIndex) -> tuple[str, list[Exemplar]]:
+    """The text's own error or, as when a log quotes one, the longest whose words it holds. And its runs."""
+    masked = mask_error(text)
+    terms, everything = content_words(gist_of(text)), set(words(text))
+    pairs = [(term, later) for place, term in enumerate(terms, 1) for later in terms[place : place + _GAP]]
+    openings = (content_words(masked), *pairs)
+    found = {entry.exemplar.id: entry.exemplar for one in openings for entry in index.with_error(one)}
+    errors = {error: set(words(error)) for exemplar in found.values() for error in exemplar.errors}
+    quoted = [error for error, own in errors.items() if len(own) >= _QUOTED_WORDS and own <= everything]
+    error = masked if masked in errors else max(quoted, key=len, default=masked)
+    return error, [exemplar for exemplar in found.values() if error in exemplar.errors]
 
 
 def _is_at_fault(error: str, exemplar: Exemplar) -> bool:
     """It came at the critical step, or it is the only one and the fault is what the agent then said."""
     return any(
-        event.error == error or (event.kind == "message" and event.violations and exemplar.errors == [error])
+        event.error == error or (event.kind == "message" and exemplar.errors == [error])
         for event in exemplar.critical
     )

@@ -22,15 +22,8 @@ from failgraph.memory.patterns.membership import (
     ensure_categories,
     forget_agent,
 )
-from failgraph.memory.patterns.placement import (
-    Drafts,
-    draft_causes,
-    embed_all_causes,
-    place_cause,
-    save_vectors,
-)
+from failgraph.memory.patterns.placement import Drafts, place_cause
 from failgraph.memory.patterns.profile import Cluster, PatternProfile, describe_pattern
-from failgraph.memory.patterns.subcategories import evolve_taxonomy
 from failgraph.memory.patterns.summaries import (
     PatternList,
     PatternOutline,
@@ -40,9 +33,8 @@ from failgraph.memory.patterns.summaries import (
     list_patterns,
     outline_patterns,
 )
-from failgraph.memory.patterns.taxonomy import Taxonomy, read_taxonomy, rename_subcategory
-from failgraph.memory.patterns.terms import is_small_edit
-from failgraph.memory.patterns.wording import for_other_teams
+from failgraph.memory.patterns.taxonomy import Taxonomy, evolve_taxonomy, read_taxonomy, rename_subcategory
+from failgraph.memory.patterns.wording import is_small_edit, text_to_share
 
 __all__ = [
     "Cluster",
@@ -59,15 +51,13 @@ __all__ = [
     "causes_of",
     "count_category",
     "describe_pattern",
-    "draft_causes",
     "drop_unused_causes",
-    "embed_all_causes",
     "ensure_categories",
     "evolve_taxonomy",
     "follow_rediagnosis",
-    "for_other_teams",
     "forget_agent",
-    "is_small_edit", "is_watched",
+    "is_small_edit",
+    "is_watched",
     "list_patterns",
     "merge_patterns",
     "name_pattern",
@@ -78,7 +68,7 @@ __all__ = [
     "read_taxonomy",
     "rename_subcategory",
     "require_pattern",
-    "save_vectors",
     "split_pattern",
+    "text_to_share",
     "update_pattern",
-]  # fmt: skip
+]

@@ -1,17 +1,18 @@
-"""Find the conditions under which an agent's runs fail far more often, and group its unexplained failures."""
+"""Find the conditions under which an agent's runs fail far more often."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from failgraph.analysis import Analysis, Call, content_words
+from failgraph.analysis import Analysis
 from failgraph.graph_schema import Record
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
+from failgraph.graph_schema.nodes import RunNode
+from failgraph.memory.facts import result_facts
 from failgraph.storage.protocol import Reader
+from failgraph.text import content_words
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,11 +45,7 @@ _LEAST_ODDS_RATIO = 3
 _SAME_RUNS = 0.7
 _MOST_COHORTS = 8
 _MOST_ALIKE = 4
-_MOST_RESULT_VALUES = 150
 _EXAMPLES = 5
-_LABEL = re.compile(r"[^\W\d_][^\d\n<>\[\]]{0,39}")
-_LABELLED_LINE = re.compile(r"^\W{0,4}([^\W\d][\w ]{1,39}): ([^\n]{1,40})$", re.MULTILINE)
-_CHARACTERS_READ = 2000
 
 
 class Condition(NamedTuple):
@@ -77,16 +74,6 @@ class Cohort(Record):
     example_run_ids: list[str]
 
 
-class UnexplainedGroup(Record):
-    title: str
-    task: str | None = None
-    condition: str | None = None
-    """That of a cohort."""
-    ending: str | None = None
-    runs: int
-    example_run_ids: list[str]
-
-
 @dataclass(frozen=True)
 class Sample:
     """Runs with a known outcome. How many of the window each stands for depends on its outcome."""
@@ -103,14 +90,13 @@ def conditions_of(analysis: Analysis) -> frozenset[Condition]:
         "environment": run.environment,
         "domain": run.domain,
     }
-    results = dict.fromkeys(value for call in analysis.calls for value in _result_values(call))
     return frozenset(
         [
             *(Condition(kind, "", value) for kind, value in facts.items() if value),
             *(Condition("tag", name, value) for name, value in run.tags.items()),
             *(Condition("request", "", word) for word in content_words(request.content if request else "")),
             *(Condition("tool", "", call.name) for call in analysis.calls),
-            *[*results][:_MOST_RESULT_VALUES],
+            *(Condition("result", name, value) for name, value in result_facts(analysis)),
         ]
     )
 
@@ -200,45 +186,6 @@ def find_cohorts(sample: Sample, conditions: Mapping[str, frozenset[Condition]])
     return cohorts
 
 
-def group_unexplained(
-    tx: Reader,
-    nodes: Sequence[RunNode],
-    conditions: Mapping[str, frozenset[Condition]],
-    cohorts: Sequence[Condition],
-) -> list[UnexplainedGroup]:
-    """By how they ended, and by their task where it fails again and again, or else by their cohort."""
-    diagnoses = tx.get_many(DiagnosisNode, [node.diagnosis_id for node in nodes if node.diagnosis_id])
-    endings = {one.run_id: one.ending.kind for one in diagnoses.values() if one.ending}
-    repeats = Counter((node.task, endings.get(node.id)) for node in nodes)
-    groups: dict[tuple[str | None, str | None, str | None], list[str]] = defaultdict(list)
-    for node in nodes:
-        ending = endings.get(node.id)
-        task = node.task if repeats[node.task, ending] > 1 else None
-        cohort = next((str(one) for one in cohorts if _holds(one, conditions.get(node.id))), None)
-        groups[task, None if task else cohort, ending].append(node.id)
-    return [
-        UnexplainedGroup(
-            title=_title(task, condition, ending),
-            task=task,
-            condition=condition,
-            ending=ending,
-            runs=len(run_ids),
-            example_run_ids=run_ids[:_EXAMPLES],
-        )
-        for (task, condition, ending), run_ids in sorted(groups.items(), key=lambda group: -len(group[1]))
-    ]
-
-
-def _result_values(call: Call) -> Iterator[Condition]:
-    """The states and flags in a result. Ids, amounts and prose differ from run to run."""
-    fields = [field for record in call.records for field in record.items()]
-    if call.result and not fields:
-        fields = _LABELLED_LINE.findall(call.result.content[:_CHARACTERS_READ])
-    for name, value in fields:
-        if isinstance(value, bool) or (isinstance(value, str) and _LABEL.fullmatch(value)):
-            yield Condition("result", name[:60], str(value).strip().lower())
-
-
 def _independence(nodes: Sequence[RunNode]) -> list[float]:
     """How much of a fresh observation each run is. Trials of one task tend to share their outcome."""
     outcomes = defaultdict(list)
@@ -264,14 +211,3 @@ def _test(holds: Flags, failed: Flags, weights: Numbers) -> tuple[Numbers, Numbe
     total = (hits + misses + other_hits + other_misses).clip(min=1)
     p_values = stats.hypergeom.sf(hits - 1, total, hits + other_hits, hits + misses).clip(0, 1)
     return p_values, stats.false_discovery_control(p_values)
-
-
-def _holds(condition: Condition, shown: frozenset[Condition] | None) -> bool:
-    if shown is None:
-        return False
-    return condition._replace(kind="tool") not in shown if condition.kind == "no_tool" else condition in shown
-
-
-def _title(task: str | None, condition: str | None, ending: str | None) -> str:
-    which = f"Task {task}" if task else f"Runs where {condition}" if condition else "Other runs"
-    return f"{which}, ending: {ending.replace('_', ' ')}" if ending else which

@@ -1,6 +1,6 @@
 """What people decide about patterns, and how that lasts when the runs are diagnosed anew."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, now, one_line
@@ -14,8 +14,8 @@ from failgraph.memory.patterns.lookup import (
     require_pattern,
 )
 from failgraph.memory.patterns.membership import set_causes
-from failgraph.memory.patterns.placement import new_pattern
-from failgraph.memory.patterns.wording import NAME_LENGTH, without_identifiers
+from failgraph.memory.patterns.placement import new_pattern, same_by_checks
+from failgraph.memory.patterns.wording import NAME_LENGTH, is_described, text_to_share, without_identifiers
 from failgraph.storage.protocol import Reader, Writer
 
 _RUNS_FOLLOWED = 200
@@ -29,6 +29,7 @@ def update_pattern(
     title: str | None = None,
     muted: bool | None = None,
     shared: bool | None = None,
+    shared_text: str | None = None,
 ) -> Pattern:
     """Rename, mute or share a pattern. What is left out stays as it is."""
     begin_change(tx, team)
@@ -36,9 +37,16 @@ def update_pattern(
     if title is not None:
         pattern.title, pattern.renamed = checked_title(title, "a pattern's title"), True
     if muted is not None:
-        pattern.muted = muted
-    if shared is not None:
-        pattern.shared = shared
+        _mute(tx, pattern, muted)
+    if shared_text is not None:
+        pattern.shared_text = checked_title(shared_text, "the text to share")
+    if shared:
+        pattern.shared_text = text_to_share(pattern, causes_of(tx, pattern))
+        pattern.shared, pattern.shared_alone = True, None
+    elif shared is not None:
+        for part in (pattern, *tx.find(Pattern, merged_into=pattern.id)):
+            part.shared, part.shared_alone, part.shared_text = False, None, None
+            tx.put(part)
     tx.put(pattern)
     return pattern
 
@@ -75,7 +83,9 @@ def merge_patterns(
     moving = causes_of(tx, source)
     for cause in moving:
         cause.merged_from, cause.joined_because = cause.merged_from or source.id, reason
-    target.muted |= source.muted  # the source keeps its own, for the split that brings it back
+    for part in (source, target):
+        part.muted_alone, part.shared_alone = _alone(part)
+    target.muted |= source.muted
     target.shared &= source.shared
     if source.category == target.category:
         target.subcategory_id = target.subcategory_id or source.subcategory_id
@@ -113,7 +123,7 @@ def split_pattern(tx: Writer, team: str, pattern_id: str, cause_ids: Sequence[st
 
     # A person has now said on which side each cause belongs, so each guides later ones.
     for cause in causes:
-        cause.anchor, cause.matched_at = True, now()
+        cause.anchor = True
     if all(cause.merged_from for cause in others) and not all(cause.merged_from for cause in chosen):
         _part(tx, pattern, leaving=others, staying=chosen)  # the same split, with ids and fixes kept right
         return pattern
@@ -135,7 +145,7 @@ def follow_rediagnosis(tx: Writer, team: str) -> None:
         # The id that people know stays. That is the heir's, unless these very runs founded it.
         founded = heir.id == heir_id and all(c.last_seen < heir.created_at for c in causes_of(tx, pattern))
         source, target = (heir, pattern) if founded else (pattern, heir)
-        merge_patterns(tx, team, source.id, target.id, "Its runs were diagnosed anew.").muted = muted
+        _mute(tx, merge_patterns(tx, team, source.id, target.id, "Its runs were diagnosed anew."), muted)
     for cause in causes:
         # A pattern that today's fingerprints have joined takes its title from them.
         if cause.outdated and not (cause.total_runs or cause.superseded) and cause.pattern_id in lasting:
@@ -143,6 +153,57 @@ def follow_rediagnosis(tx: Writer, team: str) -> None:
             pattern, cause.superseded = require_pattern(tx, team, cause.pattern_id), True
             tx.put(cause)
             set_causes(tx, pattern, causes_of(tx, pattern))
+    _regroup(tx, team, causes)
+
+
+def may_merge(pattern: Pattern, into: Pattern) -> bool:
+    """Whether a merge that no person asked for leaves all that people decided as it is."""
+    both = (pattern, into)
+    return (
+        pattern.id != into.id
+        and pattern.muted == into.muted
+        and not any(one.kept_apart or one.shared or one.merged_into for one in both)
+        and not all(one.renamed for one in both)
+        and not all(one.keyed for one in both)
+    )
+
+
+def _regroup(tx: Writer, team: str, causes: Sequence[RootCause]) -> None:
+    """Join the patterns of checks that an earlier Failgraph kept apart, into the oldest."""
+    founders: dict[str, list[RootCause]] = defaultdict(list)
+    for cause in sorted(causes, key=lambda cause: cause.created_at):
+        pattern = require_pattern(tx, team, cause.pattern_id)
+        if is_described(cause.fingerprint) or cause.id != pattern.first_cause_id or cause.outdated:
+            continue
+        kin = founders[cause.fingerprint.mechanism]
+        for other in kin:
+            reason = same_by_checks(cause, other, is_symptom=cause.votes.certainty != "explained")
+            if reason and may_merge(pattern, require_pattern(tx, team, other.pattern_id)):
+                merge_patterns(tx, team, pattern.id, other.pattern_id, reason)
+                break
+        else:
+            kin.append(cause)
+
+
+def _mute(tx: Writer, pattern: Pattern, muted: bool) -> None:
+    """What is decided about a merged pattern holds for each of its parts."""
+    for part in (pattern, *tx.find(Pattern, merged_into=pattern.id)):
+        part.muted, part.muted_alone = muted, None
+        tx.put(part)
+
+
+def _alone(pattern: Pattern) -> tuple[bool, bool]:
+    """Whether it would be muted, and shared, had it never been merged."""
+    muted, shared = pattern.muted_alone, pattern.shared_alone
+    return pattern.muted if muted is None else muted, pattern.shared if shared is None else shared
+
+
+def _settle(tx: Writer, pattern: Pattern) -> None:
+    """After a split, only the parts that it still has decide whether it is muted and shared."""
+    pattern.muted_alone, pattern.shared_alone = _alone(pattern)
+    muted, shared = zip(*map(_alone, (pattern, *tx.find(Pattern, merged_into=pattern.id))), strict=True)
+    pattern.muted, pattern.shared = any(muted), all(shared)
+    tx.put(pattern)
 
 
 def _heir(tx: Reader, pattern: Pattern) -> tuple[str, int] | None:
@@ -172,10 +233,11 @@ def _part(tx: Writer, pattern: Pattern, *, leaving: list[RootCause], staying: li
     aliases = [alias for alias in tx.find(Pattern, merged_into=pattern.id) if alias.id in whole]
     aliases.sort(key=lambda alias: alias.merged_at or alias.created_at)
     fix_ids = [fix_id for alias in aliases for fix_id in alias.merged_fix_ids]
+    undoes_a_merge = bool(aliases)
 
     parted = aliases.pop() if aliases else new_pattern(tx, leaving[0])
     parted.merged_into, parted.merged_at, parted.merged_fix_ids = None, None, []
-    parted.classified = False
+    parted.classified, parted.kept_apart, pattern.kept_apart = False, True, True
     if parted.renamed and parted.title == pattern.title:
         pattern.renamed, pattern.first_cause_id = False, None  # it only borrowed that title in the merge
     still_merged = {alias.id for alias in aliases}
@@ -190,12 +252,17 @@ def _part(tx: Writer, pattern: Pattern, *, leaving: list[RootCause], staying: li
         alias.merged_into = parted.id
         tx.put(alias)
     _move_fixes(tx, fix_ids, parted)
+    if undoes_a_merge:
+        _settle(tx, pattern)
+        _settle(tx, parted)
     return parted
 
 
 def _move_fixes(tx: Writer, fix_ids: Sequence[str], pattern: Pattern) -> None:
-    """A guard rule moves as a fix does."""
-    fixes: list[FixNode | GuardRule] = [*tx.get_many(FixNode, fix_ids).values()]
-    for fix in [*fixes, *tx.get_many(GuardRule, fix_ids).values()]:
+    """A guard rule moves as a fix does, together with the fix that enabling it has recorded since."""
+    rules = tx.get_many(GuardRule, fix_ids).values()
+    fixes = tx.get_many(FixNode, [*fix_ids, *(rule.fix_id for rule in rules if rule.fix_id)]).values()
+    moving: list[FixNode | GuardRule] = [*fixes, *rules]
+    for fix in moving:
         fix.pattern_id = pattern.id
         tx.put(fix)

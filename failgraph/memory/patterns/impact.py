@@ -1,39 +1,25 @@
 """Tell from a team's tallies where each pattern's runs are, and how much it matters now."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
-from typing import NamedTuple
 
-from failgraph.graph_schema.nodes import Agent, Tally
+from failgraph.graph_schema.nodes import Agent, DayTally, Tally
+from failgraph.graph_schema.nodes.counters import RateCounter
+from failgraph.memory.order import release_order
 from failgraph.memory.patterns.catalogue import Catalogue, read_catalogue
+from failgraph.statistics import Share, fisher, z_score
 from failgraph.storage.protocol import Reader
 from failgraph.storage.transactions import UnitOfWork
 
 BEYOND_CHANCE = 2.6
 """Standard errors that luck reaches, in a given direction, one time in 200."""
 _CARRIED_RUNS = 100
+_GONE_LEVEL = 0.05
 _VIEWS_KEPT = 64
 
 Place = tuple[str, str | None]
 """An agent and one of its releases. Runs that name no release count as one."""
-
-
-class Share(NamedTuple):
-    """A pattern's runs, out of all runs of a release or another group."""
-
-    runs: float
-    total: int
-
-
-def excess(one: Share, other: Share) -> float:
-    """By how many standard errors the first rate is above the second."""
-    if not (one.total and other.total):
-        return 0.0
-    pooled = (one.runs + other.runs) / (one.total + other.total)
-    variance = pooled * (1 - pooled) * (1 / one.total + 1 / other.total)
-    return (one.runs / one.total - other.runs / other.total) / math.sqrt(variance) if variance > 0 else 0.0
 
 
 def current_rate(history: Sequence[Share]) -> float:
@@ -42,23 +28,54 @@ def current_rate(history: Sequence[Share]) -> float:
     The past steadies a small release, where one run more would reorder the list. It is dropped when a
     release plainly differs from it.
     """
-    rate, carried = 0.0, 0
+    rate, carried = 0.0, 0.0
     for release in history:
-        if abs(excess(release, Share(rate * carried, carried))) > BEYOND_CHANCE:
+        if abs(z_score(Share(rate * carried, carried), release)) > BEYOND_CHANCE:
             carried = 0
-        if release.total:
-            rate = (release.runs + rate * carried) / (release.total + carried)
-            carried = min(_CARRIED_RUNS, carried + release.total)
+        if release.runs:
+            rate = (release.cases + rate * carried) / (release.runs + carried)
+            carried = min(_CARRIED_RUNS, carried + release.runs)
     return rate
+
+
+def _is_gone(cause_ids: Set[str], periods: Sequence[Sequence[RateCounter]]) -> bool:
+    """Whether the runs since the causes were last seen, where they were seen, would have shown them."""
+    showing = [[one for one in period if not cause_ids.isdisjoint(one.causes)] for period in periods]
+    if not any(showing):
+        return False
+    last = max(place for place, counters in enumerate(showing) if counters)
+    environments = {one.environment for counters in showing for one in counters}
+    cases = runs = 0
+    is_inferred = False
+    for period, counters in zip(periods[last::-1], showing[last::-1], strict=True):
+        if not counters or runs >= _CARRIED_RUNS:
+            break
+        counts = [one.causes[name] for one in counters for name in cause_ids & one.causes.keys()]
+        cases += sum(count.runs for count in counts)
+        runs += sum(one.runs for one in period if one.environment in environments)
+        is_inferred |= any(count.inferred for count in counts)
+    # Runs with no outcome can show only a failure that is found without one, and failures alone give no rate.
+    since = sum(
+        one.runs if is_inferred else (one.passed + one.failed) * bool(one.passed)
+        for period in periods[last + 1 :]
+        for one in period
+        if one.environment in environments and not one.pending
+    )
+    return fisher(Share(0, since), Share(cases, runs)) <= _GONE_LEVEL
+
+
+def _days(tx: Reader, agent: Agent) -> list[list[RateCounter]]:
+    """They stand in for the releases of an agent that names none."""
+    days: dict[str, list[RateCounter]] = defaultdict(list)
+    for tally in tx.find(DayTally, team=agent.team, agent=agent.name, order_by="day"):
+        days[tally.day].append(tally)
+    return [*days.values()]
 
 
 class PatternCounts:
     """The runs of a team, or of one of its agents. Shared between threads, and never changed."""
 
     def __init__(self, tx: Reader, catalogue: Catalogue, agents: list[Agent], tallies: list[Tally]) -> None:
-        # Imported here because the releases package builds on this one.
-        from failgraph.releases import is_gone, load_history, release_order
-
         self.catalogue, self.agents, self.tallies = catalogue, agents, tallies
         self.runs: Counter[Place] = Counter()
         self._pending: Counter[Place] = Counter()
@@ -75,24 +92,23 @@ class PatternCounts:
         self.seen = dict(self.seen)
         self.timelines: dict[str, list[Place]] = {}
         """Each agent's releases that have runs, oldest first."""
-        histories = {}
-        for agent in agents:
-            if own := [tally for tally in tallies if tally.agent == agent.name]:
-                histories[agent.name] = load_history(tx, agent.team, agent.name, tasks=0)
-                places: list[Place] = [
-                    (agent.name, name) for name in release_order(tx, agent.team, agent.name)
-                ]
-                latest_has_release = max(own, key=lambda tally: tally.last_seen).release is not None
-                places.insert(0 if latest_has_release else len(places), (agent.name, None))
-                self.timelines[agent.name] = [place for place in places if self.runs[place]]
-        self.active_in = {
-            pattern_id: [
-                name
-                for name in sorted({name for name, _ in seen} & histories.keys())
-                if not is_gone(histories[name], pattern_id)
-            ]
-            for pattern_id, seen in self.seen.items()
-        }
+        self.active_in: dict[str, list[str]] = {pattern_id: [] for pattern_id in self.seen}
+        """The agents from which each pattern is not gone."""
+        by_place: dict[Place, list[RateCounter]] = defaultdict(list)
+        for tally in tallies:
+            by_place[tally.agent, tally.release].append(tally)
+        for agent in sorted(agents, key=lambda agent: agent.name):
+            if not (own := [tally for tally in tallies if tally.agent == agent.name]):
+                continue
+            places: list[Place] = [(agent.name, name) for name in release_order(tx, agent.team, agent.name)]
+            latest_has_release = max(own, key=lambda tally: tally.last_seen).release is not None
+            places.insert(0 if latest_has_release else len(places), (agent.name, None))
+            self.timelines[agent.name] = timeline = [place for place in places if self.runs[place]]
+            periods = [by_place[place] for place in timeline] if latest_has_release else _days(tx, agent)
+            causes = {cause_id for tally in own for cause_id in tally.causes} & catalogue.pattern_ids.keys()
+            for pattern_id in {catalogue.pattern_ids[cause_id] for cause_id in causes}:
+                if not _is_gone({cause.id for cause in catalogue.members[pattern_id]}, periods):
+                    self.active_in[pattern_id].append(agent.name)
 
     def agent_runs(self, release: str | None) -> Counter[str]:
         """Of one release, or of all."""

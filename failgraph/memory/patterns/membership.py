@@ -16,6 +16,7 @@ from failgraph.graph_schema.nodes import (
 from failgraph.graph_schema.nodes.patterns import CategoryVotes
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import causes_of
+from failgraph.memory.patterns.wording import pattern_title
 from failgraph.storage.protocol import Reader, Writer
 
 _PERSON_VOTES = 3
@@ -53,8 +54,9 @@ def set_causes(tx: Writer, pattern: Pattern, causes: Sequence[RootCause]) -> Non
         pattern.first_cause_id = current[0].id if current else None
         if current:
             current[0].anchor, current[0].joined_because = True, None
-            pattern.title, pattern.summary = pattern.title if pattern.renamed else current[0].title, None
-            pattern.subcategory_id, pattern.classified = None, False
+            pattern.summary, pattern.subcategory_id, pattern.classified = None, None, False
+    if current and not (pattern.renamed or pattern.summary):
+        pattern.title = pattern_title(sorted(current, key=lambda cause: cause.id != pattern.first_cause_id))
     pattern.keyed = any(cause.fingerprint.key for cause in causes)
     pattern.votes = _pooled(cause.votes for cause in causes)
     _follow_votes(tx, pattern)
@@ -80,7 +82,7 @@ def drop_unused_causes(tx: Writer, team: str, cause_ids: Iterable[str]) -> None:
             tx.delete(Pattern, [pattern.id, *(alias.id for alias in aliases)])
     for subcategory in tx.get_many(Subcategory, subcategory_ids).values():
         if not tx.count(Pattern, subcategory_id=subcategory.id):
-            subcategory.name, subcategory.founding_name, subcategory.renamed = "", "", False
+            subcategory.name, subcategory.renamed = "", False
             tx.put(subcategory)
 
 
@@ -102,7 +104,8 @@ def _unused(tx: Reader, team: str, cause_ids: set[str]) -> list[RootCause]:
 
 
 def _vote(votes: CategoryVotes, verdict: Verdict, runs: int) -> None:
-    votes.leads += runs * (verdict.certainty != "explained")
+    votes.leads += runs * (verdict.certainty in ("likely_step", "unknown"))
+    votes.symptoms += runs * (verdict.certainty == "symptom")
     if verdict.category != Category.INCONCLUSIVE:
         voters = votes.people if verdict.source == "person" else votes.judges
         voters[verdict.category] = voters.get(verdict.category, 0) + runs
@@ -113,12 +116,13 @@ def _vote(votes: CategoryVotes, verdict: Verdict, runs: int) -> None:
 def _pooled(all_votes: Iterable[CategoryVotes]) -> CategoryVotes:
     people: Counter[Category] = Counter()
     judges: Counter[Category] = Counter()
-    leads = 0
+    leads = symptoms = 0
     for votes in all_votes:
         people.update(votes.people)
         judges.update(votes.judges)
         leads += votes.leads
-    return CategoryVotes(people=dict(people), judges=dict(judges), leads=leads)
+        symptoms += votes.symptoms
+    return CategoryVotes(people=dict(people), judges=dict(judges), leads=leads, symptoms=symptoms)
 
 
 def _follow_votes(tx: Writer, pattern: Pattern) -> None:

@@ -1,10 +1,14 @@
-"""Give each new root cause a pattern, and say why."""
+"""Give each new root cause a pattern. Embeddings propose, and the causes' own facts confirm."""
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from failgraph.graph_schema import Verdict, now, stable_id
-from failgraph.graph_schema.nodes import Pattern, RootCause
-from failgraph.memory.embeddings import Embedder
+from failgraph.analysis import mask_error
+from failgraph.graph_schema import NOT_INSTALLED, Category, Run, Verdict, stable_id
+from failgraph.graph_schema.nodes import Pattern, RootCause, RunNode
+from failgraph.memory.embeddings import Embedder, cosines
+from failgraph.memory.index import VectorIndex, embed_description, mean_vector
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import (
     PATTERN_PREFIX,
@@ -14,61 +18,111 @@ from failgraph.memory.patterns.lookup import (
     require_pattern,
 )
 from failgraph.memory.patterns.membership import ensure_categories, set_causes
-from failgraph.memory.patterns.similarity import embed_causes, family, predecessor, same_problem
-from failgraph.memory.patterns.wording import describe, without_identifiers
-from failgraph.storage.protocol import Reader, Store, Writer
+from failgraph.memory.patterns.wording import (
+    cause_descriptions,
+    description_of,
+    differ_by_a_name,
+    is_described,
+    is_small_edit,
+    take_words,
+)
+from failgraph.storage import Reader, Store, Writer
 
-ANCHORS_COMPARED = 500
-"""Bounds the work inside the lock. Anchors that keep attracting causes stay among these."""
+SAME_MECHANISM = 0.59
+"""From this cosine on, two mechanisms are one. `python -m benchmarks.mechanisms` shows the trade."""
+NEIGHBOURS = 24
 
-Drafts = Mapping[str, RootCause]
-"""Root causes that are ready to be placed, by their fingerprints."""
-
+_PLAINLY_THE_SAME = 0.7
+"""A cause that only resembled its pattern attracts others from here on, or patterns would drift."""
+_DESCRIPTIONS = 6
+_OUTDATED_COMPARED = 500
+_LONG_ERROR = 70
+_ABOUT_THE_TOOL = (Category.INTENT_PLAN_MISALIGNMENT, Category.PLAN_ADHERENCE)
 _CHOSEN_BY = {"person": "A person put it here.", "llm": "The LLM found it to be this pattern."}
 
 
-def draft_causes(store: Store, embedder: Embedder, team: str, verdicts: Iterable[Verdict | None]) -> Drafts:
-    """The slow part of placing, for before the write. Only causes that are new are embedded."""
-    first: dict[str, Verdict] = {}
-    for verdict in verdicts:
-        if verdict and verdict.fingerprint:
-            first.setdefault(cause_id_for(team, verdict.fingerprint), verdict)
-    if not first:
-        return {}
-    with store.read() as tx:
-        stored = tx.get_many(RootCause, first)
-    drafts = [_draft(team, verdict) for verdict in first.values()]
-    embed_causes(embedder, [draft for draft in drafts if draft.id not in stored])
-    for draft in drafts:
-        if draft.id in stored:  # it may be deleted before the write
-            draft.vector, draft.gist_vector = stored[draft.id].vector, stored[draft.id].gist_vector
-    return {cause_id_for("", draft.fingerprint): draft for draft in drafts}
+@dataclass
+class Drafts:
+    """The slow part of placing some failures, done before the write."""
+
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """By run id."""
+    vectors: dict[str, bytes] = field(default_factory=dict)
+    """By description."""
+    neighbours: dict[str, list[str]] = field(default_factory=dict)
+    """By the id of each root cause that may be new, the ids of those to compare it with."""
 
 
-def place_cause(tx: Writer, drafts: Drafts, verdict: Verdict, *, pattern_id: str | None = None) -> RootCause:
+def draft_causes(
+    tx: Reader,
+    embedder: Embedder,
+    index: VectorIndex,
+    team: str,
+    failures: Mapping[str, tuple[Run, Verdict | None]],
+) -> Drafts:
+    """`failures` are by run id."""
+    drafts = Drafts()
+    for run_id, (run, verdict) in failures.items():
+        if verdict is None:
+            continue
+        texts = []
+        if description := description_of(run, verdict):
+            drafts.descriptions[run_id] = description
+            texts.append(description)
+        if verdict.fingerprint:
+            cause = new_cause(team, verdict, run_id)
+            stored = tx.get(RootCause, cause.id)
+            if stored and not (stored.superseded or stored.outdated):
+                is_wanted = verdict.source != "memory" and _has_room(stored, description or "")
+                texts = [*stored.descriptions, *texts] if is_wanted else []
+            else:
+                texts += cause.descriptions
+                vector = mean_vector([embed_description(embedder, text) for text in cause.descriptions])
+                drafts.neighbours[cause.id] = index.nearest(tx, team, vector, NEIGHBOURS)
+        drafts.vectors |= {text: embed_description(embedder, text) for text in {*texts} - {*drafts.vectors}}
+    return drafts
+
+
+def place_cause(
+    tx: Writer, drafts: Drafts, node: RunNode, verdict: Verdict, *, pattern_id: str | None = None
+) -> RootCause:
     """The verdict's root cause. A new one joins `pattern_id`, or a pattern like it, or founds its own."""
-    assert verdict.fingerprint is not None, "a failure without evidence has no root cause"
-    draft = drafts[cause_id_for("", verdict.fingerprint)]
-    chosen = require_pattern(tx, draft.team, pattern_id) if pattern_id else None
+    draft = new_cause(node.team, verdict, node.id)
+    chosen = require_pattern(tx, node.team, pattern_id) if pattern_id else None
     stored = tx.get(RootCause, draft.id)
-    if stored and not stored.superseded:
-        if stored.outdated and verdict.source == "rules":
-            _bring_up_to_date(tx, stored, draft)
-        return stored
+    cause = stored or draft
+    is_new = not stored or stored.superseded
+    if is_new or (cause.outdated and verdict.source == "rules"):
+        begin_change(tx, node.team)
+        take_words(cause, verdict, node.id)
+        cause.outdated = False
+        _describe(tx, drafts, cause, draft.descriptions)
+        if not is_new:
+            pattern = require_pattern(tx, node.team, cause.pattern_id)
+            set_causes(tx, pattern, causes_of(tx, pattern))
+    if is_new:
+        _join(tx, drafts, cause, node.agent, verdict, chosen)
+    description = drafts.descriptions.get(node.id)
+    if description and verdict.source != "memory" and _has_room(cause, description):
+        begin_change(tx, node.team)
+        _describe(tx, drafts, cause, [*cause.descriptions, description])
+    return cause
 
-    begin_change(tx, draft.team)
-    ensure_categories(tx)
-    cause = stored or draft.model_copy(deep=True)
-    left = require_pattern(tx, cause.team, cause.pattern_id) if stored else None
-    joined = (chosen, _CHOSEN_BY.get(verdict.source)) if chosen else _similar_pattern(tx, cause)
-    pattern, cause.joined_because = joined or (_own_pattern(tx, cause), None)
-    cause.anchor = joined is None or verdict.source == "person"
-    cause.pattern_id, cause.superseded, cause.merged_from = pattern.id, False, None
-    pattern.first_cause_id = pattern.first_cause_id or cause.id
-    pattern.keyed |= cause.fingerprint.key is not None
-    tx.put(pattern, cause)
-    if left:
-        set_causes(tx, left, causes_of(tx, left))
+
+def new_cause(team: str, verdict: Verdict, run_id: str) -> RootCause:
+    """Unsaved, and in no pattern."""
+    assert verdict.fingerprint is not None, "a failure without evidence has no root cause"
+    cause = RootCause(
+        id=cause_id_for(team, verdict.fingerprint),
+        team=team,
+        pattern_id="",
+        fingerprint=verdict.fingerprint,
+        title="",
+        description="",
+        category=verdict.category,
+    )
+    take_words(cause, verdict, run_id)
+    cause.descriptions = cause_descriptions(cause)
     return cause
 
 
@@ -80,74 +134,123 @@ def new_pattern(tx: Reader, first: RootCause) -> Pattern:
     return Pattern(id=pattern_id, team=first.team, title=first.title, category=first.category)
 
 
-def embed_all_causes(store: Store, embedder: Embedder) -> dict[str, RootCause]:
-    """Every team's root causes with new vectors, which `save_vectors` then stores."""
-    with store.read() as tx:
-        causes = tx.find(RootCause)
-    embed_causes(embedder, causes)
-    return {cause.id: cause for cause in causes}
-
-
-def save_vectors(tx: Writer, embedded: Mapping[str, RootCause]) -> None:
-    """No cause changes its pattern. One that came in between has the old model's vectors, and loses them."""
-    causes = tx.find(RootCause)
-    for team in {cause.team for cause in causes}:
+def embed_waiting(store: Store, embedder: Embedder, team: str) -> None:
+    """Embed the causes that an upgrade, a re-index or a deletion left without a vector."""
+    with store.read() as reader:
+        waiting = reader.find(RootCause, team=team, revision=0)
+    if not waiting:
+        return
+    texts = {text for cause in waiting for text in cause.descriptions or cause_descriptions(cause)}
+    drafts = Drafts(vectors={text: embed_description(embedder, text) for text in texts})
+    with store.write(team) as tx:
         begin_change(tx, team)
-    for cause in causes:
-        new = embedded.get(cause.id)
-        cause.vector, cause.gist_vector = (new.vector, new.gist_vector) if new else (b"", b"")
-    tx.put(*causes)
+        for cause in tx.find(RootCause, team=team, revision=0):
+            _describe(tx, drafts, cause, cause.descriptions or cause_descriptions(cause))
 
 
-def _draft(team: str, verdict: Verdict) -> RootCause:
-    assert verdict.fingerprint is not None
-    title, description = describe(verdict)
-    return RootCause(
-        id=cause_id_for(team, verdict.fingerprint),
-        team=team,
-        pattern_id="",
-        fingerprint=verdict.fingerprint,
-        title=title,
-        description=description,
-        category=verdict.category,
-        suggested_fix=without_identifiers(verdict.suggested_fix or "") or None,
-        family=family(team, verdict.fingerprint),
-    )
+def same_problem(
+    cause: RootCause, others: Sequence[RootCause], agent: str, *, is_symptom: bool
+) -> list[tuple[RootCause, str]]:
+    """Those that one fix would mend together with this cause, the nearest first, and why."""
+    if not others:
+        return []
+    nearness = cosines([cause.vector], [other.vector for other in others])[0].tolist()
+    # When an agent may use each of its tools is decided, and mended, tool by tool.
+    tool = cause.fingerprint.tool if cause.category in _ABOUT_THE_TOOL else None
+    own = [other for other in others if tool and agent in other.runs and other.fingerprint.tool]
+    of_other_tools = {one.pattern_id for one in own} - {
+        o.pattern_id for o in own if o.fingerprint.tool == tool
+    }
+    found = []
+    for near, other in sorted(zip(nearness, others, strict=True), key=lambda pair: -pair[0]):
+        if other.superseded or is_described(cause.fingerprint) != is_described(other.fingerprint):
+            continue
+        if is_described(cause.fingerprint):
+            reason = None if other.pattern_id in of_other_tools else _same_in_words(cause, other, near)
+        else:
+            reason = same_by_checks(cause, other, is_symptom=is_symptom)
+        if reason:
+            found.append((other, reason))
+    return found
 
 
-def _bring_up_to_date(tx: Writer, cause: RootCause, draft: RootCause) -> None:
-    """Today's rules still find it, and may put it better."""
-    begin_change(tx, cause.team)
-    pattern = require_pattern(tx, cause.team, cause.pattern_id)
-    if pattern.title == cause.title and not pattern.renamed:
-        pattern.title = draft.title
-    cause.title, cause.description, cause.suggested_fix = draft.title, draft.description, draft.suggested_fix
-    cause.outdated = False
+def same_by_checks(cause: RootCause, other: RootCause, *, is_symptom: bool) -> str | None:
+    """A fault is one whatever the tool. A symptom says nothing of why, and a tool that is down is its own."""
+    ours, theirs = cause.fingerprint, other.fingerprint
+    if ours.mechanism != theirs.mechanism:
+        return None
+    if ours.mechanism == NOT_INSTALLED:
+        return f"Like {other.id}, it is something that the environment lacks."
+    if ours.tool != theirs.tool and (is_symptom or cause.category is Category.SYSTEM_FAILURE):
+        return None
+    if not differ_by_a_name(ours.error or "", theirs.error or ""):
+        return None
+    how = "apart from a name" if ours.tool == theirs.tool else "with another tool"
+    return f"It is the fault of {other.id}, {how}."
+
+
+def _same_in_words(cause: RootCause, other: RootCause, nearness: float) -> str | None:
+    if nearness < (SAME_MECHANISM if other.anchor else _PLAINLY_THE_SAME):
+        return None
+    if not (cause.mechanism and other.mechanism):
+        # In a domain's own words, "refunded twice" is nearer to "refunded the wrong order" than to itself.
+        is_same = is_small_edit(cause.description, other.description)
+        return f"It says what {other.id} says." if is_same else None
+    return f"Its mechanism is {nearness:.0%} like that of {other.id}."
+
+
+def _join(
+    tx: Writer, drafts: Drafts, cause: RootCause, agent: str, verdict: Verdict, chosen: Pattern | None
+) -> None:
+    ensure_categories(tx)
+    left = require_pattern(tx, cause.team, cause.pattern_id) if cause.pattern_id else None
+    joined: tuple[Pattern, str | None] | None = (chosen, _CHOSEN_BY.get(verdict.source)) if chosen else None
+    if not joined:
+        # The index has not seen what this write, or one beside it, has just placed.
+        latest = tx.find(RootCause, team=cause.team, order_by="revision", descending=True, limit=NEIGHBOURS)
+        others = tx.get_many(RootCause, [*drafts.neighbours.get(cause.id, []), *drafts.neighbours])
+        others |= {other.id: other for other in latest}
+        others.pop(cause.id, None)
+        alike = same_problem(cause, [*others.values()], agent, is_symptom=verdict.certainty != "explained")
+        joined = _open_pattern(tx, cause, [*_predecessors(tx, cause), *alike])
+    pattern, cause.joined_because = joined or (_own_pattern(tx, cause), None)
+    cause.anchor = joined is None or verdict.source == "person"
+    cause.pattern_id, cause.superseded, cause.merged_from = pattern.id, False, None
+    pattern.reviewed &= pattern.summary is not None
     tx.put(pattern, cause)
+    for changed in filter(None, (pattern, left)):
+        set_causes(tx, changed, causes_of(tx, changed))
 
 
-def _similar_pattern(tx: Writer, cause: RootCause) -> tuple[Pattern, str] | None:
-    anchors = tx.find(
-        RootCause,
-        family=cause.family,
-        anchor=True,
-        order_by="matched_at",
-        descending=True,
-        limit=ANCHORS_COMPARED,
-    )
-    found = same_problem(cause, [anchor for anchor in anchors if not anchor.superseded])
-    if found is None:
-        outdated = tx.find(RootCause, team=cause.team, outdated=True, limit=ANCHORS_COMPARED)
-        found = predecessor(cause, outdated, lambda old: is_watched(tx, old.team, old.pattern_id))
-    if found is None:
-        return None
-    alike, reason = found
-    pattern = require_pattern(tx, cause.team, alike.pattern_id)
-    if pattern.keyed and cause.fingerprint.key:
-        return None
-    alike.matched_at = now()
-    tx.put(alike)
-    return pattern, reason
+def _open_pattern(
+    tx: Reader, cause: RootCause, alike: Iterable[tuple[RootCause, str]]
+) -> tuple[Pattern, str] | None:
+    """Two keys are two patterns, since whoever gave them said so."""
+    for other, reason in alike:
+        pattern = require_pattern(tx, cause.team, other.pattern_id)
+        if not (pattern.keyed and cause.fingerprint.key):
+            return pattern, reason
+    return None
+
+
+def _predecessors(tx: Reader, cause: RootCause) -> Iterable[tuple[RootCause, str]]:
+    """The causes that an earlier Failgraph's checks gave the failures that now have this fingerprint.
+
+    One that lumped several errors together goes on taking them only while a fix or a mute rests on it.
+    """
+    ours = cause.fingerprint
+    if is_described(ours):
+        return
+    outdated = tx.find(RootCause, team=cause.team, outdated=True, limit=_OUTDATED_COMPARED)
+    for old in sorted(outdated, key=lambda old: -old.total_runs):
+        theirs = old.fingerprint
+        error = mask_error(theirs.error) if theirs.error else ""
+        same_error = differ_by_a_name((ours.error or "")[:_LONG_ERROR], error[:_LONG_ERROR])
+        same_check = ours.mechanism == theirs.mechanism and ours.tool in (theirs.tool, None)
+        if old.superseded or not (same_check or (ours.mechanism == NOT_INSTALLED and same_error)):
+            continue
+        if same_error or ((not error or "…" in error) and is_watched(tx, old.team, old.pattern_id)):
+            yield old, f"It is how today's checks name {old.id}."
 
 
 def _own_pattern(tx: Reader, cause: RootCause) -> Pattern:
@@ -157,3 +260,21 @@ def _own_pattern(tx: Reader, cause: RootCause) -> Pattern:
         if (earlier.merged_into and not cause.superseded) or earlier.first_cause_id is None:
             return pattern
     return new_pattern(tx, cause)
+
+
+def _has_room(cause: RootCause, description: str) -> bool:
+    return len(cause.descriptions) < _DESCRIPTIONS and description not in cause.descriptions
+
+
+def _describe(tx: Writer, drafts: Drafts, cause: RootCause, descriptions: list[str]) -> None:
+    """Where the drafts were overtaken by another write and lack a vector, `embed_waiting` makes it up."""
+    cause.descriptions = descriptions
+    if all(text in drafts.vectors for text in descriptions):
+        latest = tx.find(RootCause, team=cause.team, order_by="revision", descending=True, limit=1)
+        # By the clock, so that the revision of a deleted cause is never given out again.
+        cause.revision = max([time.time_ns() // 1000, *(other.revision + 1 for other in latest)])
+        cause.vector = mean_vector([drafts.vectors[text] for text in descriptions])
+    else:
+        cause.revision = 0
+    if cause.pattern_id:
+        tx.put(cause)

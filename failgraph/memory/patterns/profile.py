@@ -6,9 +6,12 @@ from datetime import datetime
 
 from failgraph.graph_schema import Category, Record
 from failgraph.graph_schema.nodes import AgentConfig, DiagnosisNode, RootCause, RunNode, Tally
-from failgraph.memory.patterns.impact import BEYOND_CHANCE, Share, count_patterns, excess
+from failgraph.memory.configs import config_names
+from failgraph.memory.patterns.impact import BEYOND_CHANCE, count_patterns
 from failgraph.memory.patterns.lookup import causes_of, require_pattern
 from failgraph.memory.patterns.summaries import PatternSummary, summarise
+from failgraph.memory.patterns.wording import text_to_share
+from failgraph.statistics import Share, z_score
 from failgraph.storage.protocol import Reader
 
 EXAMPLES = 5
@@ -57,6 +60,8 @@ class ExampleRun(Record):
 
 
 class PatternProfile(PatternSummary):
+    shared_text: str
+    """All that other teams see of its words, or would see if it were shared now."""
     causes: list[CauseSummary]
     """Most runs first."""
     models: list[Cluster]
@@ -72,13 +77,14 @@ class PatternProfile(PatternSummary):
 def describe_pattern(tx: Reader, team: str, pattern_id: str) -> PatternProfile:
     pattern = require_pattern(tx, team, pattern_id)
     causes, counts = causes_of(tx, pattern), count_patterns(tx, team)
-    [summary] = summarise(tx, counts, [pattern])
+    [summary], shared_text = summarise(tx, counts, [pattern]), text_to_share(pattern, causes)
     runs = Counter({cause.id: cause.total_runs for cause in causes})
     causes.sort(key=lambda cause: -runs[cause.id])
     tallies = [tally for tally in counts.tallies if tally.agent in summary.agents]
     configs = tx.get_many(AgentConfig, {tally.config_id for tally in tallies})
     return PatternProfile(
         **dict(summary),
+        shared_text=shared_text,
         causes=[_cause_summary(cause, runs[cause.id]) for cause in causes],
         models=_clusters(tallies, runs, lambda tally: tally.model),
         tools=_tool_clusters(tallies, configs, causes, runs),
@@ -120,8 +126,6 @@ def _clusters(
 def _config_clusters(
     tallies: Sequence[Tally], configs: Mapping[str, AgentConfig], cause_runs: Counter[str]
 ) -> list[Cluster]:
-    from failgraph.releases import config_names  # which builds on this package
-
     clusters = _clusters(tallies, cause_runs, lambda tally: configs[tally.config_id].name or tally.config_id)
     labels = config_names(configs[one.name] for one in clusters[:_LABELLED_CONFIGS] if one.name in configs)
     return [cluster.model_copy(update={"label": labels.get(cluster.name)}) for cluster in clusters]
@@ -147,14 +151,14 @@ def _tool_clusters(
     def runs_with(tool: str) -> int:
         having = [t for t in tallies if tool in offered[t.config_id] or not offered[t.config_id]]
         total = sum(tally.runs for tally in having)
-        return total if total >= runs[tool] else everywhere.total  # the agent made the tool up
+        return total if total >= runs[tool] else int(everywhere.runs)  # the agent made the tool up
 
     return _ranked(_cluster(tool, count, runs_with(tool), everywhere) for tool, count in (+runs).items())
 
 
 def _cluster(name: str, runs: int, total: int, everywhere: Share) -> Cluster:
-    rest = Share(everywhere.runs - runs, everywhere.total - total)
-    elevated = runs >= _FEWEST_RUNS and excess(Share(runs, total), rest) > BEYOND_CHANCE
+    rest = Share(everywhere.cases - runs, everywhere.runs - total)
+    elevated = runs >= _FEWEST_RUNS and z_score(rest, Share(runs, total)) > BEYOND_CHANCE
     return Cluster(name=name, runs=runs, total=total, rate=runs / total, elevated=elevated)
 
 

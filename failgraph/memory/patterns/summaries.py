@@ -3,19 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import cache, partial
 from typing import Literal
 
 from failgraph.graph_schema import Category, InvalidInput, NotFound, Record
-from failgraph.graph_schema.nodes import Agent, Pattern, RootCause, Subcategory
+from failgraph.graph_schema.nodes import Pattern, RootCause, Subcategory
+from failgraph.graph_schema.verdicts import Certainty
 from failgraph.memory.catalog import require_agent
+from failgraph.memory.order import release_order
 from failgraph.memory.patterns.impact import PatternCounts, count_patterns
-from failgraph.memory.patterns.wording import for_other_teams, wording
+from failgraph.memory.patterns.wording import text_to_share
 from failgraph.storage.protocol import Reader
 
 PatternState = Literal["active", "gone", "muted"]
 
 TREND_RELEASES = 12
-_SPANS_KEPT = 4096
 
 
 class ReleaseCount(Record):
@@ -34,8 +36,11 @@ class PatternOutline(Record):
     """The oldest caller's key among its root causes."""
     root_cause: str
     """The description of its most frequent root cause."""
+    mechanism: str | None = None
+    certainty: Certainty = "explained"
+    """What most of its diagnoses know. Only an `explained` pattern has a cause, and may have a fix."""
     explained: bool = True
-    """False when its diagnoses name only a likely step. Its title and root cause are then a lead."""
+    """Whether its certainty is `explained`."""
     suggested_fix: str | None
     category: Category
     runs: int
@@ -88,8 +93,6 @@ def list_patterns(
     offset: int = 0,
 ) -> PatternList:
     """The patterns that have runs. `category` is a category's name or number, or a sub-category's code."""
-    from failgraph.releases import release_order  # which builds on this package
-
     if agent is not None:
         require_agent(tx, team, agent)
     counts = count_patterns(tx, team, agent)
@@ -114,21 +117,22 @@ def list_patterns(
 
 
 def outline_patterns(tx: Reader, team: str, pattern_ids: Iterable[str]) -> dict[str, PatternOutline]:
-    """By id, as `team` may see them. It reads no tally, so more releases cost no more."""
+    """By id, as `team` may see them."""
     found = tx.get_many(Pattern, pattern_ids).values()
     patterns = [one for one in found if not one.merged_into and (one.team == team or one.shared)]
-    members = _members(tx, patterns)
+    members, order = _members(tx, patterns), cache(partial(release_order, tx, team))
     outlines = {pattern.id: _outline(pattern, members[pattern.id]) for pattern in patterns}
-    names = {name for outline in outlines.values() for name in outline.agents[:1]}
-    agents = {one.name: one for one in tx.get_many(Agent, [Agent.id_for(team, n) for n in names]).values()}
     for pattern in patterns:
         outline, causes = outlines[pattern.id], members[pattern.id]
         if pattern.team != team:
-            outline.title = for_other_teams(outline.title, causes)
-            outline.root_cause = for_other_teams(outline.root_cause, causes)
+            outline.title = outline.root_cause = text_to_share(pattern, causes)
+            outline.key = outline.mechanism = outline.suggested_fix = None
             outline.runs, outline.agents, outline.muted = 0, [], False
-        elif outline.agents and (agent := agents.get(outline.agents[0])):
-            outline.first_release, outline.last_release = _span(tx, agent, pattern, causes)
+        elif outline.agents:
+            agent = outline.agents[0]
+            names = {name for cause in causes for name in cause.runs.get(agent, ()) if name}
+            seen = [name for name in (order(agent) if len(names) > 1 else names) if name in names]
+            outline.first_release, outline.last_release = (seen[0], seen[-1]) if seen else (None, None)
     return outlines
 
 
@@ -189,41 +193,22 @@ def _outline(pattern: Pattern, causes: Sequence[RootCause]) -> PatternOutline:
     runs: Counter[str] = Counter()
     for cause in causes:
         runs.update({agent: sum(releases.values()) for agent, releases in cause.runs.items()})
+    explained = pattern.votes.certainty == "explained"
     return PatternOutline(
         id=pattern.id,
         title=pattern.title,
         key=next((cause.fingerprint.key for cause in causes if cause.fingerprint.key), None),
         root_cause=pattern.summary or (commonest[0].description if commonest else pattern.title),
-        explained=pattern.votes.leads < max(1, pattern.votes.total),
-        suggested_fix=next((cause.suggested_fix for cause in commonest if cause.suggested_fix), None),
+        mechanism=next((cause.mechanism for cause in commonest if cause.mechanism), None),
+        certainty=pattern.votes.certainty,
+        explained=explained,
+        suggested_fix=next((c.suggested_fix for c in commonest if c.suggested_fix and explained), None),
         category=pattern.category,
         runs=runs.total(),
         agents=sorted(+runs, key=lambda agent: (-runs[agent], agent)),
         muted=pattern.muted,
         shared=pattern.shared,
     )
-
-
-_spans: dict[object, tuple[str, str]] = {}
-
-
-def _span(
-    tx: Reader, agent: Agent, pattern: Pattern, causes: Sequence[RootCause]
-) -> tuple[str, str] | tuple[None, None]:
-    """Its first and last release. Ordering all the agent's is slow, and new ones never reorder the old."""
-    from failgraph.releases import release_order
-
-    names = frozenset(filter(None, (name for cause in causes for name in cause.runs.get(agent.name, ()))))
-    key = pattern.id, pattern.created_at, agent.name, hash(names), hash(tuple(agent.release_order))
-    if span := _spans.get(key):
-        return span
-    order = release_order(tx, agent.team, agent.name) if len(names) > 1 else names
-    if not (seen := [name for name in order if name in names]):
-        return None, None
-    if len(_spans) >= _SPANS_KEPT:
-        _spans.clear()
-    span = _spans[key] = seen[0], seen[-1]
-    return span
 
 
 def _state(counts: PatternCounts, pattern: Pattern) -> PatternState:
@@ -255,7 +240,8 @@ def _mentioning(
             *(agent for agent, _ in counts.seen[pattern.id]),
         ]
         for cause in counts.catalogue.members[pattern.id]:
-            parts += [wording(cause), cause.description, cause.fingerprint.key, cause.fingerprint.tool]
+            parts += [cause.title, cause.description, cause.mechanism]
+            parts += [cause.fingerprint.key, cause.fingerprint.tool, cause.fingerprint.error]
         return " ".join(filter(None, parts)).casefold()
 
     return [pattern for pattern in patterns if all(map(text_of(pattern).__contains__, words))]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from failgraph.graph_schema import Run, counted
 from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
 from failgraph.memory.embeddings import Embedder
+from failgraph.memory.patterns import text_to_share
 from failgraph.memory.transcripts import load_runs
 from failgraph.releases.configs import busiest_configs, difference
 from failgraph.releases.counts import Pool
@@ -121,10 +122,7 @@ def _risk(evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> Ri
     causes = history.causes[pattern_id]
     title, root_cause = pattern.title, causes[0].description
     if not is_ours:
-        # Imported here because the patterns package builds on this one.
-        from failgraph.memory.patterns import for_other_teams
-
-        title, root_cause = for_other_teams(title, causes), for_other_teams(root_cause, causes)
+        title = root_cause = text_to_share(pattern, causes)
     guess = forecast.estimate
     low, high = guess.interval(_release_size(evidence))
     if forecast.undone and all(sample.distance for sample in forecast.samples):

@@ -51,13 +51,7 @@ class Case:
         found = self.found
         with self._runtime.store.read() as tx:
             return self._runtime.matcher.match(
-                tx,
-                self._team,
-                self.run.agent,
-                self.signature,
-                verdict=found,
-                partial=self._partial,
-                outcome=self.run.outcome,
+                tx, self._team, self.run, self.signature, verdict=found, partial=self._partial
             )
 
     @cached_property

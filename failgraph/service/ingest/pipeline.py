@@ -40,7 +40,6 @@ from failgraph.memory.graph import link_tool
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.patterns import (
     Drafts,
-    draft_causes,
     evolve_taxonomy,
     patterns_of_causes,
     place_cause,
@@ -220,7 +219,7 @@ class Pipeline(TeamScope):
         if not works:
             return
         run_ids = [work.node.id for work in works]
-        drafts = draft_causes(self._store, self._runtime.embedder, self._team, [w.verdict for w in works])
+        drafts = self._runtime.matcher.draft(self._team, {w.node.id: (w.case.run, w.verdict) for w in works})
 
         def save(tx: Writer) -> None:
             tx.get_many(Validation, run_ids)
@@ -265,8 +264,8 @@ class Pipeline(TeamScope):
         for run_id, stored in logs.items():
             analysis, knowledge = checker.analyse(runs[run_id]), checker.knowledge(runs[run_id])
             cases[run_id] = Case(self._runtime, self._team, analysis, unabridged(stored.log), knowledge)
-        verdicts = [case.found for case in cases.values()]
-        drafts = draft_causes(self._store, self._runtime.embedder, self._team, verdicts)
+        found = {run_id: (case.run, case.found) for run_id, case in cases.items()}
+        drafts = self._runtime.matcher.draft(self._team, found)
         seen = {node.id: (node.version, node.diagnosis_id, node.stage) for node in nodes}
 
         def save(tx: Writer) -> None:
@@ -346,12 +345,12 @@ def remember_verdict(
     cause = None
     if verdict.fingerprint:
         pattern_id = _if_present(tx, node.team, pattern_id)
-        cause = place_cause(tx, drafts, verdict, pattern_id=pattern_id)
+        cause = place_cause(tx, drafts, node, verdict, pattern_id=pattern_id)
         link_tool(tx, cause, (call.name for call in case.analysis.calls_at(verdict.step)))
     earlier = current_diagnosis(tx, node)
     if verdict.source in _GIVEN:
         node.reading_priority = None
-    record_diagnosis(tx, node, verdict, cause, case.log, author)
+    record_diagnosis(tx, node, verdict, cause, case.log, drafts, author)
     if verdict.source == "memory" and not (earlier and earlier.source == "memory"):
         add_usage(tx, node.team, answered_from_memory=1, llm_calls_saved=int(bool(runtime.llm)))
     return cause

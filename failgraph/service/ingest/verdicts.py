@@ -16,8 +16,10 @@ _MAX_WORDING = 500
 
 
 def imported_verdict(run: Run, given: GivenDiagnosis, found: Verdict) -> Verdict:
-    fingerprint = Fingerprint(key=given.key) if given.key else described(given.root_cause)
-    return restate(run, found, "imported", given.step, given.root_cause, given.category, fingerprint)
+    fingerprint = Fingerprint(key=given.key) if given.key else described(given.mechanism or given.root_cause)
+    verdict = restate(run, found, "imported", given.step, given.root_cause, given.category, fingerprint)
+    verdict.mechanism = given.mechanism
+    return verdict
 
 
 def remembered_verdict(
@@ -26,7 +28,7 @@ def remembered_verdict(
     """The cause is memory's. The step is always one of this run."""
     category = None if pattern.category is Category.INCONCLUSIVE else pattern.category
     verdict = restate(run, found, "memory", step, cause.description, category, cause.fingerprint)
-    verdict.title, verdict.confidence = cause.title, confidence
+    verdict.title, verdict.mechanism, verdict.confidence = cause.title, cause.mechanism, confidence
     verdict.suspects = found.suspects if step == found.step else []
     verdict.suggested_fix = cause.suggested_fix or verdict.suggested_fix
     return verdict

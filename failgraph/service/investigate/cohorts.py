@@ -11,12 +11,11 @@ from failgraph.memory.patterns.cohorts import (
     SAMPLE,
     Cohort,
     Condition,
-    UnexplainedGroup,
     conditions_of,
     find_cohorts,
-    group_unexplained,
     sample_runs,
 )
+from failgraph.memory.patterns.unexplained import GROUPED, UnexplainedGroup, group_unexplained
 from failgraph.memory.transcripts import load_runs
 from failgraph.releases import release_order
 from failgraph.service.ingest.checking import Checker
@@ -56,14 +55,12 @@ def report_cohorts(runtime: Runtime, team: str, agent: str, release: str | None)
             unexplained=True,
             order_by="received_at",
             descending=True,
-            limit=SAMPLE,
+            limit=GROUPED,
             offset=0,
             **where,
         )
-    conditions = _conditions(runtime, team, [*sample.nodes, *unexplained])
-    cohorts = find_cohorts(sample, conditions)
-    with runtime.store.read() as tx:
-        groups = group_unexplained(tx, unexplained, conditions, [*cohorts])
+        groups = group_unexplained(tx, unexplained)
+    cohorts = find_cohorts(sample, _conditions(runtime, team, sample.nodes))
     return CohortReport(
         agent=agent,
         runs=sample.failed + sample.passed,

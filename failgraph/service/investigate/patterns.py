@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue
 
-from failgraph.graph_schema import InvalidInput, Record, Run, Unavailable
-from failgraph.graph_schema.nodes import DiagnosisNode, Pattern, RunNode
+from failgraph.graph_schema import Record, Run
+from failgraph.graph_schema.nodes import Pattern, RunNode
 from failgraph.memory.diagnoses import current_diagnosis
 from failgraph.memory.patterns import (
     PatternList,
@@ -19,18 +19,20 @@ from failgraph.memory.patterns import (
     evolve_taxonomy,
     list_patterns,
     merge_patterns,
-    name_pattern,
+    outline_patterns,
     read_taxonomy,
     rename_subcategory,
     require_pattern,
     split_pattern,
     update_pattern,
 )
+from failgraph.memory.patterns.taxonomy import RELATED
 from failgraph.memory.transcripts import load_run
 from failgraph.releases import Fix, list_fixes
 from failgraph.service.act.brief import Brief, render_brief, write_brief
 from failgraph.service.act.replay.cases import ReplayCases, collect_cases
 from failgraph.service.investigate.cohorts import CohortReport, report_cohorts
+from failgraph.service.investigate.naming import Suggestions, suggest_names
 from failgraph.service.investigate.run_views import Page
 from failgraph.service.operations import (
     Limit,
@@ -40,7 +42,6 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
-from failgraph.storage import Reader
 from failgraph.traces import to_native
 
 _FIX_STATES = {
@@ -50,7 +51,7 @@ _FIX_STATES = {
     "held": "fixed",
 }
 """The worst first."""
-_SAMPLES = 3
+_MOST_ELSEWHERE = 10
 
 
 class PatternPage(PatternList, Page):
@@ -78,24 +79,19 @@ class MergedPattern(PatternDetail):
     """What the merge did, in sentences."""
 
 
-class SuggestedName(Record):
+class Elsewhere(Record):
+    """The same mechanism in another of the team's agents."""
+
+    agent: str
     pattern_id: str
-    old_title: str
     title: str
-    root_cause: str
-    applied: bool
+    fixes: list[Fix]
+    """Those that held there."""
 
 
-class SuggestedMerge(Record):
-    pattern_id: str
-    into: str
-    reason: str
-
-
-class Suggestions(Record):
-    names: list[SuggestedName]
-    merges: list[SuggestedMerge]
-    """Never applied, since a wrong merge hides a problem."""
+class OtherAgents(Record):
+    agents: list[Elsewhere]
+    """Those where a fix held come first."""
 
 
 class EvalCases(Record):
@@ -137,6 +133,28 @@ class Patterns(TeamScope):
             profile = describe_pattern(tx, self._team, pattern_id)
             return PatternDetail(**dict(profile), fixes=list_fixes(tx, self._team, pattern_ids=[profile.id]))
 
+    @operation("GET", "/patterns/{pattern_id}/elsewhere", "find_elsewhere")
+    def elsewhere(self, pattern_id: Name, agent: Name) -> OtherAgents:
+        """Where agents other than this one have failed by the same mechanism, and the fixes that held."""
+        self._runtime.matcher.refresh(self._team)
+        with self._store.read() as tx:
+            pattern = require_pattern(tx, self._team, pattern_id)
+            ids = [one.id for one in (pattern, *self._runtime.matcher.related(tx, pattern, RELATED))]
+            outlines = outline_patterns(tx, self._team, ids)
+            held = [fix for fix in list_fixes(tx, self._team, pattern_ids=ids) if fix.state == "held"]
+        found = [
+            Elsewhere(
+                agent=other,
+                pattern_id=outline.id,
+                title=outline.title,
+                fixes=[fix for fix in held if (fix.pattern_id, fix.agent) == (outline.id, other)],
+            )
+            for outline in map(outlines.__getitem__, ids)
+            for other in outline.agents
+            if other != agent and pattern.votes.certainty == "explained"
+        ]
+        return OtherAgents(agents=sorted(found, key=lambda one: not one.fixes)[:_MOST_ELSEWHERE])
+
     @operation("PATCH", "/patterns/{pattern_id}", "update_pattern")
     def update(
         self,
@@ -145,11 +163,17 @@ class Patterns(TeamScope):
         title: Prose | None = None,
         muted: bool | None = None,
         shared: bool | None = None,
+        shared_text: Prose | None = None,
     ) -> PatternDetail:
-        """Rename, mute or share. A muted pattern never blocks a release."""
-        title = title and self._runtime.redactor().text(title)
+        """Rename, mute or share. A muted pattern never blocks a release.
+
+        Other teams see a shared pattern's `shared_text` and its fixes, and none of its other words.
+        """
+        title, text = (one and self._runtime.redactor().text(one) for one in (title, shared_text))
         with self._store.write(self._team) as tx:
-            pattern = update_pattern(tx, self._team, pattern_id, title=title, muted=muted, shared=shared)
+            pattern = update_pattern(
+                tx, self._team, pattern_id, title=title, muted=muted, shared=shared, shared_text=text
+            )
         return self.get(pattern.id)
 
     @operation("POST", "/patterns/{pattern_id}/merge", "merge_pattern")
@@ -219,44 +243,7 @@ class Patterns(TeamScope):
     @operation("POST", "/patterns/suggest", "suggest_patterns", slow=True)
     def suggest(self, *, agent: Name | None = None, rename: bool = False) -> Suggestions:
         """Ask the LLM to name the top patterns and propose merges. `rename` keeps the names that it gives."""
-        from failgraph.diagnosis.llm.catalogue import MOST_GROUPS, Group, tidy_catalogue
-        from failgraph.llm import LlmError
-        from failgraph.service.llm_sessions import llm_session
-
-        if self._runtime.llm is None:
-            raise InvalidInput("naming patterns takes an LLM; set FAILGRAPH_LLM_MODEL")
-        with self._store.read() as reader:
-            shown = list_patterns(reader, self._team, agent=agent, limit=MOST_GROUPS).patterns
-            groups = [Group(pattern.title, _samples(reader, self._team, pattern.id)) for pattern in shown]
-        if not groups:
-            return Suggestions(names=[], merges=[])
-        # The reply is not cached: it rests on many runs, and none of it may outlive any of them.
-        session, redact = llm_session(self._runtime, self._team, agent or ""), self._runtime.redactor().text
-        try:
-            reply = tidy_catalogue(session, groups)
-        except LlmError as error:
-            raise Unavailable(f"the LLM could not name the patterns: {error}") from None
-        names = [
-            SuggestedName(
-                pattern_id=shown[name.group - 1].id,
-                old_title=shown[name.group - 1].title,
-                title=redact(name.title),
-                root_cause=redact(name.root_cause),
-                applied=False,
-            )
-            for name in reply.names
-        ]
-        if rename:
-            with self._store.write(self._team) as tx:
-                for name in names:
-                    name.applied = name_pattern(tx, self._team, name.pattern_id, name.title, name.root_cause)
-        merges = [
-            SuggestedMerge(
-                pattern_id=shown[m.group - 1].id, into=shown[m.into - 1].id, reason=redact(m.reason)
-            )
-            for m in reply.merges
-        ]
-        return Suggestions(names=names, merges=merges)
+        return suggest_names(self._runtime, self._team, agent, rename)
 
     @operation("GET", "/taxonomy", "get_taxonomy")
     def taxonomy(self) -> Taxonomy:
@@ -287,18 +274,6 @@ def _merge_changes(source: Pattern, target: Pattern, merged: Pattern) -> list[st
     if merged.category != target.category:
         changes.append(f"Its category is now {merged.category.label.lower()}, as most of its diagnoses say.")
     return changes
-
-
-def _samples(tx: Reader, team: str, pattern_id: str) -> list[str]:
-    """The request and the diagnosis of a few of the pattern's runs."""
-    cause_ids = [cause.id for cause in causes_of(tx, require_pattern(tx, team, pattern_id))]
-    runs = tx.find(RunNode, root_cause_id=cause_ids, order_by="received_at", descending=True, limit=_SAMPLES)
-    diagnoses = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id])
-    return [
-        f"{diagnosis.root_cause} The user had asked: {run.request}"
-        for run in runs
-        if (diagnosis := diagnoses.get(run.diagnosis_id or ""))
-    ]
 
 
 def _cut(run: Run, critical_step: int | None) -> Run:

@@ -25,7 +25,6 @@ from failgraph.memory.baselines import load_log
 from failgraph.memory.diagnoses import current_diagnosis, verdict_of
 from failgraph.memory.patterns import (
     causes_of,
-    draft_causes,
     evolve_taxonomy,
     follow_rediagnosis,
     is_small_edit,
@@ -219,7 +218,7 @@ class Runs(TeamScope):
         case = Case(self._runtime, self._team, checker.analyse(run), log, checker.knowledge(run))
         before = verdict_of(current) if current else case.found
         verdict = _corrected(run, before, root_cause, step, category, causes)
-        drafts = draft_causes(self._store, self._runtime.embedder, self._team, [verdict])
+        drafts = self._runtime.matcher.draft(self._team, {node.id: (run, verdict)})
         with self._store.write(self._team) as tx:
             node = require_run(tx, self._team, node.id)
             unchecked = node.stage == "stored"
@@ -353,5 +352,6 @@ def _corrected(
     root_cause, category = root_cause or before.root_cause, Category(category or before.category)
     verdict = restate(run, before, "person", step, root_cause, category, fingerprint)
     verdict.title = title
+    verdict.mechanism = before.mechanism if fingerprint == before.fingerprint else None
     verdict.suggested_fix = before.suggested_fix if fingerprint == before.fingerprint else None
     return verdict

@@ -7,6 +7,7 @@ from pydantic import Field
 from failgraph.detection import Reading, explain, signals_in
 from failgraph.graph_schema import Category, InvalidInput, Outcome, Record, Rejection, Run, TooLarge, Verdict
 from failgraph.graph_schema.detection import Detection
+from failgraph.graph_schema.verdicts import Certainty
 from failgraph.memory.graph import related_fixes
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import PatternOutline, outline_patterns
@@ -31,8 +32,10 @@ class Match(Record):
     confidence: float
     """The calibrated chance that this is the same failure."""
     root_cause: str
+    mechanism: str | None = None
+    certainty: Certainty = "explained"
+    """The pattern's. Only an `explained` one has a cause."""
     explained: bool = True
-    """False when the pattern's diagnoses name only a likely step."""
     category: Category
     suggested_fix: str | None
     reasons: list[str]
@@ -86,9 +89,14 @@ def triage_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection], p
         finding = case.found
         with runtime.store.read() as tx:
             recognition = runtime.matcher.match(
-                tx, team, run.agent, case.signature,
-                verdict=finding, partial=partial, outcome=run.outcome, probably_passed=probably_passed,
-            )  # fmt: skip
+                tx,
+                team,
+                run,
+                case.signature,
+                verdict=finding,
+                partial=partial,
+                probably_passed=probably_passed,
+            )
             matches = patterns.describe(tx, recognition)
         triage.results.append(
             TriageResult(

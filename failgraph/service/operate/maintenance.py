@@ -9,11 +9,10 @@ from tempfile import NamedTemporaryFile
 from typing import BinaryIO, cast
 
 from failgraph.graph_schema import Conflict, InvalidInput, Record
-from failgraph.graph_schema.nodes import Agent, DiagnosisNode, RunNode, Validation
+from failgraph.graph_schema.nodes import Agent, DiagnosisNode, RootCause, RunNode, Validation
 from failgraph.memory.archive import export_graphml, export_memory, import_memory
 from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.matching import exemplar_of
-from failgraph.memory.patterns import embed_all_causes, save_vectors
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
@@ -49,10 +48,13 @@ class Maintenance(TeamScope):
 
     def reindex(self, *, progress: Progress | None = None) -> Affected:
         """Rebuild every signature and vector with today's embedding model. No run changes its pattern."""
-        embedded, indexed = embed_all_causes(self._store, self._runtime.embedder), 0
+        self._runtime.embedder.embed(["ready"])  # a model that cannot load must not cost the old index
+        indexed = 0
         with self._store.write() as tx:
             self._runtime.matcher.reset(tx)
-            save_vectors(tx, embedded)
+            teams = {cause.team for cause in tx.find(RootCause)}
+        for team in teams:
+            self._runtime.matcher.refresh(team)
         for page in walk_runs(self._store, {"stage": "done"}):
             indexed += self._index(page)
             if progress:

@@ -5,8 +5,9 @@ import pytest
 from failgraph.analysis import analyse
 from failgraph.graph_schema import Category, Fingerprint, ValidationLog, Verdict
 from failgraph.graph_schema.nodes import RunNode
+from failgraph.memory.index import FaissIndex
 from failgraph.memory.matching import Matcher, exemplar_of
-from failgraph.memory.patterns import draft_causes, place_cause
+from failgraph.memory.patterns import place_cause
 from tests.embedders import real_embedder
 
 
@@ -14,7 +15,7 @@ class Memory:
     """A matcher and its store, used as the service uses them."""
 
     def __init__(self, store):
-        self.store, self.matcher = store, Matcher(store, real_embedder())
+        self.store, self.matcher = store, Matcher(store, real_embedder(), FaissIndex())
         self._numbers = count(1)
 
     def sign(self, run):
@@ -29,18 +30,22 @@ class Memory:
         verdict = self.verdict(key, **verdict_fields) if key else None
         run_id = run_id or f"run{next(self._numbers)}"
         node = RunNode(id=run_id, team=team, agent=agent, config_id="config", tally_id="tally")
-        drafts = draft_causes(self.store, real_embedder(), team, [verdict])
+        drafts = self.matcher.draft(team, {run_id: (run, verdict)})
         with self.store.write() as tx:
-            cause = place_cause(tx, drafts, verdict) if verdict else None
+            cause = place_cause(tx, drafts, node, verdict) if verdict else None
+            if cause:
+                cause.runs = {agent: {"": cause.total_runs + 1}}
+                tx.put(cause)
             node.root_cause_id = cause.id if cause else None
             self.matcher.remember(tx, team, [exemplar_of(node, self.sign(run), verdict)])
         return cause.pattern_id if cause else None
 
-    def match(self, run, *, team="default", agent="shop", matcher=None, **options):
+    def match(self, run, *, team="default", agent="shop", matcher=None, outcome="unknown", **options):
         matcher = matcher or self.matcher
         matcher.refresh(team)
         with self.store.read() as tx:
-            return matcher.match(tx, team, agent, self.sign(run), **options)
+            asked = run.model_copy(update={"agent": agent, "outcome": outcome})
+            return matcher.match(tx, team, asked, self.sign(run), **options)
 
     def known(self, run, **options):
         recognition = self.match(run, **options)

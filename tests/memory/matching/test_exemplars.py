@@ -5,6 +5,7 @@ import pytest
 
 from failgraph.graph_schema import IncompatibleStore
 from failgraph.graph_schema.nodes import Exemplar
+from failgraph.memory.index import FaissIndex
 from failgraph.memory.matching import Matcher, exemplars, matcher
 from tests.embedders import real_embedder
 from tests.memory.matching.shop_runs import refund_failed, refunded, refunded_twice
@@ -23,7 +24,7 @@ def test_another_process_follows_what_is_remembered_and_forgotten(
 ):
     monkeypatch.setattr(exemplars, "_REMOVALS_LISTED", removals_listed)
     memory = memory_on_each_store
-    other = Matcher(memory.store, real_embedder())
+    other = Matcher(memory.store, real_embedder(), FaissIndex())
     other.refresh("default")
     for number in range(3):
         memory.add(refund_failed(number), "gateway", step=4)
@@ -68,14 +69,14 @@ def test_a_restart_gives_the_same_answer_and_embeds_nothing(memory):
         embedded.extend(texts)
         return real_embedder().embed(texts)
 
-    restarted = Matcher(memory.store, SimpleNamespace(name=real_embedder().name, embed=embed))
+    restarted = Matcher(memory.store, SimpleNamespace(name=real_embedder().name, embed=embed), FaissIndex())
     assert memory.match(refund_failed(99), matcher=restarted) == memory.match(refund_failed(99))
     assert embedded == []
 
 
 def test_another_model_or_signature_version_is_refused_until_a_reset(memory, monkeypatch):
     memory.add(refunded(1))
-    other = Matcher(memory.store, SimpleNamespace(name="other-model"))
+    other = Matcher(memory.store, SimpleNamespace(name="other-model"), FaissIndex())
     with pytest.raises(IncompatibleStore, match=r"other-model.*failgraph reindex"):
         other.refresh("default")
     with monkeypatch.context() as patch:

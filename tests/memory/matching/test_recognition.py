@@ -1,6 +1,6 @@
 import pytest
 
-from failgraph.graph_schema import Fingerprint, InvalidInput
+from failgraph.graph_schema import Fingerprint
 from failgraph.graph_schema.nodes import Pattern
 from failgraph.memory.patterns import merge_patterns
 from tests.builders import call, make_run, say, user
@@ -173,8 +173,6 @@ def test_text_finds_an_error_or_a_wording_and_nothing_else(memory):
         recognition = memory.match_text(text)
         assert (recognition.known, recognition.matches[0].pattern_id) == (True, pattern)
     assert not memory.match_text("No space left on device").known
-    with pytest.raises(InvalidInput):
-        memory.match_text(" \n")
 
 
 def test_peers_are_the_passed_runs_with_the_same_request(memory):

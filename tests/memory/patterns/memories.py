@@ -1,6 +1,5 @@
 """A team's memory that tests fill with diagnosed runs."""
 
-from contextlib import nullcontext
 from itertools import count
 from types import SimpleNamespace
 
@@ -8,7 +7,9 @@ from failgraph.graph_schema import Category, Fingerprint, ValidationLog, Verdict
 from failgraph.graph_schema.nodes import FixNode, RootCause
 from failgraph.memory.catalog import ensure_release
 from failgraph.memory.diagnoses import record_diagnosis
-from failgraph.memory.patterns import draft_causes, place_cause, require_pattern
+from failgraph.memory.index import FaissIndex
+from failgraph.memory.patterns import place_cause, require_pattern
+from failgraph.memory.patterns.placement import Drafts, draft_causes
 from failgraph.memory.runs import admit
 from failgraph.memory.tallies import recounting
 from tests.builders import make_run, user
@@ -16,41 +17,48 @@ from tests.embedders import real_embedder
 
 TEAM = "shop"
 TWICE = "The agent refunded the same order twice."
-TWICE_AGAIN = "It refunded an order twice."
+TWICE_AGAIN = "It refunded the order twice."
 TIMEOUT = "The search API timed out."
 WRONG_ROOM = "The agent booked the meeting in the wrong room."
 
 _numbers = count()
 
 
-def worded(text, *, key=None, tool=None, source="imported", category=Category.INCONCLUSIVE, title=None):
+def worded(text, *, key=None, tool=None, source="imported", category=Category.INCONCLUSIVE, **fields):
     fingerprint = Fingerprint(key=key) if key else Fingerprint(tool=tool, error=text.lower())
-    return Verdict(source=source, category=category, root_cause=text, title=title, fingerprint=fingerprint)
+    return Verdict(source=source, category=category, root_cause=text, fingerprint=fingerprint, **fields)
 
 
-def ruled(mechanism, tool, error=None, *, title=None, category=Category.INVALID_INVOCATION):
+def read(mechanism, **fields):
+    return worded(mechanism, source="llm", mechanism=mechanism, **fields)
+
+
+def ruled(kind, tool, error=None, *, title=None, category=Category.INVALID_INVOCATION, **fields):
     return Verdict(
         source="rules",
         step=1,
         category=category,
         title=title or f"{tool} returns an error",
         root_cause=f"At step 1, {tool} failed for Maria Lopez.",
-        fingerprint=Fingerprint(mechanism=mechanism, tool=tool, error=error),
+        fingerprint=Fingerprint(mechanism=kind, tool=tool, error=error),
+        **fields,
     )
 
 
-def place(tx, verdict, team=TEAM, **options):
+def place(tx, verdict, team=TEAM, agent="default", **options):
     verdict = worded(verdict) if isinstance(verdict, str) else verdict
-    drafts = draft_causes(SimpleNamespace(read=lambda: nullcontext(tx)), real_embedder(), team, [verdict])
-    return place_cause(tx, drafts, verdict, **options)
+    node = SimpleNamespace(id="run", team=team, agent=agent)
+    drafts = draft_causes(tx, real_embedder(), FaissIndex(), team, {node.id: (make_run(), verdict)})
+    return place_cause(tx, drafts, node, verdict, **options)
 
 
 def fail(tx, verdict, runs=1, team=TEAM, **facts):
     """Store failed runs with this verdict, and return its root cause."""
     verdict = worded(verdict) if isinstance(verdict, str) else verdict
-    cause = place(tx, verdict, team) if verdict.fingerprint else None
+    cause = place(tx, verdict, team, facts.get("agent", "default")) if verdict.fingerprint else None
     for _ in range(runs):
-        record_diagnosis(tx, store_run(tx, team, outcome="failure", **facts), verdict, cause, ValidationLog())
+        node = store_run(tx, team, outcome="failure", **facts)
+        record_diagnosis(tx, node, verdict, cause, ValidationLog(), Drafts())
     return cause
 
 

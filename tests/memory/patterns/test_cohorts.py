@@ -111,7 +111,7 @@ def test_the_service_reports_cohorts_and_groups_the_unexplained(graph):
     assert (report.runs, report.failed, report.runs_read) == (40, 22, 40)
     assert [cohort.condition for cohort in report.cohorts] == ['the request says "abroad"']
     assert [(group.title, group.runs) for group in report.unexplained] == [
-        ('Runs where the request says "abroad", ending: completed', 19),
+        ("Other runs, ending: completed", 19),
         ("Task reset, ending: completed", 3),
     ]
 

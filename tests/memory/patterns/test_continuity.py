@@ -13,6 +13,7 @@ from failgraph.memory.patterns import (
     require_pattern,
     update_pattern,
 )
+from failgraph.memory.patterns.placement import Drafts
 from tests.memory.patterns.memories import TEAM, TWICE, TWICE_AGAIN, add_fix, fail, place, ruled, worded
 
 OLD = ruled("skipped_tool", "get_order", title="Finishes without calling get_order")
@@ -22,7 +23,7 @@ NEW = ruled("unwanted_change", "refund", title="Refunds where passed runs do not
 
 def rediagnose(tx, cause, verdict, limit=None):
     for node in tx.find(RunNode, root_cause_id=cause.id, limit=limit):
-        record_diagnosis(tx, node, verdict, place(tx, verdict), ValidationLog())
+        record_diagnosis(tx, node, verdict, place(tx, verdict), ValidationLog(), Drafts())
 
 
 def listed(tx):
@@ -83,7 +84,7 @@ def test_a_pattern_that_keeps_runs_is_left_alone(tx):
         (("tests", "bash", None), ("tests", None, "test_login"), "with a fix"),
         (("loop", "get", None), ("loop", None, None), True),
         (("tool_error", "get", "not found"), ("tool_error", "get", "too many requests"), False),
-        (("loop", "get", None), ("loop", "put", None), False),
+        (("loop", "get", None), ("stall", "get", None), False),
     ],
 )
 @pytest.mark.parametrize("fixed", [False, True])

@@ -19,6 +19,7 @@ from tests.memory.patterns.memories import (
     fail,
     pattern_of,
     place,
+    read,
     worded,
 )
 
@@ -92,12 +93,19 @@ def test_nested_merges_come_undone_one_at_a_time(tx, causes, ids):
 
 
 def test_a_split_lasts_and_guides_new_wordings(tx):
-    first, second = place(tx, TWICE), place(tx, "A second refund was issued for an order already refunded.")
+    first, second = (
+        place(tx, read("Asks for information already given")),
+        place(tx, read("Asks again for a detail the user gave")),
+    )
     update_pattern(tx, TEAM, first.pattern_id, muted=True, shared=True)
     parted = split_pattern(tx, TEAM, first.pattern_id, [second.id])
     assert not (parted.muted or parted.shared)
-    later = place(tx, "A second refund was issued for an order that had already been refunded.")
-    assert later.pattern_id == parted.id != place(tx, "It refunded the same order twice.").pattern_id
+    later = place(tx, read("Asks again for a detail that the user gave"))
+    assert (
+        later.pattern_id
+        == parted.id
+        != place(tx, read("Asks for information that was already given")).pattern_id
+    )
 
 
 def test_splitting_off_the_first_cause_leaves_the_id_and_fixes_behind(tx):

@@ -1,26 +1,6 @@
-import numpy as np
-
 from failgraph.graph_schema.nodes import Pattern, RootCause
-from failgraph.memory.patterns import drop_unused_causes, embed_all_causes, merge_patterns, save_vectors
+from failgraph.memory.patterns import drop_unused_causes, merge_patterns
 from tests.memory.patterns.memories import TEAM, TIMEOUT, TWICE, TWICE_AGAIN, add_fix, fail, pattern_of, place
-
-
-class FlatEmbedder:
-    name = "flat"
-
-    def embed(self, texts):
-        return np.full((len(texts), 4), 0.5, dtype=np.float32)
-
-
-def test_new_vectors_move_nothing(store):
-    with store.write() as tx:
-        before = {one.id: one.pattern_id for one in (place(tx, TWICE), place(tx, TIMEOUT, team="other"))}
-    embedded = embed_all_causes(store, FlatEmbedder())
-    with store.write() as tx:
-        save_vectors(tx, embedded)
-        causes = tx.find(RootCause)
-    assert {cause.id: cause.pattern_id for cause in causes} == before
-    assert {(len(cause.vector), len(cause.gist_vector)) for cause in causes} == {(16, 16)}
 
 
 def test_an_unused_cause_goes_with_its_pattern_and_the_aliases(tx):

@@ -1,26 +1,21 @@
-import json
-from collections import defaultdict
-
-import numpy as np
 import pytest
 
 from failgraph.graph_schema import Category, NotFound, stable_id
-from failgraph.graph_schema.nodes import FailureCategory, RootCause
-from failgraph.memory.patterns import count_category, patterns_of_causes, placement
-from tests.embedders import real_embedder
+from failgraph.graph_schema.nodes import FailureCategory
+from failgraph.memory.patterns import count_category, patterns_of_causes
 from tests.memory.patterns.memories import (
     TEAM,
     TIMEOUT,
     TWICE,
     TWICE_AGAIN,
     WRONG_ROOM,
+    fail,
     pattern_of,
     place,
+    read,
     ruled,
     worded,
 )
-from tests.memory.patterns.wordings import CAUSES, ERRORS, LATER_CAUSES
-from tests.shared_data import SHARED_DATA, needs_shared_data
 
 
 def together(tx, *verdicts):
@@ -32,18 +27,25 @@ def test_a_new_cause_founds_a_pattern_with_ids_that_depend_only_on_it(tx):
     assert cause.id == stable_id("cause", TEAM, "double")
     assert cause.pattern_id == stable_id("pat", cause.id)
     assert patterns_of_causes(tx, [cause.id, "missing"])[cause.id].title == "Refunded the same order twice"
-    assert np.allclose(np.frombuffer(cause.vector, np.float32), real_embedder().embed([TWICE])[0], atol=1e-4)
     assert tx.count(FailureCategory) == 10
 
 
 @pytest.mark.parametrize(
     "wordings",
     [
-        (TWICE, TWICE_AGAIN, "A second refund was issued for an order that had already been refunded."),
-        ("The agent made up a customer id.", "At step 4, it hallucinated the customer id."),
-        (TIMEOUT, "Timeout while calling the search API."),
-        ("It called close_ticket with the wrong arguments.", "It passed wrong arguments to closeTicket."),
-        ("It charged the card before checking the stock.", "It checked the stock after it charged the card."),
+        (TWICE, TWICE_AGAIN, "The agent refunded the same ordder twice, at step 4."),
+        (
+            read("Asks the user for information already provided"),
+            read("Re-asks for a detail the user already gave"),
+        ),
+        (
+            read("Reports success after the tool returned an error", tool="share"),
+            read("Claims success although the tool call failed with an error", tool="pay"),
+        ),
+        (
+            ruled("locked", "book", "the chart of ilse is locked by another user"),
+            ruled("locked", "book", "the chart of omar haddad is locked by another user"),
+        ),
     ],
 )
 def test_wordings_of_one_cause_share_a_pattern(tx, wordings):
@@ -70,31 +72,32 @@ def test_causes_that_read_alike_stay_apart(tx, wordings):
     assert not together(tx, *wordings)
 
 
-@pytest.mark.parametrize(
-    ("groups", "verdict"),
-    [(CAUSES + LATER_CAUSES, worded), (ERRORS, lambda error: ruled("tool_error", "get_order", error))],
-    ids=["sentences", "errors"],
-)
-def test_no_pattern_mixes_two_causes(sqlite_store, groups, verdict):
-    held = defaultdict(set)
-    with sqlite_store.write() as tx:
-        for number, group in enumerate(groups):
-            for text in group:
-                held[place(tx, verdict(text)).pattern_id].add(number)
-    assert all(len(numbers) == 1 for numbers in held.values())
-    assert len(held) < 0.8 * sum(map(len, groups))
+def test_a_fault_is_one_pattern_whatever_the_tool_and_a_symptom_is_not(tx):
+    general = "Passes a value that came from nowhere"
+    causes = [place(tx, ruled("made_up", tool, "address", mechanism=general)) for tool in ("mail", "invite")]
+    assert causes[0].id != causes[1].id
+    assert {pattern_of(tx, cause).title for cause in causes} == {f"{general}: address"}
+    assert not together(tx, *(ruled("unwanted", tool, certainty="symptom") for tool in ("cancel", "refund")))
 
 
-@needs_shared_data
-def test_public_labellers_reasons_group_by_cause(sqlite_store):
-    labels = json.loads((SHARED_DATA / "diagnosis" / "labels.json").read_bytes()).values()
-    tasks = defaultdict(set)
-    with sqlite_store.write() as tx:
-        for label in labels:
-            if isinstance(label["source_id"], int):
-                tasks[place(tx, label["reason"]).pattern_id].add(label["source_id"])
-    groups = [group - {105} for group in tasks.values() if len(group) > 1]
-    assert sorted(groups, key=min) == [{2, 3, 4}, {28, 31}, {41, 72, 98}]
+def test_a_name_that_the_mask_missed_leaves_the_title_once_a_second_shows_it(tx):
+    errors = [f"the chart of {name} is locked by another user" for name in ("ilse", "omar")]
+    causes = [place(tx, ruled("locked", "book", error, title=f"book fails: {error}")) for error in errors]
+    assert pattern_of(tx, causes[0]).title == "book fails: the chart of … is locked by another user"
+
+
+def test_one_agents_misuse_of_two_tools_stays_two_patterns_and_another_agent_joins(tx):
+    def forbidden(tool, text):
+        return read(text, tool=tool, category=Category.PLAN_ADHERENCE)
+
+    first = fail(tx, forbidden("cancel", "Performs an action that the policy forbids"))
+    assert (
+        fail(tx, forbidden("pay", "Takes an action forbidden by the policy"), agent="bank").pattern_id
+        == first.pattern_id
+    )
+    assert (
+        fail(tx, forbidden("refund", "Performs an action that policy forbids")).pattern_id != first.pattern_id
+    )
 
 
 def test_different_keys_never_merge_even_through_a_cause_without_one(tx):
@@ -107,15 +110,13 @@ def test_equal_keys_share_a_cause_whatever_the_words(tx):
     assert place(tx, worded(TWICE, key="a")).id == place(tx, worded(TIMEOUT, key="a")).id
 
 
-def test_tools_mechanisms_and_codes_keep_causes_apart(tx):
+def test_checks_errors_and_broken_tools_keep_causes_apart(tx):
     verdicts = [
         ruled("tool_error", "get_order", "not found"),
-        ruled("tool_error", "get_user", "not found"),
         ruled("ignored_error", "get_order", "not found"),
-        ruled("tool_error", "get_order", "HTTP 404"),
-        ruled("tool_error", "get_order", "HTTP 500"),
-        worded(TWICE, tool="refund"),
-        worded(TWICE, tool="credit"),
+        ruled("tool_error", "get_order", "the server answered the request with status 404"),
+        ruled("tool_error", "get_order", "the server answered the request with status 500"),
+        *(ruled("down", tool, "timed out", category=Category.SYSTEM_FAILURE) for tool in ("search", "pay")),
     ]
     assert len({place(tx, verdict).pattern_id for verdict in verdicts}) == len(verdicts)
 
@@ -141,28 +142,10 @@ def test_a_chosen_pattern_takes_a_new_cause_and_no_stored_one(tx):
     assert place(tx, TIMEOUT, pattern_id=first.pattern_id).pattern_id == second.pattern_id != first.pattern_id
 
 
-@pytest.mark.parametrize(("source", "guides"), [("person", True), ("llm", False)])
-def test_only_a_persons_choice_guides_later_wordings(tx, source, guides):
+def test_a_persons_choice_guides_later_wordings(tx):
     pattern_id = place(tx, TIMEOUT).pattern_id
-    place(tx, worded(TWICE, source=source), pattern_id=pattern_id)
-    assert (place(tx, TWICE_AGAIN).pattern_id == pattern_id) is guides
-
-
-def test_a_pattern_does_not_drift_along_a_chain_of_wordings(tx):
-    bridge = "The invoice total and the invoice address were wrong."
-    assert together(tx, "The invoice total was wrong.", bridge)
-    assert not together(tx, bridge, "The invoice address was wrong.")
-    tx.delete(RootCause, [cause.id for cause in tx.find(RootCause)])
-    assert together(tx, bridge, "The invoice address was wrong."), "the bridge does attract as a first cause"
-
-
-def test_anchors_that_keep_attracting_stay_within_the_limit(tx, monkeypatch):
-    monkeypatch.setattr(placement, "ANCHORS_COMPARED", 2)
-    first = place(tx, TWICE)
-    place(tx, TIMEOUT)
-    place(tx, TWICE_AGAIN)
-    place(tx, WRONG_ROOM)
-    assert place(tx, "The order was refunded twice.").pattern_id == first.pattern_id
+    place(tx, worded(TWICE, source="person"), pattern_id=pattern_id)
+    assert place(tx, TWICE_AGAIN).pattern_id == pattern_id
 
 
 def test_category_follows_the_diagnoses_and_several_corrections_outweigh_them(tx):

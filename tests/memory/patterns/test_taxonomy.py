@@ -12,19 +12,18 @@ from failgraph.memory.patterns import (
     rename_subcategory,
     split_pattern,
 )
-from failgraph.memory.patterns.subcategories import group_name
-from tests.memory.patterns.memories import TEAM, TWICE, fail, place, ruled, worded
+from tests.memory.patterns.memories import TEAM, fail, place, read, ruled, worded
 
 MALFORMED = "Sends a tool arguments that are not valid JSON"
-WRONG_ID = "A tool rejects its arguments: wrong identifier"
+WRONG_ID = "Sends arguments that a tool rejects"
 
 
 def malformed(tool):
-    return ruled("json", tool, title=f"Sends {tool} arguments that are not valid JSON")
+    return ruled("json", tool, certainty="symptom", mechanism=MALFORMED)
 
 
 def rejected(tool, error):
-    return ruled("rejected", tool, error, title=f"{tool} rejects its arguments: {error}")
+    return ruled("rejected", tool, error, mechanism=WRONG_ID)
 
 
 def grow(tx, *verdicts):
@@ -43,39 +42,33 @@ def test_subcategories_emerge_as_patterns_gather_and_keep_their_codes(tx):
     assert tree(tx) == {}
     grow(tx, malformed("get_order"))
     assert tree(tx) == {"3a": (MALFORMED, 2)}
-    grow(tx, rejected("get_user", "no such user"), rejected("pay", "amount too high"), malformed("pay"))
+    grow(tx, rejected("get_user", "no such user"), ruled("overpaid", "pay"), malformed("pay"))
     assert tree(tx) == {"3a": (MALFORMED, 3), "3b": (WRONG_ID, 2)}
 
     taxonomy = read_taxonomy(tx, TEAM)
     assert [branch.category for branch in taxonomy.categories] == list(Category)
     third = taxonomy.categories[2]
     assert (third.code, third.runs, third.pattern_count, third.subcategories[0].runs) == ("3", 6, 6, 3)
-    assert [pattern.title for pattern in third.patterns] == ["pay rejects its arguments: amount too high"]
+    assert [pattern.title for pattern in third.patterns] == ["pay returns an error"]
     assert [one.subcategory_name for one in list_patterns(tx, TEAM, category="3B").patterns] == [WRONG_ID] * 2
 
 
-def test_causes_in_words_gather_by_their_wording(tx):
-    forms = (
-        "The agent called {} with the wrong arguments.",
-        "It called {}, which the request did not ask for.",
-    )
-    texts = [form.format(tool) for form in forms for tool in ("close_ticket", "add_note")]
-    grow(tx, *map(worded, [*texts, TWICE]))
-    assert tree(tx) == {
-        "10a": ("Called a tool with the wrong arguments", 2),
-        "10b": ("Called a tool, which the request did not ask for", 2),
-    }
+def test_readings_of_any_agent_gather_by_their_mechanisms(tx):
+    texts = ["Claims checks pass without running them", "Asserted checks succeed though none were executed"]
+    for agent, text in zip("abc", [*texts, "Responds in the wrong language"], strict=True):
+        fail(tx, read(text, key=text), agent=agent)
+    grow(tx)
+    assert tree(tx) == {"10a": (texts[0], 2)}
 
 
-def test_a_persons_name_lasts_even_when_the_patterns_leave_and_others_come(tx):
+def test_a_persons_name_lasts_and_a_pattern_moves_with_its_category(tx):
     causes = grow(tx, malformed("a_b"), malformed("c_d"))
     rename_subcategory(tx, TEAM, "3A", "Bad JSON")
+    grow(tx, malformed("e_f"))
     for cause in causes:
         count_category(tx, cause.id, worded("Ours.", source="person", category=Category.SYSTEM_FAILURE), 1)
     grow(tx)
-    assert tree(tx) == {"9a": (MALFORMED, 2)}
-    grow(tx, malformed("e_f"), malformed("g_h"))
-    assert tree(tx)["3a"] == ("Bad JSON", 2)
+    assert tree(tx) == {"3a": ("Bad JSON", 1), "9a": (MALFORMED, 2)}
 
 
 def test_a_merge_and_its_undoing_keep_the_subcategory(tx):
@@ -102,7 +95,9 @@ def test_codes_go_on_past_z(sqlite_store):
     with sqlite_store.write() as tx:
         for number in range(28):
             for tool in ("a_b", "c_d"):
-                place(tx, ruled(f"rule{number}", tool, title=f"Breaks rule {number}"))
+                place(
+                    tx, ruled(f"rule{number}", tool, certainty="symptom", mechanism=f"Breaks rule {number}")
+                )
         evolve_taxonomy(tx, TEAM)
         codes = {subcategory.name: subcategory.code for subcategory in tx.find(Subcategory)}
     assert [codes[f"Breaks rule {number}"] for number in (0, 25, 26, 27)] == ["3a", "3z", "3aa", "3ab"]
@@ -114,30 +109,3 @@ def test_renaming_needs_the_teams_own_code_and_a_name(tx):
         rename_subcategory(tx, "other", "3a", "Ours")
     with pytest.raises(InvalidInput):
         rename_subcategory(tx, TEAM, "3a", "")
-
-
-@pytest.mark.parametrize(
-    ("title", "subject", "name"),
-    [
-        (
-            "Makes up the user_id that it passes to pay",
-            "user_id",
-            "Makes up the value that it passes to a tool",
-        ),
-        (
-            "Calls pay without calling get_bill first",
-            "get_bill",
-            "Calls a tool without calling another tool first",
-        ),
-        ("Repeats the same pay call without progress", None, "Repeats the same tool call without progress"),
-        ("Passes pay the wrong kind of id as card", "card", "Passes a tool the wrong kind of id"),
-        (
-            "Never recovers when pay fails: bank is closed",
-            "bank is closed",
-            "Never recovers when a tool fails",
-        ),
-    ],
-)
-def test_a_name_holds_for_any_tool_and_subject(sqlite_store, title, subject, name):
-    with sqlite_store.write() as tx:
-        assert group_name([place(tx, ruled("rule", "pay", subject, title=title))]) == name

@@ -1,7 +1,12 @@
 import pytest
 
-from failgraph.memory.patterns.wording import describe
+from failgraph.memory.patterns.placement import new_cause
 from tests.memory.patterns.memories import ruled, worded
+
+
+def describe(verdict):
+    cause = new_cause("team", verdict, "run")
+    return cause.title, cause.description
 
 
 @pytest.mark.parametrize(
@@ -40,18 +45,9 @@ def test_a_rule_is_described_by_its_title_and_not_by_the_run():
     )
 
 
-def test_an_llms_sentence_loses_its_quotes_and_amounts():
-    text = 'The agent told the user "Maria, you get $41.50" but didn\'t call `send_refund` for $12.00.'
-    _, description = describe(worded(text, source="llm"))
-    assert description == "The agent told the user <value> but didn't call send_refund for <n>."
-
-
-def test_a_long_sentence_loses_its_consequences_first():
-    text = (
-        "The agent changed the items before it changed the address, so the order was locked and the parcel "
-        "went to a house that the customer had left long ago."
-    )
-    assert describe(worded(text))[0] == "Changed the items before it changed the address"
+def test_an_llms_sentence_about_one_run_describes_no_cause():
+    verdict = worded("It told Maria that she gets $41.50.", source="llm", mechanism="promises too much")
+    assert describe(verdict) == ("Promises too much", "Promises too much.")
 
 
 def test_huge_text_is_cut():

@@ -1,0 +1,136 @@
+"""Take the words of removed runs out of everything that was derived from them."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from failgraph.graph_schema import Run, Side, Verdict
+from failgraph.graph_schema.nodes import AlertNode, DiagnosisNode, Pattern, RootCause
+from failgraph.memory.patterns.catalogue import begin_change
+from failgraph.memory.patterns.lookup import causes_of
+from failgraph.memory.patterns.membership import drop_unused_causes, set_causes
+from failgraph.memory.patterns.taxonomy import name_subcategories
+from failgraph.memory.patterns.wording import is_described, pattern_title, take_words
+from failgraph.memory.transcripts import load_runs
+from failgraph.storage import Writer
+from failgraph.text import words
+
+_NO_WORDS = "Its wording went with a deleted run"
+_NO_PATTERN = "A deleted pattern"
+
+
+def forget_twins(tx: Writer, run_ids: Sequence[str]) -> None:
+    """Take what the diagnoses of other runs quote from these. Their transcripts must still be stored."""
+    for diagnosis in tx.find(DiagnosisNode, twin_id=run_ids):
+        assert diagnosis.contrast and diagnosis.twin_id
+        if diagnosis.source == "rules":
+            diagnosis.root_cause = f"{diagnosis.headline}."
+        else:
+            runs = load_runs(tx, [diagnosis.twin_id, diagnosis.run_id])
+            quoted = _words_of(runs.get(diagnosis.twin_id)) - _words_of(runs.get(diagnosis.run_id))
+            diagnosis.root_cause = _without(diagnosis.root_cause, quoted)
+            diagnosis.suggested_fix = diagnosis.suggested_fix and _without(diagnosis.suggested_fix, quoted)
+        for suspect in diagnosis.suspects:
+            if suspect.basis == "contrast":
+                suspect.reason = "It differs from a passed run that is no longer stored."
+        diagnosis.contrast.passed = Side(summary="This run is no longer stored.")
+        diagnosis.twin_id = diagnosis.contrast.twin_id = None
+        tx.put(diagnosis)
+
+
+def erase_words(tx: Writer, team: str, deleted: Sequence[DiagnosisNode]) -> None:
+    """Word the causes of these deleted diagnoses anew from the runs that are left, and all that quotes them.
+
+    What a person typed stays: a pattern's or a sub-category's name, and a text to share.
+    """
+    causes = tx.get_many(RootCause, {one.root_cause_id for one in deleted if one.root_cause_id})
+    if not causes:
+        return
+    begin_change(tx, team)
+    patterns = tx.get_many(Pattern, {cause.pattern_id for cause in causes.values()})
+    aliases = tx.find(Pattern, merged_into=[*patterns])
+    titles = {pattern.id: pattern.title for pattern in (*patterns.values(), *aliases)}
+    subcategory_ids = {pattern.subcategory_id for pattern in patterns.values() if pattern.subcategory_id}
+    run_ids, descriptions = {one.run_id for one in deleted}, {one.description for one in deleted}
+    for cause in causes.values():
+        if cause.worded_by is None or cause.worded_by in run_ids:
+            _reword(tx, cause, patterns[cause.pattern_id])
+        elif not descriptions.isdisjoint(cause.descriptions):
+            cause.descriptions = [text for text in cause.descriptions if text not in descriptions]
+            cause.vector, cause.revision = b"", 0
+            tx.put(cause)
+    drop_unused_causes(tx, team, causes)
+    for pattern in tx.get_many(Pattern, titles).values():
+        own = causes_of(tx, tx.get(Pattern, pattern.merged_into or "") or pattern)
+        pattern.summary, pattern.reviewed = None, pattern.reviewed and not pattern.summary
+        if pattern.merged_into:
+            own = [cause for cause in own if cause.merged_from == pattern.id]
+        else:
+            set_causes(tx, pattern, own)
+        if not pattern.renamed and (pattern.merged_into or not own):
+            pattern.title = pattern_title(own) if own else _NO_WORDS
+        tx.put(pattern)
+    name_subcategories(tx, subcategory_ids)
+    _retitle_alerts(tx, team, titles)
+
+
+def _reword(tx: Writer, cause: RootCause, pattern: Pattern) -> None:
+    old = cause.model_copy()
+    diagnoses = sorted(tx.find(DiagnosisNode, root_cause_id=cause.id), key=lambda one: one.created_at)
+    # Memory, and a person who moves a run to a pattern, copy the cause's words.
+    copies = {
+        one.id: one
+        for one in diagnoses
+        if one.source == "memory" or (one.source == "person" and one.root_cause == old.description)
+        if one.run_id != (old.worded_by or diagnoses[0].run_id) or one.source == "memory"
+    }
+    if original := next((one for one in diagnoses if one.id not in copies), None):
+        take_words(cause, original, original.run_id)
+    elif is_described(cause.fingerprint):
+        blank = Verdict(source="imported", category=cause.category, root_cause=f"{_NO_WORDS}.")
+        take_words(cause, blank, "")
+        cause.fingerprint, cause.superseded = cause.fingerprint.model_copy(update={"error": None}), True
+    cause.descriptions, cause.vector, cause.revision = [], b"", 0
+    for copy in copies.values():
+        copy.root_cause, copy.title, copy.mechanism = cause.description, cause.title, cause.mechanism
+        copy.fingerprint, copy.suggested_fix, copy.description = cause.fingerprint, cause.suggested_fix, None
+    if (
+        cause.mechanism != old.mechanism
+        and (pattern.shared_text or "").lower() == (old.mechanism or "").lower()
+    ):
+        pattern.shared_text = None
+    tx.put(cause, pattern, *copies.values())
+
+
+def _retitle_alerts(tx: Writer, team: str, titles: dict[str, str]) -> None:
+    """`titles` are the old ones, by pattern id. An alert about the gate quotes them in its detail."""
+    patterns, alerts = tx.get_many(Pattern, titles), tx.find(AlertNode, team=team)
+    named = [(item.pattern_id, item.title) for alert in alerts for item in alert.items]
+    new = {
+        title: patterns[pattern_id].title if pattern_id in patterns else _NO_PATTERN
+        for pattern_id, title in [*titles.items(), *named]
+        if pattern_id in titles
+    }
+    quoted = re.compile("|".join(map(re.escape, sorted(new, key=len, reverse=True))))
+    for alert in alerts:
+        items = [
+            item.model_copy(
+                update={
+                    "title": new.get(item.title, item.title),
+                    "detail": quoted.sub(lambda found: new[found[0]], item.detail),
+                }
+            )
+            for item in alert.items
+        ]
+        if items != alert.items:
+            alert.items = items
+            tx.put(alert)
+
+
+def _words_of(run: Run | None) -> set[str]:
+    steps = run.steps if run else []
+    texts = (text for step in steps for text in (step.content, *(str(call) for call in step.tool_calls)))
+    return {word for text in texts for word in words(text)}
+
+
+def _without(text: str, unwanted: Collection[str]) -> str:
+    return " ".join("…" if any(word in unwanted for word in words(part)) else part for part in text.split())
