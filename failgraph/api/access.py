@@ -19,6 +19,10 @@ from failgraph.service.runtime import Runtime
 
 # These need a key in a header. A web page may also be opened with a sign-in cookie, which it checks itself.
 _MACHINE_PATHS = ("/api/", "/v1/", "/mcp", "/metrics", "/openapi.json")
+_PROXY_HEADERS = (
+    "forwarded", "x-forwarded-", "x-original-", "via", "x-real-ip", "true-client-ip", "cf-connecting-ip",
+    "x-envoy-",
+)  # fmt: skip
 
 bearer = HTTPBearer(auto_error=False, description="A key from `failgraph keys create`, once one exists.")
 
@@ -60,7 +64,7 @@ class Gatekeeper:
                 raise
             return None
         if key is None:
-            _require_local(headers)
+            _require_local(headers, scope["http_version"])
         return Caller(key.team if key else self._runtime.settings.team, key)
 
 
@@ -71,8 +75,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _require_local(headers: Headers) -> None:
+def _require_local(headers: Headers, http_version: str) -> None:
     """Without keys, any web page could otherwise reach us through the user's browser."""
+    # A proxy makes the whole network look like localhost. One that adds no header, as nginx, speaks HTTP/1.0.
+    if http_version == "1.0" or any(name.startswith(_PROXY_HEADERS) for name in headers):
+        raise Forbidden("a server without keys does not answer through a proxy; run `failgraph keys create`")
     host, origin = headers.get("host", ""), headers.get("origin")
     try:
         local = is_loopback(urlsplit(f"//{host}").hostname or "") and "@" not in host

@@ -46,12 +46,17 @@ def pull(
         typer.Option(help="Read all again from a date, or from an age such as 90d.", rich_help_panel=_SOURCE),
     ] = None,
     late: Annotated[
-        str, typer.Option(help="How long spans and scores may follow their trace.", rich_help_panel=_SOURCE)
-    ] = "24h",
+        str | None,
+        typer.Option(
+            help="How long spans and scores may follow their trace: 24h, or 30d in Phoenix and MLflow.",
+            rich_help_panel=_SOURCE,
+        ),
+    ] = None,
     score: Annotated[
         list[str] | None,
         typer.Option(
-            help="The score that is the outcome. Repeat it for fallbacks.", rich_help_panel=_OUTCOMES
+            help="The score that is the outcome, from now on. Repeat it for fallbacks.",
+            rich_help_panel=_OUTCOMES,
         ),
     ] = None,
     threshold: Annotated[
@@ -68,7 +73,7 @@ def pull(
         typer.Option(help="A label that passes. Any other fails.", rich_help_panel=_OUTCOMES),
     ] = None,
     agent: AgentOverride = None,
-    release: Annotated[str | None, typer.Option(help="The release, over the traces' own.")] = None,
+    release: Annotated[str | None, typer.Option(help="The release of new traces, over their own.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep pulling until interrupted.")] = False,
     every: Annotated[str, typer.Option(help="The pause between pulls, with --follow.")] = "60s",
     write_back: Annotated[
@@ -80,10 +85,11 @@ def pull(
     as_json: AsJson = False,
 ) -> None:
     """Store a platform's traces and scores, going on from where the last pull ended."""
-    start, behind, pause = _time(since) if since else None, _duration(late), _duration(every)
+    start, behind = _time(since) if since else None, _duration(late) if late else None
+    pause = _duration(every)
     with connect() as service:
 
-        def once(start: datetime | None, behind: timedelta) -> "PullResult":
+        def once(start: datetime | None, behind: timedelta | None) -> "PullResult":
             with progress("Pulling") as advance:
                 return service.platforms.pull(
                     platform,
@@ -111,14 +117,14 @@ def pull(
 
 
 def _follow(
-    once: Callable[[timedelta], "PullResult"], late: timedelta, pause: timedelta, as_json: bool
+    once: Callable[[timedelta | None], "PullResult"], late: timedelta | None, pause: timedelta, as_json: bool
 ) -> None:
     swept_at = monotonic()
     while True:
         sleep(pause.total_seconds())
         sweeps = monotonic() - swept_at >= _SWEEP_SECONDS
         try:
-            result = once(late if sweeps else min(late, _RECENT))
+            result = once(late if sweeps else min(_RECENT if late is None else late, _RECENT))
         except Unavailable as error:
             warn(f"warning: {error}; trying again")
             continue

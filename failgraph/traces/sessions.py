@@ -24,7 +24,7 @@ OPEN_CONVERSATIONS = 50
 _TRACE_FORMATS = {"otlp", "tempo", "jaeger", "spans", "langfuse", "langsmith", "mlflow"}
 _NAMED_FACTS = ("model", "domain", "config", "task", "session", "user", "environment", "expected")
 _SHORT_REPLY_WORDS = 3
-_MOST_BORROWED = 20
+_MOST_IDS = 20
 _LATEST = datetime.max.replace(tzinfo=UTC)
 
 
@@ -94,14 +94,15 @@ class _Part:
     @cached_property
     def borrowed_ids(self) -> set[str]:
         """The arguments with a digit that the agent was not told before it used them."""
-        told, found = [], set()
+        told: list[str] = []
+        borrowed: dict[str, bool] = {}
         for step in self.steps:
             for value in (value for call in step.tool_calls for value in call.arguments.values()):
                 is_id = isinstance(value, str) and len(value) > 2 and any(map(str.isdigit, value))
-                if is_id and len(found) < _MOST_BORROWED and not any(str(value) in text for text in told):
-                    found.add(str(value))
+                if is_id and value not in borrowed and len(borrowed) < _MOST_IDS:
+                    borrowed[str(value)] = not any(str(value) in text for text in told)
             told.append(step.content)
-        return found
+        return set(filter(borrowed.get, borrowed))
 
     @cached_property
     def _own_from(self) -> int:

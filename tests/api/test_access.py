@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 
 import pytest
 
@@ -8,6 +9,7 @@ from failgraph.graph_schema.nodes import TeamNode
 from tests.made_up import guessed, passed, timed_out
 from tests.servers import ServerProcess, serving
 from tests.stored import all_nodes, all_text
+from tests.web.browsing import submit, token
 
 QUESTIONS = {"/api/v1/triage", "/api/v1/diagnose", "/api/v1/audit", "/api/v1/risk", "/api/v1/guard"}
 OTLP = {"/v1/traces": {"resourceSpans": []}, "/v1/logs": {"resourceLogs": []}}
@@ -133,6 +135,9 @@ def test_a_key_is_stored_hashed_and_revoking_the_last_one_keeps_the_server_shut(
         ({"Host": "localhost:9", "Origin": "http://localhost:3000"}, 403),
         ({"Origin": "https://evil.example"}, 403),
         ({"Origin": "null"}, 403),
+        ({"X-Forwarded-For": "203.0.113.7"}, 403),
+        ({"Forwarded": "for=203.0.113.7"}, 403),
+        ({"X-Real-IP": "203.0.113.7"}, 403),
         ({"Host": "localhost:9", "Origin": "http://localhost:9"}, 200),
         ({"Host": "[::1]:9"}, 200),
     ],
@@ -140,6 +145,24 @@ def test_a_key_is_stored_hashed_and_revoking_the_last_one_keeps_the_server_shut(
 def test_without_keys_only_this_machines_own_pages_get_in(tmp_path, headers, status):
     with serving(tmp_path) as http:
         assert http.post("/api/v1/runs", json=passed(1), headers=headers).status_code == status
+
+
+def test_without_keys_a_proxy_that_adds_no_header_is_refused(tmp_path):
+    with serving(tmp_path) as http, socket.create_connection(("127.0.0.1", http.base_url.port)) as proxy:
+        proxy.sendall(b"GET /api/v1/runs HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert proxy.makefile("rb").readline().split()[1] == b"403"
+
+
+def test_a_form_does_not_act_on_the_team_that_signs_in_next(embedded, tmp_path):
+    north, south = (embedded.keys.create(team=team).key for team in ("north", "south"))
+    with serving(tmp_path / "store") as http:
+        submit(http, "/sign-in", key=north)
+        opened = {"token": token(http), "text": "an error"}
+        assert http.post("/triage", data=opened).status_code == 200
+        submit(http, "/sign-out")
+        submit(http, "/sign-in", key=south)
+
+        assert http.post("/triage", data=opened).status_code == 403
 
 
 def test_the_bootstrap_key_becomes_the_first_key_and_logs_are_json(tmp_path):

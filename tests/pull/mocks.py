@@ -4,10 +4,12 @@ Pages are tiny, so that every listing takes several.
 """
 
 import json
+import re
 import threading
 import time
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 PAGE = 3
@@ -204,11 +206,12 @@ class LangSmith(Mock):
         start = asked.get("min_start_time", (now - timedelta(days=1)).isoformat())
         end = asked.get("max_start_time", now.isoformat())
         assert moment(end) - moment(start) <= timedelta(days=401)
+        wanted = json.loads(asked["filter"].removeprefix("in(trace_id,")[:-1]) if "filter" in asked else None
         names = [name.lower() for name in asked.get("selects", ["ID"])]
         found = [
             {name: run[name] for name in names if name in run}
             for run in self.runs
-            if within(run["start_time"], start, end) and asked.get("trace_id") in (None, run["trace_id"])
+            if within(run["start_time"], start, end) and (wanted is None or run["trace_id"] in wanted)
         ]
         stop = int(asked.get("cursor", 0)) + PAGE
         return {"items": found[stop - PAGE : stop], "next_cursor": str(stop) if stop < len(found) else None}
@@ -221,3 +224,53 @@ class LangSmith(Mock):
             if one["run_id"] in query.get("run", [one["run_id"]]) and within(one["created_at"], start, end)
         ]
         return found[int(query["offset"][0]) :][: int(query["limit"][0])]
+
+
+class Phoenix(Mock):
+    """Only its list of projects."""
+
+    def admits(self, headers):
+        return True
+
+    def answer(self, method, path, query, body):
+        return {"data": [{"id": "p1", "name": "desk"}], "next_cursor": None}
+
+
+class MlflowClient:
+    """Stands in for the client, for what its real server cannot be made to hold."""
+
+    def __init__(self, broken, whole, age):
+        self._broken, self._started = broken, round((datetime.now(UTC) - age).timestamp() * 1000)
+        self._assessments = {broken: [], whole: []}
+
+    def review(self, trace_id, name, value):
+        self._assessments[trace_id].append({"assessment_name": name, "feedback": {"value": value}})
+
+    def get_experiment_by_name(self, name):
+        return SimpleNamespace(experiment_id="1", name=name)
+
+    def search_traces(self, filter_string, **options):
+        start, end = map(int, re.findall(r"\d+", filter_string))
+        names = self._assessments if start <= self._started < end else []
+        return type("Page", (list,), {"token": None})(
+            SimpleNamespace(info=self._info(name)) for name in names
+        )
+
+    def get_trace(self, trace_id, display):
+        from mlflow.exceptions import BAD_REQUEST, MlflowException
+
+        if trace_id == self._broken:
+            raise MlflowException("It is missing span data.", error_code=BAD_REQUEST)
+        attributes = {
+            "mlflow.spanType": "CHAT_MODEL",
+            "mlflow.spanInputs": {"messages": [{"role": "user", "content": "Hello."}]},
+            "mlflow.spanOutputs": {"choices": [{"message": {"role": "assistant", "content": "Hi."}}]},
+        }
+        span = {"trace_id": "ab" * 16, "span_id": "cd" * 8, "name": "chat"}
+        span["attributes"] = {name: json.dumps(value) for name, value in attributes.items()}
+        record = {"info": self._info(trace_id).to_dict(), "data": {"spans": [span]}}
+        return SimpleNamespace(to_dict=lambda: record)
+
+    def _info(self, trace_id):
+        fields = {"trace_id": trace_id, "state": "OK", "assessments": [*self._assessments[trace_id]]}
+        return SimpleNamespace(trace_id=trace_id, request_time=self._started, to_dict=fields.copy)

@@ -149,6 +149,60 @@ def test_langfuse_is_pulled_through_a_server(remote, langfuse):
     pulls_whole_runs_then_only_what_changed(remote, langfuse)
 
 
+@pytest.mark.parametrize("where", ["local", "remote"])
+def test_a_later_pull_keeps_outcomes_releases_and_deletions(request, langfuse, where):
+    service = request.getfixturevalue(where)
+    for name in ("kept", "deleted"):
+        langfuse.observations += observations(name)
+        langfuse.score("quality", 1, trace(name))
+    service.platforms.pull("langfuse", score="quality", threshold=3, agent="inn", release="1")
+    service.runs.delete("deleted")
+
+    assert service.platforms.pull("langfuse").traces == 0
+
+    langfuse.observations += observations("new")
+    for name in ("kept", "deleted", "new"):
+        langfuse.score("quality", 2, trace(name), "Worse.")
+    service.platforms.pull("langfuse", release="2")
+
+    stored = {(run.external_id, run.agent, run.release, run.outcome) for run in service.runs.list().runs}
+    assert stored == {("kept", "inn", "1", "failure"), ("new", "inn", "2", "failure")}
+
+
+def test_langsmith_is_asked_for_many_traces_at_once(local, langsmith):
+    langsmith.runs += [run for _ in range(8) for run in runs(timedelta(hours=1))]
+
+    assert len(local.platforms.pull("langsmith").runs) == 8
+    queries = [body for _, path, _, body in langsmith.requests if path.endswith("/runs/query")]
+    assert sum("INPUTS" in query["selects"] and "cursor" not in query for query in queries) == 1
+
+
+def test_phoenix_is_asked_again_after_a_passing_error(local):
+    with closing(mocks.Phoenix()) as phoenix:
+        phoenix.refusals = [(503, {"Retry-After": "0"}), (429, {"Retry-After": "0"})]
+        with pytest.raises(NotFound, match="no project named 'lobby'; it has desk"):
+            local.platforms.pull("phoenix", url=phoenix.url, project="lobby")
+
+        phoenix.refusals = [(503, {"Retry-After": "0"})] * 5
+        with pytest.raises(Unavailable, match="it answered 503"):
+            local.platforms.pull("phoenix", url=phoenix.url, project="desk")
+
+
+def test_mlflow_gives_a_late_review_though_one_trace_has_no_spans(local, monkeypatch):
+    client = mocks.MlflowClient(broken="tr-1", whole="tr-2", age=timedelta(days=2))
+    monkeypatch.setattr("failgraph.traces.platforms.mlflow.MlflowClient", lambda url: client)
+
+    first = local.platforms.pull("mlflow", url="http://127.0.0.1:9")
+    client.review("tr-2", "correct", False)
+    second = local.platforms.pull("mlflow", url="http://127.0.0.1:9")
+
+    assert [error.place for error in first.errors] == ["trace tr-1"]
+    assert (second.errors, [run.outcome for run in [*first.runs, *second.runs]]) == (
+        [],
+        ["unknown", "failure"],
+    )
+
+
 def test_a_trace_that_is_still_going_waits_for_its_root(local, langfuse):
     root, *children = observations("t1", timedelta(minutes=1))
     langfuse.observations += children

@@ -77,7 +77,7 @@ class PageRequest:
         self.id = secrets.token_urlsafe(9)
         self.runtime: Runtime = http.app.state.runtime
         self.caller: Caller | None = http.state.caller
-        self.token = http.cookies.get(TOKEN_COOKIE) or secrets.token_urlsafe(24)
+        self._browser = http.cookies.get(TOKEN_COOKIE, "").partition(".")[0] or secrets.token_urlsafe(24)
         self.prefix = path_prefix(self.runtime.settings.public_url)
         self.agent = http.query_params.get("agent", "")
         """The agent that the user chose, if any. Links keep it."""
@@ -86,6 +86,11 @@ class PageRequest:
         """Why what was typed could not be used. The page shows it beside the form."""
         self._refusal_shown = False
         link_base.set(LinkBase(self.prefix, self.agent))
+
+    @property
+    def token(self) -> str:
+        """Ties a form to this browser and to its team, so that it cannot act on the next one signed in."""
+        return f"{self._browser}.{self.digest(self.caller and self.caller.team)}"
 
     @cached_property
     def service(self) -> TeamService:

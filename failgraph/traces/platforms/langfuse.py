@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import httpx
@@ -42,6 +42,7 @@ def connect(url: str | None, project: str | None) -> "Langfuse":
 
 class Langfuse:
     format = "langfuse"
+    late = timedelta(days=1)
 
     def __init__(self, url: str, keys: list[str], project: str | None) -> None:
         self._http = httpx.Client(timeout=60, follow_redirects=True)

@@ -1,5 +1,6 @@
 """LangSmith, through `runs.query`."""
 
+import json
 import os
 import uuid
 from collections import defaultdict
@@ -40,6 +41,7 @@ def connect(url: str | None, project: str | None) -> "LangSmith":
 
 class LangSmith:
     format = "langsmith"
+    late = timedelta(days=1)
 
     def __init__(self, client: Client, project: str) -> None:
         self._client = client
@@ -72,7 +74,7 @@ class LangSmith:
                 yield Change(str(scored), f"score {feedback.id}", _score(feedback))
 
     def fetch(self, trace_ids: Sequence[str]) -> Iterator[PulledTrace]:
-        traces = {trace_id: runs for trace_id in trace_ids if (runs := self._trace(trace_id))}
+        traces = self._traces(trace_ids)
         trace_of = {run["id"]: trace_id for trace_id, runs in traces.items() for run in runs}
         scores: dict[str, list[Score]] = defaultdict(list)
         for run_ids in batches(trace_of, 100):
@@ -105,13 +107,18 @@ class LangSmith:
         self._api.close()
         self._client.close()
 
-    def _trace(self, trace_id: str) -> list[Fields]:
-        """Without a start, a query looks back one day. A long one has a lower rate limit."""
+    def _traces(self, trace_ids: Sequence[str]) -> dict[str, list[Fields]]:
+        """In one query, as the cloud allows 15 in 10 seconds. Without a start it would look back one day."""
         start, end = now() - _LONGEST_QUERY, now()
-        if ran_at := self._ran_at.get(trace_id):
-            start, end = ran_at - _LONGEST_TRACE, ran_at + _LONGEST_TRACE
-        runs = self._runs(selects=_WHOLE, trace_id=trace_id, min_start_time=start, max_start_time=end)
-        return [run.model_dump(mode="json", exclude_none=True, warnings=False) for run in runs]
+        if all(trace_id in self._ran_at for trace_id in trace_ids):  # a long query has a lower rate limit
+            times = [self._ran_at[trace_id] for trace_id in trace_ids]
+            end = max(times) + _LONGEST_TRACE
+            start = max(end - _LONGEST_QUERY, min(times) - _LONGEST_TRACE)
+        wanted = f"in(trace_id, {json.dumps([*trace_ids])})"
+        traces: dict[str, list[Fields]] = defaultdict(list)
+        for run in self._runs(selects=_WHOLE, filter=wanted, min_start_time=start, max_start_time=end):
+            traces[run.trace_id].append(run.model_dump(mode="json", exclude_none=True, warnings=False))
+        return traces
 
     def _runs(self, **query: Any) -> Any:
         return self._api.runs.query(project_ids=[self._project_id], page_size=1000, **query)

@@ -1,8 +1,9 @@
 """MLflow Tracing."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 # The client reads these when it is imported. With its own default it tries a dead server for four minutes.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -18,6 +19,8 @@ from failgraph.traces.readers.scores import OWN_SCORE
 
 ERRORS = (MlflowException,)
 CREDENTIALS = "MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+
+_UPLOAD_SECONDS = 3600
 
 
 def status_of(error: MlflowException) -> int | None:
@@ -36,6 +39,7 @@ def connect(url: str | None, project: str | None) -> "Mlflow":
 
 class Mlflow:
     format = "mlflow"
+    late = timedelta(days=30)
 
     def __init__(self, url: str, experiment: str) -> None:
         self._client = MlflowClient(url)
@@ -48,8 +52,8 @@ class Mlflow:
 
     def changes(self, since: datetime, until: datetime) -> Iterator[Change]:
         """A trace's listing has its assessments and its size, so those of that time are compared."""
-        start, end = (round(time.timestamp() * 1000) for time in (since, until))
-        token = None
+        start, end = (round(edge.timestamp() * 1000) for edge in (since, until))
+        token, self._started_ms = None, dict[str, int]()
         while True:
             page = self._client.search_traces(
                 locations=[self._id],
@@ -60,6 +64,7 @@ class Mlflow:
             )
             for trace in page:
                 info = trace.info.to_dict()
+                self._started_ms[trace.info.trace_id] = trace.info.request_time
                 tags = info.get("tags", {})
                 info["tags"] = {name: tags[name] for name in tags if not name.startswith(f"{OWN_SCORE}.")}
                 yield Change(trace.info.trace_id, "all", info)
@@ -71,8 +76,11 @@ class Mlflow:
             try:
                 record = self._client.get_trace(trace_id, display=False).to_dict()
             except MlflowException as error:
-                # Its spans have yet to be uploaded, or it was deleted a moment ago.
-                if status_of(error) != 404:
+                if status_of(error) == 400:
+                    # Spans are uploaded after the listing, so those of a young trace may yet come.
+                    is_old = self._started_ms.get(trace_id, 0) / 1000 < time.time() - _UPLOAD_SECONDS
+                    yield PulledTrace(trace_id, None, [], is_old, "MLflow has no readable span data for it")
+                elif status_of(error) != 404:  # it was deleted a moment ago
                     raise
                 continue
             info = record["info"]

@@ -3,10 +3,12 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import takewhile
+from typing import Any
 
 import httpx
+import tenacity
 from phoenix.client import Client
 from phoenix.client.exceptions import PhoenixException
 from phoenix.client.utils.config import get_base_url, get_env_client_headers, get_env_project_name
@@ -29,13 +31,40 @@ def status_of(error: Exception) -> int | None:
     return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
 
 
+def _is_passing(reply: httpx.Response) -> bool:
+    return reply.status_code in (408, 429, 500, 502, 503, 504)
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    assert state.outcome
+    asked = "" if state.outcome.failed else state.outcome.result().headers.get("retry-after", "")
+    return min(_SECONDS, float(asked) if asked.isdecimal() else 2**state.attempt_number / 4)
+
+
+class _PatientClient(httpx.Client):  # type: ignore[misc]
+    """Phoenix's own client never tries twice. Our one write replaces an annotation, so it can repeat."""
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(
+            (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError)
+        )
+        | tenacity.retry_if_result(_is_passing),
+        wait=_pause,
+        stop=tenacity.stop_after_attempt(5),
+        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+    )
+    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        return super().send(request, **options)
+
+
 def connect(url: str | None, project: str | None) -> "Phoenix":
-    http = httpx.Client(base_url=url or get_base_url(), headers=get_env_client_headers(), timeout=_SECONDS)
+    http = _PatientClient(base_url=url or get_base_url(), headers=get_env_client_headers(), timeout=_SECONDS)
     return Phoenix(http, project or get_env_project_name())
 
 
 class Phoenix:
     format = "spans"
+    late = timedelta(days=30)
 
     def __init__(self, http: httpx.Client, project: str) -> None:
         self._http, self._client = http, Client(http_client=http)

@@ -1,7 +1,7 @@
 """What a platform is."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -25,6 +25,8 @@ class PulledTrace(NamedTuple):
     scores: list[Score]
     finished: bool
     """Its root has ended."""
+    error: str | None = None
+    """Why the platform cannot give this one trace. Unless `finished`, the next pull asks again."""
 
 
 class Platform(Protocol):
@@ -33,6 +35,8 @@ class Platform(Protocol):
     project: str
     address: str
     """Tells this project on this server from any other."""
+    late: timedelta
+    """How far behind its cursor a pull looks. Where scores cannot be listed by time, that must be far."""
 
     def changes(self, since: datetime, until: datetime) -> Iterable[Change]:
         """A cheap listing, without content, of the traces that ran or were scored in that time."""

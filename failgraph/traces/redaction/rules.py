@@ -24,7 +24,9 @@ class Rule(NamedTuple):
 
 
 _LONG_NUMBER, _LONG_WORD, _PREFIXED_WORD, _NAMED_VALUE = "\0n", "\0w", "\0p", "\0v"
+_ACCOUNT, _NINE_DIGITS = "\0a", "\0s"
 _DIGITS = bytes.maketrans(string.digits.encode(), b"0" * 10)
+_SHAPES = bytes.maketrans((string.digits + string.ascii_letters).encode(), b"0" * 10 + b"a" * 52)
 _BASE64 = bytes.maketrans((string.ascii_letters + string.digits + "+/_-").encode(), b"a" * 66)
 _KEY_PREFIXES = (
     "sk-", "pk-lf-", "sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_", "gsk_", "hf_", "r8_", "npm_",
@@ -38,6 +40,9 @@ def sketch(text: str) -> str:
     """The text in lower case, with marks for what it may hold. To search it is far quicker than a regex."""
     data = text.encode(errors="replace")
     marks = _LONG_NUMBER if b"0" * 13 in data.translate(_DIGITS, b" .-\xc2\xa0") else ""
+    shape = data.translate(_SHAPES)
+    marks += _NINE_DIGITS if b"000-00-0000" in shape else ""
+    marks += _ACCOUNT if b"aa00" in shape and b"0" * 7 in data.translate(_DIGITS, b" -\xc2\xa0") else ""
     words = data.translate(_BASE64, b"\\.")
     if b"a" * 18 in words:
         marks += _LONG_WORD if b"a" * 60 in words else ""
@@ -60,28 +65,29 @@ _NAME_HINTS = (
 )  # fmt: skip
 _STRONG_FIELD = re.compile(
     r"(?:pass(?:word|wd|phrase|code)s?\d?|(?:^|_)(?:cvv|cvc)|password_?(?:confirm(?:ation)?|hash)|_pass|_pwd"
-    r"|secret|(?:api|secret|private)_?keys?)$"
+    r"|secret|(?:api|secret|private)_?keys?|(?:^|_)ssn|social_?security(?:_?(?:number|no))?)$"
 )
 _WEAK_FIELD = re.compile(rf"(?:{_CREDENTIAL}|pwd|authorization|cookie)$")
 _NOT_A_VALUE = re.compile(
-    r"(?:none|null|nil|true|false|undefined|str|string|int|bool|required|optional|missing|invalid|incorrect"
+    r"\A(?:(?:none|null|nil|true|false|undefined|str|string|int|bool|required|optional|missing|invalid|incorrect"
     r"|expired|redacted|hidden|yes|no|n/a|password|secret|token|bearer|basic)\Z"
-    r"|[*x•.]+\Z|<[^>]*>\Z|\$\{|\$[A-Z_]+\Z|\{\{|\{\w*\}\Z|%s\Z",
+    r"|[*x•.]+\Z|<[^>]*>\Z|\$\{|\$[A-Z_]+\Z|\{\{|\{\w*\}\Z|%s\Z)",
     re.IGNORECASE,
 )
 _CODE = re.compile(
-    r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+\Z|[a-z_]*(?:password|token|secret|key)\d?\Z"
+    r"\A(?:[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+\Z|[a-z_]*(?:password|token|secret|key)\d?\Z)"
 )
 _SHORTEST_TOKEN = 8
 _NAME_KEYS = (
     "name", "key", "field", "label", "id", "header", "variable", "selector", "element", "parameterkey",
+    "param", "parameter", "setting", "property", "attribute",
 )  # fmt: skip
-VALUE_KEYS = ("value", "val", "values", "text", "parametervalue")
+VALUE_KEYS = ("value", "val", "values", "text", "parametervalue", "new_value", "newvalue", "old_value")
 
 
 @lru_cache(maxsize=4096)
 def _shortest_secret(field: str) -> int | None:
-    name = field.lower().replace("-", "_").replace(" ", "_")
+    name = re.sub(r"[^a-z0-9]+", "_", field.lower()).rstrip("_")
     return 1 if _STRONG_FIELD.search(name) else _SHORTEST_TOKEN if _WEAK_FIELD.search(name) else None
 
 
@@ -96,7 +102,8 @@ def is_secret_field(field: str, value: str) -> bool:
 def paired_name(fields: dict[str, object]) -> str | None:
     """The name of a secret that an object such as `{"name": "password", "value": ...}` holds."""
     for key, name in fields.items():
-        if isinstance(name, str) and key.lower() in _NAME_KEYS and _shortest_secret(name[-40:]):
+        is_name = key.lower() in _NAME_KEYS or (key, name) == ("type", "password")
+        if is_name and isinstance(name, str) and _shortest_secret(name[-40:]):
             return name
     return None
 
@@ -151,17 +158,27 @@ def _laid_out(found: re.Match[str]) -> str | None:
 
 
 _Q = r"""\\{0,7}+["']?"""
-_PAIR_NAME = rf"""\b(?:name|key|field|label|id){_Q}\ ?[:=]\ ?{_Q}(?P<field>[\w.-]{{1,64}}+){_Q}"""
+_PAIR_NAME = rf"""\b(?:name|key|field|label|id){_Q}\ ?[:=]\ ?{_Q}
+    (?P<field>(?<=["'])[\w ./-]{{1,64}}+(?=\\{{0,7}}+["'])|[\w./-]{{1,64}}+){_Q}"""
+_OTHER_FIELDS = rf"""[\s,]{{1,64}}+
+    (?:{_Q}(?!name|key|value)\w{{1,32}}+{_Q}\ ?[:=]\ ?{_Q}[\w.-]{{0,64}}+{_Q}[\s,]{{1,64}}+){{0,3}}+{_Q}"""
 _PAIR_VALUE = rf"""\bvalue{_Q}\ ?[:=]\ ?
     (?:\\{{0,7}}+"([^"\\\n]{{1,512}}+)\\{{0,7}}+" | '([^'\\\n]{{1,512}}+)'
     | ([^\s"'\\,;<>{{}}\[\]()]{{1,512}}+))"""
-_NAME_THEN_VALUE = re.compile(rf"{_PAIR_NAME}[\s,]{{1,64}}+{_Q}{_PAIR_VALUE}", re.IGNORECASE | re.VERBOSE)
+_NAME_THEN_VALUE = re.compile(_PAIR_NAME + _OTHER_FIELDS + _PAIR_VALUE, re.IGNORECASE | re.VERBOSE)
+# Only as the start of an object, or the name could be that of the next pair.
+_VALUE_THEN_NAME = re.compile(
+    rf"""\{{\s{{0,64}}+{_Q}{_PAIR_VALUE}(?={_OTHER_FIELDS}(?:name|key){_Q}\ ?[:=]\ ?{_Q}
+    [\w ./-]{{0,48}}?(?:{_PASSWORD}|{_CREDENTIAL})\\{{0,7}}+["'])""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def _paired(found: re.Match[str]) -> str | None:
     """In YAML, HTML or a printed dictionary. JSON is read by its structure instead."""
     value = found[found.lastindex or 0]
-    return value if is_secret_field(found["field"], value) and not _CODE.match(value) else None
+    field = found.groupdict().get("field", "password")
+    return value if is_secret_field(field, value) and not _CODE.match(value) else None
 
 
 def _token(found: re.Match[str]) -> str | None:
@@ -177,6 +194,15 @@ def _card(found: re.Match[str]) -> str | None:
     return digits if passes_luhn and _ISSUED.fullmatch(digits) else None
 
 
+def _iban(found: re.Match[str]) -> str | None:
+    number = re.sub(r"\W", "", found[1]).upper()
+    return number if int("".join(str(int(sign, 36)) for sign in number[4:] + number[:4])) % 97 == 1 else None
+
+
+def _social_security(found: re.Match[str]) -> str:
+    return re.sub(r"\D", "", found[1])
+
+
 def _blob(found: re.Match[str]) -> str | None:
     blob = found[1]
     return blob if re.search("[A-Z]", blob) and re.search("[a-z0-9=]", blob) else None
@@ -185,12 +211,24 @@ def _blob(found: re.Match[str]) -> str | None:
 _ISSUED = re.compile(
     r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[025]|64)\d{14}|3[47]\d{13}|3[068]\d{12}|(?:4\d|62)\d{17}"
 )
+_IBAN_COUNTRIES = {
+    15: "NO", 16: "BE", 18: "DK FI FK FO GL NL SD", 19: "MK SI", 20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV", 22: "BG BH CR DE GB GE IE ME RS VA", 23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG", 25: "LY PT ST", 26: "IS TR", 27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV", 29: "BR EG PS QA UA", 30: "JO KW MU YE", 31: "MT SC",
+    32: "LC", 33: "RU",
+}  # fmt: skip
+"""By the length of their numbers, which tells where one that is written in groups ends."""
+_IBAN = "|".join(
+    rf"(?:{countries.replace(' ', '|')})\d\d(?:[ \xa0-]?[A-Z0-9]){{{length - 4}}}"
+    for length, countries in _IBAN_COUNTRIES.items()
+)
 _KEY = (
     rf"(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})[\w-]{{16,}}+|A[KS]IA[A-Z0-9]{{16}}\b"
     r"|SG\.[\w-]{16,64}+\.[\w-]{16,}+|(?<![_-])eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+"
 )
 
-PAIR_RULE = Rule(SECRET, _NAME_THEN_VALUE, (_NAMED_VALUE,), _paired)
+PAIR_RULES = [Rule(SECRET, pair, (_NAMED_VALUE,), _paired) for pair in (_NAME_THEN_VALUE, _VALUE_THEN_NAME)]
 
 MULTILINE_RULES = (
     Rule(
@@ -201,7 +239,7 @@ MULTILINE_RULES = (
         ),
         ("private key",),
     ),
-    PAIR_RULE,
+    *PAIR_RULES,
     Rule(
         "BLOB",
         re.compile(r"^((?:[A-Za-z0-9+/]{60,80}+\r?\n){3,}[A-Za-z0-9+/]++={0,2})(?=\r?$)", re.MULTILINE),
@@ -226,6 +264,35 @@ CONTEXT_RULES = (
         re.compile(r"\bcurl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[\w.@-]{1,64}:([^\s\"'\\$]++)"),
         ("curl ",),
     ),
+    Rule(
+        SECRET,
+        re.compile(
+            r"(?:[?&;]|%3F|%26|\\u0026)(?:[\w.-]{1,32}[_-])?(?:sig|signature|hmac|auth|jwt)(?:=|%3D)"
+            r"((?:[\w~+/=.-]|%(?!26)){8,}+)",
+            re.IGNORECASE,
+        ),
+        ("sig=", "signature=", "hmac=", "auth=", "jwt=", "%3d"),
+    ),
+    # These two also name harmless things, such as an object's key or a discount code.
+    Rule(
+        SECRET,
+        re.compile(
+            r"(?:[?&;]|\\u0026)(?:key|code(?==[\w%-]{16}))=((?=[\w%-]{16}|\w{8})[\w~+%=-]++)(?![./]\w)",
+            re.IGNORECASE,
+        ),
+        ("key=", "code="),
+        _token,
+    ),
+    Rule(
+        SECRET,
+        re.compile(
+            r"(?:\b(?:mysql|mariadb)[\w-]{0,10}+\ (?:[^\n|;&]{0,200}?\ )??-p"
+            r"|\b(?:sshpass|mongo\w{0,8}+|(?:docker|podman)\ login)\ (?:[^\n|;&]{0,200}?\ )??-p\ ?"
+            r"|\bredis-cli\ (?:[^\n|;&]{0,200}?\ )??-a\ |\bsqlcmd\ (?:[^\n|;&]{0,200}?\ )??-P\ ?)"
+            r"""(?:\\{0,7}+"([^"\\\n$]{1,256}+)|'([^'\n]{1,256}+)|(?!\d++:\d)([^\s"'`\\$;-][^\s"'`\\;]*+))"""
+        ),
+        ("mysql", "mariadb", "sshpass", "mongo", " login ", "redis-cli", "sqlcmd"),
+    ),
     Rule(SECRET, re.compile(r"(?i:\bcookie): ?([\w.-]{1,64}=[^\n\"'\\]{8,4096}+)"), ("cookie",)),
     Rule(SECRET, _LAID_OUT, _NAME_HINTS, _laid_out),
     Rule(SECRET, _ASSIGNMENT, _NAME_HINTS, _assigned),
@@ -245,10 +312,29 @@ SHAPE_RULES = (
         lambda found: found[1].lower().replace("%40", "@"),
     ),
     Rule(
+        "IBAN",
+        re.compile(rf"{_START}(?=[A-Z]{{2}}\d\d)({_IBAN})(?![A-Z0-9])", re.ASCII | re.IGNORECASE),
+        (_ACCOUNT,),
+        _iban,
+    ),
+    Rule(
+        "SSN",
+        re.compile(_START + r"(?<![_-])((?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4})(?!\w|-\d)", re.ASCII),
+        (_NINE_DIGITS,),
+        _social_security,
+    ),
+    Rule(
+        "SSN",
+        re.compile(r"(?i:(?<![a-z])ssn|social.security)[^\d\n\[]{1,24}+(\d{3}[ .-]?\d\d[ .-]?\d{4})(?!\d)"),
+        ("ssn", "social"),
+        _social_security,
+    ),
+    Rule(
         "CARD",
         re.compile(
             _START + r"(?<!_)(?<!\d[.-])"
-            r"(\d{14,19}+|\d{4}[ \xa0.-]\d{6}[ \xa0.-]\d{4,5}|\d{4}(?:[ \xa0.-]\d{4}){3})"
+            r"(?=[3-6]|2[2-7])"
+            r"(\d{14,19}+|\d{4}[ \xa0.-]{1,3}\d{6}[ \xa0.-]{1,3}\d{4,5}|\d{4}(?:[ \xa0.-]{1,3}\d{4}){3})"
             r"(?!\w|[.-]\d)",
             re.ASCII,
         ),

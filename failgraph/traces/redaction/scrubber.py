@@ -10,7 +10,7 @@ from typing import Any
 from failgraph.traces.redaction.rules import (
     CONTEXT_RULES,
     MULTILINE_RULES,
-    PAIR_RULE,
+    PAIR_RULES,
     SECRET,
     SHAPE_RULES,
     VALUE_KEYS,
@@ -119,7 +119,7 @@ class Scrubber:
         start, end = found.span(found.lastindex or 0)
         hidden = (
             self._conceal(value)
-            if rule in CONTEXT_RULES or rule is PAIR_RULE
+            if rule in CONTEXT_RULES or rule in PAIR_RULES
             else self.placeholder(rule.label, value)
         )
         return found.string[found.start() : start] + hidden + found.string[end : found.end()]
