@@ -18,12 +18,14 @@ router = APIRouter(tags=["operations"])
 class Health(Record):
     status: Literal["ok"] = "ok"
     version: str = __version__
+    reading: Literal["off", "ok", "stuck"]
+    """Whether the LLM answers. The server is healthy either way, and `GET /readings` has the reason."""
 
 
 @router.get("/healthz", responses={503: {"model": Problem}})
-async def health() -> Health:
+async def health(runtime: CurrentRuntime) -> Health:
     """Needs no key. Every request reads the store to see whether keys exist, so an outage gives 503."""
-    return Health()
+    return Health(reading="off" if runtime.llm is None else "stuck" if runtime.llm.breaker.outage else "ok")
 
 
 @router.get("/metrics", include_in_schema=False)

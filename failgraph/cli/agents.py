@@ -79,7 +79,7 @@ def rediagnose(
     run_ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Only these runs.")] = None,
     agent: AgentFilter = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also passed runs, and those that the LLM has judged.")
+        bool, typer.Option("--all", help="Also passed runs, and those that have been read.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -19,6 +19,7 @@ from failgraph.cli import (
     operations,
     patterns,
     pull,
+    reading,
     releases,
     replay,
     runs,
@@ -34,7 +35,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (demo, traces, detection, pull, releases, replay, agents, patterns, graph, operations):
+for _module in (
+    demo,
+    traces,
+    detection,
+    pull,
+    releases,
+    replay,
+    agents,
+    reading,
+    patterns,
+    graph,
+    operations,
+):
     app.add_typer(_module.commands)
 app.add_typer(patterns.patterns, name="patterns", rich_help_panel="Memory")
 app.add_typer(runs.runs, name="runs", rich_help_panel="Memory")

@@ -49,10 +49,11 @@ def ingest(
 ) -> None:
     """Store runs, and diagnose and remember the failed ones."""
     if dry_run:
+        from failgraph.diagnosis.reading import prompt_tokens
         from failgraph.traces.overview import overview_of
 
         read = _read(files, format, map=paths, agent=agent, release=release, outcome=outcome)
-        overview = overview_of(read, join=settings().join_sessions)
+        overview = overview_of(read, join=settings().join_sessions, tokens=prompt_tokens)
         show(overview, as_json, views.show_dry_run)
         end_on_errors(overview)
         return

@@ -29,7 +29,7 @@ from failgraph.graph_schema import (
     Verdict,
     one_line,
 )
-from failgraph.llm import LlmUnavailable, Question, RejectedReply, Reply, Session
+from failgraph.llm import LlmUnavailable, Question, RejectedReply, Reply, Session, estimate_tokens
 from failgraph.llm.material import DATA_NOTICE, as_data, section, shortened, whole_run
 from failgraph.llm.quotes import find_evidence
 from failgraph.text import mask_values
@@ -245,6 +245,13 @@ def read_run(session: Session, sandbox: CelSandbox, dossier: Dossier, *, closely
         return _second_look(session, sandbox, dossier)
     except (RejectedReply, LlmUnavailable):
         return first
+
+
+def prompt_tokens(run: Run) -> int:
+    """About what one reading of the run sends."""
+    texts = [step.content for step in run.steps]
+    texts += [call.written_arguments for step in run.steps for call in step.tool_calls]
+    return estimate_tokens(_INSTRUCTIONS, "".join(texts)[:_MOST_MATERIAL])
 
 
 def _second_look(session: Session, sandbox: CelSandbox, dossier: Dossier) -> Reading:

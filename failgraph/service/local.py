@@ -17,6 +17,7 @@ from failgraph.service.investigate.agents import Agents, Stats, read_stats
 from failgraph.service.investigate.graph import Graph
 from failgraph.service.investigate.inspection import Audits, Reports, audit_runs, diagnose_runs
 from failgraph.service.investigate.patterns import Patterns
+from failgraph.service.investigate.readings import Readings
 from failgraph.service.investigate.run_views import IngestResult
 from failgraph.service.investigate.runs import Runs
 from failgraph.service.investigate.triage import Triage, triage_runs, triage_text
@@ -47,6 +48,7 @@ class TeamService(TeamScope):
     graph: Graph
     patterns: Patterns
     platforms: Platforms
+    readings: Readings
     releases: Releases
     reviews: Reviews
     rules: Rules

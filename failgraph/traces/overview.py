@@ -1,7 +1,7 @@
 """What was understood of some input, and what would help most to send next."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pydantic import Field, computed_field
 
@@ -27,6 +27,9 @@ class Overview(Record):
     steps: Counter[str] = Field(default_factory=Counter)
     """By role, and the number of `calls`."""
     incomplete: int = 0
+    to_read: int = 0
+    reading_tokens: int = 0
+    """The prompt tokens if a model read all of those. Memory and the budget make it less."""
     dropped: Counter[str] = Field(default_factory=Counter)
     """How many things of each kind the readers left out."""
     notes: Counter[str] = Field(default_factory=Counter)
@@ -101,8 +104,13 @@ class Overview(Record):
         return next((advice for lacking, advice in needs if lacking), None)
 
 
-def overview_of(items: Iterable[Run | Rejection], *, join: bool) -> Overview:
-    """With `join`, the traces of a conversation count as the one run that they would be stored as."""
+def overview_of(
+    items: Iterable[Run | Rejection], *, join: bool, tokens: Callable[[Run], int] | None = None
+) -> Overview:
+    """With `join`, the traces of a conversation count as the one run that they would be stored as.
+
+    `tokens` estimates what a reading of a run sends.
+    """
     overview = Overview()
 
     def runs() -> Iterator[Run]:
@@ -115,6 +123,9 @@ def overview_of(items: Iterable[Run | Rejection], *, join: bool) -> Overview:
     for run in join_sessions(runs(), overview.errors) if join else runs():
         overview.add(run)
         overview.count(run.agent, run.release, run.outcome)
+        if tokens and run.outcome != "success" and not run.diagnosis:
+            overview.to_read += 1
+            overview.reading_tokens += tokens(run)
     return overview
 
 

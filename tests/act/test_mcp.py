@@ -63,7 +63,10 @@ async def fix_the_worst_pattern(connection):
             return result.content[0].text
 
         tools = (await client.list_tools()).tools
-        assert [tool.name for tool in tools if not tool.annotations.read_only_hint] == ["record_fix"]
+        assert [tool.name for tool in tools if not tool.annotations.read_only_hint] == [
+            "record_fix",
+            "submit_reading",
+        ]
         assert not [tool.name for tool in tools if "context" in tool.input_schema["properties"]]
         [worst] = yaml.safe_load(data(await call("what_to_fix")))["patterns"]
         run_id = re.search(r"Run `(\w+)`", await call("pattern_brief", pattern_id=worst["id"]))[1]

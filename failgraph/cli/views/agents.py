@@ -44,14 +44,14 @@ def show_constraints(listed: ConstraintList) -> None:
 
 
 def show_stats(stats: Stats) -> None:
-    agreement = f"{stats.sample_agreed:,} of {stats.sampled:,} known failures that the LLM judged anyway"
+    agreement = f"{stats.sample_agreed:,} of {stats.sampled:,} known failures that were read anyway"
     facts(
         ("Agents", stats.agents),
         ("Runs", f"{stats.runs:,} ({stats.failed:,} failed, {stats.pending:,} pending)"),
         ("Patterns", f"{stats.patterns:,} ({stats.unexplained:,} failures unexplained)"),
         ("Fixes", stats.fixes),
         ("Answered from memory", f"{stats.answered_from_memory:,}"),
-        ("Judged by the LLM", f"{stats.judged_by_llm:,} ({stats.llm_failures:,} more failed)"),
+        ("Read", f"{stats.judged_by_llm:,} ({stats.llm_failures:,} attempts failed)"),
         ("LLM calls made", f"{stats.llm_calls:,}"),
         ("LLM calls saved", f"{stats.llm_calls_saved:,}"),
         ("Tokens", f"{stats.prompt_tokens:,} in, {stats.completion_tokens:,} out"),

@@ -81,8 +81,8 @@ class IngestSummary:
             if counts[count]:
                 say(f"{counted(counts[count], 'run')} {advice}")
         if counts["llm_failed"]:
-            warn(f"The LLM failed on {counted(counts['llm_failed'], 'run')} ({self._llm_error}).")
-            warn("The evidence judge's verdicts were kept. `failgraph rediagnose` tries again.")
+            warn(f"The LLM could not read {counted(counts['llm_failed'], 'run')} ({self._llm_error}).")
+            warn("The checks' verdicts were kept. `failgraph rediagnose` tries again.")
         if self._overview.formats:
             _show_advice(self._overview)
 
@@ -94,6 +94,9 @@ def show_dry_run(overview: Overview) -> None:
     say(f"Read {counted(overview.runs, 'run')}, and stored nothing.")
     if overview.runs:
         _show_understood(overview)
+        if overview.to_read:
+            runs, tokens = counted(overview.to_read, "run"), overview.reading_tokens
+            say(f"An LLM would read at most {runs}, with about {tokens:,} prompt tokens.")
         _show_advice(overview)
 
 

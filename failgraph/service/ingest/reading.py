@@ -169,7 +169,7 @@ class AgentReader(TeamScope):
         """Of failures that look alike only the first, since its reading may answer for the others."""
         offered = set()
         for node in nodes:
-            for work in reopened_for_reading(self._runtime, pipeline, node):
+            for work in take_up(self._runtime, pipeline, node):
                 likeness = _likeness(work)
                 if work.priority is None:
                     pipeline.remember([work])
@@ -234,7 +234,7 @@ class AgentReader(TeamScope):
         pipeline.finish(self._store.write_concurrently(self._team, save))
 
 
-def reopened_for_reading(runtime: Runtime, pipeline: Pipeline, node: RunNode) -> list[Work]:
+def take_up(runtime: Runtime, pipeline: Pipeline, node: RunNode) -> list[Work]:
     """The run as the checks and memory see it now, unless it has been deleted."""
     with runtime.store.read() as tx:
         runs = load_runs(tx, [node.id])

@@ -39,6 +39,7 @@ def review_page(request: CurrentRequest, again: str = "") -> Response:
         # Without the diagnosis and the violations, which would sway the answer.
         timeline=run and Timeline(run.model_copy(update={"diagnosis": None, "violations": []})),
         total=total,
+        reading=service.readings.status(agent.name),
     )
 
 

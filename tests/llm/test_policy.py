@@ -55,7 +55,7 @@ def test_an_id_survives_a_change_elsewhere_in_the_prompt(llm, extract):
         {"must_cel": "failed" + " " * 600 + "&& step > 1"},
     ],
 )
-def test_doubtful_cel_leaves_the_rule_to_the_judge(llm, extract, cel):
+def test_doubtful_cel_leaves_the_rule_in_words(llm, extract, cel):
     llm.script({"rules": [COMPILED | cel]})
     [constraint] = extract()
     assert (constraint.guard_cel, constraint.assertion_cel) == (None, None)

@@ -1,0 +1,50 @@
+"""`failgraph read`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from failgraph.cli.backend import connect
+from failgraph.cli.options import AgentFilter, AsJson
+from failgraph.cli.terminal import say, show, table, warn
+from failgraph.graph_schema import counted
+
+if TYPE_CHECKING:
+    from failgraph.service.investigate.readings import ReadingPlan, ReadingStatus
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel="Memory")
+def read(
+    agent: AgentFilter = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the tokens.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have the LLM read the runs that wait, as far as today's budget allows."""
+    with connect(create=False) as service:
+        plan = service.readings.run(agent=agent, dry_run=dry_run)
+        status = service.readings.status(agent)
+    show(plan, as_json, lambda _: _show(plan, status, dry_run))
+
+
+def _show(plan: ReadingPlan, status: ReadingStatus, dry_run: bool) -> None:
+    if dry_run:
+        say(f"Would read up to {counted(plan.runs, 'run')}, with about {plan.prompt_tokens:,} prompt tokens.")
+    table(
+        ["~Agent", ">Read", ">Waiting", ">Calls today", ">People agree"],
+        (
+            (
+                one.agent,
+                one.read,
+                one.waiting,
+                f"{one.calls_today:,}" + (f" of {status.daily_calls:,}" if status.daily_calls else ""),
+                f"{one.agreed:,} of {one.reviewed:,}" if one.reviewed else None,
+            )
+            for one in status.agents
+        ),
+    )
+    if status.stuck:
+        warn(f"Reading is stuck: {status.stuck}.")
