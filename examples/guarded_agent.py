@@ -61,13 +61,14 @@ def make_agent(*capabilities: GuardCapability) -> Agent:
 
 
 def serve_customer(agent: Agent, number: int, *, asks_again: bool) -> dict:
-    """Returns the run, with its outcome."""
+    """Returns the run, with what the ledger of payments says of it."""
     order_id = f"ORD-{4100 + number}"
     if asks_again:
         payments[order_id] = 1
     result = agent.run_sync(f"Please refund {order_id}." + " I am in a hurry." * asks_again)
-    outcome = "success" if payments[order_id] == 1 else "failure"
-    return {"id": order_id, "outcome": outcome, "messages": json.loads(result.all_messages_json())}
+    run = {"id": order_id, "outcome": "success", "messages": json.loads(result.all_messages_json())}
+    paid_twice = {"root_cause": "It refunded an order that had been refunded.", "step": 3}
+    return run if payments[order_id] == 1 else run | {"outcome": "failure", "diagnosis": paid_twice}
 
 
 @contextmanager

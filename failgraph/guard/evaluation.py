@@ -91,8 +91,9 @@ def breaches(
             call = safe.calls[one.call].request
             read = {name: value for name, value in call.arguments.items() if name in _fields(cel_of(rule))}
             tool, subject = call.name, f"{call.name} {json.dumps(read, ensure_ascii=False) if read else ''}"
-        # An error with no step is the rule's own, such as its time limit, and quotes nothing.
-        error = one.detail if one.step is None else twin.detail if twin else "it fails on a redacted value"
+        error = twin.detail if twin else "it fails on a redacted value"
+        if one.step is None:  # the rule failed as a whole, as at its time limit
+            error = context.redactor.text(one.detail or "it failed")
         yield Breach(
             rule,
             tool,

@@ -88,7 +88,7 @@ def _is_telling(violation: Evaluation, constraint: Constraint, baseline: Baselin
     """Whether it is worth a warning, which it is not where the agent's passed runs do the same."""
     check = check_behind(violation, constraint)
     # A weak sign that goes with failed runs says something of the run, and not that this step is wrong.
-    if check and constraint.source != "learned" and check.prior < _LEAST_WEIGHT:
+    if constraint.source != "learned" and check.prior < _LEAST_WEIGHT:
         return False
     return weigh(check, baseline, violation.tool) >= _LEAST_WEIGHT
 

@@ -85,7 +85,7 @@ class GuardMiddleware(AgentMiddleware[_State, Any]):
         schema = getattr(self._tools.get(call["name"]), "args_schema", None)
         if not (validate := getattr(schema, "model_validate", None)):
             return call
-        return call | {"args": validated(call["args"], validate)}
+        return {**call, "args": validated(call["args"], validate)}
 
 
 def _with_setup(request: ModelRequest[Any], response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:

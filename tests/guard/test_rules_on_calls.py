@@ -77,6 +77,13 @@ def test_an_undecided_rule_blocks_says_why_and_replays_so(embedded):
     assert (replay.passed.stopped, replay.passed.runs, replay.undecided) == (1, 2, 1)
 
 
+def test_content_that_cannot_be_read_switches_no_rule_off(embedded):
+    enable(embedded, CAP)
+    run = run_of([{"amount": 9000}], asked=[{"type": "hologram", "frames": ["Pay."]}])
+    run["messages"].insert(0, {"role": "user", "fragments": [{"words": "Hello."}]})
+    assert embedded.guard([run]).results[0].decision == "block"
+
+
 def test_the_calls_of_one_message_may_run_in_any_order(embedded):
     first, second, find = {"order": 1}, {"order": 2}, ("find", {})
     once = enable(embedded, ONCE)
