@@ -6,7 +6,7 @@ SCORER ?= ../shared/score.py
 CHECKS ?= detection triage honesty grouping guard releases diagnosis cases formats
 QUICK := analysis checks detection diagnosis graph_schema language memory released releases storage traces test_layers.py
 
-.PHONY: install demo quick test lint score neo4j pins
+.PHONY: install demo quick test lint score migration postgres neo4j pins
 
 install: $(VENV)/.installed
 
@@ -14,9 +14,9 @@ demo: $(VENV)/.installed
 	$(BIN)/failgraph demo
 
 quick: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto -m "not neo4j" $(addprefix tests/,$(QUICK)) $(ARGS)
+	$(BIN)/pytest -n auto -m "not neo4j and not postgres" $(addprefix tests/,$(QUICK)) $(ARGS)
 
-# For example: make test ARGS='-m "not neo4j"'
+# For example: make test ARGS='-m "not neo4j and not postgres"'
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
 
@@ -29,6 +29,15 @@ lint: $(VENV)/.installed-dev
 score: $(addprefix score-,$(CHECKS))
 score-%: $(VENV)/.installed
 	FAILGRAPH=$(abspath $(BIN))/failgraph $(BIN)/python $(SCORER) $*
+
+# Writes the latest Alembic revision anew from the models. It is also the way out of a conflict in that file.
+migration:
+	$(BIN)/python -m failgraph.storage.migrations
+	$(BIN)/ruff format --quiet failgraph/storage/migrations
+
+# A throwaway server at postgresql://failgraph@127.0.0.1:5433/postgres. Needs PostgreSQL's programs.
+postgres:
+	@$(PYTHON) tests/postgres/server.py
 
 # A throwaway server at bolt://127.0.0.1:7687, with no password. Needs a JDK and Maven.
 neo4j:

@@ -1,7 +1,7 @@
 """Stores for every test.
 
-`-m "not neo4j"` leaves out the tests that need Neo4j. They start one from Maven's jars, unless
-FAILGRAPH_TEST_NEO4J_URL names a running one without a password. Each test wipes that database.
+Tests run on SQLite. Those that use a `postgres` or `neo4j` fixture get that marker, and start a real server.
+FAILGRAPH_TEST_POSTGRES_URL and FAILGRAPH_TEST_NEO4J_URL name running ones instead, which each test wipes.
 """
 
 import os
@@ -11,6 +11,7 @@ import pytest
 
 from failgraph.storage import open_store
 from tests.neo4j.server import Neo4jServer, missing_tools, wipe
+from tests.postgres import server as postgres
 
 pytest_plugins = ["tests.fixtures"]
 
@@ -23,9 +24,10 @@ def pytest_make_parametrize_id(val, argname):
 def pytest_itemcollected(item):
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     names = {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}
-    if names & {"neo4j", "neo4j_url", "neo4j_server"}:
-        item.add_marker("neo4j")
-        item.add_marker(pytest.mark.xdist_group("neo4j"))  # so that one server starts, and warms up
+    for server in ("neo4j", "postgres"):
+        if names & {server, f"{server}_url", f"{server}_server"}:
+            item.add_marker(server)
+            item.add_marker(pytest.mark.xdist_group("servers"))  # so that one of each starts
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,10 +66,36 @@ def neo4j_url(request):
     return request.getfixturevalue("neo4j_server").url
 
 
-@pytest.fixture(params=["sqlite", "neo4j"])
+@pytest.fixture(scope="session")
+def _own_postgres():
+    if reason := postgres.missing_tools():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with closing(postgres.PostgresServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_server(_own_postgres):
+    """An empty PostgreSQL that the test may stop, kill and start. It is never the one in the setting."""
+    _own_postgres.start()
+    postgres.wipe(_own_postgres.url)
+    return _own_postgres
+
+
+@pytest.fixture
+def postgres_url(request):
+    """The URL of an empty PostgreSQL database."""
+    if url := os.environ.get("FAILGRAPH_TEST_POSTGRES_URL"):
+        postgres.wipe(url)
+        return url
+    return request.getfixturevalue("postgres_server").url
+
+
+@pytest.fixture
 def store_location(request, tmp_path):
-    """The location of an empty store of each sort."""
-    return request.getfixturevalue("neo4j_url") if request.param == "neo4j" else str(tmp_path / "store")
+    """The location of an empty store: a folder, and for a test marked `on_both_databases` also a URL."""
+    on_postgres = getattr(request, "param", None) == "postgres"
+    return request.getfixturevalue("postgres_url") if on_postgres else str(tmp_path / "store")
 
 
 @pytest.fixture

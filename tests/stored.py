@@ -4,7 +4,11 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from failgraph.graph_schema.nodes import (
+import pytest
+
+from failgraph.memory.baselines import withdraw_validation
+from failgraph.storage import open_store
+from failgraph.storage.models import (
     NODE_KINDS,
     BaselineNode,
     DayTally,
@@ -16,9 +20,9 @@ from failgraph.graph_schema.nodes import (
     Transcript,
     Validation,
 )
-from failgraph.memory.baselines import withdraw_validation
-from failgraph.memory.tallies import count
-from failgraph.storage import open_store
+from failgraph.storage.tallies import count
+
+on_both_databases = pytest.mark.parametrize("store_location", ["sqlite", "postgres"], indirect=True)
 
 
 def all_nodes(location):
@@ -63,7 +67,7 @@ def _assert_every_counter_is_a_recount(location, runs):
             withdraw_validation(tx, run)
         for kind in (Tally, DayTally, TaskTally, BaselineNode, RootCause):
             for node in tx.find(kind):
-                left = node.model_dump(include={*kind.increments} - {"batches", "last_seen", "votes"})
+                left = node.model_dump(include={"runs"} if kind is RootCause else None, exclude={"batches"})
                 assert not any(_numbers(left)), (kind.label, left)
         raise InterruptedError
 
@@ -71,4 +75,4 @@ def _assert_every_counter_is_a_recount(location, runs):
 def _numbers(value):
     if isinstance(value, dict | list | tuple):
         return [n for item in (value.values() if isinstance(value, dict) else value) for n in _numbers(item)]
-    return [value]
+    return [value] if isinstance(value, int) else []

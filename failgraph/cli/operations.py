@@ -56,7 +56,7 @@ def export(
 
 @commands.command("import", rich_help_panel="Operations")
 def restore(
-    file: Annotated[Path, typer.Argument(readable=False)],
+    file: Annotated[str, typer.Argument(help="An export, or the URL of an old store in Neo4j.")],
     keep_keys: Annotated[
         bool, typer.Option("--keep-keys", help="Let the keys that worked at the export work here.")
     ] = False,
@@ -67,6 +67,8 @@ def restore(
         done = service.maintenance.restore(file, keep_keys=keep_keys)
         keys_revoked = not keep_keys and any(key.revoked_at for key in service.keys.list().keys)
     show(done, as_json, lambda _: say(f"Read {counted(done.nodes, 'node')} from {done.path}."))
+    if "://" in file:
+        return
     if keys_revoked:
         warn("Its keys are revoked here. Make new ones with `failgraph keys create`.")
     warn("This store sends none of the original's alerts. Add destinations with `failgraph alerts add`.")

@@ -13,7 +13,7 @@ def current_diagnosis(tx: Reader, node: RunNode) -> DiagnosisNode | None:
 
 
 def verdict_of(diagnosis: DiagnosisNode) -> Verdict:
-    return Verdict(**{field: getattr(diagnosis, field) for field in Verdict.model_fields})
+    return diagnosis.verdict
 
 
 def has_considered_verdict(tx: Reader, cause_id: str) -> bool:
@@ -47,7 +47,7 @@ def record_diagnosis(
             run_id=node.id,
             root_cause_id=cause.id if cause else None,
             cited_ids=save_constraints(tx, node.team, node.agent, (c for c in cited if c.source != "run")),
-            twin_id=verdict.contrast and verdict.contrast.twin_id,
+            twin_id=verdict.contrast.twin_id if verdict.contrast else None,
             author=author,
         )
         diagnosis.description = drafts.descriptions.get(node.id)
@@ -79,7 +79,7 @@ def retire_diagnosis(tx: Writer, node: RunNode) -> str | None:
     diagnosis.current = False
     tx.put(diagnosis)
     if diagnosis.root_cause_id:
-        count_category(tx, diagnosis.root_cause_id, diagnosis, -1)
+        count_category(tx, diagnosis.root_cause_id, diagnosis.verdict, -1)
     with recounting(tx, node):
         node.diagnosis_id = node.root_cause_id = None
         node.sure = node.unexplained = False

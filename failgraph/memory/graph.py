@@ -24,8 +24,9 @@ from failgraph.graph_schema.nodes import (
 from failgraph.memory.catalog import ensure_named
 from failgraph.memory.patterns import read_catalogue, require_pattern
 from failgraph.releases.counts import Counts, Pool
-from failgraph.releases.ledger import Fix, RelatedFix, list_fixes, save_changes
+from failgraph.releases.ledger import Fix, RelatedFix, list_fixes
 from failgraph.releases.rates import Rate
+from failgraph.storage.columns import one_of
 from failgraph.storage.protocol import Reader, Writer
 
 StartKind = Literal["tool", "model", "prompt_line", "category", "pattern"]
@@ -92,15 +93,6 @@ def link_tool(tx: Writer, cause: RootCause, called: Iterable[str] = ()) -> None:
     if cause.tool_id is None and (name := cause.fingerprint.tool or next(iter(called), None)):
         cause.tool_id = ensure_named(tx, Tool, cause.team, name).id
         tx.put(cause)
-
-
-def link_format_1(tx: Writer) -> None:
-    """Add the edges that format 1 lacked."""
-    tx.put(*tx.find(Pattern))
-    for cause in tx.find(RootCause):
-        link_tool(tx, cause)
-    for fix in tx.find(FixNode):
-        save_changes(tx, [fix])
 
 
 def find_related(tx: Reader, team: str, kind: StartKind, start: str, limit: int) -> Related:
@@ -197,7 +189,16 @@ def _paths_from(tx: Reader, team: str, kind: StartKind, start: str) -> Iterator[
 
 
 def _follow(tx: Reader, team: str, start_ids: Sequence[str], hops: Sequence[Hop]) -> list[_Path]:
-    return [_Path(hops, ids) for ids in tx.paths(team, start_ids, hops, MOST_PATHS)]
+    paths = [[node_id] for node_id in dict.fromkeys(start_ids)]
+    for hop in hops:
+        ends, onward = sorted({path[-1] for path in paths}), defaultdict(list)
+        by = "id" if not hop.back else hop.field if hop.field in hop.kind.__table__.c else None
+        narrowed = [one_of(hop.kind.__table__.c[by], ends)] if by else []
+        for node in tx.find(hop.kind, *narrowed, team=team):
+            for named in node.linked_ids(hop.link):
+                onward[named if hop.back else node.id].append(node.id if hop.back else named)
+        paths = list(islice(([*path, node_id] for path in paths for node_id in onward[path[-1]]), MOST_PATHS))
+    return [_Path(hops, ids) for ids in sorted(paths)]
 
 
 def _require(tx: Reader, kind: type[Tool | Model], team: str, name: str) -> str:

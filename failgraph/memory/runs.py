@@ -115,6 +115,7 @@ def _save(tx: Writer, team: str, run: Run, source: OutcomeSource, earlier: RunNo
         domain=run.domain,
         task=run.task,
         session=run.session,
+        user=run.user,
         environment=run.environment,
         tags=run.tags,
         outcome=run.outcome,

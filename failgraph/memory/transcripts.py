@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from failgraph.graph_schema import NotFound, Run, Step, stable_id
 from failgraph.graph_schema.nodes import Prompt, RunNode, ToolSet, Transcript
-from failgraph.graph_schema.nodes.runs import search_words
+from failgraph.storage import search
 from failgraph.storage.protocol import Reader, Writer
 
 
@@ -25,7 +25,10 @@ def save_transcript(tx: Writer, node: RunNode, run: Run) -> None:
         transcript.tool_set_id = _shared_id("tools", node, run.tools)
         if not tx.get(ToolSet, transcript.tool_set_id):
             tx.put(ToolSet(id=transcript.tool_set_id, team=team, agent=agent, tools=run.tools))
+    if node.version > 1:
+        search.unindex(tx, tx.get_many(Transcript, [node.id]).values())
     tx.put(transcript)
+    search.index(tx, transcript)
 
 
 def load_runs(tx: Reader, run_ids: Iterable[str]) -> dict[str, Run]:
@@ -51,14 +54,23 @@ def load_run(tx: Reader, node: RunNode) -> Run:
 
 def search_runs(tx: Reader, team: str, agent: str | None, text: str, limit: int) -> list[str]:
     """The ids of the latest runs that have every word of `text`."""
-    scope = [f"team {team}", f"agent {agent}"] if agent else [f"team {team}"]
-    words = search_words(text)
-    return tx.search(Transcript, [*scope, *words], limit) if words else []
+    where = {"team": team, "agent": agent} if agent else {"team": team}
+    found = tx.find(
+        RunNode,
+        search.has_words(tx, team, text),
+        order_by="received_at",
+        descending=True,
+        limit=limit,
+        offset=0,
+        **where,
+    )
+    return [node.id for node in found]
 
 
 def delete_transcripts(tx: Writer, run_ids: Sequence[str]) -> None:
     """With the prompts and tools that no other run has."""
     transcripts = tx.get_many(Transcript, run_ids).values()
+    search.unindex(tx, transcripts)
     tx.delete(Transcript, run_ids)
     prompt_ids = {each.prompt_id for each in transcripts if each.prompt_id}
     tool_set_ids = {each.tool_set_id for each in transcripts if each.tool_set_id}

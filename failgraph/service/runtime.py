@@ -38,13 +38,7 @@ class Runtime:
             else None
         )
         self.embedder = load_embedder(settings.embedding_model or DEFAULT_MODEL)
-        password = settings.neo4j_password
-        self.store = open_store(
-            settings.store,
-            user=settings.neo4j_user,
-            password=password.get_secret_value() if password else None,
-            database=settings.neo4j_database,
-        )
+        self.store = open_store(settings.store)
         self.matcher = Matcher(self.store, self.embedder, FaissIndex())
         self.stopping = threading.Event()
         """Set when a server shuts down, for background work to see."""

@@ -1,9 +1,6 @@
-"""The embedded store and the Neo4j store, behind one protocol."""
+"""The record, in SQL: on SQLite in a folder, or on PostgreSQL."""
 
 from failgraph.storage.locations import open_store, store_exists
-from failgraph.storage.migrations import format_version
-from failgraph.storage.protocol import Above, Below, Reader, Store, Writer
-
-FORMAT_VERSION = format_version()
-
-__all__ = ["FORMAT_VERSION", "Above", "Below", "Reader", "Store", "Writer", "open_store", "store_exists"]
+from failgraph.storage.migrations import FORMAT_VERSION
+from failgraph.storage.session import Above, Below, Condition, Reader, Writer
+from failgraph.storage.store import Store

@@ -1,32 +1,31 @@
-"""Choose a store by its location."""
+"""Choose a store by its location. No message repeats a URL, which may hold a password."""
 
 import re
 from pathlib import Path
 
-from failgraph.graph_schema.errors import InvalidInput
-from failgraph.storage.protocol import Store
-from failgraph.storage.sqlite.store import FILE_NAME, SqliteStore
+from failgraph.graph_schema import InvalidInput
+from failgraph.storage.sqlite import FILE_NAME, SqliteStore
+from failgraph.storage.store import Store
 
-_NEO4J_SCHEMES = ("bolt", "bolt+s", "bolt+ssc", "neo4j", "neo4j+s", "neo4j+ssc")
-_URL = re.compile(r"([a-z][a-z0-9+.:-]*?)://(.*)", re.IGNORECASE | re.DOTALL)
-_ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?/?(\?.*)?", re.ASCII)
-_HOST_AND_PORT = re.compile(r"[\w.-]+:\d{4,5}")
+_NEO4J_URL = re.compile(r"(bolt|neo4j)(\+s|\+ssc)?://", re.IGNORECASE)
+_POSTGRES_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
+_HOST_AND_PORT = re.compile(r"(.*@)?[\w.-]+:\d{4,5}(/\w*)?")
 
 
-def open_store(
-    location: str, *, user: str | None = None, password: str | None = None, database: str | None = None
-) -> Store:
-    """Open the embedded store in a folder, or Neo4j at a URL. What is missing in it is created."""
+def open_store(location: str) -> Store:
+    """Open the embedded store in a folder, or PostgreSQL at a URL. A new or older one is made current."""
     location = location.strip()
-    if not location:
-        raise InvalidInput("the store's location is empty; give a folder or a Neo4j URL")
-    if _HOST_AND_PORT.fullmatch(location):
-        raise InvalidInput(f"the store's location has no scheme; for Neo4j, write bolt://{location}")
-    if url := _URL.fullmatch(location):
-        checked = _neo4j_url(url[1].lower(), url[2])
-        from failgraph.storage.neo4j.store import Neo4jStore  # the driver is slow to import
+    if url := _POSTGRES_URL.fullmatch(location):
+        from failgraph.storage.postgres import PostgresStore  # the driver is slow to import
 
-        return Neo4jStore(checked, user, password, database)
+        return PostgresStore(f"postgresql://{url[1]}")
+    if is_neo4j_url(location):
+        raise InvalidInput(
+            "Neo4j is no longer a store; set FAILGRAPH_STORE to a folder or a postgresql:// URL, "
+            "and bring the old store over with `failgraph import NEO4J_URL`"
+        )
+    if not location or "://" in location or _HOST_AND_PORT.fullmatch(location):
+        raise InvalidInput("the store must be a folder or a URL like postgresql://USER@HOST:PORT/DATABASE")
     return SqliteStore(_folder(location))
 
 
@@ -35,22 +34,8 @@ def store_exists(location: str) -> bool:
     return "://" in location or (_folder(location.strip()) / FILE_NAME).exists()
 
 
-def _neo4j_url(scheme: str, address: str) -> str:
-    """No message repeats the address, which may hold a password."""
-    if scheme not in _NEO4J_SCHEMES:
-        known = ", ".join(f"{name}://" for name in _NEO4J_SCHEMES)
-        raise InvalidInput(f"a store cannot be at a {scheme}:// URL; give a folder, or one of {known}")
-    if "@" in address:
-        raise InvalidInput(
-            "the Neo4j URL holds credentials; set FAILGRAPH_NEO4J_USER and FAILGRAPH_NEO4J_PASSWORD instead"
-        )
-    parts = _ADDRESS.fullmatch(address)
-    if not parts or int(parts[2] or 0) > 65535:
-        raise InvalidInput(
-            f"the Neo4j URL must be {scheme}://HOST or {scheme}://HOST:PORT; "
-            "a database is named in FAILGRAPH_NEO4J_DATABASE"
-        )
-    return f"{scheme}://{address}"
+def is_neo4j_url(location: str) -> bool:
+    return bool(_NEO4J_URL.match(location))
 
 
 def _folder(location: str) -> Path:

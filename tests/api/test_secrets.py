@@ -1,7 +1,8 @@
 import json
 import sqlite3
 
-from failgraph.storage.sqlite.session import SqliteSession
+from sqlalchemy.engine.default import DefaultDialect
+
 from tests.made_up import guessed
 from tests.made_up_spans import TRACE_ID, chat_span, export, root_span
 from tests.servers import ServerProcess, eventually
@@ -58,7 +59,7 @@ def test_a_store_error_names_its_path_in_the_log_and_not_to_the_client(http, tmp
         error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
         raise error
 
-    monkeypatch.setattr(SqliteSession, "select", damaged)
+    monkeypatch.setattr(DefaultDialect, "do_execute", damaged)
     replies = [http.get("/api/v1/runs"), http.get("/"), http.post("/v1/traces", json={})]
 
     assert [(reply.status_code, "damaged" in reply.text) for reply in replies] == [(503, True)] * 3

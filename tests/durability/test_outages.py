@@ -2,18 +2,18 @@ from random import Random
 
 import pytest
 
-from failgraph.storage.sqlite import store as sqlite_store
+from failgraph.storage import sqlite as sqlite_store
 from tests.made_up import guessed, lines, passed
 from tests.made_up_spans import chat_span, export
 from tests.servers import eventually, serving
 from tests.stored import assert_whole
 
 
-def test_neo4j_going_away_gives_503_and_service_returns_with_it(neo4j_server):
-    with serving(neo4j_server.url) as http:
+def test_postgres_going_away_gives_503_and_service_returns_with_it(postgres_server):
+    with serving(postgres_server.url) as http:
         assert http.post("/api/v1/runs", json=guessed(1)).status_code == 200
 
-        neo4j_server.kill()
+        postgres_server.kill()
         for reply in (
             http.get("/healthz"),
             http.post("/api/v1/runs", json=guessed(2)),
@@ -21,13 +21,13 @@ def test_neo4j_going_away_gives_503_and_service_returns_with_it(neo4j_server):
             http.post("/v1/traces", json=export(chat_span(1))),
         ):
             assert (reply.status_code, "Retry-After" in reply.headers) == (503, True)
-            assert "Neo4j" in reply.json()["detail"]
+            assert "PostgreSQL" in reply.json()["detail"]
 
-        neo4j_server.start()
+        postgres_server.start()
         eventually(lambda: http.get("/healthz").is_success)
         assert http.post("/api/v1/runs", json=guessed(2)).status_code == 200
         assert http.get("/api/v1/stats").json()["runs"] == 2
-    assert_whole(neo4j_server.url)
+    assert_whole(postgres_server.url)
 
 
 @pytest.fixture

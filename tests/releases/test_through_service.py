@@ -9,7 +9,6 @@ import pytest
 
 from failgraph import NotFound
 from failgraph.graph_schema.nodes import DayTally, FixNode, Tally, TaskTally
-from failgraph.memory.tallies import recount_format_1
 from failgraph.releases import check_traffic
 from failgraph.storage import open_store
 from tests.shared_data import SHARED_DATA, needs_shared_data
@@ -229,17 +228,3 @@ def test_deleting_runs_takes_them_out_of_every_tally(embedded, tmp_path):
     for stored in embedded.ingest(evaluation("1.0", [1], tasks=3, lookups=4, usage={"cost": 0.7})[1:]).runs:
         embedded.runs.delete(stored.id)
     assert counters() == before
-
-
-@pytest.mark.parametrize(("passed", "inferred"), [(7, 0), (0, 3)])
-def test_pruned_failures_of_format_1_are_confirmed_only_where_every_run_had_an_outcome(
-    sqlite_store, passed, inferred
-):
-    old = {"runs": 10, "passed": passed, "failed": 3, "causes": {"cause": {"runs": 3}}}
-    for _ in range(2):
-        with sqlite_store.write() as tx:
-            tx.put(tx.get(Tally, "t") or Tally(id="t", team="default", agent="post", config_id="c", **old))
-            recount_format_1(tx)
-    with sqlite_store.read() as tx:
-        tally = tx.get(Tally, "t")
-    assert (tally.failed, tally.inferred, tally.causes["cause"].inferred) == (3, inferred, inferred)

@@ -28,11 +28,11 @@ def answers(service):
     ]
 
 
-def test_a_memory_moves_to_neo4j_and_back_with_equal_answers(embedded, neo4j_url, tmp_path):
+def test_a_memory_moves_to_postgres_and_back_with_equal_answers(embedded, postgres_url, tmp_path):
     fill(embedded)
     embedded.maintenance.export(tmp_path / "out.jsonl")
 
-    with Failgraph(neo4j_url) as served, Failgraph(tmp_path / "back") as back:
+    with Failgraph(postgres_url) as served, Failgraph(tmp_path / "back") as back:
         served.maintenance.restore(tmp_path / "out.jsonl")
         served.maintenance.export(tmp_path / "back.jsonl.gz")
         back.maintenance.restore(tmp_path / "back.jsonl.gz")
@@ -59,7 +59,7 @@ def test_a_damaged_export_is_refused_whole(embedded, tmp_path, damage, error, ca
     with Failgraph(tmp_path / "new") as new, pytest.raises(error, match=cause):
         new.maintenance.restore(export)
 
-    assert not any(all_nodes(tmp_path / "new").values())
+    assert {kind.label for kind, nodes in all_nodes(tmp_path / "new").items() if nodes} == {"FailureCategory"}
 
 
 def test_an_import_never_overwrites_runs(embedded, tmp_path):

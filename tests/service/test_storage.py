@@ -7,7 +7,7 @@ import pytest
 from failgraph import Failgraph
 from failgraph.analysis import Analysis
 from failgraph.graph_schema.nodes import Prompt, ToolSet
-from failgraph.storage.sqlite.store import SqliteStore
+from failgraph.storage import Store
 from tests.made_up import PROMPT, guessed, passed, silent, timed_out
 from tests.stored import all_nodes
 
@@ -18,14 +18,14 @@ TOOLS = [{"type": "function", "function": {"name": "find_booking", "description"
 def test_one_run_is_analysed_once_and_commits_twice(embedded, monkeypatch, run):
     embedded.ingest([passed(2), guessed(3)])
     calls = Counter()
-    for owner, name in ((Analysis, "__init__"), (SqliteStore, "_transaction")):
+    for owner, name in ((Analysis, "__init__"), (Store, "write")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, f=real, **k: calls.update([f.__name__]) or f(*a, **k))
 
     [stored] = embedded.ingest(run).runs
 
     assert not stored.pending
-    assert calls == {"__init__": 1, "_transaction": 2}
+    assert calls == {"__init__": 1, "write": 2}
 
 
 def test_a_prompt_and_tools_are_kept_once_and_go_with_their_last_run(graph, store_location):

@@ -9,7 +9,6 @@ from functools import cached_property
 from failgraph.graph_schema import stable_id
 from failgraph.graph_schema.nodes import CatalogueStamp, Pattern, RootCause
 from failgraph.storage.protocol import Reader, Writer
-from failgraph.storage.transactions import UnitOfWork
 
 _TEAMS_KEPT = 32
 
@@ -41,16 +40,13 @@ _copies: dict[str, tuple[str, Catalogue]] = {}
 
 
 def read_catalogue(tx: Reader, team: str, cause_ids: Iterable[str] = ()) -> Catalogue:
-    """A stamp is random, so a copy is never taken for that of another store.
-
-    A copy that lacks one of `cause_ids` is read again: on Neo4j, it may have been made in mid-commit.
-    """
+    """A stamp is random, so a copy is never taken for that of another store."""
     node = tx.get(CatalogueStamp, stable_id("catalogue", team))
     if node and (kept := _copies.get(team)) and kept[0] == node.stamp and kept[1].holds(cause_ids):
         return kept[1]
     causes = tx.find(RootCause, team=team)
     catalogue = Catalogue({pattern.id: pattern for pattern in tx.find(Pattern, team=team)}, causes)
-    if node and not isinstance(tx, UnitOfWork):  # whose nodes may yet be changed in place
+    if node and not isinstance(tx, Writer):  # whose nodes may yet be changed in place
         if len(_copies) >= _TEAMS_KEPT:
             _copies.clear()
         _copies[team] = node.stamp, catalogue
@@ -59,5 +55,4 @@ def read_catalogue(tx: Reader, team: str, cause_ids: Iterable[str] = ()) -> Cata
 
 def begin_change(tx: Writer, team: str) -> None:
     """Call it before any change to a team's patterns or root causes, other than to their counts."""
-    tx.lock("patterns")
     tx.put(CatalogueStamp(id=stable_id("catalogue", team), team=team, stamp=secrets.token_hex(8)))

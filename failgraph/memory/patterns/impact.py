@@ -5,12 +5,12 @@ from collections.abc import Sequence, Set
 from functools import cached_property
 
 from failgraph.graph_schema.nodes import Agent, DayTally, Tally
-from failgraph.graph_schema.nodes.counters import RateCounter
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns.catalogue import Catalogue, read_catalogue
 from failgraph.statistics import Share, fisher, z_score
+from failgraph.storage import Writer
+from failgraph.storage.models import RateCounter
 from failgraph.storage.protocol import Reader
-from failgraph.storage.transactions import UnitOfWork
 
 BEYOND_CHANCE = 2.6
 """Standard errors that luck reaches, in a given direction, one time in 200."""
@@ -174,6 +174,6 @@ def count_patterns(tx: Reader, team: str, agent: str | None = None) -> PatternCo
         if len(_kept) >= _VIEWS_KEPT:
             _kept.clear()
         counts = PatternCounts(tx, catalogue, agents, tallies)
-        if not isinstance(tx, UnitOfWork):
+        if not isinstance(tx, Writer):
             _kept[team, agent] = counts
     return counts

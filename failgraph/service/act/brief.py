@@ -82,7 +82,7 @@ def write_brief(tx: Reader, team: str, pattern_id: str) -> Brief:
     node, verdict = _clearest(tx, [example.id for example in pattern.examples])
     run = node and stored_run(tx, node.id)
     agent = node.agent if node else next(iter(pattern.agents), None)
-    replayable = bool(node and verdict and run and failed_case(tx, node, verdict))
+    replayable = bool(node and verdict and run and failed_case(tx, node, verdict.verdict))
     brief = Brief(
         pattern_id=pattern.id,
         title=pattern.title,
@@ -98,7 +98,7 @@ def write_brief(tx: Reader, team: str, pattern_id: str) -> Brief:
         commands=list(_commands(pattern.id, agent, replayable)),
     )
     if node and verdict and run:
-        _add_example(tx, brief, node, verdict, run)
+        _add_example(tx, brief, node, verdict.verdict, run)
     return brief
 
 

@@ -4,7 +4,7 @@ from pydantic import AwareDatetime
 
 from failgraph.diagnosis import ConstraintUsage, list_constraints
 from failgraph.graph_schema import NotFound, Record, ToolSpec
-from failgraph.graph_schema.nodes import Agent, AgentConfig, FixNode, RootCause, RunNode, Tally, Usage
+from failgraph.graph_schema.nodes import Agent, AgentConfig, FixNode, RootCause, RunNode, Tally
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.policies import load_policy
@@ -83,7 +83,7 @@ def read_stats(tx: Reader, team: str) -> Stats:
         pending=sum(tally.pending for tally in tallies),
         patterns=len({cause.pattern_id for cause in tx.find(RootCause, team=team)}),
         fixes=tx.count(FixNode, team=team),
-        **{field: getattr(usage, field) for field in Stats.model_fields.keys() & Usage.model_fields.keys()},
+        **{field: getattr(usage, field) for field in Stats.model_fields.keys() & dict(usage).keys()},
     )
 
 

@@ -112,7 +112,7 @@ def view_diagnoses(tx: Reader, nodes: Sequence[DiagnosisNode]) -> list[Diagnosis
 def summarise_runs(tx: Reader, nodes: Sequence[RunNode]) -> list[RunSummary]:
     stored = tx.get_many(DiagnosisNode, [node.diagnosis_id for node in nodes if node.diagnosis_id])
     diagnoses = {view.id: view for view in view_diagnoses(tx, list(stored.values()))}
-    shared_fields = (RunSummary.model_fields.keys() & RunNode.model_fields.keys()) - {"request"}
+    shared_fields = (RunSummary.model_fields.keys() & set(RunNode.__table__.c.keys())) - {"request"}
     older = load_runs(tx, [node.id for node in nodes if node.request is None])
     return [
         RunSummary(

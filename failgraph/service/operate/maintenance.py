@@ -10,8 +10,8 @@ from typing import BinaryIO, cast
 
 from failgraph.graph_schema import Conflict, InvalidInput, Record
 from failgraph.graph_schema.nodes import Agent, DiagnosisNode, RootCause, RunNode, Validation
-from failgraph.memory.archive import export_graphml, export_memory, import_memory
 from failgraph.memory.diagnoses import verdict_of
+from failgraph.memory.graphml import export_graphml
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.transcripts import load_runs
@@ -21,6 +21,8 @@ from failgraph.service.investigate.runs import Affected
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Store
+from failgraph.storage.archive import export_store, import_export
+from failgraph.storage.locations import is_neo4j_url
 
 
 class Transfer(Record):
@@ -31,17 +33,22 @@ class Transfer(Record):
 class Maintenance(TeamScope):
     def export(self, path: str | PathLike[str]) -> Transfer:
         """Write everything as JSON Lines, compressed when the name ends in `.gz`."""
-        return self._write(Path(path), export_memory)
+        return self._write(Path(path), export_store)
 
     def export_graphml(self, path: str | PathLike[str]) -> Transfer:
         return self._write(Path(path), export_graphml)
 
     def restore(self, path: str | PathLike[str], *, keep_keys: bool = False) -> Transfer:
-        """Read an export into a store that holds no runs. Without `keep_keys`, its keys come revoked."""
+        """Read an export, or an old store at a Neo4j URL, into a store that holds no runs.
+
+        Without `keep_keys`, an export's keys come revoked.
+        """
+        if isinstance(path, str) and is_neo4j_url(path):
+            return Transfer(path=path, nodes=self._import_neo4j(path))
         path = Path(path)
         try:
             with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as lines:
-                nodes = import_memory(self._store, lines, str(path), keep_keys=keep_keys)
+                nodes = import_export(self._store, lines, str(path), keep_keys=keep_keys)
         except (OSError, EOFError, zlib.error) as error:
             raise InvalidInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
         return Transfer(path=str(path), nodes=nodes)
@@ -61,11 +68,18 @@ class Maintenance(TeamScope):
                 progress(len(page))
         return Affected(runs=indexed)
 
+    def _import_neo4j(self, url: str) -> int:
+        from failgraph.storage.legacy_neo4j import import_neo4j  # the driver is slow to import
+
+        settings = self._runtime.settings
+        password = settings.neo4j_password.get_secret_value() if settings.neo4j_password else None
+        return import_neo4j(self._store, url, settings.neo4j_user, password, settings.neo4j_database)
+
     def _index(self, page: list[RunNode]) -> int:
         matcher = self._runtime.matcher
         with self._store.read() as reader:
             diagnoses = reader.get_many(DiagnosisNode, [n.diagnosis_id for n in page if n.diagnosis_id])
-            verdicts = {d.run_id: verdict_of(d) for d in diagnoses.values() if is_evidence(d)}
+            verdicts = {d.run_id: verdict_of(d) for d in diagnoses.values() if is_evidence(d.verdict)}
             nodes = {n.id: n for n in page if n.outcome == "success" or n.id in verdicts}
             logs = reader.get_many(Validation, nodes)
             runs = load_runs(reader, logs)

@@ -86,7 +86,7 @@ def collect_cases(tx: Reader, pattern: Pattern, failed: int, passed: int) -> Rep
     cases, left_out = [], 0
     for node in _tasks_first(latest):
         diagnosis = tx.get(DiagnosisNode, node.diagnosis_id or "")
-        if case := diagnosis and failed_case(tx, node, diagnosis):
+        if case := diagnosis and failed_case(tx, node, diagnosis.verdict):
             cases.append(case)
         else:
             left_out += 1

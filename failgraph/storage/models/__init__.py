@@ -1,0 +1,97 @@
+"""The tables."""
+
+from failgraph.storage.models.agents import (
+    Agent,
+    AgentConfig,
+    Asks,
+    ConstraintNode,
+    Model,
+    Release,
+    Task,
+    TaskDomain,
+    Team,
+    Tool,
+)
+from failgraph.storage.models.alerts import (
+    AlertFormat,
+    AlertItem,
+    AlertNode,
+    AlertType,
+    Attempt,
+    DeliveryNode,
+    DeliveryState,
+    DestinationNode,
+    NewsKind,
+    Watch,
+)
+from failgraph.storage.models.base import (
+    AgentNode,
+    Base,
+    Edge,
+    Hop,
+    Link,
+    Node,
+    RunPart,
+    TeamNode,
+)
+from failgraph.storage.models.counters import (
+    BaselineNode,
+    CauseCount,
+    DayTally,
+    RateCounter,
+    RunCounter,
+    Sums,
+    Tally,
+    TaskTally,
+    Usage,
+)
+from failgraph.storage.models.detection import (
+    DetectorNode,
+    DetectorState,
+    HeldFeedback,
+    ReadingNode,
+    Review,
+    RunFeatures,
+    Screening,
+)
+from failgraph.storage.models.exemplars import Exemplar, ExemplarFeed, IndexState
+from failgraph.storage.models.fixes import ConfigChange, ConfigDiff, FixNode
+from failgraph.storage.models.guard import GuardRule, RuleEffect, RuleEvent, RuleScope, RuleState, RuleText
+from failgraph.storage.models.patterns import (
+    CatalogueStamp,
+    FailureCategory,
+    Pattern,
+    RootCause,
+    Subcategory,
+)
+from failgraph.storage.models.runs import (
+    DiagnosisNode,
+    Prompt,
+    PrunedRun,
+    RunNode,
+    RunTag,
+    Stage,
+    ToolSet,
+    Transcript,
+    Validation,
+)
+from failgraph.storage.models.service import (
+    Access,
+    ApiKey,
+    Lease,
+    LiveSpan,
+    LiveTrace,
+    LlmCall,
+    LlmReply,
+    Secret,
+)
+from failgraph.storage.models.traces import DeletedTrace, PullCursor, PulledChange, RunAlias
+
+GRAPH_KINDS: tuple[type[Node], ...] = (
+    Team, Agent, Release, Task, TaskDomain, Model, Tool, ConstraintNode, AgentConfig,
+    FailureCategory, Subcategory, Pattern, RootCause, FixNode, GuardRule, RunNode, DiagnosisNode,
+    ConfigChange, Tally,
+)  # fmt: skip
+NODE_KINDS: tuple[type[Node], ...] = tuple(
+    sorted((mapper.class_ for mapper in Base.registry.mappers), key=lambda kind: kind.label)
+)

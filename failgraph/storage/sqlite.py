@@ -1,0 +1,156 @@
+"""The embedded store: one SQLite file, with one writer at a time."""
+
+import errno
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+
+from sqlalchemy import Connection, create_engine
+from sqlalchemy.pool import QueuePool
+
+from failgraph.graph_schema import FailgraphError, InvalidInput, StoreFull, Unavailable
+from failgraph.storage import archive, legacy, migrations
+from failgraph.storage.models import Base
+from failgraph.storage.session import Writer
+from failgraph.storage.store import WRITER_WAIT_SECONDS, Store
+
+FILE_NAME = "failgraph.db"
+_LOG_BYTES_KEPT = 64 * 2**20
+_SCRUB_WAIT_SECONDS = 1
+_PROBLEMS = {
+    sqlite3.SQLITE_BUSY: "is locked by another process",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened; check its permissions",
+    sqlite3.SQLITE_CORRUPT: "is damaged; restore a backup",
+    sqlite3.SQLITE_IOERR: "cannot be read or written; check the disk and its free space",
+    sqlite3.SQLITE_NOTADB: "is damaged, or is not a Failgraph store",
+    sqlite3.SQLITE_PERM: "cannot be opened; check its permissions",
+    sqlite3.SQLITE_PROTOCOL: "is locked by another process",
+    sqlite3.SQLITE_READONLY: "is read-only",
+}
+_PLANNED_ROWS = 1_000_000
+_PLANNED_VALUES = {"team": 1, "agent": 2, "outcome": 3, "failed": 3, "unexplained": 10, "release": 20}
+"""How many values the planner is told that a column has. Any other has 10,000."""
+
+
+class SqliteStore(Store):
+    def __init__(self, folder: Path) -> None:
+        _make_folder(folder)
+        self._path = folder / FILE_NAME
+        self._writers = Lock()
+        self._log_holds_deleted_text = False
+        pool = {"poolclass": QueuePool, "pool_size": 8, "max_overflow": -1, "pool_use_lifo": True}
+        super().__init__(create_engine("sqlite://", creator=self._open_file, hide_parameters=True, **pool))
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self) -> None:
+        with self._connect() as connection:
+            if migrations.is_current(connection):
+                return
+            self._begin_write(connection, None)
+            # Formats 1 and 2 kept their version here, and refuse a file that has a higher one.
+            version = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+            migrations.upgrade(connection)
+            _fix_statistics(connection)
+            if version in (1, 2):
+                tx = Writer(connection, lambda: None)
+                archive.load(tx, version, legacy.take_sqlite_rows(connection, version))
+                tx.flush()
+            connection.exec_driver_sql(f"PRAGMA user_version = {migrations.FORMAT_VERSION}")
+            connection.commit()
+            if version in (1, 2):
+                with suppress(Unavailable):  # the store is whole, only larger than it need be
+                    connection.exec_driver_sql("VACUUM")
+                self._committed(connection, deleted_sensitive=True)
+
+    def _open_file(self) -> sqlite3.Connection:
+        is_new = not self._path.exists()
+        connection = sqlite3.connect(
+            self._path, timeout=WRITER_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if is_new:
+                self._path.chmod(0o600)  # the folder may be one that others can list
+            _switch_to_wal(connection)
+            connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
+                f"PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {_LOG_BYTES_KEPT};"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _queue(self, team: str | None) -> Lock:
+        return self._writers
+
+    def _begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def _begin_write(self, connection: Connection, team: str | None) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def _committed(self, connection: Connection, deleted_sensitive: bool) -> None:
+        """Empty the write-ahead log of deleted text. If a reader still needs it, the next write tries."""
+        if not (deleted_sensitive or self._log_holds_deleted_text):
+            return
+        self._log_holds_deleted_text, run = True, connection.exec_driver_sql
+        run(f"PRAGMA busy_timeout = {deleted_sensitive * _SCRUB_WAIT_SECONDS * 1000}")
+        with suppress(Unavailable):  # the commit stands, even on a full disk
+            self._log_holds_deleted_text = bool(run("PRAGMA wal_checkpoint(TRUNCATE)").scalar())
+        run(f"PRAGMA busy_timeout = {WRITER_WAIT_SECONDS * 1000}")
+
+    def _explain(self, error: BaseException) -> FailgraphError | None:
+        code = getattr(error, "sqlite_errorcode", 0)
+        # Growing the log's index is the first write to fail on a disk that is full at opening.
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
+            return _disk_full(self._path.parent)
+        problem = _PROBLEMS.get(code & 0xFF)
+        return Unavailable(f"the store {problem}", place=str(self._path)) if problem else None
+
+
+def _fix_statistics(connection: Connection) -> None:
+    """Plan queries as for a large store. With no statistics, SQLite takes a team for as narrow as an id."""
+    connection.exec_driver_sql("ANALYZE sqlite_schema")
+    connection.exec_driver_sql("DELETE FROM sqlite_stat1")
+    for table in Base.metadata.tables.values():
+        for index in table.indexes:
+            rows = [_PLANNED_ROWS]
+            for column in index.columns:
+                rows.append(max(2, rows[-1] // _PLANNED_VALUES.get(column.name, 10_000)))
+            statistics = (table.name, index.name, " ".join(map(str, rows)))
+            connection.exec_driver_sql("INSERT INTO sqlite_stat1 VALUES (?, ?, ?)", statistics)
+    connection.exec_driver_sql("ANALYZE sqlite_schema")
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise InvalidInput(f"the store must be a folder, but {folder} is a file or lies in one") from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise _disk_full(folder) from error
+        raise Unavailable(f"cannot create the store's folder {folder}: {error.strerror}") from error
+
+
+def _disk_full(folder: Path) -> StoreFull:
+    return StoreFull("the store's disk is full; free some space and try again", place=str(folder))
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock, so two processes that open a new store must take turns."""
+    deadline = time.monotonic() + WRITER_WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

@@ -1,1 +1,0 @@
-"""The embedded store: one SQLite file, with a table for each kind of node."""

@@ -1,0 +1,108 @@
+"""A database that holds the record, and the transactions on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from threading import Lock
+from typing import TypeVar
+
+from sqlalchemy import Connection, Engine, event, exc
+from sqlalchemy.engine import ExceptionContext
+
+from failgraph.graph_schema import FailgraphError, InvalidInput, Unavailable
+from failgraph.storage.migrations import require_current
+from failgraph.storage.session import Reader, Writer
+
+T = TypeVar("T")
+
+WRITER_WAIT_SECONDS = 120
+"""How long a writer waits for its turn before the store counts as unavailable."""
+
+
+class Store(ABC):
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._closed = False
+        event.listen(engine, "handle_error", self._raise_plainly)
+
+    @contextmanager
+    def read(self) -> Iterator[Reader]:
+        """A snapshot, which never waits for a writer."""
+        with self._connect() as connection:
+            self._begin_read(connection)
+            tx = Reader(connection)
+            with closing(tx.session):
+                yield tx
+
+    @contextmanager
+    def write(self, team: str | None = None) -> Iterator[Writer]:
+        """All or nothing, and durable on exit. Nobody else writes for the team meanwhile, or at all."""
+        with self._turn(team), self._connect() as connection:
+            self._begin_write(connection, team)
+            require_current(connection)  # a newer Failgraph may have migrated it meanwhile
+            tx = Writer(connection, partial(self._lock_common_rows, connection))
+            with closing(tx.session):
+                yield tx
+                tx.flush()
+                connection.commit()
+            self._committed(connection, tx.deleted_sensitive)
+
+    def write_concurrently(self, team: str, work: Callable[[Writer], T]) -> T:
+        with self.write(team) as tx:
+            return work(tx)
+
+    def close(self) -> None:
+        self._closed = True
+        self.engine.dispose()
+
+    def _connect(self) -> Connection:
+        if self._closed:
+            raise Unavailable("the store is closed")
+        try:
+            return self.engine.connect()
+        except exc.TimeoutError:
+            raise Unavailable("the store is busy: all of this process's connections are in use") from None
+
+    @contextmanager
+    def _turn(self, team: str | None) -> Iterator[None]:
+        """Threads queue here, so that only one of them holds a connection while it waits."""
+        queue = self._queue(team)
+        if not queue.acquire(timeout=WRITER_WAIT_SECONDS):
+            raise Unavailable(
+                f"the store is busy: another write has taken over {WRITER_WAIT_SECONDS} seconds"
+            )
+        try:
+            yield
+        finally:
+            queue.release()
+
+    def _raise_plainly(self, context: ExceptionContext) -> None:
+        error = context.original_exception
+        if isinstance(error, FailgraphError):  # from a column type
+            raise error
+        if isinstance(error, UnicodeEncodeError):
+            raise InvalidInput("the text is not valid Unicode: it holds half of a surrogate pair")
+        if isinstance(error, OverflowError):
+            raise InvalidInput("a number or a time is too large to store")
+        if not context.is_pre_ping and (plain := self._explain(error)):
+            raise plain
+
+    @abstractmethod
+    def _explain(self, error: BaseException) -> FailgraphError | None:
+        """The driver's error as one that a user can act on. None for a bug."""
+
+    @abstractmethod
+    def _queue(self, team: str | None) -> Lock: ...
+
+    @abstractmethod
+    def _begin_read(self, connection: Connection) -> None: ...
+
+    @abstractmethod
+    def _begin_write(self, connection: Connection, team: str | None) -> None: ...
+
+    def _lock_common_rows(self, connection: Connection) -> None:  # noqa: B027
+        """Hold the rows that belong to no team until the commit."""
+
+    def _committed(self, connection: Connection, deleted_sensitive: bool) -> None:  # noqa: B027
+        """Clear up after a write."""

@@ -1,0 +1,221 @@
+"""Count each run by release, day and task, so that no answer has to read runs."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC
+from weakref import WeakKeyDictionary
+
+from failgraph.graph_schema import Run, now, stable_id
+from failgraph.storage.models import (
+    CauseCount,
+    DayTally,
+    RateCounter,
+    RootCause,
+    RunCounter,
+    RunNode,
+    Sums,
+    Tally,
+    TaskTally,
+)
+from failgraph.storage.session import Writer
+
+SCORE_UNITS = 1_000
+COST_UNITS = {"steps": 1, "tokens": 1, "cost": 1_000_000, "time": 1_000}
+"""How many of a tally's units make a step, a token, one of the user's currency and a second."""
+REQUEST_BITS = 16
+
+_LARGEST_COST = 10**12
+_MOST_TOOLS = 50
+_LONGEST_TOOL_NAME = 128
+_REQUEST_CHARACTERS = 500
+_WORD = re.compile(r"\b[^\W\d_]{3,}\b")
+_REVIEWS = {"sample": "sampled", "review": "chosen", "person": "chosen"}
+
+_in_batch: WeakKeyDictionary[Writer, set[str]] = WeakKeyDictionary()
+
+
+def costs_of(run: Run) -> dict[str, int]:
+    found: dict[str, float] = {}
+    if usage := run.usage:
+        if usage.input_tokens is not None or usage.output_tokens is not None:
+            found["tokens"] = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        if usage.cost is not None:
+            found["cost"] = usage.cost
+    if run.started_at and run.ended_at and run.started_at < run.ended_at:
+        found["time"] = (run.ended_at - run.started_at).total_seconds()
+    return {name: round(min(value * COST_UNITS[name], _LARGEST_COST)) for name, value in found.items()}
+
+
+def tools_called(run: Run) -> list[str]:
+    names = dict.fromkeys(call.name[:_LONGEST_TOOL_NAME] for step in run.steps for call in step.tool_calls)
+    return list(names)[:_MOST_TOOLS]
+
+
+def request_hash(run: Run) -> int | None:
+    """Each bit is a vote of the request's words, so like requests share most of their bits."""
+    request = next((step.content for step in run.steps if step.role == "user"), "")
+    words = set(_WORD.findall(request[:_REQUEST_CHARACTERS].casefold()))
+    if not words:
+        return None
+    digests = (hashlib.blake2b(word.encode(), digest_size=REQUEST_BITS // 8).digest() for word in words)
+    votes = zip(*(f"{int.from_bytes(digest):0{REQUEST_BITS}b}" for digest in digests), strict=True)
+    return sum(1 << bit for bit, column in enumerate(votes) if 2 * column.count("1") > len(words))
+
+
+def ensure_tally(tx: Writer, team: str, run: Run, config_id: str) -> Tally:
+    # Without an environment, the id is the one that format 1 gave.
+    labels = (run.release, config_id, run.domain, *filter(None, [run.environment]))
+    identity = stable_id("tally", team, run.agent, *labels)
+    if (tally := tx.get(Tally, identity)) is None:
+        tally = Tally(
+            id=identity,
+            team=team,
+            agent=run.agent,
+            release=run.release,
+            environment=run.environment,
+            config_id=config_id,
+            model=run.model,
+            domain=run.domain,
+        )
+        tx.put(tally)
+    return tally
+
+
+@contextmanager
+def recounting(tx: Writer, node: RunNode) -> Iterator[None]:
+    """Save the changes made to `node` inside the block, and move its counts with them."""
+    outcome = node.outcome
+    count(tx, node, -1)
+    yield
+    count(tx, node, 1)
+    if node.outcome != outcome:
+        count_batch(tx, node)
+    tx.put(node)
+
+
+def count(tx: Writer, node: RunNode, runs: int) -> None:
+    """Add a run to its tallies, or with `runs=-1` take it out."""
+    for tally in _tallies_of(tx, node):
+        add_run(tally, node, runs)
+        tx.put(tally)
+    if node.root_cause_id and (cause := tx.get(RootCause, node.root_cause_id)):
+        add_to_cause(cause, node.agent, node.release, runs)
+        tx.put(cause)
+
+
+def count_batch(tx: Writer, node: RunNode) -> None:
+    """Note that this write brings the run's tallies new evidence."""
+    noted = _in_batch.setdefault(tx, set())
+    for tally in _tallies_of(tx, node):
+        if isinstance(tally, RateCounter):
+            tally.last_seen = now()
+            tally.batches += tally.id not in noted
+            noted.add(tally.id)
+
+
+def drop_empty_tallies(tx: Writer, deleted: Iterable[RunNode]) -> None:
+    """Those of the days and tasks that have lost their last run."""
+    tallies = {tally.id: tally for node in deleted for tally in _tallies_of(tx, node)}
+    for kind in (DayTally, TaskTally):
+        tx.delete(kind, [tally.id for tally in tallies.values() if type(tally) is kind and not tally.runs])
+
+
+def _tallies_of(tx: Writer, node: RunNode) -> Iterator[RunCounter]:
+    tally = tx.get(Tally, node.tally_id)
+    assert tally is not None, "a run's tally is written with it"
+    yield tally
+    yield tx.get(DayTally, _day_id(node)) or empty_day(node)
+    if node.task:
+        identity = stable_id("tasktally", node.team, node.agent, node.environment, node.release, node.task)
+        yield tx.get(TaskTally, identity) or TaskTally(
+            id=identity,
+            team=node.team,
+            agent=node.agent,
+            environment=node.environment,
+            release=node.release,
+            task=node.task,
+            task_hash=stable_id("task", node.task),
+        )
+
+
+def _day_of(node: RunNode) -> str:
+    return node.occurred_at.astimezone(UTC).date().isoformat()
+
+
+def _day_id(node: RunNode) -> str:
+    return stable_id("daytally", node.team, node.agent, node.environment, _day_of(node))
+
+
+def empty_day(node: RunNode) -> DayTally:
+    return DayTally(
+        id=_day_id(node), team=node.team, agent=node.agent, environment=node.environment, day=_day_of(node)
+    )
+
+
+def add_run(tally: RunCounter, node: RunNode, runs: int = 1) -> None:
+    inferred = node.failed and node.outcome != "failure"
+    tally.runs += runs
+    tally.passed += runs * (node.outcome == "success" and not node.failed)
+    tally.failed += runs * node.failed
+    tally.inferred += runs * inferred
+    tally.pending += runs * (node.stage != "done")
+    if node.root_cause_id:
+        cause = tally.causes.setdefault(node.root_cause_id, CauseCount())
+        cause.runs += runs
+        cause.sure += runs * node.sure
+        cause.inferred += runs * inferred
+        if not cause.runs:
+            del tally.causes[node.root_cause_id]
+    if isinstance(tally, RateCounter):
+        _add_evidence(tally, node, runs)
+    if isinstance(tally, Tally):
+        _add_behaviour(tally, node, runs)
+    if isinstance(tally, TaskTally):
+        _add_each(tally.tools, node.tools_called, runs)
+
+
+def _add_evidence(tally: RateCounter, node: RunNode, runs: int) -> None:
+    tally.unexplained += runs * node.unexplained
+    group: str = node.outcome
+    if node.outcome != "unknown" and (review := _REVIEWS.get(node.outcome_source)):
+        group = f"{review}_{node.outcome}"
+        _add_each(tally.reviews, [group], runs)
+    if node.failure_probability is not None:
+        _add_value(tally.scores, group, round(node.failure_probability * SCORE_UNITS), runs)
+
+
+def _add_behaviour(tally: Tally, node: RunNode, runs: int) -> None:
+    for measure, value in {"steps": node.step_count, **node.costs}.items():
+        _add_value(tally.costs, measure, value, runs)
+        _add_each(tally.cost_bins.setdefault(measure, {}), [str((value**2).bit_length())], runs)
+        if not tally.cost_bins[measure]:
+            del tally.cost_bins[measure]
+    if not node.failed:
+        _add_each(tally.tools, node.tools_called, runs)
+    if node.request_hash is not None:
+        bits = (str(bit) for bit in range(REQUEST_BITS) if node.request_hash >> bit & 1)
+        _add_each(tally.request_bits, ["runs", *bits], runs)
+
+
+def add_to_cause(cause: RootCause, agent: str, release: str | None, runs: int) -> None:
+    _add_each(cause.runs.setdefault(agent, {}), [release or ""], runs)
+    if not cause.runs[agent]:
+        del cause.runs[agent]
+
+
+def _add_each(counts: dict[str, int], keys: Iterable[str], runs: int) -> None:
+    for key in keys:
+        counts[key] = counts.get(key, 0) + runs
+        if not counts[key]:
+            del counts[key]
+
+
+def _add_value(groups: dict[str, Sums], group: str, value: int, runs: int) -> None:
+    sums = groups.get(group) or groups.setdefault(group, Sums())
+    sums.runs += runs
+    sums.total += runs * value
+    sums.squares += runs * value**2
+    if not sums.runs:
+        del groups[group]
