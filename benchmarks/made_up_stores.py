@@ -9,9 +9,9 @@ from random import Random
 from string import ascii_lowercase
 
 from failgraph import Failgraph
-from failgraph.graph_schema.nodes import DiagnosisNode, RunFeatures, RunNode, Transcript
-from failgraph.memory.tallies import count
 from failgraph.storage import open_store
+from failgraph.storage.models import DiagnosisNode, RunFeatures, RunNode, Transcript
+from failgraph.storage.tallies import count
 from tests.made_up import PROMPT, guessed, lines, passed, timed_out
 
 _SENT = 10_000

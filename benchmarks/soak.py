@@ -20,9 +20,9 @@ from tempfile import TemporaryDirectory
 import httpx2
 
 from failgraph.api import serve
-from failgraph.graph_schema.nodes import DiagnosisNode, Pattern, RootCause, RunNode
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
+from failgraph.storage.models import DiagnosisNode, Pattern, RootCause, RunNode
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.servers import eventually
 from tests.stored import all_nodes, assert_whole

@@ -39,7 +39,7 @@ def related(
 
 
 def _show_related(found: "Related") -> None:
-    from failgraph.graph_schema.nodes import describe_path
+    from failgraph.graph_schema.paths import describe_path
 
     for pattern in found.patterns:
         say(f"{pattern.pattern_id}  {pattern.title}" + " (muted)" * pattern.muted, "bold")

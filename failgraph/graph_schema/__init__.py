@@ -1,4 +1,4 @@
-"""The vocabulary that every other package speaks. Stored nodes are in `graph_schema.nodes`."""
+"""The vocabulary that every other package speaks. Stored nodes are in `storage.models`."""
 
 from failgraph.graph_schema.base import DEFAULT_AGENT, DEFAULT_TEAM, MAX_NAME_LENGTH, Record, now, stable_id
 from failgraph.graph_schema.constraints import (

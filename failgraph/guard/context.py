@@ -7,9 +7,9 @@ from typing import Any
 from failgraph.analysis import Analysis
 from failgraph.checks.cel import CelSandbox
 from failgraph.graph_schema import Run
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
 from failgraph.memory.transcripts import load_runs
 from failgraph.storage import Store
+from failgraph.storage.models import DiagnosisNode, RunNode
 from failgraph.traces import Redactor
 
 _PAGE = 50

@@ -8,8 +8,6 @@ from uuid import uuid4
 from pydantic import Field
 
 from failgraph.graph_schema import Knowledge, Record, Run
-from failgraph.graph_schema.nodes import Agent, GuardRule
-from failgraph.graph_schema.nodes.guard import RuleEvent
 from failgraph.guard.call_model import CallModel, acts
 from failgraph.guard.context import Context
 from failgraph.guard.evaluation import Breach, breaches, looks_back, may_apply, tools_named
@@ -17,6 +15,8 @@ from failgraph.guard.rules import misspelling_of
 from failgraph.guard.warnings import Objection, from_checks, from_memory
 from failgraph.memory.patterns import read_catalogue
 from failgraph.releases import list_fixes
+from failgraph.storage.models import Agent, GuardRule
+from failgraph.storage.models.guard import RuleEvent
 
 _MOST_OBJECTIONS = 5
 

@@ -9,9 +9,9 @@ from failgraph.analysis import Analysis
 from failgraph.checks.cel.facts import facts_of, places_by_scope
 from failgraph.checks.cel.rules import names_in
 from failgraph.graph_schema import Evaluation, Evidence, Run, one_line
-from failgraph.graph_schema.nodes import GuardRule, RuleText
 from failgraph.guard.arguments import as_received
 from failgraph.guard.context import Context
+from failgraph.storage.models import GuardRule, RuleText
 from failgraph.traces.redaction.scrubber import PLACEHOLDER
 
 _NAME = r"""['"]([\w.:/-]+)['"]"""

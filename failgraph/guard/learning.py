@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.guard.call_model import CallModel, Lesson, lesson_of
 from failgraph.guard.context import Context
+from failgraph.storage.models import RunNode
 
 logger = logging.getLogger(__name__)
 

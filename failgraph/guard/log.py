@@ -7,8 +7,8 @@ from threading import Lock
 from typing import get_args
 
 from failgraph.graph_schema import FailgraphError, Record, now
-from failgraph.graph_schema.nodes.guard import GuardRule, RuleEffect, RuleEvent
 from failgraph.storage import Above, Below, Reader, Store
+from failgraph.storage.models.guard import GuardRule, RuleEffect, RuleEvent
 
 logger = logging.getLogger(__name__)
 

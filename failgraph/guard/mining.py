@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from failgraph import language
 from failgraph.analysis import Analysis, Call, is_reference
-from failgraph.graph_schema.nodes import RuleText
+from failgraph.storage.models import RuleText
 
 _LEAST_RUNS = 2
 _KEPT = 0.8

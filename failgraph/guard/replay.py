@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from failgraph.graph_schema import Evaluation, Outcome, Record, counted
-from failgraph.graph_schema.nodes import GuardRule, RootCause, RunNode
 from failgraph.guard.arguments import as_received
 from failgraph.guard.context import Context
 from failgraph.guard.evaluation import objections, reads_redacted
 from failgraph.storage import Reader
+from failgraph.storage.models import GuardRule, RootCause, RunNode
 
 _LISTED = 50
 """Of each outcome."""

@@ -18,8 +18,6 @@ from failgraph.graph_schema import (
     one_line,
     stable_id,
 )
-from failgraph.graph_schema.nodes import AgentConfig, GuardRule, Pattern, RuleState, RuleText
-from failgraph.graph_schema.nodes.guard import RuleEffect, RuleEvent
 from failgraph.guard.context import Context
 from failgraph.guard.evaluation import cel_of, tools_named
 from failgraph.guard.log import Activity, activity, latest_events
@@ -30,6 +28,8 @@ from failgraph.memory.patterns import require_pattern
 from failgraph.memory.patterns.lookup import complete_id
 from failgraph.releases import Fix, delete_fix, list_fixes, record_fix, release_order
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import AgentConfig, GuardRule, Pattern, RuleState, RuleText
+from failgraph.storage.models.guard import RuleEffect, RuleEvent
 
 MOST_RULES = 200
 """For one agent."""

@@ -17,11 +17,11 @@ from failgraph.graph_schema import (
     Record,
     counted,
 )
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.guard.call_model import CallModel, Resemblance
 from failgraph.guard.context import Context
 from failgraph.guard.evaluation import may_apply
 from failgraph.memory.patterns import read_catalogue
+from failgraph.storage.models import RunNode
 
 _LEAST_WEIGHT = 0.6
 _ADVICE = {

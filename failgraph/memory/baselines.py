@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from failgraph.graph_schema import Baseline, ValidationLog
-from failgraph.graph_schema.nodes import Agent, BaselineNode, RunNode, Validation
 from failgraph.memory.catalog import ensure
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import Agent, BaselineNode, RunNode, Validation
 
 
 def load_baseline(tx: Reader, owner_id: str) -> Baseline:

@@ -9,7 +9,9 @@ from typing import TypeVar
 from pydantic_core import to_json
 
 from failgraph.graph_schema import NotFound, Run, mask_dates, mask_template, stable_id
-from failgraph.graph_schema.nodes import (
+from failgraph.memory.templates import fits, widened
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import (
     Agent,
     AgentConfig,
     Model,
@@ -20,8 +22,6 @@ from failgraph.graph_schema.nodes import (
     Team,
     Tool,
 )
-from failgraph.memory.templates import fits, widened
-from failgraph.storage.protocol import Reader, Writer
 
 N = TypeVar("N", bound=Node)
 Named = TypeVar("Named", Model, TaskDomain, Tool)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from failgraph.graph_schema import ToolSpec, one_line
-from failgraph.graph_schema.nodes import AgentConfig, ConfigDiff
 from failgraph.memory.prompts import Prompt
+from failgraph.storage.models import AgentConfig, ConfigDiff
 from failgraph.text import mask_template
 
 

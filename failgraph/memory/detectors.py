@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from failgraph.graph_schema import now
 from failgraph.graph_schema.detection import Checkpoint, DetectorModel, Features
-from failgraph.graph_schema.nodes import (
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import (
     Agent,
     DetectorNode,
     DetectorState,
@@ -15,7 +16,6 @@ from failgraph.graph_schema.nodes import (
     Screening,
     Tally,
 )
-from failgraph.storage import Reader, Writer
 
 _CHECKPOINTS = 8
 

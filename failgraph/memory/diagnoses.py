@@ -1,11 +1,11 @@
 """Attach verdicts to runs. A new verdict replaces the current one, which stays in the history."""
 
 from failgraph.graph_schema import SURE, ValidationLog, Verdict, stable_id
-from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
 from failgraph.memory.patterns import Drafts, count_category, ensure_categories
 from failgraph.memory.policies import save_constraints
-from failgraph.memory.tallies import recounting
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import DiagnosisNode, RootCause, RunNode
+from failgraph.storage.tallies import recounting
 
 
 def current_diagnosis(tx: Reader, node: RunNode) -> DiagnosisNode | None:

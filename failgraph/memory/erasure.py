@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Sequence
 
 from failgraph.graph_schema import Run, Side, Verdict
-from failgraph.graph_schema.nodes import AlertNode, DiagnosisNode, Pattern, RootCause
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import causes_of
 from failgraph.memory.patterns.membership import drop_unused_causes, set_causes
@@ -12,6 +11,7 @@ from failgraph.memory.patterns.taxonomy import name_subcategories
 from failgraph.memory.patterns.wording import is_described, pattern_title, take_words
 from failgraph.memory.transcripts import load_runs
 from failgraph.storage import Writer
+from failgraph.storage.models import AlertNode, DiagnosisNode, Pattern, RootCause
 from failgraph.text import words
 
 _NO_WORDS = "Its wording went with a deleted run"

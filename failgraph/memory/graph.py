@@ -6,7 +6,15 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from failgraph.graph_schema import Category, NotFound, Record, stable_id
-from failgraph.graph_schema.nodes import (
+from failgraph.graph_schema.paths import PathNode
+from failgraph.memory.catalog import ensure_named
+from failgraph.memory.patterns import read_catalogue, require_pattern
+from failgraph.releases.counts import Counts, Pool
+from failgraph.releases.ledger import Fix, RelatedFix, list_fixes
+from failgraph.releases.rates import Rate
+from failgraph.storage import Reader, Writer
+from failgraph.storage.columns import one_of
+from failgraph.storage.models import (
     AgentConfig,
     ConfigChange,
     FailureCategory,
@@ -14,20 +22,12 @@ from failgraph.graph_schema.nodes import (
     Hop,
     Model,
     Node,
-    PathNode,
     Pattern,
     RootCause,
     Subcategory,
     Tally,
     Tool,
 )
-from failgraph.memory.catalog import ensure_named
-from failgraph.memory.patterns import read_catalogue, require_pattern
-from failgraph.releases.counts import Counts, Pool
-from failgraph.releases.ledger import Fix, RelatedFix, list_fixes
-from failgraph.releases.rates import Rate
-from failgraph.storage.columns import one_of
-from failgraph.storage.protocol import Reader, Writer
 
 StartKind = Literal["tool", "model", "prompt_line", "category", "pattern"]
 

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
-from failgraph.graph_schema.nodes import RootCause
 from failgraph.memory.embeddings import Embedder
 from failgraph.storage import Above, Reader
+from failgraph.storage.models import RootCause
 
 _SUBJECT = re.compile(r"^(?:(?:the )?(?:ai )?(?:agent|assistant)|it) ")
 _ANY_FAILURE = (

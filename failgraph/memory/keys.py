@@ -4,8 +4,8 @@ import hashlib
 import secrets
 
 from failgraph.graph_schema import NotFound, now, stable_id
-from failgraph.graph_schema.nodes import Access, ApiKey
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import Access, ApiKey
 
 
 def new_secret() -> str:

@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from failgraph.graph_schema import Outcome, Run, TooLarge, now, one_line, stable_id
-from failgraph.graph_schema.nodes import HeldFeedback
 from failgraph.graph_schema.runs import OutcomeSource
-from failgraph.storage.protocol import Below, Writer
+from failgraph.storage import Below, Writer
+from failgraph.storage.models import HeldFeedback
 from failgraph.traces.sessions import outcome_of
 
 HELD_FOR = timedelta(days=7)

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from failgraph.graph_schema import Unavailable, now
-from failgraph.graph_schema.nodes import Lease
 from failgraph.storage import Store, Writer
+from failgraph.storage.models import Lease
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from failgraph.graph_schema import Constraint
-from failgraph.graph_schema.nodes import AgentConfig, ConstraintNode
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import AgentConfig, ConstraintNode
 
 
 def load_policy(tx: Reader, config: AgentConfig) -> list[Constraint]:

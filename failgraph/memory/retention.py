@@ -2,7 +2,16 @@
 
 from collections.abc import Sequence
 
-from failgraph.graph_schema.nodes import (
+from failgraph.memory.baselines import withdraw_validation
+from failgraph.memory.catalog import require_agent, restamp_releases
+from failgraph.memory.detectors import forget_features
+from failgraph.memory.diagnoses import retire_diagnosis
+from failgraph.memory.erasure import erase_words, forget_twins
+from failgraph.memory.matching import Matcher
+from failgraph.memory.patterns import drop_unused_causes, forget_agent
+from failgraph.memory.transcripts import delete_transcripts
+from failgraph.storage import Condition, Writer
+from failgraph.storage.models import (
     NODE_KINDS,
     Agent,
     AgentConfig,
@@ -28,17 +37,7 @@ from failgraph.graph_schema.nodes import (
     Tool,
     Validation,
 )
-from failgraph.memory.baselines import withdraw_validation
-from failgraph.memory.catalog import require_agent, restamp_releases
-from failgraph.memory.detectors import forget_features
-from failgraph.memory.diagnoses import retire_diagnosis
-from failgraph.memory.erasure import erase_words, forget_twins
-from failgraph.memory.matching import Matcher
-from failgraph.memory.patterns import drop_unused_causes, forget_agent
-from failgraph.memory.tallies import count, drop_empty_tallies
-from failgraph.memory.transcripts import delete_transcripts
-from failgraph.storage import Writer
-from failgraph.storage.protocol import Condition
+from failgraph.storage.tallies import count, drop_empty_tallies
 
 
 def delete_runs(

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from failgraph.graph_schema import Conflict, NotFound, Run, Step, one_line, stable_id
-from failgraph.graph_schema.nodes import RunAlias, RunNode, Task, TaskDomain
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_named, ensure_release
 from failgraph.memory.labels import (
@@ -15,9 +14,10 @@ from failgraph.memory.labels import (
     with_thumb,
     without_comments,
 )
-from failgraph.memory.tallies import costs_of, count, count_batch, ensure_tally, request_hash, tools_called
 from failgraph.memory.transcripts import load_run, save_transcript
-from failgraph.storage.protocol import Above, Condition, Reader, Store, Writer
+from failgraph.storage import Above, Condition, Reader, Store, Writer
+from failgraph.storage.models import RunAlias, RunNode, Task, TaskDomain
+from failgraph.storage.tallies import costs_of, count, count_batch, ensure_tally, request_hash, tools_called
 
 Admission = Literal["created", "updated", "unchanged"]
 

@@ -7,9 +7,8 @@ from itertools import takewhile
 from pydantic_core import to_json
 
 from failgraph.graph_schema import NotFound, Run, Step, stable_id
-from failgraph.graph_schema.nodes import Prompt, RunNode, ToolSet, Transcript
-from failgraph.storage import search
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.storage import Reader, Writer, search
+from failgraph.storage.models import Prompt, RunNode, ToolSet, Transcript
 
 
 def save_transcript(tx: Writer, node: RunNode, run: Run) -> None:

@@ -1,8 +1,8 @@
 """Count what the LLM cost and what memory saved."""
 
 from failgraph.graph_schema import stable_id
-from failgraph.graph_schema.nodes import Usage
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import Usage
 
 
 def load_usage(tx: Reader, team: str) -> Usage:

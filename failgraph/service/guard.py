@@ -8,7 +8,6 @@ from pydantic import Field
 
 from failgraph.analysis import Analysis, analyse
 from failgraph.graph_schema import InvalidInput, Rejection, Run
-from failgraph.graph_schema.nodes import RuleScope, RuleText
 from failgraph.guard.context import Context
 from failgraph.guard.decision import Decider, Decision
 from failgraph.guard.mining import Mistake
@@ -20,6 +19,7 @@ from failgraph.service.ingest.sources import PerRun, checked_name
 from failgraph.service.llm_sessions import llm_session
 from failgraph.service.operations import Limit, Name, Prose, operation
 from failgraph.service.runtime import Runtime, TeamScope
+from failgraph.storage.models import RuleScope, RuleText
 
 _FIRST_MODEL_SECONDS = 1.0
 """A server's callers time out. A one-off command has no later call, so it waits for the first model."""

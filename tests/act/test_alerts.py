@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 from failgraph import Client, Conflict, Failgraph, InvalidInput, NotFound
 from failgraph.cli.app import app
 from failgraph.graph_schema import now
-from failgraph.graph_schema.nodes import AlertNode, DeliveryNode, Watch
 from failgraph.service.act.alerts import watching
 from failgraph.service.act.alerts.outbox import RETRY_SECONDS
+from failgraph.storage.models import AlertNode, DeliveryNode, Watch
 from tests.act.receivers import HANG, Receiver
 from tests.made_up import CURE, guessed, lines, passed, release, silent, timed_out
 from tests.servers import ServerProcess, eventually, serving

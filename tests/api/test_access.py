@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from failgraph import Failgraph
-from failgraph.graph_schema.nodes import TeamNode
+from failgraph.storage.models import TeamNode
 from tests.made_up import guessed, passed, timed_out
 from tests.servers import ServerProcess, serving
 from tests.stored import all_nodes, all_text

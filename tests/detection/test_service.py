@@ -4,9 +4,9 @@ import pytest
 
 from failgraph import Client, Failgraph
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound
-from failgraph.graph_schema.nodes import DetectorNode, DetectorState, HeldFeedback, RunFeatures, Tally
 from failgraph.service.detect import learning
 from failgraph.storage import open_store
+from failgraph.storage.models import DetectorNode, DetectorState, HeldFeedback, RunFeatures, Tally
 from tests.detection.bookings import booking, bookings
 from tests.made_up import lines, passed
 from tests.servers import eventually

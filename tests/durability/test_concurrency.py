@@ -3,7 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from failgraph.graph_schema.nodes import DiagnosisNode, Pattern, RootCause, RunNode
+from failgraph.storage.models import DiagnosisNode, Pattern, RootCause, RunNode
 from tests.made_up import guessed, lines, passed, timed_out
 from tests.servers import ServerProcess, environment
 from tests.stored import all_nodes, assert_whole

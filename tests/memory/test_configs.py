@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from failgraph.graph_schema import ToolSpec
-from failgraph.graph_schema.nodes import AgentConfig
 from failgraph.memory.configs import Setup, config_names, difference
 from failgraph.memory.prompts import Prompt
 from failgraph.memory.templates import fits, widened
+from failgraph.storage.models import AgentConfig
 from tests.properties import seeded
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from failgraph.graph_schema import Category, Fingerprint, ToolSpec, stable_id
-from failgraph.graph_schema.nodes import CauseCount, Pattern, RootCause, Tally
 from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_release
 from failgraph.releases import (
     Candidate,
@@ -13,6 +12,7 @@ from failgraph.releases import (
     list_fixes,
     record_fix,
 )
+from failgraph.storage.models import CauseCount, Pattern, RootCause, Tally
 from tests.builders import make_run, system, user
 from tests.embedders import real_embedder
 

@@ -1,7 +1,7 @@
 import pytest
 
 from failgraph.graph_schema import NotFound
-from failgraph.graph_schema.nodes import Pattern, RootCause
+from failgraph.storage.models import Pattern, RootCause
 from tests.releases.shipping import GUARD, GUARDED, PROMPT
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from failgraph.graph_schema import InvalidInput, NotFound
-from failgraph.graph_schema.nodes import Pattern
 from failgraph.releases import (
     Fix,
     delete_fix,
@@ -11,6 +10,7 @@ from failgraph.releases import (
     release_trends,
     suggest_fixes,
 )
+from failgraph.storage.models import Pattern
 from tests.releases.shipping import GUARD, GUARDED, Shop, tools
 
 

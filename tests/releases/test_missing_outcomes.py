@@ -2,8 +2,8 @@
 
 import pytest
 
-from failgraph.graph_schema.nodes import Sums
 from failgraph.releases import is_gone, load_history
+from failgraph.storage.models import Sums
 
 
 def scores(**groups):

@@ -1,7 +1,7 @@
 from xml.etree.ElementTree import fromstring
 
-from failgraph.graph_schema.nodes import Pattern
 from failgraph.releases import GateReport, render_junit, render_markdown
+from failgraph.storage.models import Pattern
 from tests.releases.shipping import GUARD, GUARDED
 
 AWKWARD = "<b>late</b> | @everyone\n# \x1b[31m\x00"

@@ -1,7 +1,7 @@
 import pytest
 
 from failgraph.graph_schema import Fingerprint, ToolSpec
-from failgraph.graph_schema.nodes import Pattern, RootCause
+from failgraph.storage.models import Pattern, RootCause
 from tests.releases.shipping import GUARD, GUARDED, PROMPT, Shop, tools
 
 REWORDED = "Before confirming a table, look at the opening hours."

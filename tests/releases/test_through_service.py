@@ -8,9 +8,9 @@ from itertools import product
 import pytest
 
 from failgraph import NotFound
-from failgraph.graph_schema.nodes import DayTally, FixNode, Tally, TaskTally
 from failgraph.releases import check_traffic
 from failgraph.storage import open_store
+from failgraph.storage.models import DayTally, FixNode, Tally, TaskTally
 from tests.shared_data import SHARED_DATA, needs_shared_data
 from tests.stored import all_nodes
 

@@ -5,8 +5,8 @@ import pytest
 
 from failgraph import Conflict, Failgraph, NotFound
 from failgraph.graph_schema import now
-from failgraph.graph_schema.nodes import RunAlias, RunNode
 from failgraph.memory.transcripts import load_run
+from failgraph.storage.models import RunAlias, RunNode
 from failgraph.traces import JoinedRun
 from tests.conversations import answer, call, chat, result, trace_id, turn, user
 from tests.made_up_spans import export

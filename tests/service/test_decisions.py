@@ -4,8 +4,8 @@ import pytest
 
 from failgraph import Conflict, Failgraph, IncompatibleStore, InvalidInput
 from failgraph.graph_schema import GivenDiagnosis
-from failgraph.graph_schema.nodes import Exemplar
 from failgraph.memory.matching import Matcher
+from failgraph.storage.models import Exemplar
 from tests.builders import call, make_run, say, user
 from tests.made_up import guessed, passed, release, silent, timed_out
 from tests.stored import all_nodes, assert_whole

@@ -3,7 +3,7 @@
 import pytest
 
 from failgraph import Failgraph, InvalidInput, NotFound
-from failgraph.graph_schema.nodes import ConfigChange, Task
+from failgraph.storage.models import ConfigChange, Task
 from tests.made_up import CURE, PROMPT, guessed, release, timed_out
 from tests.stored import all_nodes, assert_whole
 

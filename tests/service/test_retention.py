@@ -1,7 +1,7 @@
 import pytest
 
 from failgraph import NotFound
-from failgraph.graph_schema.nodes import Exemplar
+from failgraph.storage.models import Exemplar
 from tests.made_up import guessed, passed, release, timed_out
 from tests.stored import all_nodes, all_text, assert_whole
 

@@ -6,8 +6,8 @@ import pytest
 
 from failgraph import Failgraph
 from failgraph.analysis import Analysis
-from failgraph.graph_schema.nodes import Prompt, ToolSet
 from failgraph.storage import Store
+from failgraph.storage.models import Prompt, ToolSet
 from tests.made_up import PROMPT, guessed, passed, silent, timed_out
 from tests.stored import all_nodes
 

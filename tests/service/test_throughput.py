@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from failgraph import Failgraph, InvalidInput
-from failgraph.graph_schema.nodes import Pattern, RunNode
 from failgraph.service.ingest import intake
 from failgraph.service.ingest.throughput import GroupCommit
 from failgraph.service.operate import sampling
+from failgraph.storage.models import Pattern, RunNode
 from tests.made_up import guessed, lines, passed, release, timed_out
 from tests.servers import eventually
 from tests.stored import all_nodes, assert_whole

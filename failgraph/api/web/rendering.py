@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES
 from failgraph.graph_schema import Category, counted, one_line, printable
-from failgraph.graph_schema.nodes.node import describe_path
+from failgraph.graph_schema.paths import describe_path
 from failgraph.graph_schema.verdicts import SURE
 from failgraph.releases.rates import percent
 from failgraph.traces import MAX_REQUEST_BYTES

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from failgraph.graph_schema import Peers, one_line
-from failgraph.graph_schema.nodes import RootCause
-from failgraph.graph_schema.nodes.exemplars import CriticalEvent, Exemplar, term_hash
 from failgraph.memory.matching.constants import DOUBT, ENOUGH_WORDS, LEAST_VALIDITY, OTHER_TASK, SAME_TASK
 from failgraph.memory.matching.index import Entry, TeamIndex, evidence_of, situations
 from failgraph.memory.matching.signatures import (
@@ -18,6 +16,8 @@ from failgraph.memory.matching.signatures import (
     event_term,
     symptoms,
 )
+from failgraph.storage.models import RootCause
+from failgraph.storage.models.exemplars import CriticalEvent, Exemplar, term_hash
 
 _EVENTS_PER_ACTOR = 200
 _WORTH_SAYING = 0.5

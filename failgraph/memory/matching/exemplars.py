@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from failgraph.graph_schema import Verdict, stable_id
-from failgraph.graph_schema.nodes import Exemplar, ExemplarFeed, RunNode
-from failgraph.graph_schema.nodes.exemplars import CriticalEvent, pack_terms
 from failgraph.memory.matching.signatures import Event, Signature, first_distinct
 from failgraph.memory.patterns import cause_id_of
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import Exemplar, ExemplarFeed, RunNode
+from failgraph.storage.models.exemplars import CriticalEvent, pack_terms
 
 PASSED_ROOM = 512
 """For each agent."""
@@ -98,7 +98,6 @@ def read_feed(tx: Reader, team: str) -> ExemplarFeed:
 
 
 def _feed_to_write(tx: Writer, team: str) -> ExemplarFeed:
-    tx.lock("exemplars")
     if (feed := read_feed(tx, team)).epoch:
         return feed
     # A store of format 1 has exemplars and no feed.

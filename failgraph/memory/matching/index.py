@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from failgraph.graph_schema import Peers
-from failgraph.graph_schema.nodes import Exemplar, ExemplarFeed
-from failgraph.graph_schema.nodes.exemplars import term_hash
 from failgraph.memory.matching.constants import PEER_FALLOFF, PEER_REACH, SAME_VALUES
 from failgraph.memory.matching.signatures import Signature, change_term, event_term, first_distinct, symptoms
-from failgraph.storage.protocol import Above, Reader
+from failgraph.storage import Above, Reader
+from failgraph.storage.models import Exemplar, ExemplarFeed
+from failgraph.storage.models.exemplars import term_hash
 from failgraph.text import content_words
 
 Group = Literal["passed", "failed", "corrected", "unexplained"]

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 
 from failgraph.analysis import Analysis
 from failgraph.graph_schema import IncompatibleStore, Peers, Run, ValidationLog, Verdict
-from failgraph.graph_schema.nodes import Exemplar, IndexState, Pattern, RootCause, RunNode
-from failgraph.graph_schema.nodes.exemplars import term_hash
 from failgraph.memory.embeddings import Embedder, cosines
 from failgraph.memory.index import VectorIndex, embed_description, mean_vector
 from failgraph.memory.matching import exemplars
@@ -26,7 +24,9 @@ from failgraph.memory.patterns.placement import (
     same_problem,
 )
 from failgraph.memory.patterns.wording import description_of
-from failgraph.storage.protocol import Reader, Store, Writer
+from failgraph.storage import Reader, Store, Writer
+from failgraph.storage.models import Exemplar, IndexState, Pattern, RootCause, RunNode
+from failgraph.storage.models.exemplars import term_hash
 
 if TYPE_CHECKING:  # these import numpy, which a command that matches nothing should not wait for
     from failgraph.memory.matching.index import TeamIndex

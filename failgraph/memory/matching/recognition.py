@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pydantic import Field
 
 from failgraph.graph_schema import Record
-from failgraph.graph_schema.nodes import RootCause
 from failgraph.memory.matching.constants import DOUBT, KNOWN, MOST_CONFIDENT
+from failgraph.storage.models import RootCause
 
 _MATCHES = 5
 _SIMILAR_RUNS = 3

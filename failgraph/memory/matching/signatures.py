@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from failgraph.analysis import Analysis, Call
 from failgraph.graph_schema import Step, ValidationLog
-from failgraph.graph_schema.nodes.exemplars import CriticalEvent, EventKind, pack_terms, pack_words
 from failgraph.memory.facts import result_facts
+from failgraph.storage.models.exemplars import CriticalEvent, EventKind, pack_terms, pack_words
 from failgraph.text import content_words
 
 SIGNATURE_VERSION = 1

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from failgraph.analysis import mask_error
 from failgraph.graph_schema import one_line
-from failgraph.graph_schema.nodes import Exemplar, RootCause
 from failgraph.memory.embeddings import cosines
 from failgraph.memory.matching.index import TeamIndex
 from failgraph.memory.matching.recognition import Support
 from failgraph.memory.matching.signatures import error_term
 from failgraph.memory.patterns.wording import differ_by_a_name, is_described
+from failgraph.storage.models import Exemplar, RootCause
 from failgraph.text import content_words, mask_values, words
 
 _CHARACTERS = 1000

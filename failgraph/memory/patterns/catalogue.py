@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from failgraph.graph_schema import stable_id
-from failgraph.graph_schema.nodes import CatalogueStamp, Pattern, RootCause
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import CatalogueStamp, Pattern, RootCause
 
 _TEAMS_KEPT = 32
 

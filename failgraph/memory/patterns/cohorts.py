@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from failgraph.analysis import Analysis
 from failgraph.graph_schema import Record
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.facts import result_facts
-from failgraph.storage.protocol import Reader
+from failgraph.storage import Reader
+from failgraph.storage.models import RunNode
 from failgraph.text import content_words
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, now, one_line
-from failgraph.graph_schema.nodes import DiagnosisNode, FixNode, GuardRule, Pattern, RootCause, RunNode
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import (
     CAUSE_PREFIX,
@@ -16,7 +15,8 @@ from failgraph.memory.patterns.lookup import (
 from failgraph.memory.patterns.membership import set_causes
 from failgraph.memory.patterns.placement import new_pattern, same_by_checks
 from failgraph.memory.patterns.wording import NAME_LENGTH, is_described, text_to_share, without_identifiers
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import DiagnosisNode, FixNode, GuardRule, Pattern, RootCause, RunNode
 
 _RUNS_FOLLOWED = 200
 

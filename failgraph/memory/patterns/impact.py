@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from functools import cached_property
 
-from failgraph.graph_schema.nodes import Agent, DayTally, Tally
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns.catalogue import Catalogue, read_catalogue
 from failgraph.statistics import Share, fisher, z_score
-from failgraph.storage import Writer
-from failgraph.storage.models import RateCounter
-from failgraph.storage.protocol import Reader
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import Agent, DayTally, RateCounter, Tally
 
 BEYOND_CHANCE = 2.6
 """Standard errors that luck reaches, in a given direction, one time in 200."""

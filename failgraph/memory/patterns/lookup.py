@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from failgraph.graph_schema import Conflict, Fingerprint, NotFound, Verdict, stable_id
-from failgraph.graph_schema.nodes import FixNode, Pattern, RootCause
-from failgraph.storage.protocol import Reader
+from failgraph.storage import Reader
+from failgraph.storage.models import FixNode, Pattern, RootCause
 
 PATTERN_PREFIX = "pat"
 CAUSE_PREFIX = "cause"

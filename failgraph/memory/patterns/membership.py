@@ -4,7 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from failgraph.graph_schema import Category, Verdict, now
-from failgraph.graph_schema.nodes import (
+from failgraph.memory.patterns.catalogue import begin_change
+from failgraph.memory.patterns.lookup import causes_of
+from failgraph.memory.patterns.wording import pattern_title
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import (
     DiagnosisNode,
     FailureCategory,
     FixNode,
@@ -13,11 +17,7 @@ from failgraph.graph_schema.nodes import (
     RootCause,
     Subcategory,
 )
-from failgraph.graph_schema.nodes.patterns import CategoryVotes
-from failgraph.memory.patterns.catalogue import begin_change
-from failgraph.memory.patterns.lookup import causes_of
-from failgraph.memory.patterns.wording import pattern_title
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.storage.models.patterns import CategoryVotes
 
 _PERSON_VOTES = 3
 _DECISIVE_CORRECTIONS = 3

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 
 from failgraph.graph_schema import Category, Record
-from failgraph.graph_schema.nodes import AgentConfig, DiagnosisNode, RootCause, RunNode, Tally
 from failgraph.memory.configs import config_names
 from failgraph.memory.patterns.impact import BEYOND_CHANCE, count_patterns
 from failgraph.memory.patterns.lookup import causes_of, require_pattern
 from failgraph.memory.patterns.summaries import PatternSummary, summarise
 from failgraph.memory.patterns.wording import text_to_share
 from failgraph.statistics import Share, z_score
-from failgraph.storage.protocol import Reader
+from failgraph.storage import Reader
+from failgraph.storage.models import AgentConfig, DiagnosisNode, RootCause, RunNode, Tally
 
 EXAMPLES = 5
 _FEWEST_RUNS = 3

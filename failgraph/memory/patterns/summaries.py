@@ -7,13 +7,13 @@ from functools import cache, partial
 from typing import Literal
 
 from failgraph.graph_schema import Category, InvalidInput, NotFound, Record
-from failgraph.graph_schema.nodes import Pattern, RootCause, Subcategory
 from failgraph.graph_schema.verdicts import Certainty
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns.impact import PatternCounts, count_patterns
 from failgraph.memory.patterns.wording import text_to_share
-from failgraph.storage.protocol import Reader
+from failgraph.storage import Reader
+from failgraph.storage.models import Pattern, RootCause, Subcategory
 
 PatternState = Literal["active", "gone", "muted"]
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from string import ascii_lowercase
 
 from failgraph.graph_schema import Category, NotFound, Record, stable_id
-from failgraph.graph_schema.nodes import Pattern, RootCause, Subcategory
 from failgraph.memory.embeddings import Vectors, cosines
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.decisions import checked_title
 from failgraph.memory.patterns.summaries import PatternState, PatternSummary, list_patterns
 from failgraph.memory.patterns.wording import is_described
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import Pattern, RootCause, Subcategory
 
 RELATED = 0.5
 """From this cosine on, two patterns fail in much the same way."""

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from failgraph.graph_schema import Record
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
 from failgraph.memory.embeddings import cosines
 from failgraph.storage import Reader
+from failgraph.storage.models import DiagnosisNode, RunNode
 
 GROUPED = 2000
 """The latest of an agent's unexplained failures."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher, get_close_matches
 
 from failgraph.graph_schema import DESCRIBED, Fingerprint, Run, Verdict, one_line
-from failgraph.graph_schema.nodes import Pattern, RootCause
+from failgraph.storage.models import Pattern, RootCause
 from failgraph.text import content_words, language, mask_template, mask_values, sentences, stem, words
 
 NAME_LENGTH = 200

@@ -23,11 +23,11 @@ from failgraph.graph_schema import (
     name_words,
     printable,
 )
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode, Validation
 from failgraph.memory.patterns import describe_pattern
 from failgraph.releases import Fix, list_fixes
 from failgraph.service.act.replay.cases import acting_step, failed_case, latest_passed, stored_run
 from failgraph.storage import Reader
+from failgraph.storage.models import DiagnosisNode, RunNode, Validation
 
 _MOST_LINES = 6
 _MOST_TOOLS = 3

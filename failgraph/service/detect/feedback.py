@@ -9,7 +9,6 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
 
 from failgraph.graph_schema import Conflict, InvalidInput, Outcome, Record, Rejection, Run, TooLarge, now
-from failgraph.graph_schema.nodes import HeldFeedback, RunAlias, RunNode
 from failgraph.memory.labels import BY_PERSON, held_task_id, limit_held, with_feedback, with_thumb
 from failgraph.memory.runs import relabel
 from failgraph.memory.transcripts import load_run
@@ -21,6 +20,7 @@ from failgraph.service.investigate.run_views import RunSummary, summarise_runs
 from failgraph.service.operations import Name, Prose, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import HeldFeedback, RunAlias, RunNode
 from failgraph.traces import known_outcome
 from failgraph.traces.outcome_files import read_outcomes
 

@@ -19,7 +19,13 @@ from failgraph.detection import (
 )
 from failgraph.graph_schema import ValidationLog
 from failgraph.graph_schema.detection import Detection, DetectorModel, Features, Opinion
-from failgraph.graph_schema.nodes import (
+from failgraph.memory.baselines import load_log
+from failgraph.memory.detectors import detector_state, record_model
+from failgraph.memory.transcripts import load_runs
+from failgraph.service.ingest.checking import Checker
+from failgraph.service.runtime import Runtime, TeamScope
+from failgraph.storage import Condition, Reader, Writer
+from failgraph.storage.models import (
     DetectorNode,
     DetectorState,
     DiagnosisNode,
@@ -27,13 +33,6 @@ from failgraph.graph_schema.nodes import (
     RunNode,
     Screening,
 )
-from failgraph.memory.baselines import load_log
-from failgraph.memory.detectors import detector_state, record_model
-from failgraph.memory.transcripts import load_runs
-from failgraph.service.ingest.checking import Checker
-from failgraph.service.runtime import Runtime, TeamScope
-from failgraph.storage import Reader, Writer
-from failgraph.storage.protocol import Condition
 
 MOST_LABELS_IN_REQUEST = 1_000
 """Up to this many labels, a request waits for training. Beyond, a server trains in the background."""

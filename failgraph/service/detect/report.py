@@ -7,12 +7,12 @@ from pydantic import AwareDatetime
 from failgraph.detection import MOST_LABELS, Detector, describe_tokens, drift_warnings
 from failgraph.graph_schema import Record
 from failgraph.graph_schema.detection import DetectionBasis, Quality
-from failgraph.graph_schema.nodes import RunNode, Screening
 from failgraph.memory.catalog import require_agent
 from failgraph.service.detect.learning import Learner, run_of_sample
 from failgraph.service.detect.retraining import rescore
 from failgraph.service.operations import Name, operation
 from failgraph.service.runtime import TeamScope
+from failgraph.storage.models import RunNode, Screening
 
 _NEW_RUNS = 100
 _LABELLED_RUNS = 500

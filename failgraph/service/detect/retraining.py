@@ -7,8 +7,6 @@ from functools import partial
 
 from failgraph.detection import RECENT_RUNS, Score
 from failgraph.graph_schema import FailgraphError, now
-from failgraph.graph_schema.nodes import DetectorState, DiagnosisNode, RunNode, Screening
-from failgraph.memory.tallies import recounting
 from failgraph.service.detect.learning import (
     MOST_LABELS_IN_REQUEST,
     Learner,
@@ -19,6 +17,8 @@ from failgraph.service.detect.learning import (
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs, reopen
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import DetectorState, DiagnosisNode, RunNode, Screening
+from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,6 @@ from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import Twin
 from failgraph.diagnosis.reading import MOST_PATTERNS, Dossier, Reading, read_run
 from failgraph.graph_schema import Knowledge, KnownPattern, ValidationLog, Verdict
-from failgraph.graph_schema.nodes import DiagnosisNode, RootCause
 from failgraph.memory.diagnoses import has_considered_verdict
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import patterns_of_causes, read_catalogue
@@ -15,6 +14,7 @@ from failgraph.service.ingest.twins import find_twins
 from failgraph.service.ingest.verdicts import remembered_verdict
 from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
+from failgraph.storage.models import DiagnosisNode, RootCause
 
 _CONSIDERED = ["llm", "imported", "person"]
 

@@ -5,7 +5,6 @@ from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, stable_id
-from failgraph.graph_schema.nodes import DeletedTrace, HeldFeedback, PrunedRun, RunAlias, RunNode
 from failgraph.memory.labels import held_ids
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import Admission, admit, run_id
@@ -13,6 +12,7 @@ from failgraph.memory.transcripts import load_runs
 from failgraph.releases import record_fix_changes
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Writer
+from failgraph.storage.models import DeletedTrace, HeldFeedback, PrunedRun, RunAlias, RunNode
 from failgraph.traces import JoinedRun, call_keys, is_trace
 from failgraph.traces.redaction import secrets_in
 from failgraph.traces.sessions import OPEN_CONVERSATIONS, continued

@@ -9,13 +9,13 @@ from typing import Annotated
 from pydantic import AwareDatetime, Field
 
 from failgraph.graph_schema import InvalidInput, Record, Rejection, Run, now, one_line, stable_id
-from failgraph.graph_schema.nodes import PullCursor, PulledChange, RunAlias, RunNode
 from failgraph.service.ingest.intake import ingest
 from failgraph.service.ingest.sources import Traces, checked_name, read_traces
 from failgraph.service.investigate.run_views import IngestedRun, IngestResult
 from failgraph.service.operations import Name, Progress, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Below
+from failgraph.storage.models import PullCursor, PulledChange, RunAlias, RunNode
 from failgraph.traces import NO_RUN
 from failgraph.traces.checks import checked
 from failgraph.traces.platforms import Change, Platform, PlatformName, PulledTrace, open_platform

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from failgraph.diagnosis.judge import NEAR_REQUEST, Twin, goal_of, is_same_goal, outline_of
 from failgraph.graph_schema import Run
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
 from failgraph.memory.matching import Signature
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import DiagnosisNode, RunNode
 
 MOST_TWINS = 4
 _ENOUGH_TWINS = 2

@@ -10,7 +10,7 @@ from failgraph.graph_schema import (
     Verdict,
     mask_values,
 )
-from failgraph.graph_schema.nodes import Pattern, RootCause
+from failgraph.storage.models import Pattern, RootCause
 
 _MAX_WORDING = 500
 

@@ -4,7 +4,6 @@ from pydantic import AwareDatetime
 
 from failgraph.diagnosis import ConstraintUsage, list_constraints
 from failgraph.graph_schema import NotFound, Record, ToolSpec
-from failgraph.graph_schema.nodes import Agent, AgentConfig, FixNode, RootCause, RunNode, Tally
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.policies import load_policy
@@ -19,6 +18,7 @@ from failgraph.service.operations import (
 )
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader
+from failgraph.storage.models import Agent, AgentConfig, FixNode, RootCause, RunNode, Tally
 
 
 class AgentSummary(Record):

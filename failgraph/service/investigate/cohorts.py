@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from threading import Lock
 
 from failgraph.graph_schema import NotFound, Record
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.patterns.cohorts import (
     SAMPLE,
@@ -20,6 +19,7 @@ from failgraph.memory.transcripts import load_runs
 from failgraph.releases import release_order
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
+from failgraph.storage.models import RunNode
 
 _RUNS_AT_ONCE = 50
 _RUNS_KEPT = 12 * SAMPLE

@@ -7,7 +7,6 @@ from datetime import timedelta
 from pydantic import Field, OnErrorOmit
 
 from failgraph.graph_schema import Record, Unavailable, now
-from failgraph.graph_schema.nodes import DiagnosisNode, Pattern, RunNode
 from failgraph.llm import LlmError, LlmUnavailable, Question, Reply
 from failgraph.llm.material import DATA_NOTICE, as_data
 from failgraph.memory.patterns import causes_of, evolve_taxonomy, list_patterns, merge_patterns, name_pattern
@@ -17,6 +16,7 @@ from failgraph.memory.patterns.wording import is_described
 from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import DiagnosisNode, Pattern, RunNode
 
 _MOST_GROUPS = 30
 _SAMPLES = 3

@@ -6,7 +6,6 @@ from typing import Annotated
 from pydantic import Field, JsonValue
 
 from failgraph.graph_schema import Record, Run
-from failgraph.graph_schema.nodes import Pattern, RunNode
 from failgraph.memory.diagnoses import current_diagnosis
 from failgraph.memory.patterns import (
     PatternList,
@@ -42,6 +41,7 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
+from failgraph.storage.models import Pattern, RunNode
 from failgraph.traces import to_native
 
 _FIX_STATES = {

@@ -7,7 +7,6 @@ from pydantic import Field, JsonValue, ValidationError
 
 from failgraph.diagnosis.reading import ReadingReply, prompt_tokens
 from failgraph.graph_schema import Conflict, InvalidInput, Record
-from failgraph.graph_schema.nodes import Agent, ReadingNode, RunNode
 from failgraph.llm import LlmSettings, RejectedReply
 from failgraph.llm.replies import reply_schema
 from failgraph.memory.catalog import require_agent
@@ -23,6 +22,7 @@ from failgraph.service.llm_sessions import calls_today
 from failgraph.service.operations import Name, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader
+from failgraph.storage.models import Agent, ReadingNode, RunNode
 
 _LATEST = 1_000
 _REPEATS = 200

@@ -6,7 +6,6 @@ from pydantic import AwareDatetime, Field
 
 from failgraph.graph_schema import Evaluation, Expected, Outcome, Record, RunUsage, Step, ToolSpec, Verdict
 from failgraph.graph_schema.detection import Detection
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.patterns import patterns_of_causes
@@ -14,6 +13,7 @@ from failgraph.memory.runs import Admission, request_of
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.storage import Reader
+from failgraph.storage.models import DiagnosisNode, RunNode
 
 
 class Page(Record):

@@ -5,10 +5,10 @@ from typing import Self
 from pydantic import AwareDatetime
 
 from failgraph.graph_schema import InvalidInput, Record, Unauthorized
-from failgraph.graph_schema.nodes import Access, ApiKey
 from failgraph.memory.keys import add_key, find_key, has_keys, new_secret, revoke_key
 from failgraph.service.ingest.sources import checked_name
 from failgraph.service.runtime import Runtime, TeamScope
+from failgraph.storage.models import Access, ApiKey
 
 
 class Key(Record):

@@ -9,7 +9,6 @@ from tempfile import NamedTemporaryFile
 from typing import BinaryIO, cast
 
 from failgraph.graph_schema import Conflict, InvalidInput, Record
-from failgraph.graph_schema.nodes import Agent, DiagnosisNode, RootCause, RunNode, Validation
 from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.graphml import export_graphml
 from failgraph.memory.matching import exemplar_of
@@ -23,6 +22,7 @@ from failgraph.service.runtime import TeamScope
 from failgraph.storage import Store
 from failgraph.storage.archive import export_store, import_export
 from failgraph.storage.locations import is_neo4j_url
+from failgraph.storage.models import Agent, DiagnosisNode, RootCause, RunNode, Validation
 
 
 class Transfer(Record):

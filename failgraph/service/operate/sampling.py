@@ -6,12 +6,11 @@ from datetime import timedelta
 
 from failgraph.detection import MOST_LABELS
 from failgraph.graph_schema import now
-from failgraph.graph_schema.nodes import Agent, RunNode
 from failgraph.memory.retention import prune_runs
 from failgraph.memory.runs import walk_runs
 from failgraph.service.runtime import Runtime
-from failgraph.storage import Below
-from failgraph.storage.protocol import Condition
+from failgraph.storage import Below, Condition
+from failgraph.storage.models import Agent, RunNode
 
 _LOOK_EVERY_SECONDS = 3600
 

@@ -7,9 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from failgraph.graph_schema import FailgraphError, one_line
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.runs import walk_runs
-from failgraph.memory.tallies import recounting
 from failgraph.service.act.alerts.outbox import deliver_alerts
 from failgraph.service.act.alerts.watching import watch_agents
 from failgraph.service.detect.retraining import retrain_detectors
@@ -19,6 +17,8 @@ from failgraph.service.ingest.reading import read_waiting_runs
 from failgraph.service.operate.sampling import apply_retention
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Writer
+from failgraph.storage.models import RunNode
+from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
 

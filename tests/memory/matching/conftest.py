@@ -4,10 +4,10 @@ import pytest
 
 from failgraph.analysis import analyse
 from failgraph.graph_schema import Category, Fingerprint, ValidationLog, Verdict
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.index import FaissIndex
 from failgraph.memory.matching import Matcher, exemplar_of
 from failgraph.memory.patterns import place_cause
+from failgraph.storage.models import RunNode
 from tests.embedders import real_embedder
 
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from failgraph.graph_schema import IncompatibleStore
-from failgraph.graph_schema.nodes import Exemplar
 from failgraph.memory.index import FaissIndex
 from failgraph.memory.matching import Matcher, exemplars, matcher
+from failgraph.storage.models import Exemplar
 from tests.embedders import real_embedder
 from tests.memory.matching.shop_runs import refund_failed, refunded, refunded_twice
 

@@ -1,8 +1,8 @@
 import pytest
 
 from failgraph.graph_schema import Fingerprint
-from failgraph.graph_schema.nodes import Pattern
 from failgraph.memory.patterns import merge_patterns
+from failgraph.storage.models import Pattern
 from tests.builders import call, make_run, say, user
 from tests.memory.matching.shop_runs import never_refunded, refund_failed, refunded, refunded_twice
 

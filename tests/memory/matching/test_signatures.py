@@ -1,9 +1,9 @@
 from failgraph.analysis import analyse
 from failgraph.graph_schema import Evaluation, GivenDiagnosis, ToolCall, ValidationLog
-from failgraph.graph_schema.nodes import RunNode
-from failgraph.graph_schema.nodes.exemplars import pack_terms, pack_words
 from failgraph.graph_schema.runs import Expected
 from failgraph.memory.matching import exemplar_of, signatures
+from failgraph.storage.models import RunNode
+from failgraph.storage.models.exemplars import pack_terms, pack_words
 from tests.builders import call, make_run, say, user
 from tests.memory.matching.shop_runs import refund_failed
 

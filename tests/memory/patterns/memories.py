@@ -4,14 +4,14 @@ from itertools import count
 from types import SimpleNamespace
 
 from failgraph.graph_schema import Category, Fingerprint, ValidationLog, Verdict
-from failgraph.graph_schema.nodes import FixNode, RootCause
 from failgraph.memory.catalog import ensure_release
 from failgraph.memory.diagnoses import record_diagnosis
 from failgraph.memory.index import FaissIndex
 from failgraph.memory.patterns import place_cause, require_pattern
 from failgraph.memory.patterns.placement import Drafts, draft_causes
 from failgraph.memory.runs import admit
-from failgraph.memory.tallies import recounting
+from failgraph.storage.models import FixNode, RootCause
+from failgraph.storage.tallies import recounting
 from tests.builders import make_run, user
 from tests.embedders import real_embedder
 

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from failgraph.analysis import analyse
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.patterns import cohorts
 from failgraph.memory.patterns.cohorts import Sample, conditions_of, find_cohorts
+from failgraph.storage.models import RunNode
 from tests.builders import call, make_run, say, user
 
 WORDS = [

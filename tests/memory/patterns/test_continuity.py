@@ -3,7 +3,6 @@
 import pytest
 
 from failgraph.graph_schema import ValidationLog
-from failgraph.graph_schema.nodes import FixNode, RunNode
 from failgraph.memory.diagnoses import record_diagnosis
 from failgraph.memory.patterns import (
     describe_pattern,
@@ -14,6 +13,7 @@ from failgraph.memory.patterns import (
     update_pattern,
 )
 from failgraph.memory.patterns.placement import Drafts
+from failgraph.storage.models import FixNode, RunNode
 from tests.memory.patterns.memories import TEAM, TWICE, TWICE_AGAIN, add_fix, fail, place, ruled, worded
 
 OLD = ruled("skipped_tool", "get_order", title="Finishes without calling get_order")

@@ -1,7 +1,6 @@
 import pytest
 
 from failgraph.graph_schema import Category, Conflict, InvalidInput, NotFound
-from failgraph.graph_schema.nodes import FixNode, Pattern
 from failgraph.memory.patterns import (
     list_patterns,
     merge_patterns,
@@ -9,6 +8,7 @@ from failgraph.memory.patterns import (
     split_pattern,
     update_pattern,
 )
+from failgraph.storage.models import FixNode, Pattern
 from tests.memory.patterns.memories import (
     TEAM,
     TIMEOUT,

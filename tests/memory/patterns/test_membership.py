@@ -1,5 +1,5 @@
-from failgraph.graph_schema.nodes import Pattern, RootCause
 from failgraph.memory.patterns import drop_unused_causes, merge_patterns
+from failgraph.storage.models import Pattern, RootCause
 from tests.memory.patterns.memories import TEAM, TIMEOUT, TWICE, TWICE_AGAIN, add_fix, fail, pattern_of, place
 
 

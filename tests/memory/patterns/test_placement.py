@@ -1,8 +1,8 @@
 import pytest
 
 from failgraph.graph_schema import Category, NotFound, stable_id
-from failgraph.graph_schema.nodes import FailureCategory
 from failgraph.memory.patterns import count_category, patterns_of_causes
+from failgraph.storage.models import FailureCategory
 from tests.memory.patterns.memories import (
     TEAM,
     TIMEOUT,

@@ -1,7 +1,6 @@
 import pytest
 
 from failgraph.graph_schema import Category, InvalidInput, NotFound
-from failgraph.graph_schema.nodes import Subcategory
 from failgraph.memory.patterns import (
     count_category,
     drop_unused_causes,
@@ -12,6 +11,7 @@ from failgraph.memory.patterns import (
     rename_subcategory,
     split_pattern,
 )
+from failgraph.storage.models import Subcategory
 from tests.memory.patterns.memories import TEAM, fail, place, read, ruled, worded
 
 MALFORMED = "Sends a tool arguments that are not valid JSON"

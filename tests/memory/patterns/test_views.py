@@ -1,10 +1,10 @@
 import pytest
 
 from failgraph.graph_schema import Category, InvalidInput, NotFound, ToolSpec, Verdict
-from failgraph.graph_schema.nodes import CatalogueStamp
 from failgraph.memory.patterns import describe_pattern, list_patterns, outline_patterns, update_pattern
 from failgraph.memory.patterns.impact import Share, current_rate
 from failgraph.releases import load_history
+from failgraph.storage.models import CatalogueStamp
 from tests.memory.patterns.memories import (
     TEAM,
     TIMEOUT,

@@ -20,10 +20,10 @@ from failgraph.graph_schema import (
     Verdict,
     counted,
 )
-from failgraph.graph_schema.nodes import DiagnosisNode, Pattern, RunNode, Validation
 from failgraph.memory.patterns import causes_of
 from failgraph.memory.transcripts import load_run
 from failgraph.storage import Reader
+from failgraph.storage.models import DiagnosisNode, Pattern, RunNode, Validation
 from failgraph.traces import decode_text
 
 MAX_CASES = 100
