@@ -105,7 +105,8 @@ def feedback(
     ] = None,
     run: Annotated[str | None, typer.Option(help="A run's id, yours or Failgraph's.")] = None,
     trace: Annotated[str | None, typer.Option(help="A trace's id.")] = None,
-    session: Annotated[str | None, typer.Option(help="A session, for its latest run.")] = None,
+    session: Annotated[str | None, typer.Option(help="A session, for its latest turn.")] = None,
+    task: Annotated[str | None, typer.Option(help="A task that has one run.")] = None,
     outcome: Annotated[str | None, typer.Option(help="success or failure, up or down.")] = None,
     score: Annotated[float | None, typer.Option(help="Up to 1. It passes from 0.5.")] = None,
     pass_score: Annotated[float | None, typer.Option(help="The least score that passes.")] = None,
@@ -115,13 +116,13 @@ def feedback(
     as_json: AsJson = False,
 ) -> None:
     """Give one run a thumb, a score or a comment, or join a file of outcomes by id."""
-    if file and (run or trace or session or outcome or comment or score is not None):
+    if file and (run or trace or session or task or outcome or comment or score is not None):
         raise InvalidInput("give a file, or one run's feedback, and not both")
     with connect() as service:
         if file is None:
             receipt = service.feedback.send(
-                run=run, trace=trace, session=session, outcome=outcome, score=score, pass_score=pass_score,
-                comment=comment, agent=agent, release=release,
+                run=run, trace=trace, session=session, task=task, outcome=outcome, score=score,
+                pass_score=pass_score, comment=comment, agent=agent, release=release,
             )  # fmt: skip
             show(receipt, as_json, show_feedback)
             return

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from failgraph.graph_schema.nodes import LiveSpan
+from failgraph.graph_schema.nodes import LiveSpan, Transcript
 from tests.conversations import answer, call, chat, result, trace_id, turn, user
 from tests.made_up_spans import export
 from tests.servers import environment, eventually, serving
@@ -134,6 +134,16 @@ def test_waiting_spans_keep_no_password_that_the_session_named(http, tmp_path):
 
     spans = all_nodes(tmp_path)[LiveSpan]
     assert len(spans) == 4 and "Tr0ub4dor33" not in str([node.span for node in spans])
+
+
+def test_an_argument_from_within_a_redacted_value_does_not_look_invented(http, tmp_path):
+    look_up = call("c1")
+    look_up["tool_calls"][0]["function"]["arguments"] = '{"login": "ann.lee7"}'
+    send(http, *turn(1, [], user("I am ann.lee7@example.com"), look_up, result("c1", "ok"), answer("Found.")))
+
+    run_with(http, trace_id(1))
+
+    assert [one.run.steps[1].redacted_values for one in all_nodes(tmp_path)[Transcript]] == [["ann.lee7"]]
 
 
 def test_a_late_span_does_not_bring_a_deleted_run_back(http):

@@ -28,7 +28,7 @@ def test_no_planted_secret_reaches_the_store_the_logs_a_prompt_or_a_reply(llm, s
 
     with ServerProcess(store_location, redact_patterns=r"GUEST-\d+") as server:
         http = server.http
-        replies = [http.post("/api/v1/runs?wait=true", json=[run, labelled])]
+        replies = [http.post("/api/v1/runs?wait=true", json=one) for one in (run, labelled)]
         pattern = f"/api/v1/patterns/{replies[0].json()['runs'][0]['diagnosis']['pattern_id']}"
         replies += [
             *(http.post(f"/api/v1/{route}", json=run) for route in ("triage", "diagnose", "audit")),

@@ -121,7 +121,7 @@ def _read(runtime: Runtime, seen: LiveTrace) -> _Reading:
         logger.warning("trace %s is not a run: %s", seen.trace_id, run.detail)
     elif ready and run is None:
         _pass_on_verdicts(runtime, seen.team, spans)
-    redacted = runtime.redactor().run(run) if isinstance(run, Run) else None
+    redacted = runtime.redactor().live_run(run, spans) if isinstance(run, Run) else None
     return _Reading(seen, ready, redacted, quiet_at, has_root)
 
 

@@ -9,12 +9,14 @@ from pydantic_core import to_json
 from failgraph.graph_schema import Expected, ExpectedCall, InvalidInput, Run, Step, ToolCall, ToolSpec
 from failgraph.traces.limits import MAX_NAME_LENGTH
 from failgraph.traces.redaction.rules import SECRET
-from failgraph.traces.redaction.scrubber import Scrubber, replace_words, rewrite_value
+from failgraph.traces.redaction.scrubber import PLACEHOLDER, Scrubber, replace_words, rewrite_value
 from failgraph.traces.spans.span import Span, SpanEvent
 
 _Redact = Callable[[str, str], str]
 """Takes the name that a value stands under, which may be empty, and the value."""
 
+_PASSED_ON = "redaction.passed_on"
+_USER_NAME = re.compile(r"(?<![\w.+:-])(\w[\w.+-]{2,63}+)@[\w-]{1,63}+\.\w")
 _KEYED = "keyed-"
 _SECRET_OPENING = f"[{SECRET}:"
 _SECRET_PLACEHOLDER = re.compile(rf"\[{SECRET}:[0-9a-f]+\]")
@@ -78,7 +80,32 @@ class Redactor:
         return list(redacted)
 
     def span(self, span: Span) -> Span:
-        return _span(span, self._field)
+        """It notes the user names of its addresses that it also holds alone, for `live_run`."""
+        names: set[str] = set()
+
+        def redact(name: str, value: str) -> str:
+            text = self._field(name, value)
+            if "[EMAIL:" in text:
+                names.update(_USER_NAME.findall(value))
+            return text
+
+        redacted = _span(span, redact)
+        if names and (passed_on := names.intersection(_WORD.findall(redacted.model_dump_json()))):
+            redacted.attributes[_PASSED_ON] = " ".join(sorted(passed_on))
+        return redacted
+
+    def live_run(self, run: Run, spans: list[Span]) -> Run:
+        """As `run`, for one that was assembled from redacted spans."""
+        run = self.run(run)
+        words = {word for span in spans for word in str(span.attributes.get(_PASSED_ON, "")).split()}
+        arguments = _leaves([call.arguments for step in run.steps for call in step.tool_calls])
+        values = {value for value in arguments if value in words}
+        holders = (
+            step for step in run.steps if step.role != "assistant" and PLACEHOLDER.search(step.content)
+        )
+        if values and (step := next(holders, None)):
+            step.redacted_values = sorted(values.union(step.redacted_values))
+        return run
 
 
 def secrets_in(redacted: Run | Span) -> set[str]:
