@@ -51,6 +51,8 @@ class Check(ABC):
     """What the rule rests on, where it was learned."""
     title: str
     """A violation as the agent's owner would name it. It may use `{tool}` and `{subject}`."""
+    mechanism: str | None = None
+    """A violation in a few words that fit any agent. Memory finds the same failure elsewhere by it."""
     explanation: str | None = None
     """A sentence that adds to the title. It becomes the root cause of the violation's pattern."""
     fix: str | None = None
