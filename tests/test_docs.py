@@ -13,7 +13,7 @@ from neo4j import GraphDatabase
 
 from failgraph import Failgraph
 from failgraph.checks import registered_checks
-from failgraph.diagnosis.llm import LlmSettings
+from failgraph.llm import LlmSettings
 from failgraph.service.settings import Settings
 from tests.made_up import CURE, PROMPT, release
 from tests.servers import serving

@@ -90,6 +90,7 @@ def triage(
         str | None, typer.Option(help="An error message or a description, in place of a file.")
     ] = None,
     partial: Annotated[bool, typer.Option("--partial", help="The runs are still going.")] = False,
+    read: Annotated[bool, typer.Option("--read", help="Have the LLM read the unknown runs.")] = False,
     format: Format = None,
     paths: Map = None,
     agent: AgentOverride = None,
@@ -104,7 +105,7 @@ def triage(
                 files,
                 format,
                 "Triaging",
-                lambda runs: service.triage(runs, agent=agent, partial=partial),
+                lambda runs: service.triage(runs, agent=agent, partial=partial, read=read),
                 paths,
             )
         else:
@@ -146,6 +147,7 @@ def diagnose(
 def audit(
     files: Files = None,
     min_score: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 when a run scores less.")] = 1.0,
+    read: Annotated[bool, typer.Option("--read", help="Have the LLM check the rules in words.")] = False,
     format: Format = None,
     paths: Map = None,
     agent: AgentOverride = None,
@@ -153,7 +155,9 @@ def audit(
 ) -> None:
     """List the rules that each run broke, whatever its outcome. Stores nothing."""
     with connect(create=False) as service:
-        result = each_run(files, format, "Auditing", lambda runs: service.audit(runs, agent=agent), paths)
+        result = each_run(
+            files, format, "Auditing", lambda runs: service.audit(runs, agent=agent, read=read), paths
+        )
     show(result, as_json, lambda audits: views.show_audits(audits, min_score))
     end_on_errors(result)
     if any(audited.score < min_score for audited in result.audits):

@@ -14,8 +14,8 @@ from pydantic import Field, OnErrorOmit
 
 from failgraph.analysis import Analysis
 from failgraph.checks.cel import CelSandbox
+from failgraph.checks.policy import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.diagnosis.judge.flow import Flow, actor_at
-from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema import (
     Category,
     Evaluation,

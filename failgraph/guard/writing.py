@@ -6,7 +6,7 @@ from pydantic import Field, OnErrorOmit
 
 from failgraph.analysis import Analysis
 from failgraph.checks.cel import CelSandbox
-from failgraph.diagnosis.llm.written_rules import RULE_FIELDS, WrittenRule, as_constraint
+from failgraph.checks.policy import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.graph_schema.nodes import RuleText
 from failgraph.guard.mining import Mistake
 from failgraph.llm.material import DATA_NOTICE, as_data, run_section, tools_section

@@ -1,18 +1,16 @@
 """Keep the LLM's budget, costs and cached replies in the store, where every process sees them."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
 from failgraph.graph_schema import InvalidInput, now, stable_id
 from failgraph.graph_schema.nodes import LlmCall, LlmReply, RunNode
-from failgraph.llm import BudgetExceeded, Session
+from failgraph.llm import BudgetExceeded, LlmClient, Session
 from failgraph.llm.client import Completion
 from failgraph.memory.usage import add_usage
 from failgraph.service.runtime import Runtime
-from failgraph.storage import Above, Below, Reader, Store, Writer
+from failgraph.storage import Above, Below, Reader, Store
 
 DAY = timedelta(days=1)
 
@@ -23,10 +21,14 @@ def llm_session(runtime: Runtime, team: str, agent: str, run_id: str | None = No
     Replies quote their run, so they are cached only for a question about the one stored run `run_id`, and
     are deleted with it.
     """
+    client = require_llm(runtime)
+    return Session(client, _Account(runtime.store, team, agent, run_id, client.settings.daily_calls))
+
+
+def require_llm(runtime: Runtime) -> LlmClient:
     if runtime.llm is None:
         raise InvalidInput("no LLM is set; set FAILGRAPH_LLM_MODEL")
-    account = _Account(runtime.store, team, agent, run_id, runtime.llm.settings.daily_calls)
-    return Session(runtime.llm, account)
+    return runtime.llm
 
 
 def calls_today(tx: Reader, team: str, agent: str) -> int:
@@ -66,16 +68,10 @@ class _Account:
         return call.id
 
     def settle(self, call_id: str, completion: Completion | None) -> None:
-        def save(tx: Writer) -> None:
-            past = tx.find(LlmCall, team=self.team, agent=self.agent, created_at=Below(now() - DAY))
-            tx.delete(LlmCall, [call.id for call in past] + ([] if completion else [call_id]))
+        with self.store.write(self.team) as tx:
+            tx.delete_where(LlmCall, team=self.team, agent=self.agent, created_at=Below(now() - DAY))
             if completion:
                 read, written = completion.prompt_tokens, completion.completion_tokens
                 add_usage(tx, self.team, llm_calls=1, prompt_tokens=read, completion_tokens=written)
-
-        self.store.write_concurrently(self.team, save)
-
-
-@contextmanager
-def stored_session(runtime: Runtime, team: str, agent: str, run_id: str | None = None) -> Iterator[Session]:
-    yield llm_session(runtime, team, agent, run_id)
+            else:
+                tx.delete(LlmCall, [call_id])

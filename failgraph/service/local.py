@@ -93,10 +93,14 @@ class TeamService(TeamScope):
         map: Paths | None = None,
         agent: Name | None = None,
         partial: bool = False,
+        read: bool = False,
     ) -> Triage:
-        """Match runs to known patterns. `partial` says that they are still going."""
+        """Match runs to known patterns. `partial` says that they are still going.
+
+        With `read`, the LLM reads those that memory does not know, and their mechanism is matched.
+        """
         return triage_runs(
-            self._runtime, self._team, read_traces(traces, format=format, map=map, agent=agent), partial
+            self._runtime, self._team, read_traces(traces, format=format, map=map, agent=agent), partial, read
         )
 
     @operation("POST", "/triage", "triage_text", read_only=True)
@@ -143,9 +147,14 @@ class TeamService(TeamScope):
         format: Name | None = None,
         map: Paths | None = None,
         agent: Name | None = None,
+        read: bool = False,
     ) -> Audits:
-        """List each run's violations, whatever its outcome, without storing it."""
-        return audit_runs(self._runtime, self._team, read_traces(traces, format=format, map=map, agent=agent))
+        """List each run's violations, whatever its outcome, without storing it.
+
+        With `read`, the LLM also checks the rules that are only in words.
+        """
+        items = read_traces(traces, format=format, map=map, agent=agent)
+        return audit_runs(self._runtime, self._team, items, read)
 
     @operation("GET", "/stats", "get_stats")
     def stats(self) -> Stats:

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager
 from failgraph.checks.cel import CelSandbox, load_constraints
 from failgraph.detection import Detector
 from failgraph.diagnosis.judge import Outline
-from failgraph.diagnosis.llm import LlmClient, LlmSettings
 from failgraph.graph_schema import Constraint
 from failgraph.graph_schema.nodes import Secret
 from failgraph.guard.learning import CallModels
 from failgraph.guard.log import LogWriter
+from failgraph.llm import LlmClient, LlmSettings
 from failgraph.memory.catalog import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
 from failgraph.memory.index import FaissIndex

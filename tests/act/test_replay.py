@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from failgraph import Client, Failgraph, InvalidInput, replay
 from failgraph.checks.cel import CelSandbox
 from failgraph.cli.app import app
-from failgraph.diagnosis.llm import LlmError
 from failgraph.graph_schema import ToolCall
+from failgraph.llm import LlmError
 from failgraph.service.act.replay.asking import chat_request
 from failgraph.service.act.replay.cases import ReplayCase, ReplayCases
 from failgraph.service.act.replay.judging import repeats

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import Field, ValidationError
 
-from failgraph.diagnosis.llm.policy import PolicyReply
+from failgraph.checks.policy import PolicyReply
 from failgraph.diagnosis.reading import ExpectationsReply, ReadingReply
 from failgraph.llm import LlmError, LlmSettings, LlmUnavailable
 from failgraph.llm.replies import Reply, reply_schema

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from failgraph.analysis import analyse
-from failgraph.diagnosis.llm.policy import extract_policy
+from failgraph.checks.policy import extract_policy
 from failgraph.graph_schema import ToolSpec
 from failgraph.llm import LlmError
 from tests.builders import call, make_run
@@ -51,6 +51,7 @@ def test_an_id_survives_a_change_elsewhere_in_the_prompt(llm, extract):
         {"when_cel": "tool ="},
         {"must_cel": "called('lookup')"},
         {"must_cel": "true"},
+        {"when": "the order is unpaid", "when_cel": ""},
         {"when_cel": "", "must_cel": "false"},
         {"must_cel": "failed" + " " * 600 + "&& step > 1"},
     ],

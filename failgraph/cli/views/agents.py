@@ -51,7 +51,10 @@ def show_stats(stats: Stats) -> None:
         ("Patterns", f"{stats.patterns:,} ({stats.unexplained:,} failures unexplained)"),
         ("Fixes", stats.fixes),
         ("Answered from memory", f"{stats.answered_from_memory:,}"),
-        ("Read", f"{stats.judged_by_llm:,} ({stats.llm_failures:,} attempts failed)"),
+        (
+            "Read",
+            f"{stats.judged_by_llm:,} ({stats.waiting_to_be_read:,} wait, {stats.llm_failures:,} failed)",
+        ),
         ("LLM calls made", f"{stats.llm_calls:,}"),
         ("LLM calls saved", f"{stats.llm_calls_saved:,}"),
         ("Tokens", f"{stats.prompt_tokens:,} in, {stats.completion_tokens:,} out"),

@@ -55,6 +55,8 @@ def show_summary(run: RunSummary) -> None:
         ("Task", run.task),
         ("Session", run.session),
         ("Environment", run.environment),
+        ("Reading", "waiting" if run.waits_for_reading else run.reading and run.reading.reason),
+        ("Error", run.error),
     ]
     if (found := run.diagnosis) is None:
         facts(*about)

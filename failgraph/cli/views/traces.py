@@ -44,7 +44,7 @@ class IngestSummary:
     def add(self, result: IngestResult) -> None:
         for run in result.runs:
             self._counts.update(["runs", run.status, "inferred" if run.inferred_failure else run.outcome])
-            self._counts.update(pending=run.pending)
+            self._counts.update(pending=run.pending, unread=run.waits_for_reading)
             self._overview.count(run.agent, run.release, run.outcome)
             if (diagnosis := run.diagnosis) is None:
                 continue
@@ -76,6 +76,7 @@ class IngestSummary:
             say(f"And {counted(len(self._patterns) - _MOST_PATTERNS, 'more pattern')}: `failgraph patterns`.")
         for count, advice in (
             ("unexplained", "failed with no evidence of a cause: `failgraph runs --unexplained`."),
+            ("unread", "left to be read by an LLM: `failgraph read --dry-run`."),
             ("pending", "left for a server, or `failgraph rediagnose`, to diagnose."),
         ):
             if counts[count]:

@@ -7,7 +7,7 @@ from pydantic import Field
 from failgraph.detection import RECENT_RUNS, is_random_turn, most_instructive
 from failgraph.graph_schema import NotFound, Outcome, Record, Step
 from failgraph.graph_schema.detection import Checkpoint, Detection
-from failgraph.graph_schema.nodes import Review, RunNode
+from failgraph.graph_schema.nodes import ReadingNode, Review, RunNode
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.labels import BY_PERSON
@@ -85,6 +85,8 @@ class Reviews(TeamScope):
         candidates = [(observed[node.id], node.failure_probability or 0.5) for node in pool]
         known = [observed[node.id] for node in labelled if node.id in observed]
         chosen = [pool[place] for place in most_instructive(candidates, known, limit - sum(turns))]
+        if chosen and answered % 2 == 0 and (read := self._one_that_was_read(pool)) and read not in chosen:
+            chosen[0] = read
         picks: dict[str, tuple[RunNode, Pick]] = {}
         for at_random in turns:
             if chosen and not at_random:
@@ -172,6 +174,12 @@ class Reviews(TeamScope):
         ):
             drawn, last = drawn + _unseen(tx, page), page[-1].id
         return drawn[:count]
+
+    def _one_that_was_read(self, nodes: list[RunNode]) -> RunNode | None:
+        """Drawn by its id, so that the answers show how often people agree with readings."""
+        with self._store.read() as tx:
+            readings = tx.get_many(ReadingNode, [node.id for node in nodes])
+        return min((node for node in nodes if node.id in readings), key=lambda node: node.id, default=None)
 
     def _finish(self, node: RunNode, wait: bool) -> RunSummary:
         if wait:

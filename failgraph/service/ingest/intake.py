@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from failgraph.graph_schema import Rejection, Run
+from failgraph.graph_schema.detection import Opinion
 from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.learning import Learner
@@ -46,7 +47,10 @@ def ingest(
     *,
     revise: bool = False,
 ) -> IngestResult:
-    """With `revise`, each run is a trace as its source has it now, and replaces the earlier reading."""
+    """Accept the runs, take them through the pipeline, and read those that are still unknown.
+
+    With `revise`, each run is a trace as its source has it now, and replaces what was stored of it.
+    """
     runtime.ingesting.append(team)
     try:
         result = _joined(_take_parts(runtime, _Intake(team, wait, revise), in_parts(items), progress))
@@ -70,6 +74,9 @@ def _read(runtime: Runtime, team: str, answers: Sequence[IngestedRun]) -> None:
     for answer in answers:
         for field, value in summaries.get(answer.id, ()):
             setattr(answer, field, value)
+        read = answer.reading if answer.outcome == "unknown" else None
+        if answer.detection and read and read.outcome != "unknown":
+            answer.detection.llm = Opinion(outcome=read.outcome, step=read.step, reason=read.reason)
 
 
 def _joined(parts: Iterable[_Taken]) -> IngestResult:

@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import IntEnum
-from functools import partial
 
+from failgraph.checks import facts_of
 from failgraph.detection import Reading, Score, signals_in, step_scores
-from failgraph.diagnosis import abridged, facts_of, unabridged
 from failgraph.graph_schema import NotFound, Run, Verdict, now
 from failgraph.graph_schema.nodes import (
     DiagnosisNode,
@@ -90,6 +89,7 @@ class Work:
     pattern_id: str | None = None
     priority: int | None = None
     """Set if it is left waiting to be read."""
+    error: str | None = None
 
     @property
     def given(self) -> Verdict | None:
@@ -130,7 +130,7 @@ class Pipeline(TeamScope):
         """What the detector read in each run that this took up."""
         self._progress, self._will_read = progress or (lambda runs: None), will_read
 
-    def finish(self, run_ids: Sequence[str], *, recall: bool = True) -> None:
+    def finish(self, run_ids: Sequence[str]) -> None:
         """Take up those of the stored runs that are pending."""
         with self._store.read() as tx:
             nodes = [node for node in tx.get_many(RunNode, run_ids).values() if node.stage != "done"]
@@ -154,7 +154,9 @@ class Pipeline(TeamScope):
                 self.remember(group)
         self._progress(len(pending))
         if changed := [work.node.id for work in others if work.node.version > 1]:
-            self._revisit(self._store.write_concurrently(self._team, partial(release_twins, run_ids=changed)))
+            with self._store.write(self._team) as tx:
+                orphaned = release_twins(tx, changed)
+            self._revisit(orphaned)
         if passed:
             just_judged = {work.node.id for work in others}
             twins = [(work.node, work.case.signature) for work in passed]
@@ -221,12 +223,12 @@ class Pipeline(TeamScope):
         run_ids = [work.node.id for work in works]
         drafts = self._runtime.matcher.draft(self._team, {w.node.id: (w.case.run, w.verdict) for w in works})
 
-        def save(tx: Writer) -> None:
+        with self._store.write(self._team) as tx:
             tx.get_many(Validation, run_ids)
             tx.get_many(RunFeatures, run_ids)
             current = list(_unchanged(tx, works))
             for node, work in current:
-                record_validation(tx, node, abridged(work.case.log), work.facts)
+                record_validation(tx, node, work.case.log, work.facts)
                 record_features(tx, node, self.readings[node.id].observed.packed())
                 with recounting(tx, node):
                     node.inferred_failure = node.outcome == "unknown" and work.failed
@@ -238,7 +240,7 @@ class Pipeline(TeamScope):
                 else:
                     retire_diagnosis(tx, node)
                 node.reading_priority = None if work.priority is None else int(work.priority)
-                node.attempts, node.error = 0, None
+                node.attempts, node.error = 0, work.error
                 node.claimed_until = now() + CLAIM if self._will_read and work.priority is not None else None
                 tx.put(node)
                 if also:
@@ -251,8 +253,6 @@ class Pipeline(TeamScope):
             ]
             teach_matcher(tx, self._runtime, [(node, work.case, work.verdict) for node, work in settled])
 
-        self._store.write_concurrently(self._team, save)
-
     def _revisit(self, nodes: Sequence[RunNode]) -> None:
         """Judge earlier failures again, now that they have a twin. Their checks stand."""
         if not nodes:
@@ -263,12 +263,12 @@ class Pipeline(TeamScope):
         checker, cases = Checker(self._runtime, self._team), {}
         for run_id, stored in logs.items():
             analysis, knowledge = checker.analyse(runs[run_id]), checker.knowledge(runs[run_id])
-            cases[run_id] = Case(self._runtime, self._team, analysis, unabridged(stored.log), knowledge)
+            cases[run_id] = Case(self._runtime, self._team, analysis, stored.log, knowledge)
         found = {run_id: (case.run, case.found) for run_id, case in cases.items()}
         drafts = self._runtime.matcher.draft(self._team, found)
         seen = {node.id: (node.version, node.diagnosis_id, node.stage) for node in nodes}
 
-        def save(tx: Writer) -> None:
+        with self._store.write(self._team) as tx:
             changed = []
             for node in tx.get_many(RunNode, cases).values():
                 case, diagnosis = cases[node.id], current_diagnosis(tx, node)
@@ -283,8 +283,6 @@ class Pipeline(TeamScope):
                 evolve_taxonomy(tx, self._team)
                 teach_matcher(tx, self._runtime, changed)
 
-        self._store.write_concurrently(self._team, save)
-
     def _what_was_found(self, nodes: Sequence[RunNode]) -> tuple[dict[str, Verdict], set[str]]:
         """Of runs that were checked before: their verdicts, and those that a baseline counts as failed."""
         if not nodes:
@@ -297,9 +295,8 @@ class Pipeline(TeamScope):
             }
             remembered = [*tx.get_many(Exemplar, run_ids)]
         if remembered:  # a run must not be recognised as a repeat of itself
-            self._store.write_concurrently(
-                self._team, lambda tx: self._runtime.matcher.forget(tx, remembered)
-            )
+            with self._store.write(self._team) as writer:
+                self._runtime.matcher.forget(writer, remembered)
         return {diagnosis.run_id: verdict_of(diagnosis) for diagnosis in diagnoses.values()}, counted
 
 

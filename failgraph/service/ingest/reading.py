@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import islice
 
-from failgraph.diagnosis.llm.policy import extract_policy
+from failgraph.checks.policy import extract_policy
 from failgraph.diagnosis.reading import Dossier, Reading, read_run
 from failgraph.graph_schema import now, stable_id
 from failgraph.graph_schema.nodes import Agent, AgentConfig, ReadingNode, RunNode
@@ -19,6 +19,7 @@ from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
 from failgraph.service.ingest.pipeline import Pipeline, Priority, Work, claim_runs, is_unclaimed, reopen
+from failgraph.service.investigate.naming import tidy_patterns
 from failgraph.service.llm_sessions import DAY, calls_today, llm_session
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Above, Below, Reader, Writer
@@ -43,6 +44,7 @@ def read_runs(runtime: Runtime, team: str, run_ids: Iterable[str]) -> None:
             by_agent.setdefault(node.agent, []).append(node)
     with ThreadPoolExecutor(runtime.llm.settings.parallel) as pool:
         list(pool.map(lambda agent: AgentReader(runtime, team, agent).read(by_agent[agent]), by_agent))
+    tidy_patterns(runtime, team)
 
 
 def read_waiting_runs(runtime: Runtime) -> bool:
@@ -50,9 +52,12 @@ def read_waiting_runs(runtime: Runtime) -> bool:
     if runtime.llm is None or runtime.llm.breaker.is_open:
         return False
     with runtime.store.read() as tx:
-        readers = [AgentReader(runtime, agent.team, agent.name) for agent in tx.find(Agent)]
+        agents = tx.find(Agent)
+    readers = [AgentReader(runtime, agent.team, agent.name) for agent in agents]
     with ThreadPoolExecutor(runtime.llm.settings.parallel) as pool:
         list(pool.map(AgentReader.read_next, readers))
+    for team in {agent.team for agent in agents}:
+        tidy_patterns(runtime, team)
     runtime.stopping.wait(len(readers) / 100)  # looking costs a few queries an agent
     return False
 
@@ -217,21 +222,25 @@ class AgentReader(TeamScope):
             runtime.policy_retry_at[node.config_id] = time.monotonic() + rest
             return
         pipeline = Pipeline(runtime, self._team)
-
-        def save(tx: Writer) -> list[str]:
+        with self._store.write(self._team) as tx:
             record_policy(tx, node.config_id, rules)
             if not any(rule.assertion_cel for rule in rules):
-                return []
+                return
             latest = tx.find(
-                RunNode, order_by="received_at", descending=True, limit=_PAGE, offset=0, **self._scope
+                RunNode,
+                team=self._team,
+                agent=self._agent,
+                config_id=node.config_id,
+                stage="done",
+                order_by="received_at",
+                descending=True,
+                limit=_PAGE,
             )
-            latest = [one for one in latest if one.config_id == node.config_id and one.stage == "done"]
             for one in latest:
                 with recounting(tx, one):
                     reopen(one)
-            return claim_runs(tx, [one.id for one in reversed(latest)], pipeline.claimant)
-
-        pipeline.finish(self._store.write_concurrently(self._team, save))
+            claimed = claim_runs(tx, [one.id for one in reversed(latest)], pipeline.claimant)
+        pipeline.finish(claimed)
 
 
 def take_up(runtime: Runtime, pipeline: Pipeline, node: RunNode) -> list[Work]:
@@ -250,7 +259,8 @@ def save_reading(pipeline: Pipeline, work: Work, answer: Reading | LlmError, rea
     if isinstance(answer, LlmError):
         if work.verdict and work.verdict.source == "rules":
             work.verdict = work.verdict.model_copy(update={"llm_error": str(answer)})
-        work.priority = work.priority if isinstance(answer, LlmUnavailable) else None
+        if not isinstance(answer, LlmUnavailable):
+            work.priority, work.error = None, f"it could not be read: {answer}"
         pipeline.remember([work], lambda tx, _: add_usage(tx, node.team, llm_failures=1))
         return
     recalled = work.case.recognition.matches[0] if work.verdict and work.verdict.source == "memory" else None

@@ -11,6 +11,7 @@ from failgraph.memory.retention import delete_agent, delete_runs
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.usage import load_usage
 from failgraph.releases import release_order
+from failgraph.service.ingest.reading import count_waiting
 from failgraph.service.investigate.runs import Affected
 from failgraph.service.operations import (
     Name,
@@ -61,14 +62,16 @@ class Stats(Record):
     fixes: int
     answered_from_memory: int
     judged_by_llm: int
+    """The readings so far."""
+    waiting_to_be_read: int
     llm_failures: int
     llm_calls: int
     llm_calls_saved: int
-    """Two for each failure that memory answered while an LLM was set."""
+    """One for each failure that memory answered while an LLM was set."""
     prompt_tokens: int
     completion_tokens: int
     sampled: int
-    """Known failures that the LLM judged anyway."""
+    """Known failures that were read anyway."""
     sample_agreed: int
     """Those of them that the LLM put in the same pattern as memory."""
 
@@ -83,6 +86,7 @@ def read_stats(tx: Reader, team: str) -> Stats:
         pending=sum(tally.pending for tally in tallies),
         patterns=len({cause.pattern_id for cause in tx.find(RootCause, team=team)}),
         fixes=tx.count(FixNode, team=team),
+        waiting_to_be_read=count_waiting(tx, team=team),
         **{field: getattr(usage, field) for field in Stats.model_fields.keys() & dict(usage).keys()},
     )
 

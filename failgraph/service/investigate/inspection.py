@@ -6,16 +6,16 @@ from functools import partial
 
 from pydantic import Field
 
+from failgraph.checks.policy import check_in_words, extract_policy
 from failgraph.detection import Reading, signals_in, step_scores
 from failgraph.diagnosis import Audit, Report, audit_run, build_report
-from failgraph.diagnosis.llm.policy import extract_policy
 from failgraph.graph_schema import Constraint, Rejection, Run
 from failgraph.llm import LlmError
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker, redacted_runs
 from failgraph.service.ingest.sources import PerRun
-from failgraph.service.llm_sessions import llm_session
+from failgraph.service.llm_sessions import llm_session, require_llm
 from failgraph.service.runtime import Runtime
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection])
     for run in redacted_runs(runtime, items, result.errors):
         analysis = checker.analyse(run)
         case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
-        detector = learner.detector(run.agent, fresh=True)
+        detector = learner.detector(run.agent)
         reading = Reading(analysis, signals_in(analysis, case.log), detector.blocks)
         case.base_knowledge = case.base_knowledge.model_copy(
             update={"step_scores": step_scores(detector, reading)}
@@ -69,9 +69,16 @@ def _policy(runtime: Runtime, team: str, run: Run) -> list[Constraint]:
         return []
 
 
-def audit_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection]) -> Audits:
+def audit_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection], read: bool) -> Audits:
+    if read:
+        require_llm(runtime)
     result, checker = Audits(), Checker(runtime, team, partial(_policy, runtime, team))
     for run in redacted_runs(runtime, items, result.errors):
-        analysis = checker.analyse(run)
-        result.audits.append(audit_run(analysis, checker.check(analysis), checker.knowledge(run)))
+        analysis, knowledge = checker.analyse(run), checker.knowledge(run)
+        log = checker.check(analysis)
+        if read:
+            log = log.joined(
+                check_in_words(llm_session(runtime, team, run.agent), run, knowledge.constraints)
+            )
+        result.audits.append(audit_run(analysis, log, knowledge))
     return result

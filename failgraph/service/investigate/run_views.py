@@ -13,7 +13,7 @@ from failgraph.memory.runs import Admission, request_of
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.storage import Reader
-from failgraph.storage.models import DiagnosisNode, RunNode
+from failgraph.storage.models import DiagnosisNode, ReadingNode, RunNode
 
 
 class Page(Record):
@@ -29,6 +29,17 @@ class Diagnosis(Verdict):
     root_cause_id: str | None = None
     author: str | None = None
     created_at: AwareDatetime
+
+
+class ReadingSummary(Record):
+    """Whether a model read the run as failed. The cause that it found is the diagnosis."""
+
+    outcome: Outcome
+    """Unknown means that it could not tell."""
+    confidence: float | None
+    step: int | None
+    reason: str
+    reader: str | None
 
 
 class RunSummary(Record):
@@ -52,7 +63,11 @@ class RunSummary(Record):
     failure_probability: float | None = None
     """Made without knowing the run's outcome. None until the run has been checked."""
     pending: bool = False
-    """The run is stored, and waits for its checks or its diagnosis."""
+    """The run is stored, and waits for its checks."""
+    waits_for_reading: bool = False
+    reading: ReadingSummary | None = None
+    error: str | None = None
+    """Why it could not be checked, and was set aside, or why it could not be read."""
     step_count: int
     received_at: AwareDatetime | None = None
     diagnosis: Diagnosis | None = None
@@ -113,12 +128,18 @@ def summarise_runs(tx: Reader, nodes: Sequence[RunNode]) -> list[RunSummary]:
     stored = tx.get_many(DiagnosisNode, [node.diagnosis_id for node in nodes if node.diagnosis_id])
     diagnoses = {view.id: view for view in view_diagnoses(tx, list(stored.values()))}
     shared_fields = (RunSummary.model_fields.keys() & set(RunNode.__table__.c.keys())) - {"request"}
+    readings = {
+        run_id: ReadingSummary(**{field: getattr(reading, field) for field in ReadingSummary.model_fields})
+        for run_id, reading in tx.get_many(ReadingNode, [node.id for node in nodes]).items()
+    }
     older = load_runs(tx, [node.id for node in nodes if node.request is None])
     return [
         RunSummary(
             **{field: getattr(node, field) for field in shared_fields},
             request=request_of(older[node.id]) if node.id in older else node.request,
             pending=node.stage != "done",
+            waits_for_reading=node.reading_priority is not None,
+            reading=readings.get(node.id),
             diagnosis=diagnoses.get(node.diagnosis_id or ""),
         )
         for node in nodes

@@ -40,7 +40,8 @@ from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker
-from failgraph.service.ingest.pipeline import Pipeline, remember_verdict, teach_matcher
+from failgraph.service.ingest.pipeline import Pipeline, Priority, remember_verdict, reopen, teach_matcher
+from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.verdicts import described, restate
 from failgraph.service.investigate.run_views import (
     RunDetail,
@@ -258,10 +259,12 @@ class Runs(TeamScope):
             with self._store.write(self._team) as tx:
                 for node in tx.get_many(RunNode, page).values():
                     with recounting(tx, node):
-                        node.version += 1
-                        node.stage, node.claimed_by, node.claimed_until = "stored", None, None
+                        reopen(node)
+                        if run_ids or node.failed:
+                            node.reading_priority = int(Priority.CLOSELY if run_ids else Priority.AGAIN)
             if wait:
-                Pipeline(self._runtime, self._team, progress).finish(page, recall=not run_ids)
+                Pipeline(self._runtime, self._team, progress, will_read=True).finish(page)
+                read_runs(self._runtime, self._team, page)
             affected += len(page)
         if wait and affected:
             with self._store.write(self._team) as tx:
@@ -300,7 +303,11 @@ class Runs(TeamScope):
                     DiagnosisNode, [node.diagnosis_id for node in page if node.diagnosis_id]
                 )
             unjudged = {d.run_id for d in diagnoses.values() if d.source in ("rules", "memory")}
-            if due := [node.id for node in page if everything or node.stage != "done" or node.id in unjudged]:
+            if due := [
+                node.id
+                for node in page
+                if everything or node.stage != "done" or node.error or node.id in unjudged
+            ]:
                 yield due
 
     def _scope(self, agent: str | None) -> dict[str, Condition]:

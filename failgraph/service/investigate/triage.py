@@ -1,4 +1,4 @@
-"""Answer "have we seen this?" from memory alone. Stores nothing and calls no LLM."""
+"""Answer "have we seen this?" from memory. Stores no run, and calls an LLM only when asked to."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,7 @@ from failgraph.detection import Reading, explain, signals_in
 from failgraph.graph_schema import Category, InvalidInput, Outcome, Record, Rejection, Run, TooLarge, Verdict
 from failgraph.graph_schema.detection import Detection
 from failgraph.graph_schema.verdicts import Certainty
+from failgraph.llm import LlmError
 from failgraph.memory.graph import related_fixes
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import PatternOutline, outline_patterns
@@ -17,6 +18,7 @@ from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker, redacted_runs
 from failgraph.service.ingest.sources import PerRun
+from failgraph.service.llm_sessions import require_llm
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader
 
@@ -66,7 +68,7 @@ class TriageResult(Record):
     matches: list[Match]
     """Up to five, best first, also when `known` is false."""
     finding: Verdict | None = None
-    """What the evidence judge sees in the run itself, if anything."""
+    """What the checks, or a reading, see in the run itself, if anything."""
     notes: list[str] = Field(default_factory=list)
 
 
@@ -74,19 +76,25 @@ class Triage(PerRun):
     results: list[TriageResult] = Field(default_factory=list)
 
 
-def triage_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection], partial: bool) -> Triage:
+def triage_runs(
+    runtime: Runtime, team: str, items: Iterable[Run | Rejection], partial: bool, read: bool = False
+) -> Triage:
+    if read:
+        require_llm(runtime)
+        if partial:
+            raise InvalidInput("only a finished run can be read")
     runtime.matcher.refresh(team)
     triage, checker, patterns = Triage(), Checker(runtime, team), _Patterns(team)
     learner = Learner(runtime, team)
     for run in redacted_runs(runtime, items, triage.errors):
         analysis = checker.analyse(run, partial=partial)
         case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
-        detector = learner.detector(run.agent, fresh=True)
+        detector = learner.detector(run.agent)
         reading = Reading(analysis, signals_in(analysis, case.log), detector.blocks)
         probability, detection = detector.score(reading.observed).probability, explain(detector, reading)
         # The signals alone are not calibrated, so only what was learned from this agent can clear a run.
         probably_passed = detection.basis == "learned" and probability < _PROBABLY_PASSED
-        finding = case.found
+        finding: Verdict | None = case.found
         with runtime.store.read() as tx:
             recognition = runtime.matcher.match(
                 tx,
@@ -97,6 +105,11 @@ def triage_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection], p
                 partial=partial,
                 probably_passed=probably_passed,
             )
+        notes = run.notes
+        if read and not recognition.known and run.outcome != "success":
+            finding, recognition, note = _read(runtime, team, case, recognition)
+            notes = [*notes, note]
+        with runtime.store.read() as tx:
             matches = patterns.describe(tx, recognition)
         triage.results.append(
             TriageResult(
@@ -107,11 +120,29 @@ def triage_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection], p
                 failure_probability=probability,
                 detection=detection,
                 matches=matches,
-                finding=finding if finding.fingerprint else None,
-                notes=run.notes,
+                finding=finding if finding and finding.fingerprint else None,
+                notes=notes,
             )
         )
     return triage
+
+
+def _read(
+    runtime: Runtime, team: str, case: Case, before: Recognition
+) -> tuple[Verdict | None, Recognition, str]:
+    """The reading's verdict, the patterns nearest to its mechanism, and a note on what it said."""
+    try:
+        reading = case.read()
+    except LlmError as error:
+        return case.found, before, f"It could not be read: {error}."
+    if reading.verdict and reading.verdict.mechanism:
+        with runtime.store.read() as tx:
+            recognition = runtime.matcher.match_text(tx, team, reading.verdict.mechanism)
+        return reading.verdict, recognition, f"Read as failed: {reading.verdict.mechanism}."
+    if reading.outcome == "unknown":
+        return case.found, before, f"Its reading cannot tell whether it failed: {reading.reason}"
+    finding = case.found if case.run.outcome == "failure" else None
+    return finding, before, f"Read as not failed: {reading.reason}"
 
 
 def triage_text(runtime: Runtime, team: str, text: str) -> Triage:

@@ -4,7 +4,6 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 
 from failgraph.graph_schema import FailgraphError, one_line
 from failgraph.memory.runs import walk_runs
@@ -94,25 +93,21 @@ class Worker:
 
 def _finish(runtime: Runtime, team: str, run_ids: list[str]) -> None:
     pipeline = Pipeline(runtime, team)
-
-    def claim(tx: Writer) -> list[str]:
+    with runtime.store.write(team) as tx:
         for node in tx.get_many(RunNode, run_ids).values():
             if node.attempts >= _MOST_ATTEMPTS and node.stage != "done" and is_unclaimed(node):
                 _set_aside(tx, node)
-        return claim_runs(tx, run_ids, pipeline.claimant)
-
-    def release(error: Exception, tx: Writer) -> None:
-        for node in tx.get_many(RunNode, claimed).values():
-            if node.stage != "done" and node.claimed_by == pipeline.claimant:
-                node.claimed_until, node.error = None, one_line(f"{type(error).__name__}: {error}", 300)
-                node.attempts -= isinstance(error, FailgraphError)  # an outage is not the run's doing
-                tx.put(node)
-
-    claimed = runtime.store.write_concurrently(team, claim)
+        claimed = claim_runs(tx, run_ids, pipeline.claimant)
     try:
         pipeline.finish(claimed)
     except Exception as error:
-        runtime.store.write_concurrently(team, partial(release, error))
+        with runtime.store.write(team) as tx:
+            for node in tx.find(RunNode, id=claimed, stage=_PENDING, claimed_by=pipeline.claimant):
+                node.claimed_until, node.error = None, one_line(f"{type(error).__name__}: {error}", 300)
+                node.attempts -= isinstance(
+                    error, FailgraphError
+                )  # an outage or a setting is not the run's doing
+                tx.put(node)
         if isinstance(error, FailgraphError):
             raise
         logger.exception("could not check %s", ", ".join(claimed[:3]))

@@ -45,7 +45,6 @@ class RunNode(AgentNode):
         ("root_cause_id", "received_at"),
         ("tally_id", "root_cause_id", "received_at"),
         ("stage", "received_at"),
-        ("postponed_at",),
         ("team", "agent", "reading_priority"),
         ("reading_priority",),
     )
@@ -103,8 +102,6 @@ class RunNode(AgentNode):
     """Why it was set aside unchecked."""
     reading_priority: Mapped[int | None] = mapped_column(default=None)
     """Set while the run waits to be read. The highest goes first."""
-    postponed_at: Mapped[datetime | None] = mapped_column(default=None)
-    """When the LLM was last found to be down. The run has the rules' verdict, and is judged again later."""
     diagnosis_id: Mapped[str | None] = mapped_column(default=None)
     root_cause_id: Mapped[str | None] = mapped_column(references("root_causes"), default=None)
     sure: Mapped[bool] = mapped_column(default=False)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_settings import SettingsConfigDict
 
-from failgraph.diagnosis.llm import LlmError, LlmSettings
 from failgraph.graph_schema import InvalidInput, Run, Step, ToolSpec
+from failgraph.llm import LlmError, LlmSettings
 from failgraph.llm.errors import RejectedReply
 from failgraph.traces import read_runs
 

@@ -11,8 +11,8 @@ from os import PathLike
 from pydantic import JsonValue
 
 from failgraph.checks.cel import CelSandbox
-from failgraph.diagnosis.llm import LlmError
 from failgraph.graph_schema import InvalidInput, Run, Step, counted, one_line
+from failgraph.llm import LlmError
 from failgraph.llm.client import estimate_tokens
 from failgraph.llm.errors import RejectedReply
 from failgraph.service.act.replay.asking import (

@@ -676,7 +676,6 @@ def upgrade() -> None:
         sa.Column("attempts", sa.BigInteger(), nullable=False),
         sa.Column("error", TEXT, nullable=True),
         sa.Column("reading_priority", sa.BigInteger(), nullable=True),
-        sa.Column("postponed_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("diagnosis_id", TEXT, nullable=True),
         sa.Column("root_cause_id", TEXT, nullable=True),
         sa.Column("sure", sa.Boolean(), nullable=False),
@@ -703,7 +702,6 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["tally_id"], ["tallies.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_runs_postponed_at"), "runs", ["postponed_at"])
     op.create_index(("ix_runs_reading_priority"), "runs", ["reading_priority"])
     op.create_index(("ix_runs_root_cause_id_received_at"), "runs", ["root_cause_id", "received_at"])
     op.create_index(("ix_runs_stage_received_at"), "runs", ["stage", "received_at"])
