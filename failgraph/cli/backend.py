@@ -66,7 +66,8 @@ def open_local(command: str, *, create: bool = False) -> "Failgraph":
             f"`failgraph {command}` works on the store itself; unset FAILGRAPH_URL and run it there"
         )
     if not (create or store_exists(chosen.store)):
-        raise NotFound(f"there is no store at {chosen.store}; check FAILGRAPH_STORE")
+        place = "that URL" if "://" in chosen.store else chosen.store  # which may hold a password
+        raise NotFound(f"there is no store at {place}; check FAILGRAPH_STORE")
     return Failgraph()
 
 

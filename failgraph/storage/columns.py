@@ -124,13 +124,14 @@ def references(table: str, *, cascade: bool = False) -> ForeignKey:
     )
 
 
-def one_of(column: SQLColumnExpression[Any], values: Iterable[Any]) -> ColumnElement[bool]:
-    """`in_` for any number of values. Both databases limit a statement's parameters."""
+def one_of(column: SQLColumnExpression[Any], values: Iterable[str]) -> ColumnElement[bool]:
+    """`in_` for any number of texts. Both databases limit a statement's parameters."""
     distinct = list(dict.fromkeys(values))
     if len(distinct) == 1:  # an equality lets an index supply the order
         return column.__eq__(distinct[0])
-    inline = len(distinct) > _MOST_PARAMETERS
-    return column.in_(bindparam(None, distinct, expanding=True, literal_execute=inline))
+    if len(distinct) <= _MOST_PARAMETERS:
+        return column.in_(distinct)
+    return column.in_(bindparam(None, distinct, PlainText, expanding=True, literal_execute=True))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Choose a store by its location. No message repeats a URL, which may hold a password."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 
 from failgraph.graph_schema import InvalidInput
@@ -14,7 +15,28 @@ _HOST_AND_PORT = re.compile(r"(.*@)?[\w.-]+:\d{4,5}(/\w*)?")
 
 def open_store(location: str) -> Store:
     """Open the embedded store in a folder, or PostgreSQL at a URL. A new or older one is made current."""
-    location = location.strip()
+    store = _store_at(location.strip())
+    try:
+        store.make_current()
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
+def store_exists(location: str) -> bool:
+    """False where opening it would create it."""
+    if "://" not in location:
+        return (_folder(location.strip()) / FILE_NAME).exists()
+    with closing(_store_at(location.strip())) as store:
+        return store.version() is not None
+
+
+def is_neo4j_url(location: str) -> bool:
+    return bool(_NEO4J_URL.match(location))
+
+
+def _store_at(location: str) -> Store:
     if url := _POSTGRES_URL.fullmatch(location):
         from failgraph.storage.postgres import PostgresStore  # the driver is slow to import
 
@@ -27,15 +49,6 @@ def open_store(location: str) -> Store:
     if not location or "://" in location or _HOST_AND_PORT.fullmatch(location):
         raise InvalidInput("the store must be a folder or a URL like postgresql://USER@HOST:PORT/DATABASE")
     return SqliteStore(_folder(location))
-
-
-def store_exists(location: str) -> bool:
-    """False where opening it would create it. A database server is taken to hold one."""
-    return "://" in location or (_folder(location.strip()) / FILE_NAME).exists()
-
-
-def is_neo4j_url(location: str) -> bool:
-    return bool(_NEO4J_URL.match(location))
 
 
 def _folder(location: str) -> Path:

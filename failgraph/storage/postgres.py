@@ -27,7 +27,7 @@ _LOCK_COMMON_ROWS = text("SELECT pg_advisory_xact_lock(hashtext('failgraph'), 1)
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
-        """`url` is read by libpq, so it takes all that `psql` does."""
+        """`url` is read by libpq, so it takes all that `psql` does. Nothing connects yet."""
         try:
             self._parameters = _CONNECTION | psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.ProgrammingError:  # its text repeats the URL, which may hold a password
@@ -40,15 +40,11 @@ class PostgresStore(Store):
         super().__init__(
             create_engine("postgresql+psycopg://", creator=self._open, hide_parameters=True, **pool)
         )
-        try:
-            with self._connect() as connection:
-                if not migrations.is_current(connection):
-                    self._begin_write(connection, None)
-                    migrations.upgrade(connection)
-                    connection.commit()
-        except BaseException:
-            self.close()
-            raise
+
+    def _prepare(self, connection: Connection) -> None:
+        self._begin_write(connection, None)
+        migrations.upgrade(connection)
+        connection.commit()
 
     def _open(self) -> psycopg.Connection:
         connection = psycopg.connect(**self._parameters, client_encoding="utf8", autocommit=True)  # type: ignore[arg-type]

@@ -42,31 +42,23 @@ class SqliteStore(Store):
         self._log_holds_deleted_text = False
         pool = {"poolclass": QueuePool, "pool_size": 8, "max_overflow": -1, "pool_use_lifo": True}
         super().__init__(create_engine("sqlite://", creator=self._open_file, hide_parameters=True, **pool))
-        try:
-            self._prepare()
-        except BaseException:
-            self.close()
-            raise
 
-    def _prepare(self) -> None:
-        with self._connect() as connection:
-            if migrations.is_current(connection):
-                return
-            self._begin_write(connection, None)
-            # Formats 1 and 2 kept their version here, and refuse a file that has a higher one.
-            version = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
-            migrations.upgrade(connection)
-            _fix_statistics(connection)
-            if version in (1, 2):
-                tx = Writer(connection, lambda: None)
-                archive.load(tx, version, legacy.take_sqlite_rows(connection, version))
-                tx.flush()
-            connection.exec_driver_sql(f"PRAGMA user_version = {migrations.FORMAT_VERSION}")
-            connection.commit()
-            if version in (1, 2):
-                with suppress(Unavailable):  # the store is whole, only larger than it need be
-                    connection.exec_driver_sql("VACUUM")
-                self._committed(connection, deleted_sensitive=True)
+    def _prepare(self, connection: Connection) -> None:
+        self._begin_write(connection, None)
+        # Formats 1 and 2 kept their version here, and refuse a file that has a higher one.
+        version = connection.exec_driver_sql("PRAGMA user_version").scalar_one()
+        migrations.upgrade(connection)
+        _fix_statistics(connection)
+        if version in (1, 2):
+            tx = Writer(connection, lambda: None)
+            archive.load(tx, version, legacy.take_sqlite_rows(connection, version))
+            tx.flush()
+        connection.exec_driver_sql(f"PRAGMA user_version = {migrations.FORMAT_VERSION}")
+        connection.commit()
+        if version in (1, 2):
+            with suppress(Unavailable):  # the store is whole, only larger than it need be
+                connection.exec_driver_sql("VACUUM")
+            self._committed(connection, deleted_sensitive=True)
 
     def _open_file(self) -> sqlite3.Connection:
         is_new = not self._path.exists()

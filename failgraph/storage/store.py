@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Engine, event, exc
 from sqlalchemy.engine import ExceptionContext
 
 from failgraph.graph_schema import FailgraphError, InvalidInput, Unavailable
-from failgraph.storage.migrations import require_current
+from failgraph.storage.migrations import FORMAT_VERSION, require_current, stored_version
 from failgraph.storage.session import Reader, Writer
 
 T = TypeVar("T")
@@ -25,6 +25,17 @@ class Store(ABC):
         self.engine = engine
         self._closed = False
         event.listen(engine, "handle_error", self._raise_plainly)
+
+    def version(self) -> int | None:
+        """Its format's. None while it has none of today's tables."""
+        with self._connect() as connection:
+            return stored_version(connection)
+
+    def make_current(self) -> None:
+        """Create or migrate the tables, in one transaction."""
+        if self.version() != FORMAT_VERSION:
+            with self._connect() as connection:
+                self._prepare(connection)
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
@@ -45,7 +56,7 @@ class Store(ABC):
             with closing(tx.session):
                 yield tx
                 tx.flush()
-                connection.commit()
+                _commit(connection)
             self._committed(connection, tx.deleted_sensitive)
 
     def write_concurrently(self, team: str, work: Callable[[Writer], T]) -> T:
@@ -93,6 +104,9 @@ class Store(ABC):
         """The driver's error as one that a user can act on. None for a bug."""
 
     @abstractmethod
+    def _prepare(self, connection: Connection) -> None: ...
+
+    @abstractmethod
     def _queue(self, team: str | None) -> Lock: ...
 
     @abstractmethod
@@ -106,3 +120,11 @@ class Store(ABC):
 
     def _committed(self, connection: Connection, deleted_sensitive: bool) -> None:  # noqa: B027
         """Clear up after a write."""
+
+
+def _commit(connection: Connection) -> None:
+    try:
+        connection.commit()
+    except BaseException:
+        connection.invalidate()  # SQLite keeps a transaction open, with its lock, when the commit is refused
+        raise

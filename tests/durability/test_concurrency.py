@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from failgraph.storage.models import DiagnosisNode, Pattern, RootCause, RunNode
 from tests.made_up import guessed, lines, passed, timed_out
 from tests.servers import ServerProcess, environment
-from tests.stored import all_nodes, assert_whole
+from tests.stored import all_nodes, assert_whole, on_both_databases
 
 RUNS = [(passed, guessed, timed_out)[number % 3](number) for number in range(90)]
 
@@ -43,6 +43,7 @@ def test_the_cli_beside_a_server(tmp_path):
     assert_no_duplicates(store, replies)
 
 
+@on_both_databases
 def test_sixteen_clients_of_two_servers(store_location):
     with ServerProcess(store_location) as one, ServerProcess(store_location) as two:
 

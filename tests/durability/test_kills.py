@@ -7,14 +7,14 @@ from contextlib import suppress
 from failgraph import Failgraph
 from tests.made_up import guessed, passed, timed_out
 from tests.servers import ServerProcess, eventually
-from tests.stored import assert_whole
+from tests.stored import assert_whole, on_both_databases
 
-KILLS = 20
+KILLS = 10
 
 # Forked from a process that has done the imports, a writer starts at once.
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
-    [__name__, "pytest", "neo4j", "onnxruntime", "huggingface_hub", "sklearn.linear_model"]
+    [__name__, "pytest", "psycopg", "onnxruntime", "huggingface_hub", "sklearn.linear_model"]
 )
 
 
@@ -30,6 +30,7 @@ def write(location, first, acknowledge):
             acknowledge.send([run.id for run in service.ingest(batch(number)).runs])
 
 
+@on_both_databases
 def test_kills_in_mid_ingest_lose_no_acknowledged_run(store_location):
     pauses, acknowledged = random.Random(7), []
     for kill in range(KILLS):

@@ -3,21 +3,18 @@
 Never write these files again. Every later version must open them as they are.
 """
 
-import base64
 import gzip
-import json
 import subprocess
 import sys
-from datetime import datetime
 from pathlib import Path
 
 import pytest
-from neo4j import GraphDatabase
 
 from failgraph import Failgraph
 from tests.made_up import CURE, PROMPT, guessed, passed, release
+from tests.neo4j.dumps import load_dump
 from tests.servers import eventually, serving
-from tests.stored import all_nodes
+from tests.stored import all_nodes, on_both_databases
 
 HERE = Path(__file__).parent
 READ_KEY = "fg_B4FKuaat9SJ09mtabEcnipumgtP5SJ8bRreTbzlFV54"
@@ -29,16 +26,13 @@ NODES = {
 }  # fmt: skip
 KILLED = """
 import itertools, os, sys
-from failgraph.storage import migrations, open_store
-from failgraph.storage.neo4j.session import Neo4jSession
-from failgraph.storage.sqlite.session import SqliteSession
-migrations.BATCH_SIZE, saves = 5, itertools.count(1)
-for session in (Neo4jSession, SqliteSession):
-    def save(*arguments, real=session.save):
-        real(*arguments)
-        if next(saves) == int(sys.argv[2]):
-            os.kill(os.getpid(), 9)
-    session.save = save
+from sqlalchemy import Engine, event
+from failgraph.storage import open_store
+statements = itertools.count(1)
+@event.listens_for(Engine, "after_cursor_execute")
+def die(connection, cursor, statement, *rest):
+    if statement.startswith(sys.argv[2]) and next(statements) == int(sys.argv[3]):
+        os.kill(os.getpid(), 9)
 open_store(sys.argv[1])
 """
 
@@ -47,36 +41,6 @@ open_store(sys.argv[1])
 def old_store(tmp_path):
     (tmp_path / "failgraph.db").write_bytes(gzip.decompress((HERE / "failgraph.db.gz").read_bytes()))
     return tmp_path
-
-
-@pytest.fixture
-def old_neo4j(neo4j_url):
-    dump = json.loads(gzip.decompress((HERE / "neo4j.json.gz").read_bytes()), object_hook=_property)
-    with GraphDatabase.driver(neo4j_url) as driver, driver.session() as session:
-        old = {statement.split("`")[1]: statement for statement in dump["schema"]}
-        present = session.run(
-            "SHOW INDEXES YIELD name, type, owningConstraint WHERE type <> 'LOOKUP'"
-        ).values()
-        for name, _, constraint in present:
-            if not old.pop(name, None):
-                session.run(f"DROP {'CONSTRAINT' if constraint else 'INDEX'} `{name}`").consume()
-        for statement in old.values():
-            session.run(statement).consume()
-        for label, rows in dump["nodes"].items():
-            session.run(f"UNWIND $rows AS row CREATE (n:{label}) SET n = row", rows=rows).consume()
-        for shape, pairs in dump["edges"].items():
-            source, kind, target = shape.split()
-            ends = f"(a:{source} {{id: pair[0]}}), (b:{target} {{id: pair[1]}})"
-            session.run(
-                f"UNWIND $pairs AS pair MATCH {ends} CREATE (a)-[:{kind}]->(b)", pairs=pairs
-            ).consume()
-    return neo4j_url
-
-
-def _property(value):
-    if value.keys() == {"time"}:
-        return datetime.fromisoformat(value["time"])
-    return base64.b64decode(value["bytes"]) if value.keys() == {"bytes"} else value
 
 
 def assert_remembered(location):
@@ -110,15 +74,22 @@ def test_the_store_opens_whole(old_store):
     assert_remembered(old_store)
 
 
-@pytest.mark.parametrize("sort", ["sqlite", "neo4j"])
-def test_a_migration_that_is_killed_again_and_again_ends_whole(sort, request):
-    location = str(request.getfixturevalue("old_neo4j" if sort == "neo4j" else "old_store"))
-    for saves in (1, 3, 5):
-        assert subprocess.run([sys.executable, "-c", KILLED, location, str(saves)]).returncode == -9
+def test_a_migration_that_is_killed_again_and_again_ends_whole(old_store):
+    for moment in (("INSERT INTO runs", "1"), ("DROP TABLE", "20"), ("PRAGMA user_version =", "1")):
+        assert subprocess.run([sys.executable, "-c", KILLED, old_store, *moment]).returncode == -9
 
-    assert_remembered(location)
+    assert_remembered(old_store)
 
 
+def test_the_neo4j_store_imports_whole(neo4j_url, store_location):
+    load_dump(neo4j_url, HERE / "neo4j.json.gz")
+    with Failgraph(store_location) as service:
+        service.maintenance.restore(neo4j_url)
+
+    assert_remembered(store_location)
+
+
+@on_both_databases
 def test_the_export_imports_whole(store_location):
     with Failgraph(store_location) as service:
         service.maintenance.restore(HERE / "export.jsonl.gz")

@@ -1,4 +1,4 @@
-"""A store and an export that format 2 wrote, from made-up runs.
+"""Two stores and an export that format 2 wrote, from made-up runs.
 
 Never write these files again. Every later version must open them as they are.
 """
@@ -8,8 +8,10 @@ import json
 from pathlib import Path
 
 from failgraph import Failgraph
+from failgraph.storage.legacy import DROPPED
 from tests.made_up import CURE, guessed, silent
-from tests.stored import all_nodes, assert_whole
+from tests.neo4j.dumps import load_dump
+from tests.stored import all_nodes, assert_whole, on_both_databases
 
 HERE = Path(__file__).parent
 
@@ -18,7 +20,9 @@ def assert_remembered(location):
     with gzip.open(HERE / "export.jsonl.gz") as export:
         sections = [line for line in map(json.loads, export) if line.keys() == {"label", "count"}]
     counts = {kind.label: len(nodes) for kind, nodes in all_nodes(location).items()}
-    assert sections and counts.items() >= {(section["label"], section["count"]) for section in sections}
+    assert sections and counts.items() >= {
+        (one["label"], one["count"]) for one in sections if one["label"] not in DROPPED
+    }
     assert_whole(location)
     with Failgraph(location) as service:
         [answer] = service.triage(guessed(50)).results
@@ -40,6 +44,16 @@ def test_the_store_opens_whole(tmp_path):
     assert_remembered(tmp_path)
 
 
+def test_the_neo4j_store_imports_whole(neo4j_url, store_location):
+    load_dump(neo4j_url, HERE / "neo4j.json.gz")
+    with Failgraph(store_location) as service:
+        service.maintenance.restore(neo4j_url)
+        assert not any(one.disabled for one in service.destinations.list().destinations)
+
+    assert_remembered(store_location)
+
+
+@on_both_databases
 def test_the_export_imports_whole(store_location):
     with Failgraph(store_location) as service:
         service.maintenance.restore(HERE / "export.jsonl.gz")

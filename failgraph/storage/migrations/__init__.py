@@ -19,15 +19,11 @@ _VERSION = Table("failgraph_version", MetaData(), Column("version_num", String(3
 _STORED_VERSION = select(_VERSION.c.version_num)
 
 
-def is_current(connection: Connection) -> bool:
-    return _stored_version(connection) == FORMAT_VERSION
-
-
 def require_current(connection: Connection) -> None:
-    refuse_newer(int(connection.execute(_STORED_VERSION).scalar_one()))
+    _refuse_newer(int(connection.execute(_STORED_VERSION).scalar_one()))
 
 
-def refuse_newer(version: int) -> None:
+def _refuse_newer(version: int) -> None:
     if version > FORMAT_VERSION:
         raise IncompatibleStore(
             f"the store has format version {version}, and this Failgraph reads up to version "
@@ -37,7 +33,7 @@ def refuse_newer(version: int) -> None:
 
 def upgrade(connection: Connection) -> None:
     """In a write transaction. A new store is made from the models, which spares it loading Alembic."""
-    version = _stored_version(connection)
+    version = stored_version(connection)
     if version is None:
         Base.metadata.create_all(connection, checkfirst=False)
         create_index(connection)
@@ -59,9 +55,9 @@ def alembic_config(connection: Connection) -> "Config":
     return config
 
 
-def _stored_version(connection: Connection) -> int | None:
+def stored_version(connection: Connection) -> int | None:
     if not inspect(connection).has_table(_VERSION.name):
         return None
     version = int(connection.execute(_STORED_VERSION).scalar_one())
-    refuse_newer(version)
+    _refuse_newer(version)
     return version

@@ -24,8 +24,8 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_alerts_team_agent_created_at"), "alerts", ["team", "agent", "created_at"])
-    op.create_index(("ix_alerts_team_created_at"), "alerts", ["team", "created_at"])
+    op.create_index(None, "alerts", ["team", "agent", "created_at"])
+    op.create_index(None, "alerts", ["team", "created_at"])
     op.create_table(
         "api_keys",
         sa.Column("id", TEXT, nullable=False),
@@ -38,7 +38,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("digest"),
     )
-    op.create_index(("ix_api_keys_team"), "api_keys", ["team"])
+    op.create_index(None, "api_keys", ["team"])
     op.create_table(
         "baselines",
         sa.Column("id", TEXT, nullable=False),
@@ -47,7 +47,7 @@ def upgrade() -> None:
         sa.Column("baseline", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_baselines_team_agent"), "baselines", ["team", "agent"])
+    op.create_index(None, "baselines", ["team", "agent"])
     op.create_table(
         "catalogue_stamps",
         sa.Column("id", TEXT, nullable=False),
@@ -55,7 +55,7 @@ def upgrade() -> None:
         sa.Column("stamp", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_catalogue_stamps_team"), "catalogue_stamps", ["team"])
+    op.create_index(None, "catalogue_stamps", ["team"])
     op.create_table(
         "categories",
         sa.Column("id", TEXT, nullable=False),
@@ -72,7 +72,7 @@ def upgrade() -> None:
         sa.Column("constraint", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_constraints_team_agent"), "constraints", ["team", "agent"])
+    op.create_index(None, "constraints", ["team", "agent"])
     op.create_table(
         "day_tallies",
         sa.Column("id", TEXT, nullable=False),
@@ -93,7 +93,7 @@ def upgrade() -> None:
         sa.Column("causes", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_day_tallies_team_agent_day"), "day_tallies", ["team", "agent", "day"])
+    op.create_index(None, "day_tallies", ["team", "agent", "day"])
     op.create_table(
         "deleted_traces",
         sa.Column("id", TEXT, nullable=False),
@@ -101,7 +101,7 @@ def upgrade() -> None:
         sa.Column("agent", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_deleted_traces_team_agent"), "deleted_traces", ["team", "agent"])
+    op.create_index(None, "deleted_traces", ["team", "agent"])
     op.create_table(
         "destinations",
         sa.Column("id", TEXT, nullable=False),
@@ -116,7 +116,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_destinations_team"), "destinations", ["team"])
+    op.create_index(None, "destinations", ["team"])
     op.create_table(
         "detector_states",
         sa.Column("id", TEXT, nullable=False),
@@ -134,7 +134,7 @@ def upgrade() -> None:
         sa.Column("curve", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_detector_states_team_agent"), "detector_states", ["team", "agent"])
+    op.create_index(None, "detector_states", ["team", "agent"])
     op.create_table(
         "detectors",
         sa.Column("id", TEXT, nullable=False),
@@ -143,7 +143,7 @@ def upgrade() -> None:
         sa.Column("model", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_detectors_team_agent"), "detectors", ["team", "agent"])
+    op.create_index(None, "detectors", ["team", "agent"])
     op.create_table(
         "domains",
         sa.Column("id", TEXT, nullable=False),
@@ -151,7 +151,7 @@ def upgrade() -> None:
         sa.Column("name", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_domains_team"), "domains", ["team"])
+    op.create_index(None, "domains", ["team"])
     op.create_table(
         "exemplar_feeds",
         sa.Column("id", TEXT, nullable=False),
@@ -162,7 +162,7 @@ def upgrade() -> None:
         sa.Column("removed", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_exemplar_feeds_team"), "exemplar_feeds", ["team"])
+    op.create_index(None, "exemplar_feeds", ["team"])
     op.create_table(
         "exemplars",
         sa.Column("id", TEXT, nullable=False),
@@ -185,10 +185,10 @@ def upgrade() -> None:
         sa.Column("critical", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_exemplars_pool_id_revision"), "exemplars", ["pool_id", "revision"])
-    op.create_index(("ix_exemplars_team_agent"), "exemplars", ["team", "agent"])
-    op.create_index(("ix_exemplars_team_revision"), "exemplars", ["team", "revision"])
-    op.create_index(("ix_exemplars_variant_id"), "exemplars", ["variant_id"])
+    op.create_index(None, "exemplars", ["pool_id", "revision"])
+    op.create_index(None, "exemplars", ["team", "agent"])
+    op.create_index(None, "exemplars", ["team", "revision"])
+    op.create_index(None, "exemplars", ["variant_id"])
     op.create_table(
         "held_feedback",
         sa.Column("id", TEXT, nullable=False),
@@ -200,7 +200,7 @@ def upgrade() -> None:
         sa.Column("received_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_held_feedback_team_received_at"), "held_feedback", ["team", "received_at"])
+    op.create_index(None, "held_feedback", ["team", "received_at"])
     op.create_table(
         "index_state",
         sa.Column("id", TEXT, nullable=False),
@@ -230,8 +230,8 @@ def upgrade() -> None:
         sa.Column("outcome", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_live_traces_due_at"), "live_traces", ["due_at"])
-    op.create_index(("ix_live_traces_team_agent"), "live_traces", ["team", "agent"])
+    op.create_index(None, "live_traces", ["due_at"])
+    op.create_index(None, "live_traces", ["team", "agent"])
     op.create_table(
         "llm_calls",
         sa.Column("id", TEXT, nullable=False),
@@ -240,7 +240,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_llm_calls_team_agent_created_at"), "llm_calls", ["team", "agent", "created_at"])
+    op.create_index(None, "llm_calls", ["team", "agent", "created_at"])
     op.create_table(
         "llm_usage",
         sa.Column("id", TEXT, nullable=False),
@@ -256,7 +256,7 @@ def upgrade() -> None:
         sa.Column("sample_agreed", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_llm_usage_team"), "llm_usage", ["team"])
+    op.create_index(None, "llm_usage", ["team"])
     op.create_table(
         "models",
         sa.Column("id", TEXT, nullable=False),
@@ -264,7 +264,7 @@ def upgrade() -> None:
         sa.Column("name", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_models_team"), "models", ["team"])
+    op.create_index(None, "models", ["team"])
     op.create_table(
         "prompts",
         sa.Column("id", TEXT, nullable=False),
@@ -273,7 +273,7 @@ def upgrade() -> None:
         sa.Column("texts", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_prompts_team_agent"), "prompts", ["team", "agent"])
+    op.create_index(None, "prompts", ["team", "agent"])
     op.create_table(
         "pruned_runs",
         sa.Column("id", TEXT, nullable=False),
@@ -281,7 +281,7 @@ def upgrade() -> None:
         sa.Column("agent", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_pruned_runs_team_agent"), "pruned_runs", ["team", "agent"])
+    op.create_index(None, "pruned_runs", ["team", "agent"])
     op.create_table(
         "pull_cursors",
         sa.Column("id", TEXT, nullable=False),
@@ -290,7 +290,7 @@ def upgrade() -> None:
         sa.Column("options", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_pull_cursors_team"), "pull_cursors", ["team"])
+    op.create_index(None, "pull_cursors", ["team"])
     op.create_table(
         "pulled_changes",
         sa.Column("id", TEXT, nullable=False),
@@ -300,8 +300,8 @@ def upgrade() -> None:
         sa.Column("pulled_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_pulled_changes_cursor_id_pulled_at"), "pulled_changes", ["cursor_id", "pulled_at"])
-    op.create_index(("ix_pulled_changes_team"), "pulled_changes", ["team"])
+    op.create_index(None, "pulled_changes", ["cursor_id", "pulled_at"])
+    op.create_index(None, "pulled_changes", ["team"])
     op.create_table(
         "rule_events",
         sa.Column("id", TEXT, nullable=False),
@@ -314,9 +314,9 @@ def upgrade() -> None:
         sa.Column("error", TEXT, nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_rule_events_rule_id_at"), "rule_events", ["rule_id", "at"])
-    op.create_index(("ix_rule_events_rule_id_effect_at"), "rule_events", ["rule_id", "effect", "at"])
-    op.create_index(("ix_rule_events_team_agent"), "rule_events", ["team", "agent"])
+    op.create_index(None, "rule_events", ["rule_id", "at"])
+    op.create_index(None, "rule_events", ["rule_id", "effect", "at"])
+    op.create_index(None, "rule_events", ["team", "agent"])
     op.create_table(
         "run_aliases",
         sa.Column("id", TEXT, nullable=False),
@@ -328,9 +328,9 @@ def upgrade() -> None:
         sa.Column("live", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_run_aliases_run_id"), "run_aliases", ["run_id"])
-    op.create_index(("ix_run_aliases_team_agent"), "run_aliases", ["team", "agent"])
-    op.create_index(("ix_run_aliases_team_trace_id"), "run_aliases", ["team", "trace_id"])
+    op.create_index(None, "run_aliases", ["run_id"])
+    op.create_index(None, "run_aliases", ["team", "agent"])
+    op.create_index(None, "run_aliases", ["team", "trace_id"])
     op.create_table(
         "secrets",
         sa.Column("id", TEXT, nullable=False),
@@ -347,7 +347,7 @@ def upgrade() -> None:
         sa.Column("renamed", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_subcategories_team_category"), "subcategories", ["team", "category"])
+    op.create_index(None, "subcategories", ["team", "category"])
     op.create_table(
         "task_tallies",
         sa.Column("id", TEXT, nullable=False),
@@ -366,11 +366,7 @@ def upgrade() -> None:
         sa.Column("causes", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(
-        ("ix_task_tallies_team_agent_release_task_hash"),
-        "task_tallies",
-        ["team", "agent", "release", "task_hash"],
-    )
+    op.create_index(None, "task_tallies", ["team", "agent", "release", "task_hash"])
     op.create_table(
         "tasks",
         sa.Column("id", TEXT, nullable=False),
@@ -379,7 +375,7 @@ def upgrade() -> None:
         sa.Column("name", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_tasks_team_agent"), "tasks", ["team", "agent"])
+    op.create_index(None, "tasks", ["team", "agent"])
     op.create_table(
         "teams",
         sa.Column("id", TEXT, nullable=False),
@@ -394,7 +390,7 @@ def upgrade() -> None:
         sa.Column("tools", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_tool_sets_team_agent"), "tool_sets", ["team", "agent"])
+    op.create_index(None, "tool_sets", ["team", "agent"])
     op.create_table(
         "tools",
         sa.Column("id", TEXT, nullable=False),
@@ -402,7 +398,7 @@ def upgrade() -> None:
         sa.Column("name", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_tools_team"), "tools", ["team"])
+    op.create_index(None, "tools", ["team"])
     op.create_table(
         "watches",
         sa.Column("id", TEXT, nullable=False),
@@ -421,7 +417,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_watches_team_agent"), "watches", ["team", "agent"])
+    op.create_index(None, "watches", ["team", "agent"])
     op.create_table(
         "agents",
         sa.Column("id", TEXT, nullable=False),
@@ -453,7 +449,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["model_id"], ["models.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_configs_team_agent"), "configs", ["team", "agent"])
+    op.create_index(None, "configs", ["team", "agent"])
     op.create_table(
         "deliveries",
         sa.Column("id", TEXT, nullable=False),
@@ -470,9 +466,9 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_deliveries_alert_id"), "deliveries", ["alert_id"])
-    op.create_index(("ix_deliveries_state_due_at"), "deliveries", ["state", "due_at"])
-    op.create_index(("ix_deliveries_team_agent"), "deliveries", ["team", "agent"])
+    op.create_index(None, "deliveries", ["alert_id"])
+    op.create_index(None, "deliveries", ["state", "due_at"])
+    op.create_index(None, "deliveries", ["team", "agent"])
     op.create_table(
         "live_spans",
         sa.Column("id", TEXT, nullable=False),
@@ -484,8 +480,8 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_live_spans_live_trace_id"), "live_spans", ["live_trace_id"])
-    op.create_index(("ix_live_spans_team"), "live_spans", ["team"])
+    op.create_index(None, "live_spans", ["live_trace_id"])
+    op.create_index(None, "live_spans", ["team"])
     op.create_table(
         "patterns",
         sa.Column("id", TEXT, nullable=False),
@@ -515,12 +511,12 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_patterns_merged_into"), "patterns", ["merged_into"])
-    op.create_index(("ix_patterns_shared"), "patterns", ["shared"])
-    op.create_index(("ix_patterns_subcategory_id"), "patterns", ["subcategory_id"])
-    op.create_index(("ix_patterns_team_category"), "patterns", ["team", "category"])
-    op.create_index(("ix_patterns_team_classified"), "patterns", ["team", "classified"])
-    op.create_index(("ix_patterns_team_reviewed"), "patterns", ["team", "reviewed"])
+    op.create_index(None, "patterns", ["merged_into"])
+    op.create_index(None, "patterns", ["shared"])
+    op.create_index(None, "patterns", ["subcategory_id"])
+    op.create_index(None, "patterns", ["team", "category"])
+    op.create_index(None, "patterns", ["team", "classified"])
+    op.create_index(None, "patterns", ["team", "reviewed"])
     op.create_table(
         "guard_rules",
         sa.Column("id", TEXT, nullable=False),
@@ -539,8 +535,8 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["pattern_id"], ["patterns.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_guard_rules_pattern_id"), "guard_rules", ["pattern_id"])
-    op.create_index(("ix_guard_rules_team_agent_state"), "guard_rules", ["team", "agent", "state"])
+    op.create_index(None, "guard_rules", ["pattern_id"])
+    op.create_index(None, "guard_rules", ["team", "agent", "state"])
     op.create_table(
         "releases",
         sa.Column("id", TEXT, nullable=False),
@@ -586,10 +582,10 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["tool_id"], ["tools.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_root_causes_pattern_id"), "root_causes", ["pattern_id"])
-    op.create_index(("ix_root_causes_team_outdated"), "root_causes", ["team", "outdated"])
-    op.create_index(("ix_root_causes_team_revision"), "root_causes", ["team", "revision"])
-    op.create_index(("ix_root_causes_tool_id"), "root_causes", ["tool_id"])
+    op.create_index(None, "root_causes", ["pattern_id"])
+    op.create_index(None, "root_causes", ["team", "outdated"])
+    op.create_index(None, "root_causes", ["team", "revision"])
+    op.create_index(None, "root_causes", ["tool_id"])
     op.create_table(
         "tallies",
         sa.Column("id", TEXT, nullable=False),
@@ -618,8 +614,8 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["config_id"], ["configs.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_tallies_config_id"), "tallies", ["config_id"])
-    op.create_index(("ix_tallies_team_agent_release"), "tallies", ["team", "agent", "release"])
+    op.create_index(None, "tallies", ["config_id"])
+    op.create_index(None, "tallies", ["team", "agent", "release"])
     op.create_table(
         "fixes",
         sa.Column("id", TEXT, nullable=False),
@@ -637,8 +633,8 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["release_id"], ["releases.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_fixes_pattern_id"), "fixes", ["pattern_id"])
-    op.create_index(("ix_fixes_team_agent"), "fixes", ["team", "agent"])
+    op.create_index(None, "fixes", ["pattern_id"])
+    op.create_index(None, "fixes", ["team", "agent"])
     op.create_table(
         "runs",
         sa.Column("id", TEXT, nullable=False),
@@ -695,46 +691,30 @@ def upgrade() -> None:
             ),
             nullable=False,
         ),
-        sa.CheckConstraint("outcome IN ('success', 'failure', 'unknown')"),
+        sa.CheckConstraint("outcome IN ('success', 'failure', 'unknown')", name=op.f("ck_runs_outcome")),
         sa.ForeignKeyConstraint(["config_id"], ["configs.id"], initially="DEFERRED", deferrable=True),
         sa.ForeignKeyConstraint(["release_id"], ["releases.id"], initially="DEFERRED", deferrable=True),
         sa.ForeignKeyConstraint(["root_cause_id"], ["root_causes.id"], initially="DEFERRED", deferrable=True),
         sa.ForeignKeyConstraint(["tally_id"], ["tallies.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_runs_reading_priority"), "runs", ["reading_priority"])
-    op.create_index(("ix_runs_root_cause_id_received_at"), "runs", ["root_cause_id", "received_at"])
-    op.create_index(("ix_runs_stage_received_at"), "runs", ["stage", "received_at"])
-    op.create_index(
-        ("ix_runs_tally_id_root_cause_id_received_at"), "runs", ["tally_id", "root_cause_id", "received_at"]
-    )
-    op.create_index(
-        ("ix_runs_team_agent_failed_received_at"), "runs", ["team", "agent", "failed", "received_at"]
-    )
-    op.create_index(("ix_runs_team_agent_occurred_at"), "runs", ["team", "agent", "occurred_at"])
-    op.create_index(
-        ("ix_runs_team_agent_outcome_received_at"), "runs", ["team", "agent", "outcome", "received_at"]
-    )
-    op.create_index(("ix_runs_team_agent_reading_priority"), "runs", ["team", "agent", "reading_priority"])
-    op.create_index(("ix_runs_team_agent_received_at"), "runs", ["team", "agent", "received_at"])
-    op.create_index(
-        ("ix_runs_team_agent_release_received_at"), "runs", ["team", "agent", "release", "received_at"]
-    )
-    op.create_index(
-        ("ix_runs_team_agent_task_outcome_received_at"),
-        "runs",
-        ["team", "agent", "task", "outcome", "received_at"],
-    )
-    op.create_index(
-        ("ix_runs_team_agent_unexplained_received_at"),
-        "runs",
-        ["team", "agent", "unexplained", "received_at"],
-    )
-    op.create_index(("ix_runs_team_external_id"), "runs", ["team", "external_id"])
-    op.create_index(("ix_runs_team_failed_received_at"), "runs", ["team", "failed", "received_at"])
-    op.create_index(("ix_runs_team_received_at"), "runs", ["team", "received_at"])
-    op.create_index(("ix_runs_team_session"), "runs", ["team", "session"])
-    op.create_index(("ix_runs_team_user"), "runs", ["team", "user"])
+    op.create_index(None, "runs", ["reading_priority"])
+    op.create_index(None, "runs", ["root_cause_id", "received_at"])
+    op.create_index(None, "runs", ["stage", "received_at"])
+    op.create_index(None, "runs", ["tally_id", "root_cause_id", "received_at"])
+    op.create_index(None, "runs", ["team", "agent", "failed", "received_at"])
+    op.create_index(None, "runs", ["team", "agent", "occurred_at"])
+    op.create_index(None, "runs", ["team", "agent", "outcome", "received_at"])
+    op.create_index(None, "runs", ["team", "agent", "reading_priority"])
+    op.create_index(None, "runs", ["team", "agent", "received_at"])
+    op.create_index(None, "runs", ["team", "agent", "release", "received_at"])
+    op.create_index(None, "runs", ["team", "agent", "task", "outcome", "received_at"])
+    op.create_index(None, "runs", ["team", "agent", "unexplained", "received_at"])
+    op.create_index(None, "runs", ["team", "external_id"])
+    op.create_index(None, "runs", ["team", "failed", "received_at"])
+    op.create_index(None, "runs", ["team", "received_at"])
+    op.create_index(None, "runs", ["team", "session"])
+    op.create_index(None, "runs", ["team", "user"])
     op.create_table(
         "config_changes",
         sa.Column("id", TEXT, nullable=False),
@@ -753,8 +733,8 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["tool_id"], ["tools.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_config_changes_fix_id"), "config_changes", ["fix_id"])
-    op.create_index(("ix_config_changes_team_agent"), "config_changes", ["team", "agent"])
+    op.create_index(None, "config_changes", ["fix_id"])
+    op.create_index(None, "config_changes", ["team", "agent"])
     op.create_table(
         "diagnoses",
         sa.Column("id", TEXT, nullable=False),
@@ -796,12 +776,10 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(
-        ("ix_diagnoses_root_cause_id_current_source"), "diagnoses", ["root_cause_id", "current", "source"]
-    )
-    op.create_index(("ix_diagnoses_run_id"), "diagnoses", ["run_id"])
-    op.create_index(("ix_diagnoses_team_agent"), "diagnoses", ["team", "agent"])
-    op.create_index(("ix_diagnoses_twin_id"), "diagnoses", ["twin_id"])
+    op.create_index(None, "diagnoses", ["root_cause_id", "current", "source"])
+    op.create_index(None, "diagnoses", ["run_id"])
+    op.create_index(None, "diagnoses", ["team", "agent"])
+    op.create_index(None, "diagnoses", ["twin_id"])
     op.create_table(
         "llm_replies",
         sa.Column("id", TEXT, nullable=False),
@@ -814,8 +792,8 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_llm_replies_run_id"), "llm_replies", ["run_id"])
-    op.create_index(("ix_llm_replies_team_agent"), "llm_replies", ["team", "agent"])
+    op.create_index(None, "llm_replies", ["run_id"])
+    op.create_index(None, "llm_replies", ["team", "agent"])
     op.create_table(
         "readings",
         sa.Column("id", TEXT, nullable=False),
@@ -835,8 +813,8 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_readings_team_agent_created_at"), "readings", ["team", "agent", "created_at"])
-    op.create_index(("ix_readings_team_created_at"), "readings", ["team", "created_at"])
+    op.create_index(None, "readings", ["team", "agent", "created_at"])
+    op.create_index(None, "readings", ["team", "created_at"])
     op.create_table(
         "reviews",
         sa.Column("id", TEXT, nullable=False),
@@ -852,8 +830,8 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_reviews_team_agent_created_at"), "reviews", ["team", "agent", "created_at"])
-    op.create_index(("ix_reviews_team_created_at"), "reviews", ["team", "created_at"])
+    op.create_index(None, "reviews", ["team", "agent", "created_at"])
+    op.create_index(None, "reviews", ["team", "created_at"])
     op.create_table(
         "run_features",
         sa.Column("id", TEXT, nullable=False),
@@ -875,8 +853,8 @@ def upgrade() -> None:
             ["run_id"], ["runs.id"], ondelete="CASCADE", initially="DEFERRED", deferrable=True
         ),
     )
-    op.create_index(("ix_run_tags_name_value_run_id"), "run_tags", ["name", "value", "run_id"])
-    op.create_index(("ix_run_tags_run_id"), "run_tags", ["run_id"])
+    op.create_index(None, "run_tags", ["name", "value", "run_id"])
+    op.create_index(None, "run_tags", ["run_id"])
     op.create_table(
         "transcripts",
         sa.Column("id", TEXT, nullable=False),
@@ -892,8 +870,8 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["tool_set_id"], ["tool_sets.id"], initially="DEFERRED", deferrable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(("ix_transcripts_prompt_id"), "transcripts", ["prompt_id"])
-    op.create_index(("ix_transcripts_tool_set_id"), "transcripts", ["tool_set_id"])
+    op.create_index(None, "transcripts", ["prompt_id"])
+    op.create_index(None, "transcripts", ["tool_set_id"])
     op.create_table(
         "validations",
         sa.Column("id", TEXT, nullable=False),
