@@ -6,17 +6,20 @@ from typing import Annotated
 
 import typer
 
-from failgraph.cli.backend import choose_agent, connect
-from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset, OneAgent, PatternId, ReleaseFilter
+from failgraph.cli.backend import choose_agent, confirm, connect
+from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset, OneAgent, PatternId, ReleaseFilter, Yes
 from failgraph.cli.terminal import print_json, say, show
 from failgraph.cli.views.patterns import (
     show_cohorts,
+    show_elsewhere,
     show_merge,
     show_pattern,
     show_patterns,
     show_suggestions,
     show_taxonomy,
 )
+from failgraph.cli.views.releases import describe_fix
+from failgraph.graph_schema import printable
 
 commands = typer.Typer()
 patterns = typer.Typer(invoke_without_command=True)
@@ -77,8 +80,33 @@ def _add_switch(name: str, summary: str, *, muted: bool | None = None, shared: b
 
 _add_switch("mute", "Keep counting a pattern, but never let it block a release.", muted=True)
 _add_switch("unmute", "Let a muted pattern block releases again.", muted=False)
-_add_switch("share", "Show a pattern's root cause and fixes to other teams.", shared=True)
 _add_switch("unshare", "Stop showing a pattern to other teams.", shared=False)
+
+
+@patterns.command()
+def share(
+    pattern_id: PatternId,
+    text: Annotated[str | None, typer.Option(help="What other teams see. By default, the mechanism.")] = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show other teams a text that stands for a pattern, and its fixes."""
+    with connect() as service:
+        pattern = service.patterns.get(pattern_id)
+        text = text or pattern.shared_text
+        seen = "\n".join(f"  {printable(line)}" for line in [text, *map(describe_fix, pattern.fixes)])
+        confirm(f"Other teams will see:\n{seen}\nShare it?", yes)
+        show(service.patterns.update(pattern.id, shared=True, shared_text=text), as_json, show_pattern)
+
+
+@patterns.command()
+def elsewhere(pattern_id: PatternId, agent: OneAgent = None, as_json: AsJson = False) -> None:
+    """Show the same mechanism in the team's other agents, with the fixes that held there."""
+    with connect(create=False) as service:
+        name = (
+            agent or next(iter(service.patterns.get(pattern_id).agents), None) or choose_agent(service, None)
+        )
+        show(service.patterns.elsewhere(pattern_id, name), as_json, show_elsewhere)
 
 
 @patterns.command()

@@ -23,7 +23,7 @@ def forget_twins(tx: Writer, run_ids: Sequence[str]) -> None:
     for diagnosis in tx.find(DiagnosisNode, twin_id=run_ids):
         assert diagnosis.contrast and diagnosis.twin_id
         if diagnosis.source == "rules":
-            diagnosis.root_cause = f"{diagnosis.headline}."
+            diagnosis.root_cause = f"{diagnosis.verdict.headline}."
         else:
             runs = load_runs(tx, [diagnosis.twin_id, diagnosis.run_id])
             quoted = _words_of(runs.get(diagnosis.twin_id)) - _words_of(runs.get(diagnosis.run_id))
@@ -51,9 +51,10 @@ def erase_words(tx: Writer, team: str, deleted: Sequence[DiagnosisNode]) -> None
     titles = {pattern.id: pattern.title for pattern in (*patterns.values(), *aliases)}
     subcategory_ids = {pattern.subcategory_id for pattern in patterns.values() if pattern.subcategory_id}
     run_ids, descriptions = {one.run_id for one in deleted}, {one.description for one in deleted}
+    mechanisms = {cause.mechanism.lower() for cause in causes.values() if cause.mechanism}
     for cause in causes.values():
         if cause.worded_by is None or cause.worded_by in run_ids:
-            _reword(tx, cause, patterns[cause.pattern_id])
+            _reword(tx, cause)
         elif not descriptions.isdisjoint(cause.descriptions):
             cause.descriptions = [text for text in cause.descriptions if text not in descriptions]
             cause.vector, cause.revision = b"", 0
@@ -61,6 +62,8 @@ def erase_words(tx: Writer, team: str, deleted: Sequence[DiagnosisNode]) -> None
     drop_unused_causes(tx, team, causes)
     for pattern in tx.get_many(Pattern, titles).values():
         own = causes_of(tx, tx.get(Pattern, pattern.merged_into or "") or pattern)
+        if (pattern.shared_text or "").lower() in mechanisms - {(one.mechanism or "").lower() for one in own}:
+            pattern.shared_text = None
         pattern.summary, pattern.reviewed = None, pattern.reviewed and not pattern.summary
         if pattern.merged_into:
             own = [cause for cause in own if cause.merged_from == pattern.id]
@@ -73,18 +76,18 @@ def erase_words(tx: Writer, team: str, deleted: Sequence[DiagnosisNode]) -> None
     _retitle_alerts(tx, team, titles)
 
 
-def _reword(tx: Writer, cause: RootCause, pattern: Pattern) -> None:
-    old = cause.model_copy()
+def _reword(tx: Writer, cause: RootCause) -> None:
     diagnoses = sorted(tx.find(DiagnosisNode, root_cause_id=cause.id), key=lambda one: one.created_at)
     # Memory, and a person who moves a run to a pattern, copy the cause's words.
     copies = {
         one.id: one
         for one in diagnoses
-        if one.source == "memory" or (one.source == "person" and one.root_cause == old.description)
-        if one.run_id != (old.worded_by or diagnoses[0].run_id) or one.source == "memory"
+        if one.source == "memory" or (one.source == "person" and one.root_cause == cause.description)
     }
+    if cause.worded_by is None and diagnoses and diagnoses[0].source == "person":
+        copies.pop(diagnoses[0].id, None)  # in an older store, the first may well be their author
     if original := next((one for one in diagnoses if one.id not in copies), None):
-        take_words(cause, original, original.run_id)
+        take_words(cause, original.verdict, original.run_id)
     elif is_described(cause.fingerprint):
         blank = Verdict(source="imported", category=cause.category, root_cause=f"{_NO_WORDS}.")
         take_words(cause, blank, "")
@@ -93,12 +96,7 @@ def _reword(tx: Writer, cause: RootCause, pattern: Pattern) -> None:
     for copy in copies.values():
         copy.root_cause, copy.title, copy.mechanism = cause.description, cause.title, cause.mechanism
         copy.fingerprint, copy.suggested_fix, copy.description = cause.fingerprint, cause.suggested_fix, None
-    if (
-        cause.mechanism != old.mechanism
-        and (pattern.shared_text or "").lower() == (old.mechanism or "").lower()
-    ):
-        pattern.shared_text = None
-    tx.put(cause, pattern, *copies.values())
+    tx.put(cause, *copies.values())
 
 
 def _retitle_alerts(tx: Writer, team: str, titles: dict[str, str]) -> None:

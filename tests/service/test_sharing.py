@@ -44,11 +44,13 @@ def test_a_shared_pattern_does_not_quote_the_tools_error(tmp_path):
 
     with Failgraph(tmp_path, team="north") as north, Failgraph(tmp_path, team="south") as south:
         found = north.ingest([refused(1), passed(2, **ABOUT)]).runs[0].diagnosis
+        preview = north.patterns.get(found.pattern_id).shared_text
         north.patterns.update(found.pattern_id, shared=True)
+        north.patterns.update(found.pattern_id, title="Fails for a patient on medical leave")
 
         match = south.triage(refused(3)).results[0].matches[0]
         [risk] = south.releases.risk("inn", **ABOUT).risks
 
     assert "medical leave" in found.title
-    assert match.title == risk.title == "Never recovers when list_rooms fails"
-    assert "medical" not in match.root_cause + risk.root_cause
+    assert match.title == risk.title == match.root_cause == risk.root_cause == preview
+    assert "medical" not in preview and "list_rooms" not in preview

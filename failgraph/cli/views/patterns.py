@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from failgraph.memory.patterns import Cluster, PatternSummary, Taxonomy
     from failgraph.memory.patterns.taxonomy import TaxonomyPattern
     from failgraph.service.investigate.cohorts import CohortReport
-    from failgraph.service.investigate.patterns import MergedPattern, PatternDetail, PatternPage, Suggestions
+    from failgraph.service.investigate.naming import Suggestions
+    from failgraph.service.investigate.patterns import MergedPattern, OtherAgents, PatternDetail, PatternPage
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_CLUSTERS = 5
@@ -37,7 +38,11 @@ def show_patterns(page: PatternPage) -> None:
 
 
 def _title(pattern: PatternSummary) -> str:
-    return one_line(pattern.title) + " (a lead, cause unknown)" * (not pattern.explained)
+    return f"{_kind(pattern)}: " * (not pattern.explained) + one_line(pattern.title)
+
+
+def _kind(pattern: PatternSummary) -> str:
+    return {"explained": "Root cause", "symptom": "Symptom"}.get(pattern.certainty, "Likely step")
 
 
 def _sparkline(pattern: PatternSummary) -> str:
@@ -53,7 +58,9 @@ def show_pattern(pattern: PatternDetail) -> None:
         ("Pattern", f"{pattern.id} ({pattern.state}{', shared' * pattern.shared})"),
         ("Key", pattern.key),
         ("Category", pattern.category.label + subcategory),
-        ("Root cause" if pattern.explained else "Lead", pattern.root_cause),
+        (_kind(pattern), pattern.root_cause),
+        ("Mechanism", pattern.mechanism),
+        ("Shared as", pattern.shared_text if pattern.shared else None),
         ("Try", pattern.suggested_fix),
         ("Runs", f"{pattern.runs:,} ({percent(pattern.rate)} of {', '.join(pattern.agents) or 'none'})"),
         (
@@ -84,6 +91,17 @@ def _clusters(clusters: Sequence[Cluster]) -> str:
         f"{cluster.label or cluster.name} {percent(cluster.rate)}{' (elevated)' * cluster.elevated}"
         for cluster in clusters[:_MOST_CLUSTERS]
     )
+
+
+def show_elsewhere(found: OtherAgents) -> None:
+    rows = (
+        (one.agent, one.pattern_id, one.title, "; ".join(map(describe_fix, one.fixes)))
+        for one in found.agents
+    )
+    if found.agents:
+        table(["Agent", "Pattern", "~Title", "~Fixes that held"], rows)
+    else:
+        say("No other agent has failed this way.")
 
 
 def show_merge(pattern: MergedPattern) -> None:

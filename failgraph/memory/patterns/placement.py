@@ -28,7 +28,7 @@ from failgraph.memory.patterns.wording import (
 )
 from failgraph.storage import Reader, Store, Writer
 
-SAME_MECHANISM = 0.59
+SAME_MECHANISM = 0.61
 """From this cosine on, two mechanisms are one. `python -m benchmarks.mechanisms` shows the trade."""
 NEIGHBOURS = 24
 

@@ -20,7 +20,7 @@ from failgraph.storage.models import DiagnosisNode, Pattern, RunNode
 
 _MOST_GROUPS = 30
 _SAMPLES = 3
-_CLOSE = 0.4
+_CLOSE = 0.3
 """The cosine from which the LLM is asked whether two patterns are one."""
 _CLOSE_SHOWN = 3
 _WORTH_A_CALL = 3

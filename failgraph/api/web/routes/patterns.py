@@ -80,6 +80,9 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
         pattern=pattern,
         agent=agent,
         shown=shown,
+        elsewhere=[
+            one for name in shown.agents[:1] for one in service.patterns.elsewhere(pattern.id, name).agents
+        ],
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
         trends=[service.releases.trends(name) for name in shown.agents[:_CHARTED_AGENTS]],
@@ -139,7 +142,9 @@ def mute_form(request: CurrentRequest, pattern_id: str) -> Response:
 @router.post("/patterns/{pattern_id}/share")
 def share_form(request: CurrentRequest, pattern_id: str) -> Response:
     def share() -> Done:
-        pattern = request.service.patterns.update(pattern_id, shared=request.typed("shared") == "yes")
+        pattern = validate_call(request.service.patterns.update)(
+            pattern_id, shared=request.typed("shared") == "yes", shared_text=request.typed("text") or None
+        )
         return _done(pattern_id, "shared" if pattern.shared else "unshared")
 
     return _decide(request, pattern_id, share)

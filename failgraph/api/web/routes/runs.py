@@ -69,9 +69,11 @@ def run_page(
 ) -> Response:
     service = request.service
     run = service.runs.get(run_id)
+    pattern_id = run.diagnosis and run.diagnosis.pattern_id
     return request.render(
         "run.html",
         run=run,
+        elsewhere=service.patterns.elsewhere(pattern_id, run.agent).agents if pattern_id else [],
         timeline=Timeline(run, around=step),
         constraints=service.runs.log(run.id).constraints,
         patterns=service.patterns.list(limit=1000).patterns if request.may_write and run.diagnosis else [],
