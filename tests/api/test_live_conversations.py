@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from failgraph.graph_schema.nodes import LiveSpan, Transcript
+from failgraph.storage.models import LiveSpan, Transcript
 from tests.conversations import answer, call, chat, result, trace_id, turn, user
 from tests.made_up_spans import export
 from tests.servers import environment, eventually, serving

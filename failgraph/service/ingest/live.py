@@ -15,12 +15,12 @@ from failgraph.graph_schema import (
     one_line,
     stable_id,
 )
-from failgraph.graph_schema.nodes import LiveSpan, LiveTrace
 from failgraph.memory.retention import delete_live_traces
 from failgraph.service.detect.feedback import Feedback, FeedbackItem
 from failgraph.service.ingest.conversations import Admitter
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Below, Writer
+from failgraph.storage.models import LiveSpan, LiveTrace
 from failgraph.traces import MAX_NAME_LENGTH, MAX_SPANS, Span, assemble_trace, is_complete
 from failgraph.traces.checks import short_name
 from failgraph.traces.redaction import secrets_in
