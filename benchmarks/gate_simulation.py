@@ -1,38 +1,36 @@
-"""Measure the gate's false alarms and detections, and the ledger's false comfort, on simulated releases.
+"""Measure the errors of the gate, the alerts, the ledger and the rate's interval on simulated releases.
 
     python -m benchmarks.gate_simulation [--trials 400] [--seed 1] [--sizes]
 
-Each run fails in at most one of 30 patterns. Three unchanged releases come before the one under test, which
-ships a fix for the watched pattern. A simulated detector scores each run, at an AUROC of about 0.8.
+Each run fails in at most one of 30 patterns. Three unchanged releases come before the one under test. Of the
+runs with no outcome, a third of the failed ones and 2% of the others are held to have failed.
 """
 
 import argparse
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from statistics import NormalDist
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import xlogy
 
-from failgraph.graph_schema.nodes import CauseCount, FixNode, Sums, Tally
-from failgraph.releases.counts import Counts
-from failgraph.releases.effects import weigh_fixes
-from failgraph.releases.gate import Gate, Limits, judge
+from failgraph.releases.counts import Counts, Trials
+from failgraph.releases.gate import OVERALL_LEVEL, Gate, Limits, judge
 from failgraph.releases.history import History
+from failgraph.releases.ledger import PatternFixes
+from failgraph.statistics import anytime
+from failgraph.storage.models import FixNode
 
-WATCHED = "watched"
-OTHER_RATES = np.geomspace(0.002, 0.04, 29)
-NAMES = [WATCHED, *(f"other-{number}" for number in range(len(OTHER_RATES)))]
-PATTERN_OF_CAUSE = {name: name for name in NAMES}
-PASSED = len(NAMES)
-SEPARATION = 1.2
-"""Between the detector's raw scores of failed and passed runs, in standard deviations."""
-FLAGGED_ABOVE = NormalDist().inv_cdf(0.95)
-RISES = ((0.0, 0.05), (0.01, 0.05), (0.02, 0.06), (0.02, 0.12), (0.05, 0.15), (0.10, 0.20), (0.10, 0.30))
-SIZES = (20, 30, 50, 75, 100, 150, 200, 300, 400, 500, 750, 1000, 1500, 2000)
-
+Numbers = np.ndarray
 Coverage = tuple[float, float]
 """The shares of the failed and of the passed runs that get an outcome."""
+
+NAMES = [f"pattern-{number}" for number in range(30)]
+WEIGHTS = np.array([*np.geomspace(0.002, 0.04, 29), 0.1])
+WATCHED, PASSED = NAMES[-1], len(NAMES)
+FAILURE_RATES = (0.1, 0.45)
+"""The histories alternate between these."""
+SIZES = (5, 20, 50, 200, 600)
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,8 @@ class Scenario:
     earlier_coverage: Coverage | None = None
     """Where the earlier releases' differs."""
     trials: int = 1
-    """Of each task. They end alike four times in five."""
+    """Of each task. Each ends as its task does four times in five."""
     same_tasks: bool = False
-    asks: int = 1
-    """How often the gate and the ledger are asked while the release's runs arrive."""
     reviewed: int = 0
     """Runs without an outcome that a person then labels, picked at random."""
 
@@ -61,11 +57,10 @@ SCENARIOS = (
     Scenario("On 60% of failed and 10% of passed runs", (0.6, 0.1)),
     Scenario("The same, after releases with all", (0.6, 0.1), (1, 1)),
     Scenario("On 30% of failed runs alone", (0.3, 0)),
+    Scenario("On a third of passed runs alone", (0, 1 / 3)),
     Scenario("On passed runs alone, after releases with all", (0, 1), (1, 1)),
     Scenario("Four trials of the same tasks", trials=4, same_tasks=True),
     Scenario("Four trials of new tasks", trials=4),
-    Scenario("Asked 20 times as runs arrive", asks=20),
-    Scenario("Asked 4 times as runs arrive", asks=4),
 )
 
 
@@ -74,161 +69,193 @@ class Runs:
     """One release's, as columns."""
 
     name: str
-    pattern: np.ndarray
-    labelled: np.ndarray
-    sampled: np.ndarray
-    score: np.ndarray
-    flagged: np.ndarray
-    guess: np.ndarray
-    """The pattern that a flagged run is put in: its own, or any for one that passed."""
+    pattern: Numbers
+    labelled: Numbers
+    sampled: Numbers
+    inferred: Numbers
+    """The pattern that a run with no outcome is held to have, or PASSED."""
     tasks: list[str]
 
-    def counts(self, first: int | None = None, batches: int = 1) -> Counts:
-        """What the tallies would hold of the first so many."""
-        pattern, labelled, sampled, score, flagged, guess = (
-            column[:first]
-            for column in (self.pattern, self.labelled, self.sampled, self.score, self.flagged, self.guess)
-        )
-        failed, passed = labelled & (pattern != PASSED), labelled & (pattern == PASSED)
-        inferred = flagged & ~labelled
-        groups = {
-            "success": passed & ~sampled,
-            "failure": failed & ~sampled,
-            "sampled_success": passed & sampled,
-            "sampled_failure": failed & sampled,
-            "unknown": ~labelled,
-        }
-        confirmed, guessed = (Counter(names.tolist()) for names in (pattern[failed], guess[inferred]))
-        tally = Tally(
-            **_ANY_TALLY,
+    def counts(self, first: int | None = None) -> Counts:
+        pattern, labelled, sampled = self.pattern[:first], self.labelled[:first], self.sampled[:first]
+        confirmed, inferred = _by_name(pattern[labelled]), _by_name(self.inferred[:first])
+        found = int((sampled & (pattern != PASSED)).sum())
+        counts = Counts(
+            self.name,
             runs=len(pattern),
-            passed=passed.sum(),
-            failed=failed.sum() + inferred.sum(),
-            inferred=inferred.sum(),
-            batches=batches,
-            reviews={name: groups[name].sum() for name in ("sampled_success", "sampled_failure")},
-            scores={
-                name: Sums(runs=own.sum(), total=score[own].sum(), squares=(score[own] ** 2).sum())
-                for name, own in groups.items()
-            },
-            causes={
-                NAMES[number]: CauseCount(runs=runs, sure=confirmed[number], inferred=guessed[number])
-                for number, runs in (confirmed + guessed).items()
-            },
+            passed=int(labelled.sum()) - confirmed.total(),
+            failed=confirmed.total(),
+            inferred=inferred.total(),
+            patterns=confirmed + inferred,
+            inferred_patterns=inferred,
+            sure=confirmed,
+            reviews=Counter(sampled_failure=found, sampled_success=int(sampled.sum()) - found),
         )
-        counts = Counts(self.name)
-        counts.add(tally, PATTERN_OF_CAUSE)
-        for task, number in zip(self.tasks, pattern.tolist(), strict=False):
-            counts.tasks.trials[task] += 1
-            if number != PASSED:
-                counts.tasks.failed[task] += 1
-                counts.tasks.patterns[NAMES[number]][task] += 1
+        for task, own in zip(self.tasks, np.split(pattern, range(4, len(pattern), 4)), strict=False):
+            failed = Counter(NAMES[number] for number in own.tolist() if number != PASSED)
+            counts.tasks[task] = [Trials(len(own), failed.total(), failed)]
         return counts
 
+    def running_totals(self) -> tuple[Numbers, Numbers]:
+        """After each run, the cases and the runs of every share that the alerts test."""
+        cases, runs = [], []
+        for pattern, among in (
+            (np.where(self.labelled, self.pattern, PASSED), True),
+            (self.inferred, ~self.labelled),
+        ):
+            each = pattern[:, None] == np.arange(PASSED)
+            cases.append(np.column_stack([each, each.any(axis=1)]).cumsum(axis=0))
+            runs.append(
+                np.broadcast_to(np.broadcast_to(among, len(pattern)).cumsum()[:, None], cases[-1].shape)
+            )
+        return np.hstack(cases), np.hstack(runs)
 
-_ANY_TALLY = {"id": "tally", "team": "team", "agent": "agent", "config_id": "config"}
+
+def _by_name(patterns: Numbers) -> Counter[str]:
+    return Counter(
+        {name: runs for name, runs in zip(NAMES, np.bincount(patterns).tolist(), strict=False) if runs}
+    )
 
 
-def draw(random: np.random.Generator, scenario: Scenario, runs: int, rates: list[float]) -> Iterator[Runs]:
-    """A release for each of these rates of the watched pattern."""
-    tasks = runs // scenario.trials
-    luck = random.random(tasks)
-    for number, rate in enumerate(rates):
+def draw(random: np.random.Generator, scenario: Scenario, runs: int, rates: list[Numbers]) -> list[Runs]:
+    """A release for each of these rows of the patterns' rates."""
+    tasks, releases = max(runs // scenario.trials, 1), []
+    luck, size = random.random(tasks), tasks * scenario.trials
+    for number, own in enumerate(rates):
         is_last = number == len(rates) - 1
         # A task keeps its luck in most releases, so some tasks are hard and some are flaky.
         luck = np.where(random.random(tasks) < 0.7 * scenario.same_tasks, luck, random.random(tasks))
-        drawn = np.repeat(luck, scenario.trials)
-        drawn = np.where(random.random(len(drawn)) < 0.8, drawn, random.random(len(drawn)))
-        # The watched pattern comes last, so that a rise in it takes only runs that would have passed.
-        place = np.searchsorted(np.cumsum([*OTHER_RATES, rate]), drawn)
-        pattern = np.where(place == PASSED, PASSED, (place + 1) % PASSED)
+        drawn = np.where(random.random(size) < 0.8, np.repeat(luck, scenario.trials), random.random(size))
+        pattern = np.searchsorted(np.cumsum(own), drawn)
         failed = pattern != PASSED
         coverage = scenario.coverage if is_last else scenario.earlier_coverage or scenario.coverage
-        reported = random.random(len(drawn)) < np.where(failed, *coverage)
-        sampled = np.zeros(len(drawn), bool)
-        sampled[random.permutation(np.flatnonzero(~reported))[: scenario.reviewed * is_last]] = True
-        raw = random.normal(SEPARATION * failed)
+        labelled, sampled = random.random(size) < np.where(failed, *coverage), np.zeros(size, bool)
+        sampled[random.permutation(np.flatnonzero(~labelled))[: scenario.reviewed * is_last]] = True
+        flagged = ~(labelled | sampled) & (random.random(size) < np.where(failed, 1 / 3, 0.02))
+        inferred = np.where(flagged, np.where(failed, pattern, random.integers(PASSED, size=size)), PASSED)
         prefix = "" if scenario.same_tasks else f"{number}-"
-        yield Runs(
-            name=f"1.{number}",
-            pattern=pattern,
-            labelled=reported | sampled,
-            sampled=sampled,
-            score=(1000 / (1 + np.exp(1.2 - SEPARATION * raw))).astype(int),
-            flagged=raw > FLAGGED_ABOVE,
-            guess=np.where(failed, pattern, random.integers(PASSED, size=len(drawn))),
-            tasks=[f"{prefix}{run // scenario.trials}" for run in range(len(drawn))] * (scenario.trials > 1),
-        )
+        names = [f"{prefix}{task}" for task in range(tasks)] if scenario.trials > 1 else []
+        releases.append(Runs(f"1.{number}", pattern, labelled | sampled, sampled, inferred, names))
+    return releases
 
 
-def simulate(
-    runs: int,
-    before: float,
-    after: float,
-    scenario: Scenario = COMPLETE,
-    *,
-    trials: int,
-    seed: int,
-    earlier: int = 3,
-) -> dict[str, float]:
-    """How often the release would `fail` or `pass`, its pattern be `named` and its fix `held`, at any ask."""
-    random = np.random.default_rng(seed)
-    totals: Counter[str] = Counter()
-    for _ in range(trials):
-        *past, last = draw(random, scenario, runs, [before] * earlier + [after])
-        releases = [release.counts() for release in past]
-        fix = FixNode.model_construct(pattern_id=WATCHED, release=last.name)
-        happened: set[str] = set()
-        approved: list[Counts] = []
-        for ask in range(1, scenario.asks + 1):
-            counts = last.counts(runs * ask // scenario.asks, ask)
-            history = History("team", "agent", [*releases, counts])
-            approved = approved or judge(history, last.name, Limits()).approved
-            gate = Gate(history, counts, releases, approved, Limits(), looks=ask)
-            happened.add(str(gate.verdict))
-            if any(gate.blocks(signal) and signal.pattern_id == WATCHED for signal in gate.signals):
-                happened.add("named")
-            fixed = History("team", "agent", [*releases, counts], fixes=[fix])
-            happened.add(weigh_fixes(fixed, WATCHED, fixed.releases)[0].state)
-        totals.update(happened)
-    return {name: totals[name] / trials for name in ("fail", "pass", "named", "held")}
+def spread(rate: float) -> Numbers:
+    return rate * WEIGHTS / WEIGHTS.sum()
 
 
-def runs_needed(before: float, after: float, *, trials: int, seed: int) -> int | None:
-    """The smallest of the sizes at which the gate names the pattern nine times in ten."""
-    enough = (
-        runs for runs in SIZES if simulate(runs, before, after, trials=trials, seed=seed)["named"] >= 0.9
+def gates(
+    scenario: Scenario, runs: int, rise: float, trials: int, seed: int
+) -> Iterator[tuple[Gate, list[Runs]]]:
+    """A rise is spread over all the patterns, so that none of them gives it away."""
+    random = np.random.default_rng([seed, runs])
+    for rate in np.resize(FAILURE_RATES, trials):
+        releases = draw(random, scenario, runs, [spread(rate)] * 3 + [spread(rate + rise)])
+        history = _history([release.counts() for release in releases])
+        yield judge(history, releases[-1].name, "", Limits(min_runs=min(runs, 20))), releases
+
+
+def _history(releases: list[Counts]) -> History:
+    return History(
+        "team", "agent", {each.name: {"": each} for each in releases}, [each.name for each in releases]
     )
-    return next(enough, None)
+
+
+def verdicts(scenario: Scenario, runs: int, rise: float, trials: int, seed: int) -> Counter[str]:
+    return Counter(gate.verdict for gate, _ in gates(scenario, runs, rise, trials, seed))
+
+
+def raises_alert(gate: Gate, releases: list[Runs]) -> bool:
+    """Whether the watched gate fails after any run.
+
+    No e-value exceeds the likelihood ratio, so the gate runs only where a failure has made one large enough.
+    """
+    *earlier, last = releases
+    in_baseline = {counts.name for counts in gate.baseline_releases}
+    totals = [each.running_totals() for each in earlier if each.name in in_baseline]
+    old = [sum(pair[side][-1] for pair in totals) for side in (0, 1)]
+    new = last.running_totals()
+    ratio = _fit(*old) + _fit(*new) - _fit(old[0] + new[0], old[1] + new[1])
+    rose = (new[0] * old[1] > old[0] * new[1]) & (np.diff(new[0], axis=0, prepend=0) > 0)
+    large = (rose & (ratio >= -np.log(OVERALL_LEVEL))).any(axis=1)
+    looks = np.flatnonzero(large | (last.sampled & (last.pattern != PASSED))) + 1
+    return any(replace(gate, counts=last.counts(look), test=anytime).verdict == "fail" for look in looks)
+
+
+def _fit(cases: Numbers, runs: Numbers) -> Numbers:
+    return xlogy(cases, cases) + xlogy(runs - cases, runs - cases) - xlogy(runs, runs)
+
+
+def fix_holds(scenario: Scenario, after: float, trials: int, seed: int) -> float:
+    """How often the fix of a pattern in 10% of the runs is called held, at any of 20 looks at 200 runs."""
+    random, held = np.random.default_rng(seed), 0
+    for _ in range(trials):
+        *earlier, last = draw(random, scenario, 200, [WEIGHTS] * 3 + [np.array([*WEIGHTS[:-1], after])])
+        before = [release.counts() for release in earlier]
+        history = _history([*before, Counts(last.name)])
+        history.fixes = [
+            FixNode(
+                id="f",
+                team="",
+                agent="",
+                pattern_id=WATCHED,
+                release=last.name,
+                release_id="",
+                description="",
+            )
+        ]
+        (evidence,) = PatternFixes(history, WATCHED, before).fixes
+        held += any(evidence.is_shown_by([last.counts(look)]) for look in range(10, 201, 10))
+    return held / trials
+
+
+def interval_holds(scenario: Scenario, reviews: int, trials: int, seed: int) -> float:
+    random, held = np.random.default_rng([seed, reviews]), 0
+    for rate in random.uniform(0.05, 0.6, trials):
+        (release,) = draw(random, replace(scenario, reviewed=reviews), 200, [spread(rate)])
+        low, high = release.counts().rate().interval
+        held += low <= rate <= high
+    return held / trials
 
 
 def print_scenarios(trials: int, seed: int) -> None:
-    sizes = (60, 600)
-    print(f"With {' / '.join(map(str, sizes))} runs a release, and 200 in the last two columns.\n")
-    print("| Outcomes | Unchanged fails | Useless fix held | 10% to 35% fails, passes | Real fix held |")
-    print("|---|---|---|---|---|")
+    print(
+        "| Outcomes | Unchanged fails, 60 / 200 runs | 15 points worse passes, worst of 5 to 600 runs "
+        "| Unchanged passes, 200 runs | Alerts on unchanged | Interval holds, 10 / 20 / 50 reviews "
+        "| Useless / real fix held |\n|---|---|---|---|---|---|---|"
+    )
     for scenario in SCENARIOS:
-        null = [simulate(runs, 0.1, 0.1, scenario, trials=trials, seed=seed) for runs in sizes]
-        worse, mended = (
-            simulate(200, 0.1, rate, scenario, trials=trials // 4, seed=seed) for rate in (0.35, 0)
-        )
-        fails, held = (" / ".join(f"{each[name]:.1%}" for each in null) for name in ("fail", "held"))
-        detected = f"{worse['fail']:.0%}, {worse['pass']:.0%}"
-        print(f"| {scenario.name} | {fails} | {held} | {detected} | {mended['held']:.0%} |", flush=True)
+        unchanged = Counter[str]()
+        for gate, releases in gates(scenario, 200, 0, trials, seed):
+            unchanged.update([gate.verdict, *["alert"] * raises_alert(gate, releases)])
+        cells = [
+            [verdicts(scenario, 60, 0, trials, seed)["fail"] / trials, unchanged["fail"] / trials],
+            [
+                max(verdicts(scenario, runs, 0.15, trials // 2, seed)["pass"] for runs in SIZES)
+                / (trials // 2)
+            ],
+            [unchanged["pass"] / trials],
+            [unchanged["alert"] / trials],
+            [interval_holds(scenario, reviews, 4 * trials, seed) for reviews in (10, 20, 50)],
+            [fix_holds(scenario, after, trials // 4, seed) for after in (0.1, 0)],
+        ]
+        row = (" / ".join(f"{share:.1%}" for share in cell) for cell in cells)
+        print(f"| {scenario.name} | {' | '.join(row)} |", flush=True)
 
 
 def print_sizes(trials: int, seed: int) -> None:
-    print("| Rise | Runs a release to name it nine times in ten |\n|---|---|")
-    for before, after in RISES:
-        runs = runs_needed(before, after, trials=trials // 4, seed=seed)
-        print(f"| {before:.0%} to {after:.0%} | {runs or f'over {SIZES[-1]}'} |")
+    print("| Runs a release | Unchanged passes | 15 points worse fails |\n|---|---|---|")
+    for runs in (20, 50, 100, 200, 400):
+        same, worse = (verdicts(COMPLETE, runs, rise, trials, seed) for rise in (0, 0.15))
+        print(f"| {runs} | {same['pass'] / trials:.0%} | {worse['fail'] / trials:.0%} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--trials", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--sizes", action="store_true", help="find the runs needed to name a rise instead")
+    parser.add_argument(
+        "--sizes", action="store_true", help="show what each size of release can decide instead"
+    )
     options = parser.parse_args()
     (print_sizes if options.sizes else print_scenarios)(max(options.trials, 4), options.seed)
 

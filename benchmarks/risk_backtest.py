@@ -15,7 +15,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from failgraph import Failgraph
-from failgraph.releases import RiskReport, Trends
+from failgraph.releases.risk.report import RiskReport
+from failgraph.releases.trends import Trends
 
 Json = dict[str, Any]
 
@@ -23,8 +24,6 @@ Json = dict[str, Any]
 class Prediction(NamedTuple):
     observed: float
     expected: float
-    low: float
-    high: float
     pooled: float
     """The share of all earlier runs."""
 
@@ -65,19 +64,15 @@ def forecast(graph: Failgraph, run: Json) -> RiskReport:
 def score(report: RiskReport, before: Trends, after: Trends, runs: list[Json], known: set[str]) -> Result:
     """A forecast for each pattern seen before. One that is not among the risks counts as a forecast of 0."""
     earlier = sum(release.runs for release in before.releases)
-    risks = {risk.pattern_id: (risk.expected_rate, *risk.interval) for risk in report.risks}
+    risks = {risk.pattern_id: risk.expected_rate for risk in report.risks}
     seen = {pattern.pattern_id: pattern.runs[-1] / len(runs) for pattern in after.patterns}
     patterns = [
-        Prediction(
-            seen.get(each.pattern_id, 0), *risks.get(each.pattern_id, (0, 0, 0)), sum(each.runs) / earlier
-        )
+        Prediction(seen.get(each.pattern_id, 0), risks.get(each.pattern_id, 0), sum(each.runs) / earlier)
         for each in before.patterns
     ]
-    assert report.failure_rate is not None and report.failure_interval is not None
+    assert report.failure_rate is not None
     pooled = sum(release.failed for release in before.releases) / earlier
-    overall = Prediction(
-        after.releases[-1].failed / len(runs), report.failure_rate, *report.failure_interval, pooled
-    )
+    overall = Prediction(after.releases[-1].failed / len(runs), report.failure_rate, pooled)
     failing = {run["task"] for run in runs if run["outcome"] == "failure"} & known
     chosen = {each.task for each in report.smoke_test}
     return Result(
@@ -97,15 +92,13 @@ def backtest(graph: Failgraph, releases: list[list[Json]]) -> Iterator[Result]:
 def row(name: str, found: list[Prediction]) -> str:
     error = fmean(abs(each.expected - each.observed) for each in found)
     pooled_error = fmean(abs(each.pooled - each.observed) for each in found)
-    held = fmean(each.low <= each.observed <= each.high for each in found)
-    width = fmean(each.high - each.low for each in found)
-    return f"| {name} | {len(found)} | {error:.2%} | {pooled_error:.2%} | {held:.0%} | {width:.1%} |"
+    return f"| {name} | {len(found)} | {error:.2%} | {pooled_error:.2%} |"
 
 
 def report(results: dict[str, list[Result]]) -> None:
     results = results | {"All": [each for found in results.values() for each in found]}
-    print("| Rate | Forecasts | Mean error | Pooled rate's error | 90% interval held | Mean width |")
-    print("|---|---|---|---|---|---|")
+    print("| Rate | Forecasts | Mean error | Error of all earlier runs' rate |")
+    print("|---|---|---|---|")
     for agent, found in results.items():
         print(row(f"{agent}, patterns", [pattern for each in found for pattern in each.patterns]))
     for agent, found in results.items():

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from math import exp, lgamma, log, sqrt, tanh
-from statistics import NormalDist, fmean, pvariance, variance
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 _NORMAL = NormalDist()
 _STEPS = 12
 """The paired test rounds each task's rate to twelfths."""
 _MOST_CONVOLVED = 200
+_ODDS_RATIOS = (1.15, 1.5, 2.5, 5, 12, 50)
 
 
 class Share(NamedTuple):
@@ -64,8 +65,8 @@ def clustered(groups: Sequence[Share]) -> Share:
     total = Share(sum(group.cases for group in groups), sum(group.runs for group in groups))
     rate, worth = total.rate, float(len(groups))
     if len(groups) > 1 and 0 < rate < 1:
-        residuals = [group.cases - rate * group.runs for group in groups]
-        spread = variance(residuals) * len(groups) / total.runs**2
+        squares = sum((group.cases - rate * group.runs) ** 2 for group in groups)
+        spread = squares * len(groups) / (len(groups) - 1) / total.runs**2
         worth = min(rate * (1 - rate) / spread, total.runs) if spread else total.runs
     return Share(rate * worth, worth)
 
@@ -83,7 +84,8 @@ def difference(before: Share, after: Share, confidence: float = 0.9) -> Interval
 def paired_difference(changes: Sequence[float], confidence: float = 0.9) -> Interval:
     """For the mean of each task's change. As Bonett and Price do, it adds one that broke and one mended."""
     padded, mean = [*changes, 1.0, -1.0], fmean(changes)
-    centre, half = fmean(padded), _z(confidence) * sqrt(pvariance(padded) / len(padded))
+    centre = fmean(padded)
+    half = _z(confidence) * sqrt(sum((change - centre) ** 2 for change in padded)) / len(padded)
     return Interval(min(max(centre - half, -1.0), mean), max(min(centre + half, 1.0), mean))
 
 
@@ -155,17 +157,25 @@ def paired_test(rows: Iterable[Sequence[float]]) -> float:
 def e_value(before: Share, after: Share) -> float:
     """Evidence of a rise that may be read after every run: chance ever takes it to 20 one time in 20 at most.
 
-    As in Turner, Ly and Grünwald (arXiv 2106.02693), each rate has a beta prior of its own. The null takes
-    the one rate that fits best, so the value follows from the counts, in whatever order the runs came.
+    It is the likelihood ratio of Turner, Ly and Grünwald (arXiv 2106.02693), averaged over some sizes of
+    a rise. The null takes its most favourable common rate, so the order of the runs does not matter.
     """
-    if not before.runs or after.rate <= before.rate:
+    if z_score(before, after) < 2:  # too little for any level in use
         return 0.0
-    apart = sum(
-        _log_beta(cases + 0.5, runs - cases + 0.5) - _log_beta(0.5, 0.5) for cases, runs in (before, after)
-    )
-    cases, runs = before.cases + after.cases, before.runs + after.runs
-    together = sum(part * log(part / runs) for part in (cases, runs - cases) if part > 0)
-    return exp(min(apart - together, 700))
+    import numpy
+
+    rise, part = (grid.ravel() for grid in numpy.meshgrid(numpy.log(_ODDS_RATIOS), numpy.linspace(0, 1, 5)))
+    low, high = 0.0, 1.0
+    for _ in range(4):  # the ratio is convex in the common rate, so each round closes in on its least
+        rates = numpy.linspace(low, high, 33)
+        logs = sum(
+            cases * shift - runs * numpy.log1p(rates[:, None] * numpy.expm1(shift))
+            for (cases, runs), shift in ((before, -part * rise), (after, (1 - part) * rise))
+        )
+        ratios = numpy.logaddexp.reduce(logs, axis=1)
+        least = int(ratios.argmin())
+        low, high = rates[max(least - 1, 0)], rates[min(least + 1, 32)]
+    return exp(min(ratios[least], 700)) / len(rise)
 
 
 def anytime(before: Share, after: Share) -> float:
@@ -203,7 +213,3 @@ def _split(cases: int, runs: int, other_cases: int, other_runs: int) -> float:
 
 def _log_choose(total: int, chosen: int) -> float:
     return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)
-
-
-def _log_beta(a: float, b: float) -> float:
-    return lgamma(a) + lgamma(b) - lgamma(a + b)

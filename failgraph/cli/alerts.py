@@ -13,7 +13,7 @@ from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset
 from failgraph.cli.terminal import Exit, say, show, table, warn
 
 if TYPE_CHECKING:
-    from failgraph.service.act.alerts.service import Alert, AlertList, AlertPage, Delivery, Destination
+    from failgraph.service.act.alerts import Alert, AlertList, AlertPage, Delivery, Destination
 
 alerts = typer.Typer(invoke_without_command=True)
 
@@ -112,6 +112,8 @@ def _show_page(page: AlertPage) -> None:
     for destination in page.destinations:
         if destination.disabled:
             warn(f"{destination.name} answered 410 Gone, and gets no alerts until it accepts a test.")
+        elif destination.last_error:
+            warn(f"The last attempt to reach {destination.name} failed: {destination.last_error}.")
 
 
 def _show_sent(sent: AlertList) -> None:
@@ -148,7 +150,7 @@ def _show_destinations(listed: Sequence[Destination]) -> None:
             d.host,
             d.format,
             ", ".join([*d.types, *d.agents]) or "all",
-            "off" if d.disabled else "on",
+            "off" if d.disabled else "failing" if d.last_error else "on",
         )
         for d in listed
     ]

@@ -91,6 +91,9 @@ def main() -> None:
             stream.reconfigure(errors="replace")
     try:
         app()
+    except SystemExit as stop:
+        # Typer and Rich answer a closed pipe with 1, which CI would read as a failed gate.
+        sys.exit(Exit.ERROR if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except FailgraphError as error:
         warn(f"error: {error}")
         sys.exit(Exit.ERROR)

@@ -64,6 +64,12 @@ def regressions(
     output: Annotated[
         Literal["table", "json", "markdown", "junit"], typer.Option(case_sensitive=False)
     ] = "table",
+    baseline: Annotated[
+        str | None, typer.Option(help="The release to compare with. By default, the last ones that passed.")
+    ] = None,
+    margin: Annotated[
+        float, typer.Option(help="The rise in the failure rate that a pass rules out, as a share.")
+    ] = 0.15,
     min_runs: Annotated[
         int | None, typer.Option(min=1, help="The fewest runs that can pass. 20 by default.")
     ] = None,
@@ -80,12 +86,14 @@ def regressions(
 
     Exits with 0 for pass, 1 for fail, 2 for an error and 3 for too little data.
     """
-    from failgraph.releases import render_junit, render_markdown
+    from failgraph.releases.rendering import render_junit, render_markdown
 
     with connect(create=False) as service:
         report = service.releases.regressions(
             choose_agent(service, agent),
             release,
+            baseline=baseline,
+            margin=margin,
             min_runs=min_runs,
             environment=environment,
             max_cost_increase=max_cost_increase,
@@ -199,6 +207,19 @@ def accept(
     """Make a release the baseline of those after it, though it did not pass the gate."""
     with connect() as service:
         listed = service.releases.accept(choose_agent(service, agent), release, accepted=not undo)
+    show(listed, as_json, views.show_releases)
+
+
+@releases.command()
+def ship(
+    release: str,
+    agent: OneAgent = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Make it a candidate again.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Mark a candidate as shipped, so that it counts in baselines, trends, the ledger and alerts."""
+    with connect() as service:
+        listed = service.releases.ship(choose_agent(service, agent), release, shipped=not undo)
     show(listed, as_json, views.show_releases)
 
 

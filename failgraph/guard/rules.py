@@ -24,9 +24,10 @@ from failgraph.guard.log import Activity, activity, latest_events
 from failgraph.guard.mining import Mistake, mine_rules
 from failgraph.guard.replay import Trial, runs_of_pattern, try_rules
 from failgraph.memory.catalog import ensure_agent
+from failgraph.memory.order import release_order
 from failgraph.memory.patterns import require_pattern
 from failgraph.memory.patterns.lookup import complete_id
-from failgraph.releases import Fix, delete_fix, list_fixes, record_fix, release_order
+from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import AgentConfig, GuardRule, Pattern, RuleState, RuleText
 from failgraph.storage.models.guard import RuleEffect, RuleEvent

@@ -9,9 +9,9 @@ from failgraph.graph_schema import Category, NotFound, Record, stable_id
 from failgraph.graph_schema.paths import PathNode
 from failgraph.memory.catalog import ensure_named
 from failgraph.memory.patterns import read_catalogue, require_pattern
-from failgraph.releases.counts import Counts, Pool
+from failgraph.releases.counts import Rate
+from failgraph.releases.history import read_agent_counts
 from failgraph.releases.ledger import Fix, RelatedFix, list_fixes
-from failgraph.releases.rates import Rate
 from failgraph.storage import Reader, Writer
 from failgraph.storage.columns import one_of
 from failgraph.storage.models import (
@@ -100,12 +100,10 @@ def find_related(tx: Reader, team: str, kind: StartKind, start: str, limit: int)
     for path in _paths_from(tx, team, kind, start):
         if path.ids[-1] != path.ids[0]:
             paths[path.ids[-1]].append(path)
-    catalogue, counts = read_catalogue(tx, team), dict[str, Counts]()
+    catalogue = read_catalogue(tx, team)
     # Every run with that model or line is in the base of a rate, also where the pattern never showed.
     configs = {config.id for config in _configs_with(tx, team, kind, start)}
-    for tally in tx.find(Tally, team=team):
-        if kind not in ("model", "prompt_line") or tally.config_id in configs:
-            counts.setdefault(tally.agent, Counts("")).add(tally, catalogue.pattern_ids)
+    counts = read_agent_counts(tx, team, configs if kind in ("model", "prompt_line") else None)
     runs = {found: sum(each.patterns[found] for each in counts.values()) for found in paths}
     # A pattern is left without runs when they are all diagnosed anew. Then only a fix keeps it of interest.
     fixed = {fix.pattern_id for fix in tx.find(FixNode, team=team)}
@@ -121,7 +119,7 @@ def find_related(tx: Reader, team: str, kind: StartKind, start: str, limit: int)
             muted=pattern.muted,
             runs=runs[pattern.id],
             rates=[
-                AgentRate(agent=agent, rate=Pool([each]).rate(pattern.id))
+                AgentRate(agent=agent, rate=each.rate(pattern.id))
                 for agent, each in sorted(counts.items())
                 if each.patterns[pattern.id]
             ],

@@ -1,7 +1,6 @@
 """Which release came after which: by version where its name is one, and else by its first run."""
 
 import re
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,10 +9,10 @@ from functools import lru_cache
 
 from packaging import version as pep440
 
-from failgraph.graph_schema import InvalidInput, NotFound, now
-from failgraph.graph_schema.nodes import Agent, Release
-from failgraph.memory.catalog import require_agent, restamp_releases
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.graph_schema import InvalidInput, NotFound
+from failgraph.memory.catalog import require_agent
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import Agent, Release
 
 _NAME = re.compile(
     r"""
@@ -89,58 +88,12 @@ def _staged(numbers: str, suffix: str) -> pep440.Version:
     return pep440.Version(numbers)
 
 
-@dataclass(frozen=True)
-class Order:
-    """An agent's releases, oldest first. Shared between threads, and never changed."""
-
-    place: dict[str, int]
-    shipped: list[str]
-    """Without those that only a fix has named."""
-    announced: list[str]
-    hotfixes: dict[str, Version]
-
-    def shipped_before(self, name: str) -> int:
-        return bisect_left(self.shipped, self.place[name], key=self.place.__getitem__)
-
-
-_orders: dict[str, tuple[str, Order]] = {}
-
-
-def order_of(tx: Reader, agent: Agent) -> Order:
-    """Worked out once for each of the agent's stamps, since it takes every release to do so."""
-    stamp, order = _orders.get(agent.id, ("", None))
-    if order and stamp and stamp == agent.releases_stamp:
-        return order
-    releases = sorted(tx.find(Release, team=agent.team, agent=agent.name), key=lambda each: each.first_seen)
-    names = ordered([release.name for release in releases], agent.release_order)
-    announced = [release.name for release in releases if release.announced]
-    # Those without runs go last, since a fix may name a release long before it ships.
-    late = hotfixes([*(release.name for release in releases if not release.announced), *announced])
-    order = Order(
-        place={name: place for place, name in enumerate(names)},
-        shipped=[name for name in names if name not in announced],
-        announced=announced,
-        hotfixes={name: version for name, version in late.items() if name not in agent.release_order},
-    )
-    _orders[agent.id] = agent.releases_stamp, order
-    return order
-
-
 def release_order(tx: Reader, team: str, agent: str) -> list[str]:
     """The agent's shipped releases, oldest first, with those that have a fix and no runs yet."""
     owner = tx.get(Agent, Agent.id_for(team, agent))
-    candidates = {each.name for each in tx.find(Release, team=team, agent=agent) if each.candidate}
-    return [name for name in order_of(tx, owner).place if name not in candidates] if owner else []
-
-
-def accept_release(tx: Writer, team: str, agent: str, name: str, *, accepted: bool = True) -> None:
-    """Make a release the baseline of those after it, whatever the gate says of it, or take that back."""
-    require_agent(tx, team, agent)
-    release = tx.get(Release, Release.id_for(team, agent, name))
-    if release is None or release.announced:
-        raise NotFound(f"agent {agent!r} has no runs of a release named {name!r}")
-    release.accepted_at = (release.accepted_at or now()) if accepted else None
-    tx.put(release)
+    releases = sorted(tx.find(Release, team=team, agent=agent), key=lambda each: each.first_seen)
+    shipped = [release.name for release in releases if not release.candidate]
+    return ordered(shipped, owner.release_order) if owner else []
 
 
 def set_release_order(tx: Writer, team: str, agent: str, names: Sequence[str]) -> None:
@@ -153,7 +106,7 @@ def set_release_order(tx: Writer, team: str, agent: str, names: Sequence[str]) -
         if times > 1:
             raise InvalidInput(f"release {name!r} is in the order more than once")
     owner.release_order = list(names)
-    restamp_releases(tx, owner)
+    tx.put(owner)
 
 
 def ordered(seen: Sequence[str], chosen: Sequence[str] = ()) -> list[str]:

@@ -1,272 +1,248 @@
-"""Whether failures rose or fell from some runs to others, when not every run has an outcome.
+"""How some runs differ from earlier ones: in their failures, their tasks and their costs."""
 
-A change in which outcomes get reported looks like a change in the failure rate. So where coverage differs,
-a rise or a drop counts only with a second witness that no such change could have produced.
-"""
+from collections.abc import Callable, Iterator
+from math import ceil
+from statistics import fmean
+from typing import Literal
 
-from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
-from math import sqrt
-from statistics import NormalDist
+from pydantic import Field
 
-import numpy as np
+from failgraph import statistics
+from failgraph.graph_schema import Record, counted
+from failgraph.releases.counts import ALL, CLEARLY, Counts, Failures, percent
+from failgraph.statistics import Share, fisher, z_score
 
-from failgraph.releases.counts import ALL, FEWEST_OF_EACH, Counts, Estimate, Failures, Moments, Pool
-from failgraph.releases.rates import Z_90, Share, chance_of_rise, z_score
+Test = Callable[[Share, Share], float]
+"""`fisher` for one look at the runs, or `anytime` where they are watched as they arrive."""
 
 FEWEST_SHARED_TASKS = 5
-FEWEST_CLEAN_RUNS = 10
-CHANCE_OF_CLEAN_RUNS = 0.04
-"""How seldom the old rate may leave so many runs without the pattern."""
-CHANCE_OF_ABSENCE = 0.1
-"""The same by Fisher's test, which allows for the old rate being luck."""
-UNLIKE_COVERAGE = 1.5
-"""In standard errors."""
-WORTH_TESTING = 1.5
-"""No exact test finds a rise of fewer standard errors, and most patterns need go no further."""
-_STEPS = 12
-_MOST_CONVOLVED = 200
+FEWEST_RUNS_WITH_COSTS = 10
+CLEAR_SHIFT = 0.25
+_MOST_NAMED = 10
+_UNITS = {"steps": "steps", "tokens": "tokens", "cost": "in cost", "time": "seconds"}
 
 
-@dataclass
-class Change:
-    before: Pool
-    after: Pool
-    light: bool = False
-    """See `chance_of_rise`."""
+class Difference(Record):
+    """A failure rate less its baseline's, without muted patterns, and the 90% interval of that."""
 
-    @cached_property
-    def same_coverage(self) -> bool:
-        before, after = self.before, self.after
-        if not before.unlabelled or not after.unlabelled:
-            return before.unlabelled == after.unlabelled
-        moved = z_score(Share(before.labelled, before.runs), Share(after.labelled, after.runs))
-        return abs(moved) < UNLIKE_COVERAGE
-
-    @cached_property
-    def is_trusted(self) -> bool:
-        """Whether the two estimates can be compared as they are."""
-        return self.same_coverage or self.after.unbiased_estimate is not None
-
-    @cached_property
-    def by_reports(self) -> bool:
-        """Outcomes come for failures alone, on both sides, so the shares reported can be compared."""
-        (passed, failed), (passed_after, _) = self.before.reported, self.after.reported
-        return not passed and not passed_after and failed > 0 and self.before.estimate is None
-
-    def shares(self, failures: Failures) -> tuple[Share, Share] | None:
-        """The two rates to compare for a rise, or None when nothing like is known of both sides."""
-        before, after = self.before, self.after
-        old, new = self._estimates
-        if old and new:
-            return before.estimated(failures, old), after.estimated(failures, new)
-        if old:
-            return before.estimated(failures, old), after.share(after.confirmed(failures))
-        if self.by_reports:
-            return _reports(before, failures), _reports(after, failures)
-        if not new and not before.labelled:
-            return before.share(before.inferred(failures)), after.share(after.inferred(failures))
-        return None
-
-    def may_have_risen(self, failures: Failures) -> bool:
-        shares = self.shares(failures)
-        return bool(self.shared_tasks) or (shares is not None and z_score(*shares) >= WORTH_TESTING)
-
-    def rise(self, failures: Failures) -> float:
-        """How often an unchanged agent would show such a rise."""
-        chance = self.apparent_rise(failures)
-        old, new = self._estimates
-        if chance == 1 or self.is_trusted or not (old and new):
-            return chance
-        before, after = self.before, self.after
-        least = after.estimated(failures, new._replace(rate=self._bounds[0]))
-        more_reports = self._rise(
-            before.share(before.confirmed(failures)), after.share(after.confirmed(failures))
-        )
-        return max(chance, min(more_reports, self._rise(before.estimated(failures, old), least)))
-
-    def apparent_rise(self, failures: Failures) -> float:
-        """As `rise`, but taking the outcomes at face value."""
-        if self.is_paired:
-            return self._paired_rise(failures)
-        shares = self.shares(failures)
-        chance = self._rise(*shares) if shares else 1.0
-        return min(2 * min(chance, self._paired_rise(failures)), 1.0) if self.shared_tasks else chance
-
-    def drop(self, failures: Failures) -> float:
-        """How often an unchanged agent would show such a drop. Blind runs are no evidence."""
-        before, after = self.before, self.after
-        chance = min(self._drop_by_outcomes(failures), self._drop_by_inference(failures))
-        if chance == 1 or (before.unbiased_estimate and after.unbiased_estimate):
-            return chance
-        return max(chance, _drop(before.share(before.seen(failures)), after.share(after.seen(failures))))
-
-    def shows_absence(self, pattern_id: str) -> bool:
-        """Whether the later runs would have shown the pattern at its earlier rate."""
-        if self.drop(pattern_id) > CHANCE_OF_ABSENCE:
-            return False
-        old, new = self._estimates
-        if old and new and self.before.confirmed(pattern_id):
-            rate, runs = (
-                self.before.estimated(pattern_id, old).rate,
-                self.after.estimated(pattern_id, new).runs,
-            )
-        else:
-            rate, runs = self.before.seen(pattern_id) / self.before.runs, self.after.share(0).runs
-        return runs >= FEWEST_CLEAN_RUNS and (1 - rate) ** runs <= CHANCE_OF_CLEAN_RUNS
-
-    def may_hide_a_rise(self, level: float) -> bool:
-        """The outcomes say that the rate moved, but so did their coverage, and the truth may be worse."""
-        old, new = self._estimates
-        if self.is_trusted or not (old and new):
-            return False
-        was, now = self.before.estimated(ALL, old), self.after.estimated(ALL, new)
-        worst = self.after.share(self._bounds[1] * self.after.runs)
-        silent = bool(self.before.failed) and not self.after.failed
-        improved = self.after.coverage < self.before.coverage and (silent or _drop(was, now) <= 2 * level)
-        return (improved or self.apparent_rise(ALL) <= level) and self._rise(was, worst) <= level
-
-    @cached_property
-    def hides_failures(self) -> bool:
-        """The later outcomes are fewer and look better, and nothing else shows that the runs are."""
-        old, new = self._estimates
-        if self.is_trusted or not (old and new) or self.after.coverage >= self.before.coverage:
-            return False
-        apparent = _drop(self.before.estimated(ALL, old), self.after.estimated(ALL, new))
-        return apparent <= CHANCE_OF_CLEAN_RUNS and self.drop(ALL) > CHANCE_OF_ABSENCE
-
-    @cached_property
-    def _estimates(self) -> tuple[Estimate | None, Estimate | None]:
-        before, after = self.before, self.after
-        if self.same_coverage:
-            return before.estimate, after.estimate
-        return before.unbiased_estimate or before.estimate, after.unbiased_estimate or after.estimate
-
-    @cached_property
-    def _bounds(self) -> tuple[float, float]:
-        """On the later failure rate, whichever runs got an outcome.
-
-        A detector that separates passed from failed runs tells how much more or less often the runs without
-        an outcome fail. Without one, any number of them may have.
-        """
-        after = self.after
-        least, most = 0.0, 1.0
-        passed, failed = (
-            Moments.of([self.before.scores(name), after.scores(name)]) for name in ("success", "failure")
-        )
-        labelled, unlabelled = after.scores("success", "failure"), after.scores("unknown")
-        measured = min(passed.runs, failed.runs, labelled.runs) >= FEWEST_OF_EACH
-        if measured and unlabelled.runs >= 0.9 * after.unlabelled > 0:
-            doubt = sqrt(passed.variance / passed.runs + failed.variance / failed.runs)
-            separation = failed.mean - passed.mean
-            if separation > 4 * doubt:
-                gap = (unlabelled.mean - labelled.mean) / separation
-                noise = labelled.variance / labelled.runs + unlabelled.variance / unlabelled.runs
-                margin = Z_90 * sqrt(noise + (gap * doubt) ** 2) / separation
-                rate = after.scores("failure").runs / labelled.runs + gap
-                least, most = (min(max(rate + side, 0.0), 1.0) for side in (-margin, margin))
-        return (
-            (after.failed + least * after.unlabelled) / after.runs,
-            (after.failed + most * after.unlabelled) / after.runs,
-        )
-
-    def _rise(self, before: Share, after: Share) -> float:
-        return chance_of_rise(before, after, light=self.light)
-
-    def _drop_by_outcomes(self, failures: Failures) -> float:
-        before, after = self.before, self.after
-        old, new = self._estimates
-        was = before.estimated(failures, old) if old else before.share(before.confirmed(failures))
-        if new and self.is_trusted:
-            return _drop(was, after.estimated(failures, new))
-        # Other failures are still reported, and these have become rare among them.
-        among_failures = _drop(
-            before.share(before.confirmed(failures), before.failed),
-            after.share(after.confirmed(failures), after.failed),
-        )
-        if not new:
-            return among_failures if self.by_reports else 1.0
-        unseen = self._bounds[1] * after.runs - after.failed
-        at_worst = _drop(was, after.share(after.confirmed(failures) + unseen))
-        more_passes = _drop(after.share(after.passed), before.share(before.passed))
-        return max(_drop(was, after.estimated(failures, new)), min(among_failures, at_worst, more_passes))
-
-    def _drop_by_inference(self, failures: Failures) -> float:
-        """What was found without outcomes before would be found without them again."""
-        before, after = self.before, self.after
-        if before.estimate and after.estimate:
-            return 1.0
-        return _drop(
-            before.share(before.inferred(failures), before.unlabelled),
-            after.share(after.inferred(failures), after.unlabelled),
-        )
-
-    @cached_property
-    def shared_tasks(self) -> set[str]:
-        """Those with an outcome on both sides. Too few to test count as none."""
-        if len(self.after.releases) != 1:
-            return set()
-        now = self.after.releases[0].tasks.trials.keys()
-        shared = {task for counts in self.before.releases for task in now & counts.tasks.trials.keys()}
-        return shared if len(shared) >= FEWEST_SHARED_TASKS else set()
+    estimate: float | None
+    """None when either side has no estimate."""
+    low: float
+    high: float
+    paired_tasks: int = 0
+    """The tasks that were each compared with themselves."""
 
     @property
-    def has_whole(self) -> bool:
-        """Whether the later runs are all there were. Failures alone are, if they ran the same tasks."""
-        if all(counts.has_rates for counts in self.after.releases):
-            return True
-        known = {task for counts in self.before.releases for task in counts.tasks.trials}
-        return bool(known) and len(self.shared_tasks) >= 0.9 * len(known)
+    def direction(self) -> Literal["better", "worse", "unclear"]:
+        return "worse" if self.low > 0 else "better" if self.high < 0 else "unclear"
 
-    @cached_property
-    def is_paired(self) -> bool:
-        """Whether the shared tasks are most of the later runs, and so speak for them all."""
-        if not self.shared_tasks:
-            return False
-        tasks = self.after.releases[0].tasks
-        runs = tasks.trials.total() if tasks.is_sample else self.after.labelled
-        return 2 * sum(tasks.trials[task] for task in self.shared_tasks) >= runs
-
-    def _paired_rise(self, failures: Failures) -> float:
-        releases = [*self.after.releases, *self.before.releases]
-        having = [counts.tasks.having(failures) for counts in releases]
-        rows = [_shares_of(task, releases, having) for task in self.shared_tasks & set().union(*having)]
-        return chance_of_paired_rise([row for row in rows if min(row) < max(row)])
+    def __str__(self) -> str:
+        estimate = "unknown" if self.estimate is None else f"{100 * self.estimate:+.1f} points"
+        paired = f", paired over {counted(self.paired_tasks, 'task')}" * bool(self.paired_tasks)
+        return f"{estimate} (90% interval {100 * self.low:+.1f} to {100 * self.high:+.1f}{paired})"
 
 
-def _shares_of(task: str, releases: list[Counts], having: list[Counter[str]]) -> list[int]:
-    tried = (
-        (cases.get(task, 0), counts.tasks.trials.get(task))
-        for counts, cases in zip(releases, having, strict=True)
+def paired_tasks(before: Counts, after: Counts) -> list[str]:
+    """The shared tasks, if both sides have their outcomes and they are most of the later ones."""
+    shared = [task for task in after.tasks if task in before.tasks]
+    enough = len(shared) >= max(FEWEST_SHARED_TASKS, len(after.tasks) / 2)
+    return shared if enough and before.basis == after.basis == "outcomes" else []
+
+
+def difference(before: Counts, after: Counts, failures: Failures = ALL) -> Difference | None:
+    if not (before.has_rates and after.has_rates):
+        return None
+    old, new = before.share(failures), after.share(failures)
+    (least_old, most_old), (least_new, most_new) = before.bounds(failures), after.bounds(failures)
+    if tasks := paired_tasks(before, after):
+        changes = [_task_rate(after, task, failures) - _task_rate(before, task, failures) for task in tasks]
+        low, high = statistics.paired_difference(changes)
+        # The few runs with no outcome may all have gone either way.
+        low += least_new.rate - new.rate - most_old.rate + old.rate
+        high += most_new.rate - new.rate - least_old.rate + old.rate
+        return Difference(estimate=fmean(changes), low=low, high=high, paired_tasks=len(tasks))
+    low, high = (
+        statistics.difference(most_old, least_new).low,
+        statistics.difference(least_old, most_new).high,
     )
-    return [round(_STEPS * cases / trials) for cases, trials in tried if trials]
+    if before.basis == after.basis == "reported" and abs(_reporting(before, after)) < CLEARLY:
+        by_odds = statistics.difference_from_odds(old, new)
+        low, high = max(low, by_odds.low), min(high, by_odds.high)
+    estimate = min(max(new.rate - old.rate, low), high) if before.basis and after.basis else None
+    return Difference(estimate=estimate, low=low, high=high)
 
 
-def chance_of_paired_rise(rows: list[list[int]]) -> float:
-    """A permutation test. Each row is one task's failure rate in the release and then in earlier ones.
+def growth_to_decide(before: Counts, change: Difference, margin: float) -> tuple[float, bool]:
+    """How many times its evidence a release needs to pass or fail, and whether its baseline does too."""
+    estimate, old = change.estimate or 0.0, before.share()
+    low, high = statistics.interval(old)
+    # Each pair is the half-width now and the one that decides. A failure takes 1.96 errors, and not 1.645.
+    aims = [(change.high - estimate, margin - estimate), (estimate - change.low, estimate / 1.2)]
+    fixed = (0.0, 0.0) if change.paired_tasks else (old.rate - low, high - old.rate)
+    alone = [(now**2 - b**2) / (aim**2 - b**2) for (now, aim), b in zip(aims, fixed, strict=True) if aim > b]
+    if alone:
+        return min(alone), False
+    return min((now / aim) ** 2 for now, aim in aims if aim > 0), True
 
-    If nothing changed, the release's could as well be any of its row. For one earlier release and one trial
-    this is McNemar's exact test. scipy's samples the permutations, so its answer would vary and take longer.
-    """
-    observed = sum(row[0] for row in rows)
-    means = [sum(row) / len(row) for row in rows]
-    variance = sum(
-        sum(value**2 for value in row) / len(row) - mean**2 for row, mean in zip(rows, means, strict=True)
+
+def more(runs: float, growth: float) -> int:
+    return max(ceil(runs * (growth - 1)), 1)
+
+
+def rise(before: Counts, after: Counts, failures: Failures = ALL, test: Test = fisher) -> float:
+    """How often an unchanged agent would show such a rise."""
+    if test is fisher and (tasks := paired_tasks(before, after)):
+        rows = ([each.rate(failures) for each in (*before.tasks[t], *after.tasks[t])] for t in tasks)
+        return statistics.paired_test(rows)
+    # More failures do not bring more passes. More of both is more reporting.
+    more_reports = z_score(Share(before.passed, before.runs), Share(after.passed, after.runs)) >= CLEARLY
+    return _exceeds(before, after, failures, test, after.confirmed(failures), more_reports)
+
+
+def drop(before: Counts, after: Counts, failures: Failures = ALL, test: Test = fisher) -> float:
+    """How often an unchanged agent would show such a drop. Runs that could not show it are no evidence."""
+    return _exceeds(
+        after, before, failures, test, before.seen(failures), _reporting(after, before) >= CLEARLY
     )
-    if observed <= sum(means):
+
+
+def _exceeds(low: Counts, high: Counts, failures: Failures, test: Test, least: int, unlike: bool) -> float:
+    """`high` has the failures in at `least` so many runs. If `unlike`, less is reported of `low`."""
+    if not (low.has_rates and high.has_rates):
         return 1.0
-    if len(rows) > _MOST_CONVOLVED:
-        return NormalDist(sum(means), sqrt(variance)).cdf(2 * sum(means) - observed + _STEPS / 2)
-    chances = np.ones(1)
-    for row in rows:
-        chances = np.convolve(chances, np.bincount(row) / len(row))
-    return float(chances[observed:].sum())
+    if low.is_measured:
+        return test(
+            low.share(failures), high.share(failures) if high.is_measured else high.out_of(least, high.runs)
+        )
+    chances = []
+    if low.failed:
+        # A change in what gets reported can move any one of these shares, so all of them must agree.
+        wholes = ["runs", *["labelled"] * bool(low.passed or high.passed), *["failed"] * unlike]
+        shares = (
+            [c.out_of(c.confirmed(failures), getattr(c, whole)) for c in (low, high)] for whole in wholes
+        )
+        chances.append(max(test(*pair) for pair in shares))
+    if high.inferred and abs(_reporting(low, high)) < CLEARLY:
+        inferred = (c.out_of(c.seen(failures) - c.confirmed(failures), c.unknown) for c in (low, high))
+        chances.append(test(*inferred))
+    return min(len(chances) * min(chances), 1.0) if chances else 1.0
 
 
-def _drop(before: Share, after: Share) -> float:
-    return chance_of_rise(after, before, light=True) if z_score(after, before) >= 1 else 1.0
+def _reporting(before: Counts, after: Counts) -> float:
+    """By how many standard errors the share of the runs with a reported outcome has risen."""
+    return z_score(Share(before.reported.runs, before.runs), Share(after.reported.runs, after.runs))
 
 
-def _reports(pool: Pool, failures: Failures) -> Share:
-    return pool.share(pool.confirmed(failures) * pool.reported[1] / pool.failed if pool.failed else 0)
+def _task_rate(counts: Counts, task: str, failures: Failures = ALL) -> float:
+    return fmean(trials.rate(failures) for trials in counts.tasks[task])
+
+
+class TaskPair(Record):
+    task: str
+    request: str | None
+    """The start of what the user asked, since a task's name is often a hash."""
+    base_run: str | None
+    """The id of a run with the task's outcome in that release. None once those runs are pruned."""
+    release_run: str | None
+
+
+class TaskChanges(Record):
+    base: str
+    """The release that they are compared with."""
+    shared: int
+    """The tasks with an outcome on both sides."""
+    broke: list[str]
+    """Every trial passed before, and most fail now."""
+    mended: list[str]
+    """Most trials failed before, and every one passes now."""
+    flaky: list[str]
+    """Both passed and failed within one side."""
+    pairs: list[TaskPair] = Field(default_factory=list)
+    """The two runs of the first tasks that broke or were mended."""
+
+    def listed(self) -> Iterator[tuple[str, str]]:
+        """A label and the first names, for each group that has any."""
+        groups = {"Tasks that broke": self.broke, "Tasks mended": self.mended, "Flaky tasks": self.flaky}
+        for label, tasks in groups.items():
+            if tasks:
+                rest = len(tasks[_MOST_NAMED:])
+                yield label, ", ".join(tasks[:_MOST_NAMED]) + f" and {rest:,} more" * bool(rest)
+
+
+def task_changes(before: Counts, after: Counts) -> TaskChanges:
+    shared = sorted(before.tasks.keys() & after.tasks.keys())
+    rates = {task: (_task_rate(before, task), _task_rate(after, task)) for task in shared}
+    return TaskChanges(
+        base=before.name,
+        shared=len(shared),
+        broke=[task for task, (old, new) in rates.items() if old == 0 and new > 0.5],
+        mended=[task for task, (old, new) in rates.items() if old > 0.5 and new == 0],
+        flaky=[task for task, (old, new) in rates.items() if 0 < old < 1 or 0 < new < 1],
+    )
+
+
+class CostChange(Record):
+    measure: str
+    """`steps`, `tokens`, `cost`, or `time` in seconds."""
+    before: float
+    """The mean of the runs that give it."""
+    after: float
+    p_value: float
+    runs: int
+
+    @property
+    def increase(self) -> float:
+        return self.after / self.before - 1
+
+    def figures(self) -> tuple[str, str]:
+        """Now and before."""
+        now, before = (f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}" for mean in (self.after, self.before))
+        return now, before
+
+    def __str__(self) -> str:
+        after, before = self.figures()
+        return f"{before} to {after} {_UNITS[self.measure]} a run ({self.increase:+.0%})"
+
+
+def cost_changes(before: Counts, after: Counts) -> list[CostChange]:
+    """For each measure that enough runs on both sides give. A total of 0 was not measured."""
+    pairs = ((name, before.costs.get(name), after.costs.get(name)) for name in _UNITS)
+    return [
+        CostChange(
+            measure=name,
+            before=old.mean,
+            after=new.mean,
+            p_value=statistics.welch(old, new),
+            runs=int(new.runs),
+        )
+        for name, old, new in pairs
+        if old and new and old.total and new.total and min(old.runs, new.runs) >= FEWEST_RUNS_WITH_COSTS
+    ]
+
+
+def caveats(before: Counts, after: Counts, muted: frozenset[str]) -> Iterator[str]:
+    """What may move the rates though the agent is the same, and what their difference rests on."""
+    if elsewhere := sorted(before.environments.keys() - after.environments.keys() - {""}):
+        here = ", ".join(name or "none" for name in after.environments)
+        yield f"The environments differ: now {here}, and before {', '.join(elsewhere)}."
+    old, new = before.tasks.keys(), after.tasks.keys()
+    if old & new and len(new - old) >= CLEAR_SHIFT * len(new):
+        yield f"{len(new - old):,} of the {counted(len(new), 'task')} are new."
+    if old & new and len(old - new) >= CLEAR_SHIFT * len(old):
+        yield f"{len(old - new):,} of the {counted(len(old), 'earlier task')} did not run."
+    shares = {
+        f"The domain {name}": (before.domains[name], after.domains[name])
+        for name in sorted(before.domains | after.domains)[:_MOST_NAMED]
+    }
+    for subject, (was, now) in (
+        shares | {"The share with an outcome": (before.labelled, after.labelled)}
+    ).items():
+        one, other = Share(was, before.runs), Share(now, after.runs)
+        if abs(other.rate - one.rate) >= CLEAR_SHIFT and abs(z_score(one, other)) >= 2 * CLEARLY:
+            yield f"{subject} went from {percent(one.rate)} to {percent(other.rate)} of the runs."
+    if "readings" in (before.basis, after.basis):
+        yield "The rates rest on an LLM's readings of a random sample. Its errors are not in the interval."
+    if before.basis == after.basis == "reported":
+        yield "Only some runs have an outcome. The difference assumes that they are reported as before."
+    if not muted.isdisjoint(before.patterns | after.patterns):
+        yield "The difference leaves out muted patterns."

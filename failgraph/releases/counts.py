@@ -1,296 +1,261 @@
-"""What was counted of some runs, and the failure rate that follows when outcomes are missing."""
+"""What was counted of some runs, and the failure rate that follows from it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from math import sqrt
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from failgraph.graph_schema.nodes import RateCounter, Sums, Tally, TaskTally
-from failgraph.releases.rates import Rate, Share, wilson_interval
+from pydantic import computed_field
+
+from failgraph import statistics
+from failgraph.graph_schema import Record
+from failgraph.statistics import Moments, Share, z_score
 
 Failures = str | frozenset[str]
 """Those of the pattern with this id, or all but those of these patterns."""
 ALL: Failures = frozenset()
+Basis = Literal["outcomes", "sample", "readings", "reported"]
 
-TOLERATED_PENDING = 0.1
-FEWEST_OUTCOMES = 10
-"""An estimate from fewer would mislead."""
+NEARLY_ALL = 0.95
+SMALLEST_SAMPLE = 10
 FEWEST_OF_EACH = 5
-"""Passed and failed runs that it takes to measure the detector."""
-UNLIKE_SAMPLE = 4.0
-"""In standard errors. Outcomes that score so far from the other runs are corrected, and no surer."""
-MOST_EXPLAINED = 0.8
-"""The detector is never credited with more of the variance: a few outcomes can miss its rare errors."""
+"""Reported passes, and failures, that it takes to believe that both get reported."""
+CLEARLY = 2.0
+"""In standard errors."""
+TOLERATED_PENDING = 0.1
+RECENT_RELEASES = 3
+RECENT_RUNS = 100
+MOST_RECENT_RELEASES = 10
 
 
-@dataclass
-class Tasks:
-    """The trials of one release that have an outcome, by task."""
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}".replace(".0%", "%")
 
-    trials: Counter[str] = field(default_factory=Counter)
-    failed: Counter[str] = field(default_factory=Counter)
-    patterns: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    tallies: list[TaskTally] = field(default_factory=list)
-    is_sample: bool = False
 
-    def add(self, tally: TaskTally, pattern_of_cause: Mapping[str, str]) -> None:
-        self.tallies.append(tally)
-        failed = tally.failed - tally.inferred
-        if tally.passed or failed:
-            self.trials[tally.task] += tally.passed + failed
-        if failed:
-            self.failed[tally.task] += failed
-            for cause_id, seen in tally.causes.items():
-                if pattern_id := pattern_of_cause.get(cause_id):
-                    self.patterns[pattern_id][tally.task] += seen.runs - seen.inferred
+class Rate(Record):
+    count: int
+    """The runs in which it was seen, confirmed or inferred."""
+    runs: int
+    inferred: int
+    """Those of the count that have no outcome."""
+    coverage: float
+    """The share of the runs that have an outcome."""
+    estimate: float | None
+    """The share of all the runs that have it, seen or not. None when nothing can carry one."""
+    basis: Basis | None = None
+    """What carries the estimate."""
+    interval: list[float]
+    """Low and high, at 90%. Without a random sample, it spans all that the missing outcomes allow."""
 
-    def having(self, failures: Failures) -> Counter[str]:
-        if isinstance(failures, str):
-            return self.patterns.get(failures) or Counter()
-        left = self.failed
-        for pattern_id in failures & self.patterns.keys():
-            left = left - self.patterns[pattern_id]
-        return left
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def rate(self) -> float:
+        """The count over all the runs."""
+        return self.count / self.runs if self.runs else 0.0
+
+    def __str__(self) -> str:
+        return f"{percent(self.rate)} ({self.count:,} of {self.runs:,})" + " seen" * (self.coverage < 1)
+
+    def in_full(self) -> str:
+        span = " to ".join(map(percent, self.interval))
+        if self.coverage == 1:
+            return f"{self}, 90% interval {span}"
+        truth = "the rest unknown"
+        if self.estimate is not None:
+            whole = {"reported": "of those with an outcome", "readings": "in all, by an LLM's readings"}
+            truth = f"about {percent(self.estimate)} {whole.get(self.basis or '', 'in all')}"
+        inferred = f", {self.inferred:,} of them inferred" * bool(self.inferred)
+        return f"{self}{inferred}; {truth}, 90% interval {span}; {percent(self.coverage)} have an outcome"
+
+
+class Trials(NamedTuple):
+    """Those of one task in one release that have an outcome."""
+
+    runs: int
+    failed: int
+    patterns: dict[str, int]
+    tools: frozenset[str] = frozenset()
+
+    def rate(self, failures: Failures = ALL) -> float:
+        return _having(failures, self.failed, self.patterns) / self.runs
+
+
+def _having(failures: Failures, total: int, patterns: dict[str, int]) -> int:
+    if isinstance(failures, str):
+        return patterns.get(failures, 0)
+    return total - sum(patterns.get(name, 0) for name in failures)
 
 
 @dataclass(eq=False)
 class Counts:
-    """The runs of one release, of one config within it, or of some days."""
+    """The runs of a release or a day, or of several taken together. Nothing changes it once it is built."""
 
-    release: str
+    name: str = ""
     runs: int = 0
     passed: int = 0
     failed: int = 0
+    """By their outcome."""
     inferred: int = 0
+    """Runs with no outcome that are held to have failed. Suspected runs are not among them."""
     pending: int = 0
     unexplained: int = 0
-    batches: int = 0
     patterns: Counter[str] = field(default_factory=Counter)
-    sure: Counter[str] = field(default_factory=Counter)
     inferred_patterns: Counter[str] = field(default_factory=Counter)
-    counters: list[RateCounter] = field(default_factory=list)
-    tasks: Tasks = field(default_factory=Tasks)
+    sure: Counter[str] = field(default_factory=Counter)
+    """By pattern, the runs whose diagnosis is beyond reasonable doubt."""
+    reviews: Counter[str] = field(default_factory=Counter)
+    """As in `sampled_failure`: runs `sampled` or `chosen` for a person, or `read` at random by the LLM."""
+    configs: Counter[str] = field(default_factory=Counter)
+    models: Counter[str] = field(default_factory=Counter)
+    domains: Counter[str] = field(default_factory=Counter)
+    environments: Counter[str] = field(default_factory=Counter)
+    """With an empty name for none."""
+    tools: Counter[str] = field(default_factory=Counter)
+    """The runs that called each tool and are not known to have failed."""
+    costs: dict[str, Moments] = field(default_factory=dict)
+    tasks: dict[str, list[Trials]] = field(default_factory=dict)
+    """One entry for each release that tried the task."""
+    is_whole: bool = False
+    """It ran the tasks of the release before, so its runs are all there were, even if every one failed."""
 
     @property
-    def tallies(self) -> list[Tally]:
-        return [counter for counter in self.counters if isinstance(counter, Tally)]
+    def labelled(self) -> int:
+        return self.passed + self.failed
 
     @property
-    def evidence(self) -> int:
-        """Grows with each run and each outcome."""
-        return self.runs + self.passed + self.failed - self.inferred
+    def unknown(self) -> int:
+        return self.runs - self.labelled
 
     @property
     def has_rates(self) -> bool:
         """False when only failures were sent, since they are a share of an unknown whole."""
-        return self.failed - self.inferred < self.runs
+        return self.is_whole or self.failed < self.runs
 
     @property
     def is_settled(self) -> bool:
-        """Undiagnosed runs make a release look better than it is, but a live one always has a few."""
-        return self.pending <= max(TOLERATED_PENDING * self.failed, 1)
+        """Undiagnosed runs hide patterns, but a live release always has a few."""
+        return self.pending <= max(TOLERATED_PENDING * self.seen(), 1)
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its rate holds whichever runs had their outcome reported."""
+        return self.basis not in (None, "reported")
+
+    def seen(self, failures: Failures = ALL) -> int:
+        return _having(failures, self.failed + self.inferred, self.patterns)
+
+    def confirmed(self, failures: Failures = ALL) -> int:
+        return self.seen(failures) - _having(failures, self.inferred, self.inferred_patterns)
+
+    def reviewed(self, *kinds: str) -> Share:
+        passed, failed = (sum(self.reviews[f"{k}_{end}"] for k in kinds) for end in ("success", "failure"))
+        return Share(failed, passed + failed)
 
     @cached_property
-    def repeats(self) -> int:
-        """Over the runs with an outcome, the other trials of each one's task."""
-        trials = self.tasks.trials
-        repeats = sum(number * (number - 1) for number in trials.values())
-        labelled = self.passed + self.failed - self.inferred
-        return repeats * labelled // trials.total() if repeats and self.tasks.is_sample else repeats
+    def reported(self) -> Share:
+        """The failures among the outcomes that came from outside the review queue."""
+        reviewed = self.reviewed("sampled", "chosen")
+        return Share(self.failed - reviewed.cases, self.labelled - reviewed.runs)
 
-    def add(self, counter: RateCounter, pattern_of_cause: Mapping[str, str]) -> None:
-        self.counters.append(counter)
-        self.runs += counter.runs
-        self.passed += counter.passed
-        self.failed += counter.failed
-        self.inferred += counter.inferred
-        self.pending += counter.pending
-        self.unexplained += counter.unexplained
-        # One write may reach several tallies.
-        self.batches = max(self.batches, counter.batches)
-        patterns = self.patterns
-        for cause_id, seen in counter.causes.items():
-            if pattern_id := pattern_of_cause.get(cause_id):
-                patterns[pattern_id] = patterns.get(pattern_id, 0) + seen.runs
-                if seen.sure:
-                    self.sure[pattern_id] += seen.sure
-                if seen.inferred:
-                    self.inferred_patterns[pattern_id] += seen.inferred
+    @cached_property
+    def sample(self) -> Share:
+        """A random sample of the runs with no reported outcome. People overrule readings that disagree."""
+        people = self.reviewed("sampled")
+        overrule = people.runs >= SMALLEST_SAMPLE and abs(z_score(people, self.reviewed("read"))) >= CLEARLY
+        return people if overrule else self.reviewed("sampled", "read")
 
+    @cached_property
+    def basis(self) -> Basis | None:
+        if not self.has_rates:
+            return None
+        if self.labelled >= NEARLY_ALL * self.runs:
+            return "outcomes"
+        if self.sample.runs >= SMALLEST_SAMPLE:
+            return "sample" if self.sample == self.reviewed("sampled") else "readings"
+        failed, outcomes = self.reported
+        hides_failures = z_score(self.reported, Share(self.inferred, self.unknown)) >= CLEARLY
+        return "reported" if min(failed, outcomes - failed) >= FEWEST_OF_EACH and not hides_failures else None
 
-class Moments(NamedTuple):
-    runs: int = 0
-    total: int = 0
-    squares: int = 0
+    @cached_property
+    def _weight(self) -> float:
+        """Trials of one task tend to end alike, so each is worth less than a run."""
+        groups = [Share(each.failed, each.runs) for trials in self.tasks.values() for each in trials]
+        trials = sum(group.runs for group in groups)
+        return statistics.clustered(groups).runs / trials if trials > len(groups) else 1.0
 
-    @classmethod
-    def of(cls, parts: Iterable["Sums | Moments | None"]) -> "Moments":
-        return cls(
-            *map(sum, zip(*((each.runs, each.total, each.squares) for each in parts if each), strict=True))
-        )
+    def out_of(self, cases: float, runs: float) -> Share:
+        return Share(cases * self._weight, runs * self._weight)
 
-    @property
-    def mean(self) -> float:
-        return self.total / self.runs if self.runs else 0.0
-
-    @property
-    def variance(self) -> float:
-        return (self.squares * self.runs - self.total**2) / self.runs**2 if self.runs else 0.0
-
-
-class Estimate(NamedTuple):
-    rate: float
-    worth: float
-    """As so many runs with an outcome."""
-    outcomes: int
-    """Those that it rests on."""
-
-
-class Pool:
-    """The runs of some releases, taken together."""
-
-    def __init__(self, releases: Iterable[Counts]) -> None:
-        self.releases = list(releases)
-        self.runs = self.passed = self.failed = repeats = 0
-        for counts in self.releases:
-            self.runs += counts.runs
-            self.passed += counts.passed
-            self.failed += counts.failed - counts.inferred
-            repeats += counts.repeats
-        self.labelled = self.passed + self.failed
-        self.unlabelled = self.runs - self.labelled
-        self.coverage = self.labelled / self.runs if self.runs else 0.0
-        # Trials of one task may all end alike, so together they count as one run.
-        self._weight = self.labelled / (self.labelled + repeats) if repeats else 1.0
-
-    @property
-    def tallies(self) -> list[Tally]:
-        return [tally for counts in self.releases for tally in counts.tallies]
-
-    def seen(self, failures: Failures) -> int:
+    def share(self, failures: Failures = ALL) -> Share:
+        """The estimate, with the number of independent runs that it is worth."""
+        if self.basis not in ("sample", "readings"):
+            return self.out_of(self.confirmed(failures), self.labelled)
+        # The sample stands for the runs with no outcome, and every other run for itself.
+        rate = (self.failed + self.unknown * self.sample.rate) / self.runs
+        cautious = (self.sample.cases + 1) / (self.sample.runs + 2)
+        overall = (self.failed + self.unknown * cautious) / self.runs
+        drawn_from = self.unknown + self.reviewed("sampled").runs
+        doubt = cautious * (1 - cautious) * max(1 / self.sample.runs - 1 / drawn_from, 0)
+        worth = 1 / (1 / self.runs + (drawn_from / self.runs) ** 2 * doubt / (overall * (1 - overall)))
         if isinstance(failures, str):
-            return sum(counts.patterns.get(failures, 0) for counts in self.releases)
-        return sum(counts.failed for counts in self.releases) - sum(map(self.seen, failures))
+            worth = min(worth, self.reported.runs + self.sample.runs)
+        # Failures that nobody saw are taken to be like those that were seen.
+        known = self.seen if self.basis == "readings" else self.confirmed
+        part = known(failures) / known() if known() else float(not isinstance(failures, str))
+        return self.out_of(rate * part * worth, worth)
 
-    def inferred(self, failures: Failures) -> int:
-        if not self.unlabelled:
-            return 0
-        if isinstance(failures, str):
-            return sum(counts.inferred_patterns.get(failures, 0) for counts in self.releases)
-        return sum(counts.inferred for counts in self.releases) - sum(map(self.inferred, failures))
-
-    def confirmed(self, failures: Failures) -> int:
-        return self.seen(failures) - self.inferred(failures)
-
-    def share(self, cases: float, runs: float | None = None) -> Share:
-        return Share(cases * self._weight, (self.runs if runs is None else runs) * self._weight)
-
-    def estimated(self, failures: Failures, overall: Estimate) -> Share:
-        """The failures that nobody saw are taken to be like those that were confirmed."""
-        if not self.unlabelled:
-            return self.share(self.seen(failures))
-        part = self.confirmed(failures) / self.failed if self.failed else 0.0
-        # The detector tells that a run failed, and not how.
-        worth = min(overall.worth, overall.outcomes) if isinstance(failures, str) else overall.worth
-        return self.share(overall.rate * part * worth, worth)
+    def bounds(self, failures: Failures = ALL) -> tuple[Share, Share]:
+        """The least and the most that the rate can be, but for chance."""
+        if self.basis in ("sample", "readings"):
+            # Half a case each way, or the interval of a small sample would miss too often.
+            cases, runs = self.share(failures)
+            return Share(max(cases - 0.5, 0), runs), Share(min(cases + 0.5, runs), runs)
+        confirmed = self.confirmed(failures)
+        return self.out_of(confirmed, self.runs), self.out_of(confirmed + self.unknown, self.runs)
 
     def rate(self, failures: Failures = ALL) -> Rate:
-        confirmed, estimate = self.confirmed(failures), self.estimate
-        if estimate and (not self.unlabelled or estimate.outcomes >= FEWEST_OUTCOMES):
-            share = self.estimated(failures, estimate)
-            guess, interval = share.rate, wilson_interval(share.rate, share.runs)
-        else:
-            least, most = self.share(confirmed), self.share(confirmed + self.unlabelled)
-            guess = None
-            interval = [wilson_interval(least.rate, least.runs)[0], wilson_interval(most.rate, most.runs)[1]]
+        least, most = map(statistics.interval, self.bounds(failures))
         return Rate(
             count=self.seen(failures),
             runs=self.runs,
-            inferred=self.inferred(failures),
-            coverage=self.coverage,
-            estimate=guess,
-            interval=interval,
+            inferred=self.seen(failures) - self.confirmed(failures),
+            coverage=self.labelled / self.runs if self.runs else 0.0,
+            estimate=self.share(failures).rate if self.basis else None,
+            basis=self.basis,
+            interval=[least.low, most.high] if self.has_rates else [0.0, 1.0],
         )
 
-    @cached_property
-    def reviews(self) -> Counter[str]:
-        return sum((Counter(each.reviews) for counts in self.releases for each in counts.counters), Counter())
 
-    @property
-    def reported(self) -> tuple[int, int]:
-        """The passes and the failures that came from outside the review queue."""
-        reviews = self.reviews
-        return (
-            self.passed - reviews["sampled_success"] - reviews["chosen_success"],
-            self.failed - reviews["sampled_failure"] - reviews["chosen_failure"],
-        )
+def pooled(parts: Iterable[Counts], name: str = "") -> Counts:
+    total = Counts(name)
+    for part in parts:
+        for attribute in _SUMS:
+            setattr(total, attribute, getattr(total, attribute) + getattr(part, attribute))
+        for attribute in _COUNTERS:
+            if own := getattr(part, attribute):
+                getattr(total, attribute).update(own)
+        for measure, cost in part.costs.items():
+            total.costs[measure] = Moments(
+                *map(sum, zip(cost, total.costs.get(measure, Moments()), strict=True))
+            )
+        for task, trials in part.tasks.items():
+            total.tasks.setdefault(task, []).extend(trials)
+        total.is_whole |= part.is_whole
+    return total
 
-    @property
-    def sampled(self) -> int:
-        return self.reviews["sampled_success"] + self.reviews["sampled_failure"]
 
-    def scores(self, *groups: str) -> Moments:
-        counters = (counter for counts in self.releases for counter in counts.counters)
-        return Moments.of(counter.scores.get(group) for counter in counters for group in groups)
+_SUMS = [each.name for each in fields(Counts) if each.type is int]
+_COUNTERS = [each.name for each in fields(Counts) if each.default_factory is Counter]
 
-    @cached_property
-    def unbiased_estimate(self) -> Estimate | None:
-        """One that holds whichever runs had their outcome reported: from all, or from a random sample."""
-        if not self.unlabelled:
-            return Estimate(self.failed / self.runs, self.runs, self.runs) if self.runs else None
-        if self.sampled < FEWEST_OUTCOMES:
-            return None
-        return self._estimate(self.reviews["sampled_success"], self.reviews["sampled_failure"], "sampled_")
 
-    @cached_property
-    def estimate(self) -> Estimate | None:
-        """It takes reported outcomes for a random sample, unless a real one says otherwise."""
-        unbiased = self.unbiased_estimate
-        if not self.unlabelled or not self.reported[0]:
-            return unbiased
-        passed, failed = self.reported
-        assumed = self._estimate(
-            passed + self.reviews["sampled_success"], failed + self.reviews["sampled_failure"], "", "sampled_"
-        )
-        error = sqrt(assumed.rate * (1 - assumed.rate) / unbiased.worth) if unbiased else 0.0
-        return unbiased if unbiased and abs(unbiased.rate - assumed.rate) > 2 * error else assumed
-
-    def _estimate(self, passed: int, failed: int, *sources: str) -> Estimate:
-        """From a sample that stands for the runs without an outcome. The other runs count as they are."""
-        sample = passed + failed
-        stratum, known = sample + self.unlabelled, self.failed - failed
-        rate, worth = self._prediction_powered(passed, failed, sources)
-        smoothed = (rate * sample + 1) / (sample + 2)
-        overall = (known + stratum * smoothed) / self.runs
-        unseen = (stratum / self.runs) ** 2 * smoothed * (1 - smoothed) * (1 / worth - 1 / stratum)
-        return Estimate(
-            (known + stratum * rate) / self.runs,
-            1 / (1 / self.runs + unseen / (overall * (1 - overall))),
-            sample,
-        )
-
-    def _prediction_powered(self, passed: int, failed: int, sources: Iterable[str]) -> tuple[float, float]:
-        """The rate in a sample and the unlabelled runs together, and how many outcomes that is worth.
-
-        This is prediction-powered inference with a tuned weight: the detector's mean score on all the runs,
-        corrected by its error on the sample. A useless detector gets no weight, and the sample's rate stands.
-        """
-        sample, rate = passed + failed, failed / (passed + failed)
-        on_passed = self.scores(*(f"{source}success" for source in sources))
-        on_failed = self.scores(*(f"{source}failure" for source in sources))
-        labelled, unlabelled = Moments.of([on_passed, on_failed]), self.scores("unknown")
-        scored = labelled.runs >= 0.9 * sample and unlabelled.runs >= 0.9 * self.unlabelled
-        separation = on_failed.mean - on_passed.mean
-        if not scored or min(on_passed.runs, on_failed.runs) < FEWEST_OF_EACH or separation <= 0:
-            return rate, sample
-        stratum = sample + self.unlabelled
-        slope = rate * (1 - rate) * separation / labelled.variance
-        shift = self.unlabelled / stratum * (unlabelled.mean - labelled.mean)
-        unexplained = 1 - min(slope * separation, MOST_EXPLAINED)
-        if shift**2 * sample > UNLIKE_SAMPLE**2 * labelled.variance:
-            unexplained = 1.0
-        doubt = unexplained * ((1 + shift**2 / labelled.variance) / sample - 1 / stratum) + 1 / stratum
-        least, most = failed / stratum, (failed + self.unlabelled) / stratum
-        return min(max(rate + slope * shift, least), most), 1 / doubt
+def recent(releases: Sequence[Counts]) -> list[Counts]:
+    """The last three releases that have rates, and more of them while they hold few runs."""
+    found: list[Counts] = []
+    for counts in reversed(releases):
+        enough = len(found) >= RECENT_RELEASES and sum(each.runs for each in found) >= RECENT_RUNS
+        if enough or len(found) == MOST_RECENT_RELEASES:
+            break
+        if counts.has_rates:
+            found.insert(0, counts)
+    return found

@@ -1,315 +1,289 @@
-"""An agent's counts by release, from its tallies. The gate and the ledger are pure functions of these."""
+"""An agent's counts by release and by day. No other module of this package reads counts from the store."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from functools import cached_property
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from functools import cache, cached_property
+from typing import NamedTuple
 
-from failgraph.graph_schema.nodes import (
-    Agent,
-    Asks,
+from failgraph.graph_schema import stable_id
+from failgraph.memory.catalog import require_agent
+from failgraph.memory.configs import Setup, difference
+from failgraph.memory.order import Version, hotfixes, ordered, parse_version
+from failgraph.memory.patterns import read_catalogue
+from failgraph.memory.prompts import Prompt
+from failgraph.releases.counts import Counts, Trials, pooled
+from failgraph.statistics import Moments
+from failgraph.storage import Above, Reader
+from failgraph.storage.models import (
+    AgentConfig,
+    ConfigDiff,
     DayTally,
     FixNode,
     Pattern,
-    RateCounter,
     Release,
     RootCause,
-    RunCounter,
     Tally,
     TaskTally,
 )
-from failgraph.memory.catalog import require_agent
-from failgraph.memory.order import Order, Version, order_of, parse_version
-from failgraph.memory.patterns.catalogue import read_catalogue
-from failgraph.releases.counts import Counts
-from failgraph.storage.protocol import Reader
+from failgraph.storage.tallies import COST_UNITS
 
-RECENT_RELEASES = 3
-RECENT_RUNS = 100
-MOST_RECENT_RELEASES = 10
-WINDOW = 20
-"""The releases that are read, so that an answer costs the same however long the history is."""
-AROUND_A_FIX = 4
-"""The releases that are also read on each side of an older fix."""
 MOST_TASKS = 1_000
-TASKS_FOR_REPEATS = 25
-"""Enough to tell how many trials a task has."""
-RECENT_DAY_TALLIES = 60
+CONFIGS_PER_RELEASE = 8
+_TASKS_FOR_REPEATS, _RELEASES_FOR_REPEATS = 25, 20
+"""Enough to tell how many trials a task has, for the answers that compare no tasks."""
+
+ByEnvironment = dict[str, Counts]
+"""With an empty name for none."""
 
 
 @dataclass
 class History:
     team: str
     agent: str
-    releases: list[Counts]
-    """Those that were read, oldest first. One that only a fix names has no runs."""
-    patterns: dict[str, Pattern] = field(default_factory=dict)
-    causes: dict[str, list[RootCause]] = field(default_factory=dict)
-    """By pattern, oldest first."""
-    fixes: list[FixNode] = field(default_factory=list)
-    """In the order of their releases."""
+    releases: dict[str, ByEnvironment]
+    """All that have runs, candidates too. The runs with no release are under an empty name."""
+    order: list[str]
+    """The shipped releases, oldest first, with those that only a fix names."""
+    candidates: list[str] = field(default_factory=list)
+    accepted: set[str] = field(default_factory=set)
     hotfixes: dict[str, Version] = field(default_factory=dict)
-    nodes: dict[str, Release] = field(default_factory=dict)
-    read_since: datetime | None = None
-    """When the window of releases began, if there are earlier ones."""
-    unreleased: Counts = field(default_factory=lambda: Counts(""))
-    days: list[Counts] = field(default_factory=list)
-    """The last ones, oldest first, when the latest runs name no release."""
-    _environments: dict[str | None, "History"] = field(default_factory=dict, init=False)
-
-    def __post_init__(self) -> None:
-        self.place = {counts.release: place for place, counts in enumerate(self.releases)}
-        self.fixes.sort(key=lambda fix: (self.place[fix.release], fix.created_at))
-        self.pattern_of_cause = {
-            cause.id: pattern_id for pattern_id, causes in self.causes.items() for cause in causes
-        }
-
-    def counts(self, release: str) -> Counts:
-        return self.releases[self.place[release]] if release in self.place else Counts(release)
+    fixes: list[FixNode] = field(default_factory=list)
+    patterns: Mapping[str, Pattern] = field(default_factory=dict)
+    causes: Mapping[str, list[RootCause]] = field(default_factory=dict)
+    """By pattern."""
+    config: Callable[[str], AgentConfig | None] = lambda config_id: None
+    _setups: dict[Counts, Setup] = field(default_factory=dict)
 
     @cached_property
-    def with_runs(self) -> list[Counts]:
-        return [counts for counts in self.releases if counts.runs]
-
-    def lineage(self, release: str | None = None) -> list[Counts]:
-        """The releases with runs up to and with this one, or the last, less the hotfixes of other lines."""
-        if not self.releases:
-            return []
-        release = release or self.releases[-1].release
-        version = parse_version(release)
-        line = version.line if version else None
-        return [
-            counts
-            for counts in self.with_runs
-            if self.place[counts.release] <= self.place[release]
-            and (counts.release not in self.hotfixes or self.hotfixes[counts.release].line == line)
-        ]
-
-    def previous(self, release: str) -> Counts | None:
-        return next((counts for counts in self.lineage(release)[::-1] if counts.release != release), None)
-
-    def fixes_of(self, pattern_id: str) -> list[FixNode]:
-        return [fix for fix in self.fixes if fix.pattern_id == pattern_id]
-
-    def key_of(self, pattern_id: str) -> str | None:
-        keys = (cause.fingerprint.key for cause in self.causes.get(pattern_id, []))
-        return next(filter(None, keys), None)
-
-    @cached_property
-    def fixed(self) -> set[str]:
-        return {fix.pattern_id for fix in self.fixes}
+    def place(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.order)}
 
     @cached_property
     def muted(self) -> frozenset[str]:
-        return frozenset(pattern.id for pattern in self.patterns.values() if pattern.muted)
+        return frozenset(name for name, pattern in self.patterns.items() if pattern.muted)
 
-    def predates_reading(self, pattern_id: str) -> bool:
-        """Whether the pattern is older than the releases that were read, and so may be in one before them."""
-        return self.read_since is not None and self.patterns[pattern_id].created_at < self.read_since
+    def key_of(self, pattern_id: str) -> str | None:
+        return next(filter(None, (cause.fingerprint.key for cause in self.causes.get(pattern_id, []))), None)
 
-    def asks(self, counts: Counts) -> Asks:
-        """The gate's record for these runs, were it asked about them now."""
-        node = self.nodes.get(counts.release)
-        last = node.asks.get(counts.counters[0].environment or "") if node and counts.counters else None
-        last = last or Asks()
-        return Asks(times=last.times + (last.evidence != counts.evidence), evidence=counts.evidence)
-
-    def is_accepted(self, release: str) -> bool:
-        return release in self.nodes and self.nodes[release].accepted_at is not None
+    def counts(self, release: str, environment: str | None = None) -> Counts:
+        """Of every environment, unless one is given."""
+        parts = self.releases.get(release, {})
+        if environment is None and len(parts) != 1:
+            return pooled(parts.values(), release)
+        return next(iter(parts.values())) if environment is None else parts.get(environment, Counts(release))
 
     @cached_property
-    def environments(self) -> set[str | None]:
-        return {each.environment for counts in (*self.with_runs, self.unreleased) for each in counts.counters}
+    def main_environment(self) -> str:
+        """The one that is named as production, or else the one that most releases ran in."""
+        seen = Counter(name for release in ("", *self.order) for name in self.releases.get(release, {}))
+        return max(seen, key=lambda name: (name.lower().startswith(("prod", "live")), seen[name]), default="")
 
-    def within(self, environment: str | None) -> "History":
-        """The runs of one environment. Releases from before it was first named lend it their unnamed runs."""
-        if self.environments <= {environment}:
-            return self
-        wanted = None if environment in self.environments else environment
-        if environment not in self._environments:
-            releases = []
-            for counts in self.releases:
-                if any(counter.environment == environment for counter in counts.counters):
-                    wanted = environment
-                releases.append(self._part(counts, wanted) if counts.runs else counts)
-            days = [self._part(day, environment) for day in self.days]
-            self._environments[environment] = replace(
-                self,
-                releases=releases,
-                unreleased=self._part(self.unreleased, environment),
-                days=[day for day in days if day.runs],
+    def timeline(self, environment: str, until: str | None = None, *, borrow: bool = False) -> list[Counts]:
+        """The shipped releases with runs in the environment, up to one, less the hotfixes of other lines.
+
+        Those from before it was first named lend it their unnamed runs. With `borrow`, one that never ran
+        there stands in with its runs of the main environment.
+        """
+        version = parse_version(until) if until else None
+        names = self.order[: self.place[until] + 1] if until in self.place else self.order
+        found, is_named = [], False
+        for name in names:
+            parts, hotfix = self.releases.get(name, {}), self.hotfixes.get(name)
+            is_named |= environment in parts
+            counts = parts.get(environment) or (None if is_named else parts.get(""))
+            counts = counts or (parts.get(self.main_environment) if borrow else None)
+            if (
+                counts
+                and name not in self.candidates
+                and not (hotfix and hotfix.line != (version and version.line))
+            ):
+                found.append(counts)
+        return found
+
+    def environment_of(self, pattern_id: str) -> str:
+        """The one that has had the pattern most. That staging lacks it says nothing of production."""
+        runs = Counter[str]()
+        for release in {"", *self.order}.difference(self.candidates):
+            for name, counts in self.releases.get(release, {}).items():
+                runs[name or self.main_environment] += counts.patterns[pattern_id]
+        return max(sorted(+runs), key=runs.__getitem__, default=self.main_environment)
+
+    def setup(self, counts: Counts) -> Setup:
+        if counts not in self._setups:
+            busiest = (
+                (self.config(name), runs) for name, runs in counts.configs.most_common(CONFIGS_PER_RELEASE)
             )
-        return self._environments[environment]
+            prompts, tools = Counter[str](), []
+            for config, runs in busiest:
+                tools += config.tools if config else []
+                if config and config.system_prompt.strip():
+                    prompts[config.template or config.system_prompt] += runs
+            self._setups[counts] = Setup(frozenset(counts.models), Prompt(prompts), tuple(tools))
+        return self._setups[counts]
 
-    def where_seen(self, pattern_id: str) -> "History":
-        """The environment that has had the pattern most. That staging lacks it says nothing of production."""
-        if len(self.environments) <= 1:
-            return self
-        causes = [cause.id for cause in self.causes.get(pattern_id, [])]
-        runs = Counter(dict.fromkeys(sorted(self.environments, key=str), 0))
-        for counts in (*self.with_runs, self.unreleased):
-            for each in counts.counters:
-                runs[each.environment] += sum(
-                    each.causes[name].runs for name in causes if name in each.causes
-                )
-        latest = {each.environment for each in (self.with_runs or [self.unreleased])[-1].counters}
-        if None not in latest:
-            # Runs have come to name their environment, and the busiest goes on from the unnamed ones.
-            runs[self.busiest_environment] += runs.pop(None, 0)
-        return self.within(runs.most_common(1)[0][0])
-
-    @property
-    def busiest_environment(self) -> str | None:
-        """Of the last few releases."""
-        runs: Counter[str | None] = Counter()
-        latest = self.with_runs[-RECENT_RELEASES:] or [self.unreleased]
-        for counter in (counter for counts in latest for counter in counts.counters):
-            runs[counter.environment] += counter.runs
-        if len(runs) > 1 and all(counter.environment for counter in latest[-1].counters):
-            del runs[None]
-        return runs.most_common(1)[0][0] if runs else None
-
-    def _part(self, whole: Counts, environment: str | None) -> Counts:
-        counters = [counter for counter in whole.counters if counter.environment == environment]
-        part = summed(whole.release, counters, self.pattern_of_cause)
-        part.tasks.is_sample = whole.tasks.is_sample
-        for tally in whole.tasks.tallies:
-            if tally.environment == environment:
-                part.tasks.add(tally, self.pattern_of_cause)
-        return part
+    def changes(self, old: Counts | None, new: Counts | None) -> ConfigDiff | None:
+        """None while either side has no runs."""
+        return difference(self.setup(old), self.setup(new)) if old and new and old.runs and new.runs else None
 
 
-def summed(name: str, counters: Iterable[RateCounter], pattern_of_cause: Mapping[str, str]) -> Counts:
-    counts = Counts(name)
-    for counter in counters:
-        counts.add(counter, pattern_of_cause)
-    return counts
-
-
-def recent(releases: Sequence[Counts]) -> list[Counts]:
-    """The last three releases that have rates, and more of them while they hold few runs."""
-    pool: list[Counts] = []
-    runs = 0
-    for counts in reversed(releases):
-        if len(pool) == MOST_RECENT_RELEASES or (len(pool) >= RECENT_RELEASES and runs >= RECENT_RUNS):
-            break
-        if counts.has_rates:
-            pool.append(counts)
-            runs += counts.runs
-    return pool[::-1]
-
-
-def showing(pattern_id: str, releases: Sequence[Counts]) -> list[Counts]:
-    """The recent releases, from the first of them that has the pattern."""
-    pool = recent(releases)
-    while pool and not pool[0].patterns[pattern_id]:
-        del pool[0]
-    return pool
-
-
-def load_history(
+def read_history(
     tx: Reader,
     team: str,
     agent: str,
     *,
-    until: str | None = None,
-    also: Collection[str] = (),
-    window: int | None = WINDOW,
-    tasks: int = TASKS_FOR_REPEATS,
-    fixes: list[FixNode] | None = None,
-    every_fix: bool = True,
+    as_shipped: str | None = None,
+    tasks_of: Collection[str] | None = (),
+    domain: str | None = None,
 ) -> History:
-    """The `window` of releases up to `until` or the latest, those around its fixes, and `also` these.
+    """It reads no run, and the tasks of the releases in `tasks_of`, or of all for None.
 
-    It reads no run, and so many `tasks` of each release. Without `every_fix`, it leaves out the fixes of
-    the patterns that the window lacks.
+    A candidate that is named `as_shipped` takes the place that it would have if it shipped now.
     """
     owner = require_agent(tx, team, agent)
-    order = order_of(tx, owner)
-    latest = _window(order, until, window)
-    tallies = [*_tallies(tx, owner, latest), *_tallies(tx, owner, None)]
-    fixes = tx.find(FixNode, team=team, agent=agent) if fixes is None else fixes
-    if fixes and not every_fix:
-        present, _ = patterns_of(tx, team, tallies)
-        fixes = [fix for fix in fixes if fix.pattern_id in present]
-    read = {*latest, *(name for name in also if name in order.place)}
-    for release in {fix.release for fix in fixes}:
-        cut = order.shipped_before(release)
-        read.update(order.shipped[max(cut - AROUND_A_FIX, 0) : cut + AROUND_A_FIX])
-    tallies += _tallies(tx, owner, sorted(read.difference(latest)))
-    days = (
-        _last_days(tx, owner)
-        if tallies and max(tallies, key=lambda each: each.last_seen).release is None
-        else []
-    )
-
-    names = sorted({*read, *order.announced}, key=order.place.__getitem__)
-    found = tx.get_many(Release, [Release.id_for(team, agent, name) for name in names]).values()
-    nodes = {node.name: node for node in sorted(found, key=lambda node: order.place[node.name])}
-    causes, patterns = patterns_of(tx, team, [*tallies, *days], [fix.pattern_id for fix in fixes])
+    nodes = tx.find(Release, team=team, agent=agent)
+    nodes.sort(key=lambda node: (node.candidate, node.first_seen))
+    fixes = sorted(tx.find(FixNode, team=team, agent=agent), key=lambda fix: fix.created_at)
+    placed = {as_shipped, *(fix.release for fix in fixes)}
+    seen = [node for node in nodes if not node.candidate or node.name in placed]
+    # A fix may name a release long before it ships, so only runs make one the newest line.
+    late = hotfixes([node.name for node in sorted(seen, key=lambda node: node.announced)])
+    catalogue = read_catalogue(tx, team)
     history = History(
         team=team,
         agent=agent,
-        releases=[Counts(name) for name in names],
-        patterns=patterns,
-        causes=causes,
+        releases={},
+        order=ordered([node.name for node in seen], owner.release_order),
+        candidates=[node.name for node in nodes if node.candidate and node.name != as_shipped],
+        accepted={node.name for node in nodes if node.accepted_at},
+        hotfixes={name: version for name, version in late.items() if name not in owner.release_order},
         fixes=fixes,
-        hotfixes={name: order.hotfixes[name] for name in names if name in order.hotfixes},
-        nodes=nodes,
-        read_since=nodes[latest[0]].first_seen if latest and latest[0] != order.shipped[0] else None,
+        patterns=catalogue.patterns,
+        causes=catalogue.members,
+        config=cache(lambda config_id: tx.get(AgentConfig, config_id)),
     )
+    tallies = [tally for tally in tx.find(Tally, team=team, agent=agent) if tally.runs]
+    tallies = [tally for tally in tallies if domain and tally.domain == domain] or tallies
+    by_release = defaultdict(list)
     for tally in tallies:
-        counts = history.counts(tally.release) if tally.release else history.unreleased
-        counts.add(tally, history.pattern_of_cause)
-    for day in sorted({tally.day for tally in days}):
-        history.days.append(summed(day, (each for each in days if each.day == day), history.pattern_of_cause))
-    if tasks and tx.find(TaskTally, team=team, agent=agent, limit=1, order_by="release"):
-        for counts in (*history.with_runs, history.unreleased):
-            _load_tasks(tx, history, counts, tasks)
+        by_release[tally.release or ""].append(tally)
+    for release, own in by_release.items():
+        history.releases[release] = _by_environment(release, own, catalogue.pattern_ids)
+    if tx.find(TaskTally, team=team, agent=agent, limit=1):
+        limits = dict.fromkeys(["", *history.order[-_RELEASES_FOR_REPEATS:]], _TASKS_FOR_REPEATS)
+        limits |= dict.fromkeys(["", *history.order] if tasks_of is None else tasks_of, MOST_TASKS)
+        _read_tasks(tx, history, limits, catalogue.pattern_ids)
     return history
 
 
-def _window(order: Order, until: str | None, size: int | None) -> list[str]:
-    if size is None or len(order.shipped) <= size:
-        return order.shipped
-    end = len(order.shipped)
-    if until in order.place:
-        end = order.shipped_before(until) + (until not in order.announced)
-    return order.shipped[max(end - size, 0) : end]
+def _read_tasks(tx: Reader, history: History, limits: dict[str, int], pattern_ids: Mapping[str, str]) -> None:
+    """In the order of their hashes, the first tasks are the same random sample in every release."""
+    earlier: set[str] = set()
+    for release, limit in limits.items():
+        parts = history.releases.get(release, {})
+        for tally in tx.find(
+            TaskTally,
+            team=history.team,
+            agent=history.agent,
+            release=release or None,
+            order_by="task_hash",
+            limit=limit,
+        ):
+            failed, patterns = tally.failed - tally.inferred, Counter[str]()
+            for cause_id, seen in tally.causes.items():
+                patterns[pattern_ids.get(cause_id, "")] += seen.runs - seen.inferred
+            if (counts := parts.get(tally.environment or "")) and (tally.passed or failed):
+                trials = Trials(tally.passed + failed, failed, patterns, frozenset(tally.tools))
+                counts.tasks[tally.task] = [trials]
+    for release in dict.fromkeys([*history.order, *history.candidates]):
+        for counts in history.releases.get(release, {}).values():
+            counts.is_whole = bool(earlier) and len(earlier & counts.tasks.keys()) >= 0.9 * len(earlier)
+            earlier = set(counts.tasks) if counts.has_rates and counts.tasks else earlier
 
 
-def _tallies(tx: Reader, agent: Agent, releases: list[str] | None) -> list[Tally]:
-    found = tx.find(Tally, team=agent.team, agent=agent.name, release=releases) if releases != [] else []
-    return [tally for tally in found if tally.runs]
+def read_days(tx: Reader, team: str, agent: str, after: date) -> dict[date, ByEnvironment]:
+    """The days with runs, oldest first, without the runs of candidates."""
+    pattern_ids, by_day = read_catalogue(tx, team).pattern_ids, defaultdict(list)
+    for tally in tx.find(DayTally, team=team, agent=agent, day=Above(after.isoformat()), order_by="day"):
+        if tally.runs:
+            by_day[tally.day].append(tally)
+    return {date.fromisoformat(day): _by_environment(day, own, pattern_ids) for day, own in by_day.items()}
 
 
-def _last_days(tx: Reader, agent: Agent) -> list[DayTally]:
-    return tx.find(
-        DayTally, team=agent.team, agent=agent.name, order_by="day", descending=True, limit=RECENT_DAY_TALLIES
+def last_day(tx: Reader, team: str, agent: str) -> date | None:
+    found = tx.find(DayTally, team=team, agent=agent, order_by="day", descending=True, limit=1)
+    return date.fromisoformat(found[0].day) if found else None
+
+
+class Activity(NamedTuple):
+    """What it takes to tell that a release has new runs, outcomes or diagnoses."""
+
+    digest: str
+    last_seen: datetime
+    pending: int
+    causes: Counter[str]
+
+
+def read_activity(tx: Reader, team: str, agent: str) -> dict[str, Activity]:
+    """By release, the latest first, without candidates. The runs with no release are under an empty name."""
+    candidates = {node.name for node in tx.find(Release, team=team, agent=agent) if node.candidate}
+    by_release = defaultdict(list)
+    for tally in sorted(
+        tx.find(Tally, team=team, agent=agent), key=lambda each: each.last_seen, reverse=True
+    ):
+        if tally.release not in candidates:
+            by_release[tally.release or ""].append(tally)
+    found = {}
+    for release, own in by_release.items():
+        causes = sum(
+            (Counter({name: seen.runs for name, seen in each.causes.items()}) for each in own), Counter[str]()
+        )
+        totals = sorted((each.id, each.runs, each.passed, each.failed, each.pending) for each in own)
+        digest = stable_id("counts", totals, sorted(causes.items()))
+        found[release] = Activity(digest, own[0].last_seen, sum(each.pending for each in own), causes)
+    return found
+
+
+def read_agent_counts(tx: Reader, team: str, config_ids: Collection[str] | None = None) -> dict[str, Counts]:
+    """By agent, all the runs of these configs, or of any."""
+    pattern_ids, by_agent = read_catalogue(tx, team).pattern_ids, defaultdict(list)
+    for tally in tx.find(Tally, team=team):
+        if config_ids is None or tally.config_id in config_ids:
+            by_agent[tally.agent].append(_counts(tally, pattern_ids))
+    return {agent: pooled(parts) for agent, parts in by_agent.items()}
+
+
+def _by_environment(
+    name: str, tallies: Iterable[Tally | DayTally], pattern_ids: Mapping[str, str]
+) -> ByEnvironment:
+    parts = defaultdict(list)
+    for tally in tallies:
+        parts[tally.environment or ""].append(_counts(tally, pattern_ids))
+    return {environment: pooled(own, name) for environment, own in sorted(parts.items())}
+
+
+def _counts(tally: Tally | DayTally, pattern_ids: Mapping[str, str]) -> Counts:
+    counts = Counts(
+        runs=tally.runs,
+        passed=tally.passed,
+        failed=tally.failed - tally.inferred,
+        inferred=tally.inferred,
+        pending=tally.pending,
+        unexplained=tally.unexplained,
+        reviews=Counter(tally.reviews),
+        environments=Counter({tally.environment or "": tally.runs}),
     )
-
-
-def _load_tasks(tx: Reader, history: History, counts: Counts, limit: int) -> None:
-    if not counts.runs:
-        return
-    release = counts.release or None
-    found = tx.find(
-        TaskTally, team=history.team, agent=history.agent, release=release, order_by="task_hash", limit=limit
-    )
-    counts.tasks.is_sample = len(found) == limit
-    for tally in found:
-        counts.tasks.add(tally, history.pattern_of_cause)
-
-
-def patterns_of(
-    tx: Reader, team: str, counters: Iterable[RunCounter], also: Iterable[str] = ()
-) -> tuple[dict[str, list[RootCause]], dict[str, Pattern]]:
-    """The causes that they count, by pattern and oldest first, and those patterns, from the catalogue."""
-    counted = {cause_id for counter in counters for cause_id in counter.causes}
-    catalogue, causes = read_catalogue(tx, team, counted), defaultdict(list)
-    for cause in sorted((one for one in catalogue.causes if one.id in counted), key=attrgetter("created_at")):
-        causes[cause.pattern_id].append(cause)
-    names = (name for name in (*causes, *also) if name in catalogue.patterns)
-    return dict(causes), {name: catalogue.patterns[name] for name in names}
+    for cause_id, seen in tally.causes.items():
+        if pattern_id := pattern_ids.get(cause_id):
+            counts.patterns[pattern_id] += seen.runs
+            counts.inferred_patterns[pattern_id] += seen.inferred
+            counts.sure[pattern_id] += seen.sure
+    if isinstance(tally, Tally):
+        counts.configs[tally.config_id], counts.tools = tally.runs, Counter(tally.tools)
+        counts.models.update({tally.model: tally.runs} if tally.model else {})
+        counts.domains.update({tally.domain: tally.runs} if tally.domain else {})
+        for measure, sums in tally.costs.items():
+            unit = COST_UNITS[measure]
+            counts.costs[measure] = Moments(sums.runs, sums.total / unit, sums.squares / unit**2)
+    return counts

@@ -1,42 +1,28 @@
-"""Record fixes, and say how each has fared."""
+"""Say how each fix has fared. The ledger is read as runs arrive, so its tests hold at any time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
-from failgraph.graph_schema import InvalidInput, NotFound, Record, TooLarge, stable_id
-from failgraph.graph_schema.nodes import (
-    ConfigChange,
-    ConfigDiff,
-    FixNode,
-    Model,
-    PathNode,
-    Pattern,
-    Release,
-    RunNode,
-    Tally,
-    Tool,
-)
-from failgraph.memory.catalog import ensure_named, ensure_release, require_agent, restamp_releases
-from failgraph.releases.change import Change
-from failgraph.releases.configs import Setups
-from failgraph.releases.counts import Counts, Pool
-from failgraph.releases.effects import (
-    CHANCE_OF_DROP,
-    Effect,
-    FixEvidence,
-    FixState,
-    last_seen_in,
-    weigh_fixes,
-)
-from failgraph.releases.history import RECENT_RELEASES, History, load_history
-from failgraph.releases.rates import Rate
-from failgraph.storage.protocol import Reader, Writer
+from failgraph.graph_schema import Record
+from failgraph.graph_schema.paths import PathNode
+from failgraph.releases.change import drop, rise
+from failgraph.releases.counts import FEWEST_OF_EACH, RECENT_RELEASES, Counts, Rate, pooled, recent
+from failgraph.releases.history import History, read_history
+from failgraph.statistics import anytime
+from failgraph.storage import Reader
+from failgraph.storage.models import ConfigDiff, FixNode
 
-RUNS_TO_NOTE_CHANGES = (1, 20)
-"""A config's first run, and one by which its prompt's slots are known."""
-_MOST_CHANGES = 100
-LONGEST = {"description": 10_000, "link": 2_000, "release": 256, "author": 256}
+FixState = Literal["waiting", "held", "did_not_work", "regressed"]
+Effect = Literal["removed", "reduced"]
+
+LEVEL = 0.04
+FEWEST_CLEAN_RUNS = 10
+CLEAN_RUNS_WITHOUT_A_RATE = 20
+CASES_TO_REFUTE = 3
+CASES_EXPECTED = 4
 
 
 class Fix(Record):
@@ -52,6 +38,8 @@ class Fix(Record):
     state: FixState
     effect: Effect | None = None
     """What the fix did to the pattern while it held."""
+    inferred: bool = False
+    """No outcomes show the effect: only failures that checks or an LLM found became fewer."""
     before: Rate | None = None
     after: Rate | None = None
     """Leaves out the releases in which the pattern had come back."""
@@ -73,163 +61,6 @@ class RelatedFix(Record):
     """From the pattern in question to the fix."""
 
 
-def record_fix(
-    tx: Writer,
-    pattern: Pattern,
-    *,
-    agent: str,
-    release: str,
-    description: str,
-    link: str | None = None,
-    author: str | None = None,
-) -> Fix:
-    """Recording a fix again adds nothing, but for a link or an author that it gives."""
-    team = pattern.team
-    require_agent(tx, team, agent)
-    release, description = _required("release", release), _required("description", description)
-    link, author = _web_address(_trimmed("link", link)), _trimmed("author", author)
-    # Looked up by content, since a merge moves a fix to a pattern that its id was not made from.
-    recorded = tx.find(FixNode, pattern_id=pattern.id)
-    same = (
-        fix for fix in recorded if (fix.agent, fix.release, fix.description) == (agent, release, description)
-    )
-    node = next(same, None) or FixNode(
-        id=stable_id("fix", pattern.id, agent, release, description),
-        team=team,
-        agent=agent,
-        pattern_id=pattern.id,
-        release=release,
-        release_id=ensure_release(tx, team, agent, release, announced=True).id,
-        description=description,
-    )
-    node.link, node.author = link or node.link, author or node.author
-    tx.put(node)
-    return save_changes(tx, [node])[0]
-
-
-def record_fix_changes(tx: Writer, run: RunNode) -> None:
-    """Store with a release's fixes what it changed, as its runs begin to show that."""
-    tally = tx.get(Tally, run.tally_id)
-    if run.release and tally and tally.runs in RUNS_TO_NOTE_CHANGES:
-        fixes = tx.find(FixNode, team=run.team, agent=run.agent)
-        save_changes(tx, [fix for fix in fixes if fix.release == run.release])
-
-
-def save_changes(tx: Writer, nodes: Sequence[FixNode]) -> list[Fix]:
-    views = _views(tx, nodes)
-    for node, view in zip(nodes, views, strict=True):
-        if node.changes != view.changes:
-            node.changes = view.changes
-            changes = {change.id: change for change in _change_nodes(tx, node)}
-            earlier = tx.find(ConfigChange, fix_id=node.id)
-            tx.delete(ConfigChange, [change.id for change in earlier if change.id not in changes])
-            tx.put(node, *changes.values())
-    return views
-
-
-def _change_nodes(tx: Writer, fix: FixNode) -> Iterator[ConfigChange]:
-    for field, subjects in fix.changes or ():
-        plural, action = field.split("_")
-        part = plural.removesuffix("s")
-        for subject in subjects[:_MOST_CHANGES]:
-            yield ConfigChange(
-                id=stable_id("change", fix.id, field, subject),
-                team=fix.team,
-                agent=fix.agent,
-                fix_id=fix.id,
-                part=part,
-                action=action,
-                subject=subject,
-                tool_id=ensure_named(tx, Tool, fix.team, subject).id if part == "tool" else None,
-                model_id=ensure_named(tx, Model, fix.team, subject).id if part == "model" else None,
-            )
-
-
-def delete_fix(tx: Writer, team: str, fix_id: str) -> None:
-    node = tx.get(FixNode, fix_id)
-    if node is None or node.team != team:
-        raise NotFound(f"no fix has the id {fix_id!r}")
-    tx.delete(ConfigChange, [change.id for change in tx.find(ConfigChange, fix_id=fix_id)])
-    tx.delete(FixNode, [fix_id])
-    named = any(fix.release == node.release for fix in tx.find(FixNode, team=team, agent=node.agent))
-    tallies = tx.find(Tally, team=team, agent=node.agent, release=node.release)
-    if not named and not any(tally.runs for tally in tallies):
-        tx.delete(Release, [node.release_id])
-        restamp_releases(tx, require_agent(tx, team, node.agent))
-
-
-def list_fixes(
-    tx: Reader, team: str, *, agent: str | None = None, pattern_ids: Iterable[str] | None = None
-) -> list[Fix]:
-    """The team's fixes, the last recorded first."""
-    if pattern_ids is not None:
-        found = tx.find(FixNode, pattern_id=list(pattern_ids))
-    else:
-        found = tx.find(FixNode, team=team)
-    nodes = [node for node in found if node.team == team and agent in (None, node.agent)]
-    nodes.sort(key=lambda node: node.created_at, reverse=True)
-    return _views(tx, nodes)
-
-
-def _views(tx: Reader, nodes: Sequence[FixNode]) -> list[Fix]:
-    histories = {}
-    for team, agent in {(node.team, node.agent) for node in nodes}:
-        patterns = {node.pattern_id for node in nodes}
-        fixes = [fix for fix in tx.find(FixNode, team=team, agent=agent) if fix.pattern_id in patterns]
-        histories[agent] = load_history(tx, team, agent, fixes=fixes)
-    found = [_evidence_for(histories[node.agent].where_seen(node.pattern_id), node) for node in nodes]
-    setups = Setups(tx, [counts for evidence in found for counts in (evidence.previous, evidence.first)])
-    return [fix_view(histories[evidence.fix.agent], evidence, setups) for evidence in found]
-
-
-def _evidence_for(history: History, node: FixNode) -> FixEvidence:
-    weighed = weigh_fixes(history, node.pattern_id, _line(history, node))
-    return next(evidence for evidence in weighed if evidence.fix.id == node.id)
-
-
-def _line(history: History, node: FixNode) -> list[Counts]:
-    """A fix in a hotfix answers for its own line, and any other for the main line."""
-    hotfix = history.hotfixes.get(node.release)
-    on_line = [name for name, version in history.hotfixes.items() if hotfix and version.line == hotfix.line]
-    return history.lineage(max(on_line, key=history.place.__getitem__, default=history.releases[-1].release))
-
-
-def fix_view(history: History, evidence: FixEvidence, setups: Setups) -> Fix:
-    node, after = evidence.fix, evidence.after
-    changes = setups.between(evidence.previous, evidence.first)
-    return Fix(
-        **node.model_dump(exclude={"team", "release_id", "changes"}),
-        pattern_title=history.patterns[node.pattern_id].title,
-        state=evidence.state,
-        effect=evidence.effect if evidence.state in ("held", "regressed") else None,
-        before=evidence.before.rate(node.pattern_id) if evidence.prior else None,
-        after=after.rate(node.pattern_id) if after.runs else None,
-        returned_in=[counts.release for counts in evidence.returns],
-        changes=node.changes if changes is None else changes,
-        runs_to_review=evidence.runs_to_review,
-    )
-
-
-def _trimmed(name: str, value: str | None) -> str | None:
-    if value and len(value) > LONGEST[name]:
-        raise TooLarge(f"a fix's {name} may have at most {LONGEST[name]:,} characters")
-    return (value or "").strip() or None
-
-
-def _required(name: str, value: str) -> str:
-    trimmed = _trimmed(name, value)
-    if trimmed is None:
-        raise InvalidInput(f"a fix needs a {name}")
-    return trimmed
-
-
-def _web_address(link: str | None) -> str | None:
-    """Pages show the link as one to follow, so no other scheme is stored."""
-    if link and not link.lower().startswith(("http://", "https://")):
-        raise InvalidInput("a fix's link must start with http:// or https://")
-    return link
-
-
 class SuggestedFix(Record):
     pattern_id: str
     pattern_title: str
@@ -241,37 +72,207 @@ class SuggestedFix(Record):
     changes: ConfigDiff
 
 
-def suggest_fixes(tx: Reader, team: str, agent: str) -> list[SuggestedFix]:
-    """The most common pattern first."""
-    history = load_history(tx, team, agent, every_fix=False)
-    vanished = list(_vanished(history))
-    setups = Setups(tx, [counts for _, earlier, since in vanished for counts in (earlier[-1], since[0])])
-    suggestions = [
-        SuggestedFix(
-            pattern_id=pattern_id,
-            pattern_title=history.patterns[pattern_id].title,
-            agent=agent,
-            release=since[0].release,
-            description=changes.summary(),
-            before=Pool(earlier).rate(pattern_id),
-            after=Pool(since).rate(pattern_id),
-            changes=changes,
+def is_absent(pattern_id: str, before: Counts, since: Counts) -> bool:
+    """Whether these runs lack the pattern and would have shown it.
+
+    Fisher's test holds at any time here, since a row of clean runs can reach a given length only once.
+    """
+    clean = not since.patterns[pattern_id] and since.runs >= FEWEST_CLEAN_RUNS
+    return clean and drop(before, since, pattern_id) <= LEVEL
+
+
+def showing(pattern_id: str, releases: Sequence[Counts]) -> list[Counts]:
+    """The recent releases, from the first of them that has the pattern."""
+    found = recent(releases)
+    while found and not found[0].patterns[pattern_id]:
+        del found[0]
+    return found
+
+
+def around_last_case(pattern_id: str, releases: Sequence[Counts]) -> tuple[list[Counts], list[Counts]]:
+    """The releases that give the pattern's last rate, and the diagnosed ones without it since."""
+    cut = len(releases)
+    while cut and not releases[cut - 1].patterns[pattern_id]:
+        cut -= 1
+    since = [counts for counts in releases[cut:] if counts.has_rates and counts.is_settled]
+    return showing(pattern_id, releases[:cut]) if since else [], since
+
+
+def _best_known(releases: Sequence[Counts]) -> Counts:
+    """Releases without outcomes would only dilute those that have them."""
+    return pooled([counts for counts in releases if counts.is_measured] or releases)
+
+
+@dataclass
+class FixEvidence:
+    """A fix, and the releases that have put it to the test."""
+
+    fix: FixNode
+    before: Counts
+    """The runs that give the pattern's earlier rate. There are none when that cannot be known."""
+    previous: Counts | None
+    """The release before the fix, which is what the fix changed."""
+    was_seen: bool
+    first: Counts | None = None
+    """The first release with the fix that has runs."""
+    good: list[Counts] = field(default_factory=list)
+    """The releases since the fix, but for those in which the pattern had come back."""
+    returns: list[Counts] = field(default_factory=list)
+    effect: Effect | None = None
+    since_return: list[Counts] | None = None
+    """While the pattern is back, the later releases that speak against that."""
+
+    @property
+    def after(self) -> Counts:
+        return _best_known(recent(self.good))
+
+    @property
+    def state(self) -> FixState:
+        if self.effect:
+            return "held" if self.since_return is None else "regressed"
+        name = self.fix.pattern_id
+        before, after = self.before.rate(name), self.after.rate(name)
+        if not (before.runs and after.runs):
+            return "did_not_work" if any(counts.sure[name] for counts in self.good) else "waiting"
+        # A lower rate on few runs may yet prove to be a drop.
+        old, new = (max(rate.estimate or 0, rate.rate) for rate in (before, after))
+        return "did_not_work" if after.count >= CASES_TO_REFUTE and new > old / 2 else "waiting"
+
+    def add(self, counts: Counts) -> None:
+        """Weigh the next release."""
+        name, self.first = self.fix.pattern_id, self.first or counts
+        # Where only failures are sent, a fix that works leaves a release with no runs of the pattern.
+        silent = self.previous and not self.previous.has_rates and counts.name != self.fix.release
+        if silent and not self.effect and counts.sure[name] and not any(c.patterns[name] for c in self.good):
+            self.effect = "removed"
+        if self.effect and counts.patterns[name]:
+            is_sure = self.effect == "removed" and counts.sure[name]
+            if is_sure or rise(self.after, counts, name, anytime) <= LEVEL:
+                self.returns.append(counts)
+                self.since_return = []
+                return
+        self.good.append(counts)
+        if self.since_return is not None:
+            since = [*self.since_return, counts]
+            self.since_return = None if self.is_shown_by(since) else since
+        elif not self.effect and self.is_shown_by(self.good):
+            self.effect = "reduced" if any(each.sure[name] for each in self.good) else "removed"
+        elif self.effect == "reduced" and is_absent(name, _best_known(self.good[:-1]), counts):
+            self.effect = "removed"
+
+    def is_shown_by(self, releases: Sequence[Counts]) -> bool:
+        """Whether these releases show the pattern gone, or clearly rarer than before."""
+        name = self.fix.pattern_id
+        since = _best_known([counts for counts in releases if counts.is_settled and counts.has_rates])
+        if any(counts.patterns[name] for counts in releases):
+            return drop(self.before, since, name, anytime) <= LEVEL
+        if self.before.runs:
+            return is_absent(name, self.before, since)
+        return self.was_seen and since.is_measured and since.share().runs >= CLEAN_RUNS_WITHOUT_A_RATE
+
+    def view(self, history: History) -> Fix:
+        name, before, after = self.fix.pattern_id, self.before, self.after
+        changes, to_review = history.changes(self.previous, self.first), 0
+        if self.state == "waiting" and after.unknown:
+            # A random sample in which the old rate would show the pattern several times.
+            rate = before.rate(name).estimate or before.rate(name).rate
+            wanted = max(CLEAN_RUNS_WITHOUT_A_RATE, round(CASES_EXPECTED / rate) if rate else 0)
+            to_review = min(max(wanted - int(after.sample.runs), FEWEST_OF_EACH), after.unknown)
+        by_outcomes = after.basis in ("outcomes", "sample") or (after.failed and before.confirmed(name))
+        return Fix(
+            **{field: getattr(self.fix, field) for field in _STORED},
+            pattern_title=history.patterns[name].title,
+            state=self.state,
+            effect=self.effect,
+            inferred=self.state == "held" and not by_outcomes,
+            before=before.rate(name) if before.runs else None,
+            after=after.rate(name) if after.runs else None,
+            returned_in=[counts.name for counts in self.returns],
+            changes=self.fix.changes if changes is None else changes,
+            runs_to_review=to_review,
         )
-        for pattern_id, earlier, since in vanished
-        if (changes := setups.between(earlier[-1], since[0]))
-    ]
-    return sorted(suggestions, key=lambda suggestion: (-suggestion.before.rate, suggestion.pattern_id))
 
 
-def _vanished(history: History) -> Iterator[tuple[str, list[Counts], list[Counts]]]:
-    """Each such pattern, with the last releases that had it and those since."""
-    for pattern_id in history.causes:
-        earlier, since = last_seen_in(pattern_id, history.where_seen(pattern_id).lineage())
-        if not earlier:
+_STORED = ("id", "pattern_id", "agent", "release", "description", "link", "author", "created_at")
+
+
+class PatternFixes:
+    """All the fixes of one pattern, weighed release by release."""
+
+    def __init__(self, history: History, pattern_id: str, timeline: Sequence[Counts]) -> None:
+        self._place = place = history.place
+        self.fixes: list[FixEvidence] = []
+        unreleased, start, cut = history.counts(""), 0, 0
+        own = (fix for fix in history.fixes if fix.pattern_id == pattern_id and fix.release in place)
+        for fix in sorted(own, key=lambda fix: place[fix.release]):
+            if (earlier := sum(place[counts.name] < place[fix.release] for counts in timeline)) > cut:
+                start, cut = cut, earlier
+            prior = showing(pattern_id, timeline[start:cut]) or showing(pattern_id, [unreleased])
+            was_seen = any(counts.patterns[pattern_id] for counts in (*timeline[:cut], unreleased))
+            self.fixes.append(FixEvidence(fix, pooled(prior), timeline[cut - 1] if cut else None, was_seen))
+
+    def add(self, *releases: Counts) -> "PatternFixes":
+        for counts in releases:
+            for evidence in self.fixes:
+                if self._place[counts.name] >= self._place[evidence.fix.release]:
+                    evidence.add(counts)
+        return self
+
+    @property
+    def working(self) -> FixEvidence | None:
+        """The newest fix that had an effect. A later one that had none does not excuse the pattern."""
+        return next((evidence for evidence in reversed(self.fixes) if evidence.effect), None)
+
+
+def list_fixes(
+    tx: Reader, team: str, *, agent: str | None = None, pattern_ids: Iterable[str] | None = None
+) -> list[Fix]:
+    """The team's fixes, the last recorded first."""
+    found = (
+        tx.find(FixNode, team=team) if pattern_ids is None else tx.find(FixNode, pattern_id=[*pattern_ids])
+    )
+    nodes = [node for node in found if node.team == team and agent in (None, node.agent)]
+    return fix_views(tx, sorted(nodes, key=lambda node: node.created_at, reverse=True))
+
+
+def fix_views(tx: Reader, nodes: Sequence[FixNode]) -> list[Fix]:
+    histories = {owner: read_history(tx, *owner) for owner in {(node.team, node.agent) for node in nodes}}
+    return [_view(histories[node.team, node.agent], node) for node in nodes]
+
+
+def _view(history: History, node: FixNode) -> Fix:
+    """A fix in a hotfix answers for its own line, and any other for the main line."""
+    hotfix = history.hotfixes.get(node.release)
+    line = [name for name, version in history.hotfixes.items() if hotfix and version.line == hotfix.line]
+    last = max(line, key=history.place.__getitem__, default=None)
+    timeline = history.timeline(history.environment_of(node.pattern_id), last)
+    weighed = PatternFixes(history, node.pattern_id, timeline).add(*timeline).fixes
+    return next(evidence for evidence in weighed if evidence.fix.id == node.id).view(history)
+
+
+def suggest_fixes(history: History) -> list[SuggestedFix]:
+    """The config changes after which a pattern vanished, with no fix recorded. The commonest first."""
+    return sorted(_suggestions(history), key=lambda each: (-each.before.rate, each.pattern_id))
+
+
+def _suggestions(history: History) -> Iterator[SuggestedFix]:
+    for name in {name for release in history.order[-20:] for name in history.counts(release).patterns}:
+        earlier, since = around_last_case(name, history.timeline(history.environment_of(name)))
+        fixed = (history.place.get(fix.release, -1) for fix in history.fixes if fix.pattern_id == name)
+        if not earlier or max(fixed, default=-1) > history.place[earlier[-1].name]:
             continue
-        last = history.place[earlier[-1].release]
-        recorded = any(history.place[fix.release] > last for fix in history.fixes_of(pattern_id))
         # Clean runs of much later releases would credit a change that a rare pattern merely skipped.
-        change = Change(Pool(earlier), Pool(since[:RECENT_RELEASES]))
-        if not recorded and change.drop(pattern_id) <= CHANCE_OF_DROP:
-            yield pattern_id, earlier, since
+        before = pooled(earlier)
+        if is_absent(name, before, pooled(since[:RECENT_RELEASES])) and (
+            changes := history.changes(earlier[-1], since[0])
+        ):
+            yield SuggestedFix(
+                pattern_id=name,
+                pattern_title=history.patterns[name].title,
+                agent=history.agent,
+                release=since[0].name,
+                description=changes.summary(),
+                before=before.rate(name),
+                after=pooled(since).rate(name),
+                changes=changes,
+            )

@@ -1,10 +1,11 @@
 """A gate report as Markdown for a pull request, and as JUnit XML for a CI server."""
 
 from collections.abc import Iterator
+from urllib.parse import quote, urlencode
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from failgraph.graph_schema import counted, markdown_text, one_line, printable
-from failgraph.releases.regressions import Finding, GateReport
+from failgraph.releases.report import Finding, GateReport
 
 _HEADLINES = {"pass": "passes", "fail": "fails", "insufficient_data": "has too little data"}
 # GitHub refuses a comment of more than 65,536 characters.
@@ -15,6 +16,7 @@ _LONGEST_TEXT = 300
 def render_markdown(report: GateReport) -> str:
     name = _text(report.subject)
     blocks = [f"### Failgraph: {name} {_HEADLINES[report.verdict]}", *map(_text, _overview(report))]
+    blocks[3:3] = _broken_tasks(report)
     shown = report.findings[:_MOST_ROWS]
     if shown:
         rows = ["| Blocks | Finding | Pattern | Now | Before |", "|---|---|---|---|---|", *map(_row, shown)]
@@ -27,6 +29,22 @@ def render_markdown(report: GateReport) -> str:
             blocks.append(f"**{_text(finding.title)}**\n\n{details}")
     blocks += [f"> {_text(note)}" for note in report.notes[:_MOST_ROWS]]
     return "\n\n".join(blocks) + "\n"
+
+
+def _broken_tasks(report: GateReport) -> Iterator[str]:
+    """Each links to its failed run, where the address of the pages is known."""
+    if not (report.tasks and (broke := report.tasks.broke)):
+        return
+    site, names = (report.public_url or "").rstrip("/"), {task: _text(task) for task in broke[:_MOST_ROWS]}
+    for pair in report.tasks.pairs:
+        if site and pair.release_run and pair.task in names:
+            names[pair.task] = f"[{names[pair.task]}]({site}/runs/{quote(pair.release_run)})"
+    since = _text(report.tasks.base)
+    if site:
+        scope = {"agent": report.agent, "release": report.release, "environment": report.environment or ""}
+        since = f"[{since}]({site}/compare?{urlencode(scope | {'base': report.tasks.base})})"
+    rest = f" and {len(broke) - len(names):,} more" * (len(broke) > len(names))
+    yield f"**{counted(len(broke), 'task')} broke** since {since}: {', '.join(names.values())}{rest}."
 
 
 def _text(text: str) -> str:
@@ -53,7 +71,8 @@ def render_junit(report: GateReport) -> str:
     case = SubElement(suite, "testcase", classname=classname, name="enough data")
     if report.verdict == "insufficient_data":
         SubElement(case, "skipped", message=printable(report.summary))
-    SubElement(case, "system-out").text = printable("\n".join([*_overview(report), *report.notes]))
+    tasks = [f"{label}: {names}." for label, names in report.tasks.listed()] if report.tasks else []
+    SubElement(case, "system-out").text = printable("\n".join([*_overview(report), *tasks, *report.notes]))
     for finding in report.findings:
         # Titles can repeat, and CI servers merge tests of one name.
         name = f"{finding.kind}: {one_line(finding.title)}" + (
@@ -78,13 +97,13 @@ def junit_document(suite: Element) -> str:
 
 
 def _overview(report: GateReport) -> Iterator[str]:
+    if report.difference:
+        yield f"Failure rate against the baseline: {report.difference}."
     yield report.summary
     if report.failure_rate:
         yield f"Failed: {report.failure_rate.in_full()}."
     if report.baseline_failure_rate:
         yield f"Before, in {', '.join(report.baseline_releases)}: {report.baseline_failure_rate.in_full()}."
-    if report.tasks:
-        yield from (f"{label}: {names}." for label, names in report.tasks.listed())
     if report.changes:
         yield f"Changed in this release: {report.changes.summary()}"
 

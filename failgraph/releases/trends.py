@@ -1,18 +1,16 @@
 """An agent over time: its releases side by side, and its failure rate by day."""
 
 from collections import Counter
-from datetime import date, timedelta
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
 
 from pydantic import Field
 
-from failgraph.graph_schema import Category, Record, now
-from failgraph.graph_schema.nodes import ConfigDiff, DayTally
-from failgraph.memory.catalog import require_agent
-from failgraph.releases.configs import Setups
-from failgraph.releases.counts import Counts, Pool
-from failgraph.releases.history import History, load_history, summed
-from failgraph.releases.rates import Rate
-from failgraph.storage.protocol import Above, Reader
+from failgraph.graph_schema import Category, Record
+from failgraph.releases.counts import ALL, Counts, Failures, Rate, pooled
+from failgraph.releases.history import ByEnvironment, History
+from failgraph.storage.models import ConfigDiff
 
 
 class ReleaseTotals(Record):
@@ -22,7 +20,7 @@ class ReleaseTotals(Record):
     pending: int
     unexplained: int
     failure_rate: float | None
-    """Of the failures seen. None when the release has no runs, or only failures were sent."""
+    """Of the failures seen. None when none were and outcomes are missing, or only failures were sent."""
     failures: Rate | None
     """The same with its coverage, estimate and interval."""
 
@@ -31,6 +29,7 @@ class ReleaseSummary(ReleaseTotals):
     models: list[str]
     environments: list[str]
     accepted: bool
+    candidate: bool
     changes: ConfigDiff | None
     """How it differs from the release before. None for the first, and for one without runs."""
 
@@ -44,6 +43,7 @@ class PatternTrend(Record):
     runs: list[int]
     """One for each release, in their order."""
     rates: list[float | None]
+    """Of the runs in which it was seen. None where it was not, and too few outcomes could have shown it."""
     fixed_in: list[str] = Field(default_factory=list)
     """The releases that shipped a fix for it."""
 
@@ -77,96 +77,90 @@ class Overview(Record):
     """Oldest first, in UTC. Days without runs are left out."""
 
 
-def agent_overview(
-    tx: Reader, team: str, agent: str, *, days: int, environment: str | None = None
-) -> Overview:
-    """So many days up to the agent's last one with runs."""
-    require_agent(tx, team, agent)
-    last = tx.find(DayTally, team=team, agent=agent, order_by="day", descending=True, limit=1)
-    before = (date.fromisoformat(last[0].day) if last else now().date()) - timedelta(days=days)
-    found = tx.find(DayTally, team=team, agent=agent, day=Above(before.isoformat()), order_by="day")
-    by_day: dict[str, list[DayTally]] = {}
-    for tally in found:
-        if tally.runs and environment in (None, tally.environment):
-            by_day.setdefault(tally.day, []).append(tally)
-    counted = [summed(day, tallies, {}) for day, tallies in by_day.items()]
-    has_rates = any(day.has_rates for day in counted)
+def agent_overview(agent: str, days: Mapping[date, ByEnvironment], environment: str | None) -> Overview:
+    chosen = {
+        day: pooled(counts for name, counts in parts.items() if environment in (None, name))
+        for day, parts in days.items()
+    }
+    total = pooled(chosen.values())
+    # Among days with other runs, one on which every run failed is just a bad day.
+    periods = [
+        _period(day, replace(own, is_whole=total.has_rates)) for day, own in chosen.items() if own.runs
+    ]
     return Overview(
         agent=agent,
         environment=environment,
-        environments=sorted({tally.environment for tally in found if tally.environment}),
-        total=_period(counted, has_rates) if counted else None,
-        days=[_period([day], has_rates) for day in counted],
+        environments=sorted({name for parts in days.values() for name in parts if name}),
+        total=_period(periods[0].start, total) if periods else None,
+        days=periods,
     )
 
 
-def _period(days: list[Counts], has_rates: bool) -> Period:
-    pool = Pool(days)
-    rate = pool.rate()
-    if not has_rates:
-        rate = rate.model_copy(update={"estimate": None, "interval": [0.0, 1.0]})
-    start = date.fromisoformat(days[0].release)
+def _period(start: date, counts: Counts) -> Period:
     return Period(
-        start=start, runs=pool.runs, confirmed=pool.failed, inferred=rate.inferred, failure_rate=rate
+        start=start,
+        runs=counts.runs,
+        confirmed=counts.failed,
+        inferred=counts.inferred,
+        failure_rate=counts.rate(),
     )
 
 
-def _whole_history(tx: Reader, team: str, agent: str, environment: str | None) -> History:
-    history = load_history(tx, team, agent, window=None)
-    return history.within(environment) if environment else history
-
-
-def list_releases(tx: Reader, team: str, agent: str, environment: str | None = None) -> list[ReleaseSummary]:
-    """Oldest first."""
-    history = _whole_history(tx, team, agent, environment)
-    setups = Setups(tx, history.releases)
-    return [
-        ReleaseSummary(
-            **dict(_totals(counts)),
-            models=sorted(setups.of(counts.tallies).models),
-            environments=sorted({tally.environment for tally in counts.tallies if tally.environment}),
-            accepted=history.is_accepted(counts.release),
-            changes=setups.between(history.previous(counts.release), counts),
-        )
-        for counts in history.releases
-    ]
-
-
-def release_trends(tx: Reader, team: str, agent: str, environment: str | None = None) -> Trends:
-    history = _whole_history(tx, team, agent, environment)
-    totals = Counter({fix.pattern_id: 0 for fix in history.fixes})
-    for counts in history.releases:
-        totals.update(counts.patterns)
-    rows = []
-    for pattern_id in sorted(totals, key=lambda pattern_id: (-totals[pattern_id], pattern_id)):
-        pattern = history.patterns[pattern_id]
-        runs = [counts.patterns.get(pattern_id, 0) for counts in history.releases]
-        rows.append(
-            PatternTrend(
-                pattern_id=pattern_id,
-                key=history.key_of(pattern_id),
-                title=pattern.title,
-                category=pattern.category,
-                muted=pattern.muted,
-                runs=runs,
-                rates=list(map(_share, runs, history.releases)),
-                fixed_in=list(dict.fromkeys(fix.release for fix in history.fixes_of(pattern_id))),
+def list_releases(history: History, environment: str | None = None) -> list[ReleaseSummary]:
+    """Oldest first, and then the candidates that have runs."""
+    names = [name for name in history.order if name not in history.candidates]
+    found: list[ReleaseSummary] = []
+    previous = None
+    for name in [*names, *(name for name in history.candidates if name in history.releases)]:
+        counts = history.counts(name, environment)
+        found.append(
+            ReleaseSummary(
+                **dict(_totals(counts)),
+                models=sorted(counts.models),
+                environments=sorted(filter(None, counts.environments)),
+                accepted=name in history.accepted,
+                candidate=name in history.candidates,
+                changes=history.changes(previous, counts),
             )
         )
-    return Trends(agent=agent, releases=list(map(_totals, history.releases)), patterns=rows)
+        if counts.runs and name not in history.candidates and name not in history.hotfixes:
+            previous = counts
+    return found
+
+
+def release_trends(history: History, environment: str | None = None) -> Trends:
+    releases = [history.counts(name, environment) for name in history.order if name not in history.candidates]
+    totals = Counter({fix.pattern_id: 0 for fix in history.fixes})
+    for counts in releases:
+        totals.update(counts.patterns)
+    rows = [
+        PatternTrend(
+            pattern_id=name,
+            key=history.key_of(name),
+            title=history.patterns[name].title,
+            category=history.patterns[name].category,
+            muted=name in history.muted,
+            runs=[counts.patterns[name] for counts in releases],
+            rates=[_seen_share(counts, name) for counts in releases],
+            fixed_in=list(dict.fromkeys(fix.release for fix in history.fixes if fix.pattern_id == name)),
+        )
+        for name in sorted(totals, key=lambda name: (-totals[name], name))
+    ]
+    return Trends(agent=history.agent, releases=list(map(_totals, releases)), patterns=rows)
 
 
 def _totals(counts: Counts) -> ReleaseTotals:
     return ReleaseTotals(
-        name=counts.release,
+        name=counts.name,
         runs=counts.runs,
-        failed=counts.failed,
+        failed=counts.seen(),
         pending=counts.pending,
         unexplained=counts.unexplained,
-        failure_rate=_share(counts.failed, counts),
-        failures=Pool([counts]).rate() if counts.has_rates else None,
+        failure_rate=_seen_share(counts, ALL),
+        failures=counts.rate() if counts.has_rates else None,
     )
 
 
-def _share(count: int, counts: Counts) -> float | None:
-    return count / counts.runs if counts.has_rates else None
+def _seen_share(counts: Counts, failures: Failures) -> float | None:
+    is_blind = not counts.seen(failures) and not (counts.is_measured and counts.is_settled)
+    return counts.seen(failures) / counts.runs if counts.has_rates and not is_blind else None

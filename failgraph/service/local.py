@@ -4,7 +4,7 @@ import os
 from contextlib import closing
 from typing import Any, Self
 
-from failgraph.service.act.alerts.service import Alerts, Destinations
+from failgraph.service.act.alerts import Alerts, Destinations
 from failgraph.service.detect.feedback import Feedback
 from failgraph.service.detect.report import Detectors
 from failgraph.service.detect.retraining import train_before_closing

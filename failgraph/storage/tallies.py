@@ -12,6 +12,7 @@ from failgraph.storage.models import (
     CauseCount,
     DayTally,
     RateCounter,
+    Release,
     RootCause,
     RunCounter,
     RunNode,
@@ -41,7 +42,8 @@ def costs_of(run: Run) -> dict[str, int]:
     if usage := run.usage:
         if usage.input_tokens is not None or usage.output_tokens is not None:
             found["tokens"] = (usage.input_tokens or 0) + (usage.output_tokens or 0)
-        if usage.cost is not None:
+        # Tools that lack a model's price report 0.
+        if usage.cost or (usage.cost == 0 and not found.get("tokens")):
             found["cost"] = usage.cost
     if run.started_at and run.ended_at and run.started_at < run.ended_at:
         found["time"] = (run.ended_at - run.started_at).total_seconds()
@@ -126,7 +128,9 @@ def _tallies_of(tx: Writer, node: RunNode) -> Iterator[RunCounter]:
     tally = tx.get(Tally, node.tally_id)
     assert tally is not None, "a run's tally is written with it"
     yield tally
-    yield tx.get(DayTally, _day_id(node)) or empty_day(node)
+    release = tx.get(Release, node.release_id) if node.release_id else None
+    if not (release and release.candidate):
+        yield tx.get(DayTally, _day_id(node)) or empty_day(node)
     if node.task:
         identity = stable_id("tasktally", node.team, node.agent, node.environment, node.release, node.task)
         yield tx.get(TaskTally, identity) or TaskTally(

@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from failgraph import Client, Conflict, Failgraph, InvalidInput, NotFound
+from failgraph.alerts import watching
+from failgraph.alerts.outbox import RETRY_SECONDS
 from failgraph.cli.app import app
 from failgraph.graph_schema import now
-from failgraph.service.act.alerts import watching
-from failgraph.service.act.alerts.outbox import RETRY_SECONDS
 from failgraph.storage.models import AlertNode, DeliveryNode, Watch
 from tests.act.receivers import HANG, Receiver
 from tests.made_up import CURE, guessed, lines, passed, release, silent, timed_out
@@ -121,7 +121,9 @@ def test_neither_a_split_nor_a_merge_is_news(embedded, receiver):
 def test_a_server_waits_out_a_burst_and_a_quiet_time_and_loses_nothing(embedded, receiver):
     def look(**past):
         change_all(embedded, Watch, **{field: now() - timedelta(minutes=ago) for field, ago in past.items()})
-        return [alert.headline for alert in watching.look(embedded._runtime, "default", patient=True)]
+        return [
+            alert.headline for alert in watching.look(embedded._store, "default", quiet=timedelta(minutes=10))
+        ]
 
     receiver.subscribe(embedded)
     with pytest.MonkeyPatch.context() as patch:
@@ -164,6 +166,26 @@ def test_delivery_ends_after_the_last_retry(embedded, receiver):
 
     [delivery] = embedded.alerts.list().alerts[0].deliveries
     assert (delivery.state, len(receiver.requests)) == ("failed", len(RETRY_SECONDS) + 1)
+
+
+def test_a_destination_is_failing_until_an_attempt_arrives(embedded, receiver):
+    receiver.subscribe(embedded)
+    receiver.script.append(500)
+    embedded.ingest(guessed(1))
+    errors = []
+    for _ in range(2):
+        send_again(embedded)
+        errors.append(embedded.alerts.list().destinations[0].last_error)
+    assert errors == ["HTTP 500", None]
+
+
+def test_a_candidate_raises_no_alert_until_it_ships(embedded, receiver):
+    embedded.ingest(release("1.0", failures=0))
+    receiver.subscribe(embedded)
+    embedded.ingest(release("1.1", failures=20), candidate=True)
+    assert embedded.destinations.send().alerts == []
+    embedded.releases.ship("hotel", "1.1")
+    assert [alert.type for alert in embedded.destinations.send().alerts] == ["gate.failed"]
 
 
 def test_a_receiver_that_is_gone_gets_nothing_until_it_accepts_a_test(embedded, receiver):

@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from failgraph.graph_schema import Category, Fingerprint, ToolSpec, stable_id
+from failgraph.graph_schema import Category, Fingerprint, ToolSpec, now, stable_id
 from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_release
-from failgraph.releases import (
-    Candidate,
-    accept_release,
-    assess_risk,
-    check_release,
-    list_fixes,
-    record_fix,
-)
-from failgraph.storage.models import CauseCount, Pattern, RootCause, Tally
+from failgraph.releases import list_fixes, record_fix
+from failgraph.releases.gate import Limits
+from failgraph.releases.history import History, read_history
+from failgraph.releases.report import check_release
+from failgraph.releases.risk.assessment import assess_risk
+from failgraph.releases.risk.report import Proposal
+from failgraph.releases.risk.undoing import Rewordings
+from failgraph.service.ship.releases import _lenders
+from failgraph.storage.models import Agent, CauseCount, Pattern, Release, RootCause, Tally
 from tests.builders import make_run, system, user
 from tests.embedders import real_embedder
 
@@ -81,9 +81,10 @@ class Shop:
             node = tx.get(Pattern, pattern)
             return record_fix(tx, node, agent=self.agent, release=release, description=description, **details)
 
-    def accept(self, release, **options):
-        with self.store.write() as tx:
-            accept_release(tx, self.team, self.agent, release, **options)
+    def accept(self, release, accepted=True):
+        self.change(
+            Release, Release.id_for(self.team, self.agent, release), accepted_at=now() if accepted else None
+        )
 
     def cured(self, **config):
         """The pattern `late` is in a quarter of 1.0 and gone in 1.1, which has this config."""
@@ -93,14 +94,14 @@ class Shop:
 
     def read(self, function, *arguments, **options):
         with self.store.read() as tx:
-            return function(tx, self.team, self.agent, *arguments, **options)
+            return function(read_history(tx, self.team, self.agent), *arguments, **options)
 
     def fixes(self):
         with self.store.read() as tx:
             return list_fixes(tx, self.team, agent=self.agent)
 
-    def gate(self, release, **options):
-        return self.read(check_release, release, **options)
+    def gate(self, release, environment=None, baseline=None, **limits):
+        return self.read(check_release, release, Limits(**limits), environment=environment, baseline=baseline)
 
     def outcome(self, release):
         """The verdict and the findings, with `!` after those that block."""
@@ -112,4 +113,8 @@ class Shop:
 
     def risk(self, **candidate):
         with self.store.read() as tx:
-            return assess_risk(tx, real_embedder(), self.team, Candidate(agent=self.agent, **candidate))
+            history = History(self.team, self.agent, {}, [])
+            if tx.get(Agent, Agent.id_for(self.team, self.agent)):
+                history = read_history(tx, self.team, self.agent, domain=candidate.get("domain"))
+            proposal = Proposal(agent=self.agent, **candidate)
+            return assess_risk(history, _lenders(tx, history), proposal, Rewordings(real_embedder()))

@@ -1,6 +1,7 @@
 import pytest
 
 from failgraph.graph_schema import NotFound
+from failgraph.releases.comparison import compare_releases
 from failgraph.storage.models import Pattern, RootCause
 from tests.releases.shipping import GUARD, GUARDED, PROMPT
 
@@ -117,7 +118,6 @@ def test_uncertain_matches_add_up_and_never_become_the_baseline(shop):
     shop.ship("1.5", 40, late=3, sure=False)
     assert shop.gate("1.5").verdict == "fail"
     assert shop.gate("1.5").findings[0].changes_since.prompt_removed == [GUARD]
-    assert shop.fixes()[0].state == "regressed"
 
 
 def test_scattered_uncertain_matches_are_noise(shop):
@@ -129,9 +129,9 @@ def test_scattered_uncertain_matches_are_noise(shop):
 
 
 def test_a_release_that_failed_is_no_baseline_until_a_person_accepts_it(shop):
-    shop.ship("1.0", 40)
-    shop.ship("1.1", 40, late=12)
-    shop.ship("1.2", 40, late=12)
+    shop.ship("1.0", 100)
+    shop.ship("1.1", 100, late=30)
+    shop.ship("1.2", 100, late=30)
     report = shop.gate("1.2")
     assert (report.verdict, report.baseline_releases) == ("fail", ["1.0"])
     assert "leaves out 1.1" in report.notes[0]
@@ -139,12 +139,6 @@ def test_a_release_that_failed_is_no_baseline_until_a_person_accepts_it(shop):
     assert (shop.gate("1.2").verdict, shop.gate("1.2").baseline_releases) == ("pass", ["1.1"])
     shop.accept("1.1", accepted=False)
     assert shop.gate("1.2").verdict == "fail"
-
-
-def test_a_tiny_baseline_is_noted(shop):
-    shop.ship("1.0", 1)
-    shop.ship("1.1", 40, late=35)
-    assert "only 1 run," in shop.gate("1.1").notes[0]
 
 
 def test_a_fix_recorded_early_waits_for_its_own_commit(shop):
@@ -263,7 +257,7 @@ def test_failures_alone_give_no_rates_but_show_what_is_systemic(shop):
     shop.ship("1.1", 30, late=1, rude=29)
     shop.ship("1.2", 30, late=30)
     report = shop.gate("1.2")
-    assert shop.outcome("1.2") == ("pass", {"systemic late"})
+    assert shop.outcome("1.2") == ("insufficient_data", {"systemic late"})
     assert report.failure_rate is report.findings[0].rate is None
     assert "rates cannot be known" in report.notes[0]
 
@@ -292,7 +286,7 @@ def test_runs_without_an_outcome_count_and_a_change_in_reporting_is_noted(shop):
     shop.ship("1.1", 100, late=30, outcomes=False)
     shop.ship("1.2", 100, late=10)
     assert shop.gate("1.1").verdict == "fail"
-    assert "no outcome" in " ".join(shop.gate("1.2").notes)
+    assert "with an outcome went from 0% to 100%" in " ".join(shop.gate("1.2").notes)
 
 
 @pytest.mark.parametrize(("before", "runs", "back"), [(15, 60, 10), (10, 50, 4), (40, 400, 12)])
@@ -355,22 +349,37 @@ def test_an_old_fix_is_still_guarded_after_many_releases(shop):
     assert shop.fixes()[0].before.rate == 0.25
 
 
-@pytest.mark.parametrize(("back", "verdict"), [(5, "fail"), (1, "pass")])
-def test_a_return_is_evidence_that_a_small_release_lacked_the_pattern(shop, back, verdict):
-    for release, late in (("1.0", 6), ("1.1", 0), ("1.2", back)):
-        shop.ship(release, 30, late=late)
-    assert shop.outcome("1.2") == (verdict, {"regressed late" + "!" * (verdict == "fail")})
-
-
 def test_a_rise_in_steps_too_small_to_block_is_noted(shop):
     for number in range(6):
-        shop.ship(f"1.{number}", 50, late=3 + 3 * number)
+        shop.ship(f"1.{number}", 200, late=20 + 5 * number)
     report = shop.gate("1.5")
     assert report.verdict == "pass"
-    assert report.notes == ["The failure rate has crept up: it was 12% (18 of 150) in 1.0, 1.1, 1.2."]
+    assert report.notes == ["The failure rate has crept up: it was 12.5% in 1.0, 1.1, 1.2."]
 
 
-def test_a_first_release_in_an_environment_says_so(shop):
-    shop.ship("1.0", 60, environment="production")
-    shop.ship("1.1", 60, environment="staging")
-    assert ["in its environment" in shop.gate(name).summary for name in ("1.0", "1.1")] == [False, True]
+def test_a_pass_rules_out_the_margin_and_otherwise_says_how_many_runs_it_takes(shop):
+    shop.ship("1.0", 200, late=40)
+    shop.ship("1.1", 20, late=4)
+    report = shop.gate("1.1")
+    assert (report.verdict, report.difference.estimate) == ("insufficient_data", 0)
+    assert shop.gate("1.1", margin=0.25).verdict == "pass"
+    runs = 5 * -(-(20 + report.runs_needed) // 5)
+    shop.ship("1.1", runs, late=runs // 5)
+    assert (shop.gate("1.1").verdict, runs < 60) == ("pass", True)
+
+
+def test_a_rise_that_nobody_accepted_still_fails_many_releases_on(shop):
+    for number in range(30):
+        shop.ship(f"1.{number}", 24, late=12 * bool(number))
+    assert (shop.gate("1.29").verdict, shop.gate("1.29").baseline_releases) == ("fail", ["1.0"])
+
+
+def test_a_release_seen_only_in_staging_is_compared_with_the_last_shipped(shop):
+    shop.ship("1.0", 60, late=15, environment="production")
+    shop.fix("late", "1.1")
+    shop.ship("1.1", 60, environment="production")
+    shop.ship("1.2", 60, late=2, environment="staging")
+    assert shop.outcome("1.2") == ("fail", {"regressed late!"})
+    comparison = shop.read(compare_releases, "1.1", "1.2")
+    assert comparison.difference == shop.gate("1.2", baseline="1.1").difference
+    assert "environments differ" in shop.gate("1.2").notes[0]

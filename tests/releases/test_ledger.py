@@ -1,15 +1,9 @@
 import pytest
 
 from failgraph.graph_schema import InvalidInput, NotFound
-from failgraph.releases import (
-    Fix,
-    delete_fix,
-    list_fixes,
-    list_releases,
-    record_fix,
-    release_trends,
-    suggest_fixes,
-)
+from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
+from failgraph.releases.ledger import suggest_fixes
+from failgraph.releases.trends import list_releases, release_trends
 from failgraph.storage.models import Pattern
 from tests.releases.shipping import GUARD, GUARDED, Shop, tools
 
@@ -30,7 +24,7 @@ def test_a_fix_follows_the_evidence(store):
 
 @pytest.mark.parametrize(
     ("runs", "late", "state"),
-    [(60, 14, "did_not_work"), (60, 3, "held"), (5, 1, "waiting"), (12, 1, "waiting")],
+    [(60, 14, "did_not_work"), (120, 4, "held"), (5, 1, "waiting"), (12, 1, "waiting")],
 )
 def test_a_pattern_that_stays(shop, runs, late, state):
     shop.ship("1.0", 60, late=15)

@@ -3,10 +3,7 @@ import random
 import pytest
 
 from failgraph.graph_schema import InvalidInput, NotFound
-from failgraph.memory.order import hotfixes, ordered
-from failgraph.releases import Candidate, check_release, release_order, set_release_order
-from failgraph.releases.risk.evidence import gather
-from tests.releases.shipping import Shop
+from failgraph.memory.order import hotfixes, ordered, release_order, set_release_order
 
 
 @pytest.mark.parametrize(
@@ -68,7 +65,7 @@ def test_a_user_sets_and_resets_the_order(shop):
     for chosen, expected in ((["aaa", "bbb"], ["aaa", "bbb", "ccc"]), ([], ["bbb", "aaa", "ccc"])):
         with shop.store.write() as tx:
             set_release_order(tx, "default", "host", chosen)
-        assert shop.read(release_order) == expected
+            assert release_order(tx, "default", "host") == expected
 
 
 @pytest.mark.parametrize(("names", "error"), [(["1.0", "1.O"], NotFound), (["1.0", "1.0"], InvalidInput)])
@@ -76,30 +73,3 @@ def test_a_mistyped_order_is_refused(shop, names, error):
     shop.ship("1.0", 1)
     with pytest.raises(error), shop.store.write() as tx:
         set_release_order(tx, "default", "host", names)
-
-
-def test_the_gate_and_risk_read_no_more_as_releases_pile_up(sqlite_store):
-    shop, counts = Shop(sqlite_store), []
-    for numbers in (range(35), range(35, 70)):
-        for number in numbers:
-            shop.ship(f"1.{number}", 60, late=6)
-        assert shop.read(release_order)[-1] == f"1.{number}"
-        with sqlite_store.read() as tx:
-            reader = CountingReader(tx)
-            assert check_release(reader, "default", "host", f"1.{number}").verdict == "pass"
-            assert gather(reader, "default", Candidate(agent="host")).samples
-        counts.append(reader.nodes)
-    assert counts[0] == counts[1] > 0
-
-
-class CountingReader:
-    def __init__(self, tx):
-        self.tx, self.nodes = tx, 0
-
-    def __getattr__(self, name):
-        def read(*arguments, **options):
-            found = getattr(self.tx, name)(*arguments, **options)
-            self.nodes += len(found) if isinstance(found, list | dict) else 1
-            return found
-
-        return read

@@ -1,6 +1,7 @@
 from xml.etree.ElementTree import fromstring
 
-from failgraph.releases import GateReport, render_junit, render_markdown
+from failgraph.releases.rendering import render_junit, render_markdown
+from failgraph.releases.report import GateReport
 from failgraph.storage.models import Pattern
 from tests.releases.shipping import GUARD, GUARDED
 
@@ -16,7 +17,7 @@ def failing_report(shop):
 
 def test_markdown_shows_the_return_and_keeps_text_as_text(shop):
     text = render_markdown(failing_report(shop))
-    assert text.startswith("### Failgraph: host 1.2 fails")
+    assert text.startswith("### Failgraph: host 1.2 fails\n\nFailure rate against the baseline: +6.7 points")
     assert f'Changed since it held: prompt line removed: "{GUARD}"' in text
     assert not any(markup in text for markup in ("<b>", "@everyone", "\x1b", "\n# "))
     rows = [line for line in text.splitlines() if line.startswith("| ")]

@@ -78,7 +78,8 @@ def test_a_description_that_quotes_the_line_clears_the_other_changes(shop):
     shop.ship("1.0", 60, late=15)
     shop.ship("1.1", 60, prompt=f"{GUARDED}\nAlways answer in French.", model="large")
     shop.fix("late", "1.1", f"Added: {GUARD}")
-    assert rates(shop.risk(system_prompt=GUARDED, model="small")) == {"late": 0}
+    assert rates(shop.risk(system_prompt=GUARDED)) == {"late": 0}
+    assert shop.risk(model="small").risks[0].undone_fix.changes == ["goes back to the model small"]
     assert rates(shop.risk(system_prompt=PROMPT)) == {"late": 0.25}
 
 
@@ -113,28 +114,27 @@ def test_a_return_in_spite_of_the_fix_is_expected_again(shop):
     assert rates(shop.risk(model="small"))["late"] < 0.05
 
 
-def test_similar_configs_weigh_more(shop):
-    shop.ship("1.0", 100, late=40)
-    for release in range(2, 30):
-        shop.ship(f"{release}.0", 1000, late=20, model="large")
-    assert rates(shop.risk(model="small"))["late"] > 0.25
-    assert rates(shop.risk())["late"] < 0.03
-    assert shop.risk(model="small").risks[0].configs[0].release == "1.0"
+def test_the_rate_is_pooled_over_the_releases_with_the_same_model(shop):
+    for release, late, model in (("1.0", 40, "small"), ("1.1", 30, "small"), ("2.0", 2, "large")):
+        shop.ship(release, 100, late=late, model=model)
+    assert (rates(shop.risk(model="small")), rates(shop.risk())) == ({"late": 0.35}, {"late": 0.02})
+    assert "never run on new" in shop.risk(model="new").notes[0]
 
 
-def test_an_untried_model_widens_the_interval_and_is_named(shop):
-    shop.ship("1.0", 400, late=80)
-    tried, untried = shop.risk(), shop.risk(model="new")
-    assert untried.risks[0].interval[0] < tried.risks[0].interval[0] < 0.2
-    assert untried.risks[0].interval[1] > tried.risks[0].interval[1] > 0.2
-    assert "never run on new" in untried.notes[0]
+def test_moving_the_line_of_a_fix_under_another_heading_undoes_it(shop):
+    old = "## Never\n- Swear.\n## You may\n- Joke."
+    shop.ship("1.0", 60, late=15, prompt=old)
+    shop.ship("1.1", 60, prompt=old.replace("Swear.", "Swear.\n- Guess the hours."))
+    shop.fix("late", "1.1")
+    (risk,) = shop.risk(system_prompt=f"{old}\n- Guess the hours.").risks
+    assert "under another heading" in risk.undone_fix.changes[0]
 
 
 def test_the_domain_chooses_the_runs(shop):
     shop.ship(None, 100, late=30, domain="dining")
     shop.ship(None, 100, domain="hotels")
     assert rates(shop.risk(domain="dining"))["late"] > 0.27
-    assert rates(shop.risk(domain="hotels"))["late"] < 0.03
+    assert rates(shop.risk(domain="hotels")) == {}
 
 
 def test_a_pattern_goes_with_its_tool_unless_the_tool_never_existed(shop):
@@ -151,7 +151,7 @@ def test_a_pattern_goes_with_its_tool_unless_the_tool_never_existed(shop):
 def test_a_new_agent_borrows_from_a_similar_one(shop, likeness):
     shop.ship("1.0", 60, late=15, tools=tools("book_table", "cancel_table"), domain="dining")
     (risk,) = Shop(shop.store, "waiter").risk(**likeness).risks
-    assert (risk.expected_rate, risk.configs[0].agent) == (0.25, "host")
+    assert (risk.expected_rate, "agent host" in risk.reasons[0]) == (0.25, True)
 
 
 def test_a_borrower_is_protected_only_by_a_fix_that_it_copied(shop):
@@ -170,9 +170,9 @@ def test_another_team_sees_only_shared_patterns_and_none_of_the_configs(store):
     shop.change(Pattern, "late", shared=True, muted=True)
     report = guest.risk(tools=same_tools, system_prompt=PROMPT)
     (risk,) = report.risks
-    assert (risk.key, risk.shared_by, risk.root_cause) == ("late", "default", "Why late.")
+    assert (risk.key, risk.shared_by) == ("late", "default")
     assert report.reaching(0.2) == [risk]
-    assert (risk.configs, risk.example_runs, risk.fix.changes) == ([], [], None)
+    assert risk.fix.changes is None
     assert not any(secret in report.model_dump_json() for secret in (GUARD, "small", "rude"))
     assert guest.risk(tools=same_tools, system_prompt=GUARDED, model="small") == report
 
@@ -233,7 +233,7 @@ def test_the_candidates_own_runs_update_the_forecast(shop):
     shop.ship("1.1", 15, late=9, prompt=GUARDED)
     report = shop.risk(release="1.1")
     assert (report.candidate_runs, report.latest_release) == (15, "1.0")
-    assert before < 0.2 < report.failure_rate < 0.6
+    assert (before, report.failure_rate) == (0.05, 0.6)
 
 
 def test_the_forecast_follows_a_config_whose_rate_has_clearly_moved(shop):

@@ -1,16 +1,16 @@
-import pytest
-
-from benchmarks.gate_simulation import SCENARIOS, simulate
+from benchmarks.gate_simulation import COMPLETE, SCENARIOS, fix_holds, gates, raises_alert, verdicts
 
 
-@pytest.mark.parametrize(
-    "scenario", [each for each in SCENARIOS if each.asks < 10], ids=lambda each: each.name
-)
-def test_an_unchanged_release_rarely_fails_and_its_useless_fix_is_rarely_held(scenario):
-    found = simulate(100, 0.1, 0.1, scenario, trials=40, seed=1)
-    assert found["fail"] <= 0.075
-    assert found["held"] <= 0.075
+def test_an_unchanged_release_passes_and_a_worse_one_does_not():
+    assert verdicts(COMPLETE, 200, 0, trials=60, seed=1)["pass"] >= 54
+    assert verdicts(COMPLETE, 200, 0.15, trials=60, seed=1)["pass"] <= 6
 
 
-def test_a_rise_from_two_to_twelve_percent_is_named():
-    assert simulate(300, 0.02, 0.12, trials=50, seed=1)["named"] >= 0.9
+def test_no_pattern_of_outcomes_passes_a_worse_release_often():
+    assert max(verdicts(each, 100, 0.15, trials=20, seed=1)["pass"] for each in SCENARIOS) <= 3
+
+
+def test_watching_finds_a_rise_and_a_real_fix_and_no_others():
+    alerts = [sum(raises_alert(*each) for each in gates(COMPLETE, 200, rise, 6, seed=1)) for rise in (0, 0.3)]
+    assert alerts == [0, 6]
+    assert [fix_holds(COMPLETE, after, trials=10, seed=1) for after in (0.1, 0)] == [0, 1]

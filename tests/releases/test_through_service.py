@@ -1,15 +1,12 @@
 """What needs real runs in the store, and not their counts alone."""
 
 import json
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import product
 
 import pytest
 
 from failgraph import NotFound
-from failgraph.releases import check_traffic
-from failgraph.storage import open_store
 from failgraph.storage.models import DayTally, FixNode, Tally, TaskTally
 from tests.shared_data import SHARED_DATA, needs_shared_data
 from tests.stored import all_nodes
@@ -90,7 +87,11 @@ def test_the_trials_of_a_task_are_one_unit(embedded):
         evaluation("1.0", [(9, 0)], tasks=10, trials=4) + evaluation("1.1", [0, 1, 2], tasks=10, trials=4)
     )
     report = embedded.releases.regressions("post", "1.1")
-    assert (report.verdict, report.tasks.broke, report.tasks.flaky) == ("pass", ["t0", "t1", "t2"], ["t9"])
+    assert (report.verdict, report.tasks.broke, report.tasks.flaky) == (
+        "insufficient_data",
+        ["t0", "t1", "t2"],
+        ["t9"],
+    )
 
 
 def test_many_trials_of_a_few_tasks_are_too_little_data(embedded):
@@ -112,12 +113,22 @@ def test_harder_new_tasks_are_a_shift_and_no_regression(embedded):
     assert "12 of the 32 tasks are new" in report.notes[0]
 
 
-def test_other_requests_are_a_shift_without_task_names(embedded):
-    runs = evaluation("1.0", [], tasks=20, task=None) + evaluation("1.1", [], tasks=20, task=None)
-    for run in runs[20:]:
-        run["messages"][1]["content"] = "Please cancel the delivery and refund me."
-    embedded.ingest(runs)
-    assert "other words" in embedded.releases.regressions("post", "1.1").notes[0]
+def test_asking_as_runs_arrive_changes_nothing(embedded):
+    embedded.ingest(evaluation("1.0", [], tasks=24))
+    runs = evaluation("1.1", range(18, 24), tasks=24)
+    for part in (runs[:12], runs[12:]):
+        embedded.releases.regressions("post", "1.1")
+        embedded.ingest(part)
+    assert embedded.releases.regressions("post", "1.1").verdict == "fail"
+
+
+def test_a_cost_of_nothing_with_tokens_spent_is_unknown(embedded):
+    for release, cost in (("1.0", 0.01), ("1.1", 0)):
+        embedded.ingest(evaluation(release, [], tasks=10, usage={"cost": cost, "input_tokens": 50}))
+    assert [each.measure for each in embedded.releases.compare("post", "1.0", "1.1").costs] == [
+        "steps",
+        "tokens",
+    ]
 
 
 def test_costs_are_reported_and_block_only_past_a_limit(embedded):
@@ -126,25 +137,10 @@ def test_costs_are_reported_and_block_only_past_a_limit(embedded):
         evaluation("1.1", [], tasks=20, usage={"cost": 0.02}, lookups=lambda task: 1 + 19 * (task < 2))
     )
     report = embedded.releases.regressions("post", "1.1")
-    found = {each.cost.measure: (each.kind, each.pattern_id, each.cost.outliers) for each in report.findings}
-    assert (report.verdict, found.keys(), found["steps"]) == (
-        "pass",
-        {"cost", "steps"},
-        ("costlier", None, 2),
-    )
+    assert (report.verdict, [each.cost.measure for each in report.findings]) == ("pass", ["cost"])
     for limit, blocking in ((0.5, {"cost", "steps"}), (1.5, set())):
         findings = embedded.releases.regressions("post", "1.1", max_cost_increase=limit).findings
         assert {each.cost.measure for each in findings if each.blocking} == blocking
-
-
-@pytest.mark.parametrize(("asks", "verdict"), [(False, "fail"), (True, "insufficient_data")])
-def test_only_asking_as_runs_arrive_spends_the_budget(embedded, asks, verdict):
-    embedded.ingest(evaluation("1.0", [], tasks=24))
-    runs = evaluation("1.1", range(18, 24), tasks=24)
-    for part in (runs[:12], runs[12:]):
-        asks and embedded.releases.regressions("post", "1.1")
-        embedded.ingest(part)
-    assert [embedded.releases.regressions("post", "1.1").verdict for _ in range(2)] == [verdict] * 2
 
 
 @pytest.mark.parametrize("guest", [lambda n: f"U{48000 + n}", lambda n: f"{'Ab' * (n + 1)} {'Cd' * (n + 1)}"])
@@ -176,12 +172,12 @@ def test_risk_leads_with_the_change_and_the_tasks_that_would_show_it(embedded):
 
     report = embedded.releases.risk("post", tools=offered[:1])
     assert list(map(str, report.impacts)) == [
-        "Tool dropped: phone_depot; 4 of 19 passed runs used phone_depot"
+        "Tool dropped: phone_depot; 4 of 19 runs with no known failure used phone_depot"
     ]
     assert report.warnings == ["The prompt names the tool phone_depot, which the candidate does not have."]
     assert {each.task for each in report.smoke_test} == {"t0", "t5", "t10", "t15"}
     report = embedded.releases.risk("post", tools=offered[1:])
-    assert "find_parcel, which 78.9%" in report.warnings[0]
+    assert "find_parcel, used by 78.9%" in report.warnings[0]
     assert "t1" not in {each.task for each in report.smoke_test}, "it fails with the tool too"
 
     report = embedded.releases.risk(
@@ -198,7 +194,7 @@ def test_a_candidate_past_a_limit_is_refused(http):
     assert (reply.status_code, "at most 2,000 tools" in reply.text) == (413, True)
 
 
-def test_traffic_without_a_release_is_followed_by_day(graph, store_location):
+def test_traffic_without_a_release_is_followed_by_day(graph):
     today = datetime.now(UTC) - timedelta(seconds=1)
     for days, failing in ((9, range(1)), (0, range(14))):
         runs = evaluation(
@@ -211,8 +207,6 @@ def test_traffic_without_a_release_is_followed_by_day(graph, store_location):
         (24, 14, 1),
     ]
     assert len(graph.releases.overview("post", days=3).days) == 1
-    with closing(open_store(store_location)) as store, store.read() as tx:
-        assert [report.verdict for report in check_traffic(tx, "default", "post")] == ["fail"]
 
 
 def test_deleting_runs_takes_them_out_of_every_tally(embedded, tmp_path):

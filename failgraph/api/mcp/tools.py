@@ -175,7 +175,7 @@ def assess_risk(
     report = service.releases.risk(
         agent, model=model, system_prompt=system_prompt, tools=[*tools] if tools else None
     )
-    shown = report.model_dump(exclude={"risks": {"__all__": {"configs", "fix", "root_cause"}}})
+    shown = report.model_dump(exclude={"risks": {"__all__": {"fix", "root_cause"}}})
     return paged(as_yaml(shown), page)
 
 

@@ -15,8 +15,9 @@ from markupsafe import Markup
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES
 from failgraph.graph_schema import Category, counted, one_line, printable
 from failgraph.graph_schema.paths import describe_path
+from failgraph.graph_schema.plain_text import short_names
 from failgraph.graph_schema.verdicts import SURE
-from failgraph.releases.rates import percent
+from failgraph.releases.counts import percent
 from failgraph.traces import MAX_REQUEST_BYTES
 
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -92,6 +93,7 @@ templates.filters.update(
     percent=percent,
     counted=counted,
     one_line=one_line,
+    short_names=short_names,
     timestamp=_timestamp,
     number="{:,}".format,
     path=describe_path,

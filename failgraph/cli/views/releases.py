@@ -6,20 +6,14 @@ from typing import TYPE_CHECKING
 
 from failgraph.cli.terminal import facts, percent, say, table
 from failgraph.graph_schema import one_line
+from failgraph.graph_schema.plain_text import short_names
 
 if TYPE_CHECKING:
-    from failgraph.releases import (
-        Comparison,
-        Finding,
-        Fix,
-        GateReport,
-        Overview,
-        Rate,
-        Risk,
-        RiskReport,
-        Trends,
-    )
-    from failgraph.releases.ledger import RelatedFix
+    from failgraph.releases import Fix, Rate, RelatedFix
+    from failgraph.releases.comparison import Comparison
+    from failgraph.releases.report import Finding, GateReport
+    from failgraph.releases.risk.report import Risk, RiskReport
+    from failgraph.releases.trends import Overview, Trends
     from failgraph.service.ship.releases import Ledger, ReleaseList
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "insufficient_data": "bold yellow"}
@@ -33,7 +27,7 @@ def describe_fix(fix: Fix) -> str:
 
 
 def describe_related(offer: RelatedFix) -> str:
-    from failgraph.graph_schema.nodes import describe_path
+    from failgraph.graph_schema.paths import describe_path
 
     fix = offer.fix
     return f"{fix.description} ({fix.agent} {fix.release}), by way of {describe_path(offer.path[:-1])}"
@@ -61,6 +55,7 @@ def show_fix(fix: Fix) -> None:
         ("Author", fix.author),
         ("Before", _in_full(fix.before)),
         ("After", _in_full(fix.after)),
+        ("Shown by", "inferred failures alone, and by no outcomes" if fix.inferred else None),
         ("To tell", f"Review {fix.runs_to_review:,} runs, picked at random." if fix.runs_to_review else None),
         ("Back in", ", ".join(fix.returned_in)),
         ("Changed", fix.changes.summary() if fix.changes else None),
@@ -86,6 +81,7 @@ def show_gate(report: GateReport) -> None:
     heading = f"{_words(report.verdict).upper()}: {report.subject}. {report.summary}"
     say(one_line(heading), _VERDICT_STYLES[report.verdict])
     facts(
+        ("Difference", report.difference and str(report.difference)),
         ("Failed", _in_full(report.failure_rate)),
         ("Before", _in_full(report.baseline_failure_rate)),
         ("Baseline", ", ".join(report.baseline_releases)),
@@ -134,6 +130,7 @@ def show_comparison(found: Comparison) -> None:
     say(one_line(f"{found.agent} {found.base} → {found.release}{where}"), "bold")
     changes = found.changes
     facts(
+        ("Failure rate", f"{found.verdict}: {found.difference}" if found.difference else None),
         ("Before", _in_full(found.base_failure_rate)),
         ("After", _in_full(found.failure_rate)),
         ("Changed", changes.model_copy(update={"prompt_added": [], "prompt_removed": []}).summary()),
@@ -203,11 +200,21 @@ def show_trends(trends: Trends) -> None:
     for pattern in trends.patterns:
         cells = (
             "*" * (release.name in pattern.fixed_in)
-            + (percent(rate) if rate else f"{runs}x" if runs else "·")
+            + (
+                percent(rate)
+                if rate
+                else f"{runs}x"
+                if runs
+                else "?"
+                if rate is None and release.runs
+                else "·"
+            )
             for release, runs, rate in zip(releases, pattern.runs[latest], pattern.rates[latest], strict=True)
         )
         rows.append([pattern.title, *cells])
-    table(["~Pattern", *(f">{one_line(release.name, 12)}" for release in releases)], rows)
+    table(["~Pattern", *(f">{name}" for name in short_names([each.name for each in releases], 12))], rows)
+    if any(cell == "?" for row in rows for cell in row):
+        say("? not seen, but too few runs have an outcome to tell", "dim")
     if any(pattern.fixed_in for pattern in trends.patterns):
         say("* a fix shipped in this release", "dim")
 
@@ -215,7 +222,7 @@ def show_trends(trends: Trends) -> None:
 def show_releases(listed: ReleaseList) -> None:
     rows = (
         (
-            r.name + " (accepted)" * r.accepted,
+            r.name + " (accepted)" * r.accepted + " (candidate)" * r.candidate,
             r.runs,
             _coverage(r.failures),
             r.failed,

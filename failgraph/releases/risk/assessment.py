@@ -1,202 +1,289 @@
-"""Put the forecasts for a candidate into a report."""
+"""Pool the past runs that bear on a candidate, and say which fixes it undoes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
 
-from failgraph.graph_schema import Run, counted
-from failgraph.graph_schema.nodes import DiagnosisNode, RunNode
-from failgraph.memory.embeddings import Embedder
+from failgraph.graph_schema import NotFound, counted, stable_id
+from failgraph.memory.configs import Setup, difference
 from failgraph.memory.patterns import text_to_share
-from failgraph.memory.transcripts import load_runs
-from failgraph.releases.configs import busiest_configs, difference
-from failgraph.releases.counts import Pool
-from failgraph.releases.ledger import fix_view
-from failgraph.releases.rates import percent
-from failgraph.releases.risk.evidence import Evidence, gather, novelties
-from failgraph.releases.risk.forecast import (
-    MOST_SAMPLES,
-    Expectation,
-    Forecast,
-    forecasts,
-    overall_expectation,
-)
+from failgraph.memory.prompts import Prompt
+from failgraph.releases.counts import MOST_RECENT_RELEASES, Counts, percent, pooled, recent
+from failgraph.releases.history import History
+from failgraph.releases.ledger import FixEvidence, PatternFixes
 from failgraph.releases.risk.impact import Impacts
-from failgraph.releases.risk.report import Candidate, PastConfig, Risk, RiskReport, UndoneFix
-from failgraph.releases.risk.reverts import Rewordings
-from failgraph.storage.protocol import Reader
+from failgraph.releases.risk.report import Proposal, Risk, RiskReport, UndoneFix
+from failgraph.releases.risk.undoing import FixChange, Rewordings
+from failgraph.statistics import z_score
+from failgraph.text import content_words, name_words, tool_effect
 
-RISKS_WITH_EXAMPLES = 25
-EXAMPLES = 3
-MOST_REVERTS = 5
-MOST_NAMED = 20
-SMALLEST_RELEASE = 20
-LARGEST_RELEASE = 500
+HAS_MOVED = 3.0
+"""In standard errors."""
+KEPT_WORDS, KNOWN_WORDS = 0.5, 0.25
+"""A prompt is like an earlier one if it keeps so many of its words, and so many of its own are from there."""
+SIMILAR_TOOLS, SIMILAR_DOMAIN = 0.3, 0.5
+_MOST_NAMED = 20
 
 
-def assess_risk(tx: Reader, embedder: Embedder, team: str, candidate: Candidate) -> RiskReport:
-    evidence = gather(tx, team, candidate)
+def past_runs(history: History, environment: str | None = None) -> list[Counts]:
+    """The shipped releases, or else the runs with no release. A candidate would replace the last."""
+    where = environment or history.main_environment
+    return history.timeline(where) or [history.counts("", where)]
+
+
+def assess_risk(
+    history: History, others: Iterable[History], proposal: Proposal, rewordings: Rewordings
+) -> RiskReport:
+    """`others` are the agents that may lend their patterns."""
+    timeline = [each for each in past_runs(history, proposal.environment) if each.name != proposal.release]
+    timeline = timeline or [Counts()]
+    tried = history.counts(proposal.release, proposal.environment) if proposal.release else None
+    if tried and not tried.runs:
+        raise NotFound(f"agent {history.agent!r} has no runs of a release named {proposal.release!r}")
+    latest = timeline[-1]
+    given = history.setup(tried or latest)
+    setup = Setup(
+        models=frozenset([proposal.model]) if proposal.model else given.models,
+        prompt=given.prompt if proposal.system_prompt is None else Prompt([proposal.system_prompt]),
+        tools=tuple(proposal.tools or given.tools),
+    )
+    past = _Past(history, timeline, setup, rewordings, tried)
+    pool = past.pool(timeline)
     risks, notes = [], []
-    rewordings = Rewordings(embedder)
-    ranked = sorted(forecasts(evidence, rewordings), key=lambda each: _urgency(each, team))
-    for rank, forecast in enumerate(ranked):
-        is_ours = forecast.past.history.team == team
-        examples = example_runs(tx, forecast) if is_ours and rank < RISKS_WITH_EXAMPLES else []
-        if gone := _tools_gone(tx, evidence, forecast, examples):
-            if forecast.past is evidence.own:
-                title = forecast.past.history.patterns[forecast.pattern_id].title
-                notes.append(f'"{title}" is left out, since the candidate has no tool {", ".join(gone)}.')
-        else:
-            risks.append(_risk(evidence, forecast, examples))
+    for name in sorted(
+        pool.patterns.keys() | {fix.pattern_id for fix in history.fixes} & history.causes.keys()
+    ):
+        if gone := past.tools_gone(name):
+            notes.append(
+                f'"{history.patterns[name].title}" is left out, since the candidate has no tool {gone}.'
+            )
+        elif risk := past.risk(name, pool):
+            risks.append(risk)
+    undone = {risk.pattern_id: risk.undone_fix.changes if risk.undone_fix else [] for risk in risks}
+    # What a fix decides replaces that pattern's part of the pooled rate.
+    overall = pool.rate()
+    shift = sum(r.expected_rate - _expected(pool, r.pattern_id) for r in risks if r.undone_fix or r.fix)
+    rate, *interval = (min(max(each + shift, 0), 1) for each in (overall.estimate or 0, *overall.interval))
 
-    own = evidence.own
-    overall = overall_expectation(evidence, ranked)
-    impacts = Impacts(evidence, ranked, rewordings)
-    unfamiliar = list(novelties(evidence, candidate))
+    domains = {proposal.domain} if proposal.domain else set((tried or latest).domains)
+    for other in others:
+        lender = _Past(other, past_runs(other), setup, rewordings)
+        if lender.is_like(domains):
+            risks += lender.lend(history.team, pool, {risk.pattern_id for risk in risks})
+    impacts = Impacts(history, timeline, setup, undone, rewordings)
+    unfamiliar = list(past.novelties(proposal))
     report = RiskReport(
-        agent=candidate.agent,
-        has_history=bool(risks) or any(sample.team == team for sample in evidence.samples),
+        agent=history.agent,
+        has_history=bool(risks or pool.runs),
         summary="",
-        failure_rate=overall.rate if overall else None,
-        failure_interval=list(overall.interval(_release_size(evidence))) if overall else None,
-        unexplained_rate=_unexplained(evidence, overall) if overall else None,
-        coverage=Pool(each.counts for each in evidence.own_samples[:MOST_SAMPLES]).coverage
-        if own.with_runs
+        failure_rate=rate if pool.basis else None,
+        failure_interval=interval if pool.basis else None,
+        unexplained_rate=(overall.estimate or 0) * pool.unexplained / (pool.seen() or 1)
+        if pool.basis
         else None,
+        coverage=overall.coverage if pool.runs else None,
         familiar=not unfamiliar,
         unfamiliar_because=unfamiliar,
-        candidate_runs=sum(sample.counts.runs for sample in evidence.own_samples if not sample.distance),
-        latest_release=own.latest.release or None,
-        changes=difference(own.setup(own.latest), evidence.setup) if own.latest.runs else None,
-        impacts=impacts.changes,
+        candidate_runs=tried.runs if tried else 0,
+        latest_release=latest.name or None,
+        changes=difference(history.setup(latest), setup) if latest.runs else None,
+        impacts=impacts.changes if latest.runs else [],
         warnings=list(impacts.warnings()),
         smoke_test=impacts.smoke_test(),
-        risks=risks,
-        notes=[*unfamiliar, *_caveats(evidence, candidate), *notes],
+        risks=sorted(risks, key=lambda risk: (risk.muted, not risk.undone_fix, -risk.expected_rate)),
+        notes=[*unfamiliar, *past.caveats(proposal, pool), *notes],
     )
     report.summary = _summary(report)
     return report
 
 
-def _release_size(evidence: Evidence) -> int:
-    return min(max(evidence.usual_runs, SMALLEST_RELEASE), LARGEST_RELEASE)
+def _expected(pool: Counts, name: str) -> float:
+    rate = pool.rate(name)
+    return max(rate.estimate or 0, rate.rate)
 
 
-def _unexplained(evidence: Evidence, overall: Expectation) -> float:
-    counted = [sample.counts for sample in evidence.own_samples if sample.has_outcomes][:MOST_SAMPLES]
-    shares = zip(overall.shares, counted, strict=True)
-    parts = [
-        (share * each.unexplained / each.runs, share * each.failed / each.runs) for share, each in shares
-    ]
-    unexplained, failed = map(sum, zip(*parts, strict=True))
-    return float(overall.rate * unexplained / failed) if failed else 0.0
+@dataclass
+class _Past:
+    """One agent's runs, as they bear on the candidate's `setup`."""
 
+    history: History
+    timeline: Sequence[Counts]
+    setup: Setup
+    rewordings: Rewordings
+    tried: Counts | None = None
+    """The candidate's own first runs."""
 
-def _urgency(forecast: Forecast, team: str) -> tuple[bool, bool, float]:
-    pattern = forecast.past.history.patterns[forecast.pattern_id]
-    return pattern.muted and pattern.team == team, forecast.undone is None, -forecast.estimate.rate
+    def pool(self, releases: Sequence[Counts]) -> Counts:
+        """The latest with outcomes and the same model, back to where the failure rate clearly moved."""
+        same_model = [each for each in releases if not self.setup.models.isdisjoint(each.models)]
+        releases = [*(same_model or releases), *filter(None, [self.tried])]
+        releases = [c for c in releases if c.basis] or [c for c in releases if c.has_rates] or releases
+        total = Counts()
+        for each in releases[: -MOST_RECENT_RELEASES - 1 : -1]:
+            if abs(z_score(total.share(), each.share())) >= HAS_MOVED:
+                break
+            total = pooled([total, each])
+        return total
 
+    def risk(self, name: str, pool: Counts) -> Risk | None:
+        fixes = self._fixes(name)
+        helped = fixes.working
+        for evidence in reversed(fixes.fixes):
+            change = self._change(evidence) if evidence.state != "did_not_work" else None
+            if change and (ways := change.undone_by(self.setup)):
+                without = evidence.before if evidence.before.runs else evidence.previous or pool
+                risk = self._risk(name, pooled([without, *evidence.returns]), " without the fix", helped)
+                risk.undone_fix = UndoneFix(fix=evidence.view(self.history), changes=ways)
+                said = f"Undoes the fix from {evidence.fix.release}: the candidate"
+                risk.reasons[:0] = [f"{said} {way}." for way in ways[:5]]
+                return risk
+        if not helped:
+            return self._risk(name, pool) if pool.patterns[name] else None
+        # A return says nothing against the fix if that release had dropped it.
+        change = self._change(helped)
+        in_spite = [c for c in helped.returns if not (change and change.undone_by(self.history.setup(c)))]
+        since = self.pool([c for c in self.timeline if c in (*helped.good, *in_spite)])
+        risk = self._risk(name, since, " with the fix", helped)
+        risk.reasons.insert(
+            0, f"The candidate keeps the fix from {helped.fix.release}: {helped.fix.description}"
+        )
+        return risk
 
-def _tools_gone(tx: Reader, evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> list[str]:
-    """The tools that every case of the pattern needed, if the candidate has none of them."""
-    offered, past = evidence.setup.tool_names, forecast.past
-    if not offered:
-        return []
-    had = {name for counts in forecast.sources for name in past.setup(counts).tool_names}
-    if had and had <= offered:
-        return []
-    named = [cause.fingerprint.tool for cause in past.history.causes[forecast.pattern_id]]
-    cases = [{name} for name in named if name]
-    if not all(named):
-        cases += tools_at_fault(tx, examples) or [set()]
-    needed = set().union(*cases)
-    # A call to a tool that never existed can happen with any tool set.
-    if not all(cases) or needed & offered or (had and not needed <= had):
-        return []
-    return sorted(needed)
+    def _fixes(self, name: str) -> PatternFixes:
+        releases = [counts for counts in self.timeline if counts.name]
+        return PatternFixes(self.history, name, releases).add(*releases)
 
-
-def _risk(evidence: Evidence, forecast: Forecast, examples: list[RunNode]) -> Risk:
-    past, pattern_id = forecast.past, forecast.pattern_id
-    history = past.history
-    pattern = history.patterns[pattern_id]
-    is_ours = history.team == evidence.own.history.team
-    causes = history.causes[pattern_id]
-    title, root_cause = pattern.title, causes[0].description
-    if not is_ours:
-        title = root_cause = text_to_share(pattern, causes)
-    guess = forecast.estimate
-    low, high = guess.interval(_release_size(evidence))
-    if forecast.undone and all(sample.distance for sample in forecast.samples):
-        # No release has tried this way of undoing the fix, and it may do no harm.
-        low = min(low, forecast.undone.after.rate(pattern_id).rate)
-    rate_known = all(sample.has_rates for sample in forecast.samples)
-    if rate_known and not any(sample.has_outcomes for sample in forecast.samples):
-        high = 1.0
-    fix = fix_view(history, forecast.helped, past.setups) if forecast.helped else None
-    undone = forecast.undone and UndoneFix(
-        fix=fix_view(history, forecast.undone, past.setups), changes=forecast.reverts
-    )
-    return Risk(
-        pattern_id=pattern_id,
-        key=history.key_of(pattern_id),
-        title=title,
-        root_cause=root_cause,
-        category=pattern.category,
-        muted=pattern.muted and is_ours,
-        expected_rate=guess.rate,
-        interval=[low if rate_known else 0.0, high],
-        rate_known=rate_known,
-        reasons=[*_fix_reasons(evidence, forecast), *_rate_reasons(evidence, forecast, rate_known)],
-        undone_fix=undone,
-        fix=fix.for_other_teams() if fix and not is_ours else fix,
-        configs=list(_configs(forecast)) if is_ours else [],
-        example_runs=[run.id for run in examples],
-        shared_by=None if is_ours else history.team,
-    )
-
-
-def _configs(forecast: Forecast) -> Iterator[PastConfig]:
-    for sample, share in zip(forecast.samples, forecast.estimate.shares, strict=True):
-        counts = sample.counts
-        config_id = next(iter(busiest_configs(counts.tallies)))
-        yield PastConfig(
-            config_id=config_id,
-            agent=sample.agent,
-            release=counts.release or None,
-            model=next(tally.model for tally in counts.tallies if tally.config_id == config_id),
-            runs=counts.runs,
-            pattern_runs=counts.patterns[forecast.pattern_id],
-            weight=share,
+    def _risk(self, name: str, pool: Counts, which: str = "", helped: FixEvidence | None = None) -> Risk:
+        pattern, rate = self.history.patterns[name], pool.rate(name)
+        reasons = [f"In {rate} of the past runs{which}."]
+        if not pool.has_rates:
+            reasons.append(
+                "Only failures were sent, so this is its share of the failures and the true rate is lower."
+            )
+        elif not pool.is_measured:
+            reasons.append("Too few of those runs have an outcome, so the true rate may be higher.")
+        return Risk(
+            pattern_id=name,
+            key=self.history.key_of(name),
+            title=pattern.title,
+            root_cause=min(self.history.causes[name], key=lambda cause: cause.created_at).description,
+            category=pattern.category,
+            muted=pattern.muted,
+            expected_rate=_expected(pool, name),
+            interval=rate.interval,
+            rate_known=pool.has_rates,
+            reasons=reasons,
+            fix=helped.view(self.history) if helped else None,
         )
 
+    def _change(self, evidence: FixEvidence) -> FixChange | None:
+        if evidence.previous is None or evidence.first is None:
+            return None
+        proven = next((c for c in reversed(evidence.good) if evidence.is_shown_by([c])), evidence.first)
+        without, shipped, last = map(self.history.setup, (evidence.previous, evidence.first, proven))
+        return FixChange(without, shipped, last, evidence.fix.description, self.rewordings)
 
-def _fix_reasons(evidence: Evidence, forecast: Forecast) -> Iterator[str]:
-    if undone := forecast.undone:
-        for change in forecast.reverts[:MOST_REVERTS]:
-            yield f"Undoes the fix from {undone.fix.release}: the candidate {change}."
-    elif helped := forecast.helped:
-        if forecast.past is not evidence.own:
-            yield f"What helped there: {helped.fix.description}"
-        else:
-            yield f"The candidate keeps the fix from {helped.fix.release}: {helped.fix.description}"
+    def tools_gone(self, name: str) -> str:
+        """The tools that every cause of the pattern needs, if the candidate drops them all."""
+        # A call to a tool that never existed can happen with any tool set.
+        dropped = self.history.setup(pooled(recent(self.timeline))).tool_names - self.setup.tool_names
+        by_id = {stable_id("tool", self.history.team, tool): tool for tool in dropped}
+        needed = {
+            cause.fingerprint.tool or by_id.get(cause.tool_id or "", "")
+            for cause in self.history.causes[name]
+        }
+        return ", ".join(sorted(needed)) if self.setup.tools and needed <= dropped else ""
+
+    def is_like(self, domains: set[str]) -> bool:
+        latest = self.timeline[-1]
+        tools = _subjects(self.setup.tool_names), _subjects(self.history.setup(latest).tool_names)
+        named = (
+            (set(name_words(one)), set(name_words(other))) for one in domains for other in latest.domains
+        )
+        return _overlap(*tools) >= SIMILAR_TOOLS or any(_overlap(*pair) >= SIMILAR_DOMAIN for pair in named)
+
+    def lend(self, team: str, own: Counts, known: set[str]) -> Iterator[Risk]:
+        """A lender's fix protects the candidate only if the candidate has what the fix changed."""
+        history, is_ours = self.history, self.history.team == team
+        pool = pooled(recent(self.timeline) or self.timeline[-1:])
+        fixed = {fix.pattern_id for fix in history.fixes} & history.causes.keys()
+        for name in sorted((pool.patterns.keys() | fixed) - known):
+            if not (is_ours or history.patterns[name].shared):
+                continue
+            helped = self._fixes(name).working
+            # A rate that moved with the candidate's prompt would give away another team's.
+            change = self._change(helped) if helped and is_ours else None
+            theirs = (
+                (helped.after if change and change.is_in(self.setup) else helped.before) if helped else pool
+            )
+            if not theirs.patterns[name]:
+                continue
+            # The agent's own runs never had it, which counts too.
+            risk = self._risk(
+                name, pooled([theirs, own]) if own.basis and theirs.basis else theirs, "", helped
+            )
+            source = (
+                f"Borrowed from the agent {history.agent}"
+                if is_ours
+                else f"Shared by the team {history.team}"
+            )
+            risk.reasons[:1] = [f"{source}, which saw it with similar tools or a similar domain."]
+            if not is_ours:
+                risk.title = risk.root_cause = text_to_share(history.patterns[name], history.causes[name])
+                risk.muted, risk.shared_by, risk.fix = (
+                    False,
+                    history.team,
+                    risk.fix and risk.fix.for_other_teams(),
+                )
+            yield risk
+
+    def novelties(self, proposal: Proposal) -> Iterator[str]:
+        """Each way in which the candidate is far from anything that the agent has run."""
+        releases = [each for each in (*self.timeline[-30:], self.tried) if each and each.runs]
+        setups, every = list(map(self.history.setup, releases)), pooled(releases)
+        if not releases:
+            yield f"The agent {proposal.agent} has no runs of its own."
+            return
+        if proposal.model and proposal.model not in every.models:
+            yield f"The agent has never run on {proposal.model}, so the rates come from other models."
+        if proposal.domain and proposal.domain not in every.domains:
+            yield f"The agent has no runs in the domain {proposal.domain}."
+        if proposal.system_prompt is not None:
+            new, known = _words(self.setup.prompt), [_words(each.prompt) for each in setups if each.prompt]
+            if not any(len(old & new) > max(KEPT_WORDS * len(old), KNOWN_WORDS * len(new)) for old in known):
+                yield (
+                    "The prompt is unlike any that the agent has run."
+                    if known
+                    else "No run shows its prompt."
+                )
+        offered = [each.tool_names for each in setups if each.tools] or [set(every.tools)]
+        if proposal.tools and max(_overlap(self.setup.tool_names, tools) for tools in offered) < 0.5:
+            yield "Most of the tools differ from any set that the agent has run with."
+
+    def caveats(self, proposal: Proposal, pool: Counts) -> Iterator[str]:
+        if proposal.tools == []:
+            yield "The list of tools is empty, and was taken as unchanged."
+        if pool.basis and not self.timeline[-1].basis and not self.tried:
+            yield "The latest runs have too few or one-sided outcomes, so the rates are of earlier ones."
+        if pool.basis == "reported":
+            yield "Only some runs have an outcome, and the rates are of those."
+        tried = self.history.setup(pooled(recent(self.timeline))).tool_names
+        if tried and (untried := sorted(self.setup.tool_names - tried)):
+            more = f" and {len(untried) - _MOST_NAMED:,} more" * (len(untried) > _MOST_NAMED)
+            yield f"Nothing is known of the new tools: {', '.join(untried[:_MOST_NAMED])}{more}."
 
 
-def _rate_reasons(evidence: Evidence, forecast: Forecast, rate_known: bool) -> Iterator[str]:
-    history = forecast.past.history
-    if history.team != evidence.own.history.team:
-        yield f"Shared by the team {history.team}, which saw it with similar tools or a similar domain."
-    elif forecast.past is not evidence.own:
-        yield f"Borrowed from the agent {history.agent}, which has similar tools or a similar domain."
-    else:
-        same = [sample.counts for sample in forecast.samples if not sample.distance]
-        others = [sample.counts for sample in forecast.samples if sample.distance]
-        which = " without the fix" if forecast.undone else " with the fix" if forecast.helped else ""
-        for releases, configs in ((same, "this very config"), (others, "other configs")):
-            if releases:
-                yield f"In {Pool(releases).rate(forecast.pattern_id)} of the runs of {configs}{which}."
-    if not rate_known:
-        yield "Only failures were sent, so this is its share of the failures and the true rate is lower."
-    elif not any(sample.has_outcomes for sample in forecast.samples):
-        yield "Too few of those runs have an outcome, so the true rate may be higher."
+def _words(prompt: Prompt) -> set[str]:
+    return {word for sentence in prompt.sentences for word in content_words(sentence.text) or [sentence.key]}
+
+
+def _overlap(one: Set[str], other: Set[str]) -> float:
+    return len(one & other) / (len(one | other) or 1)
+
+
+def _subjects(tools: Set[str]) -> set[str]:
+    """What the tools act on, so that `getOrder` is near `fetch_order`."""
+    words = (word.removesuffix("s") for name in tools for word in name_words(name) if len(word) > 2)
+    return {word for word in words if tool_effect(word) != "read"}
 
 
 def _summary(report: RiskReport) -> str:
@@ -209,12 +296,10 @@ def _summary(report: RiskReport) -> str:
     if not report.familiar:
         parts.append("It is far from anything that ran, so the rates may not hold for it.")
     if report.failure_rate is None or report.failure_interval is None:
-        parts.append(
-            "The failure rate is unknown, since too few runs have an outcome or only failures were sent."
-        )
+        parts.append("The failure rate is unknown, since outcomes are too few or one-sided.")
     else:
         low, high = map(percent, report.failure_interval)
-        parts.append(f"Expect {percent(report.failure_rate)} of runs to fail ({low} to {high}).")
+        parts.append(f"Of like past runs, {percent(report.failure_rate)} failed ({low} to {high}).")
     if expected := [risk.expected_rate for risk in watched if risk.expected_rate]:
         parts.append(
             f"Of {counted(len(expected), 'known pattern')}, the most common is in {percent(max(expected))}."
@@ -222,49 +307,3 @@ def _summary(report: RiskReport) -> str:
     else:
         parts.append("No known pattern is expected. Failures that were never seen cannot be foreseen.")
     return " ".join(parts)
-
-
-def _caveats(evidence: Evidence, candidate: Candidate) -> Iterator[str]:
-    if candidate.tools == []:
-        yield "The list of tools is empty, and was taken as unchanged."
-    own = evidence.own_samples
-    latest = [each for each in own if each.counts.release == evidence.own.latest.release]
-    if any(each.has_outcomes for each in own) and latest and not any(each.has_outcomes for each in latest):
-        lack = "too few or one-sided outcomes" if latest[0].has_rates else "only failures"
-        yield f"The latest runs have {lack}, so the failure rate is that of earlier ones."
-    tried = {tool.name for config in evidence.own.setups.configs.values() for tool in config.tools}
-    if tried and (untried := sorted(evidence.setup.tool_names - tried)):
-        more = f" and {len(untried) - MOST_NAMED:,} more" * (len(untried) > MOST_NAMED)
-        yield f"Nothing is known of the new tools: {', '.join(untried[:MOST_NAMED])}{more}."
-
-
-def example_runs(tx: Reader, forecast: Forecast) -> list[RunNode]:
-    """The newest runs of the closest config that had the pattern, unless they were pruned."""
-    history = forecast.past.history
-    causes = [cause.id for cause in history.causes[forecast.pattern_id]]
-    tallies = (tally for counts in forecast.sources for tally in counts.tallies)
-    for tally in tallies:
-        if had := [cause_id for cause_id in causes if cause_id in tally.causes]:
-            return tx.find(
-                RunNode,
-                root_cause_id=max(had, key=lambda cause_id: tally.causes[cause_id].runs),
-                tally_id=tally.id,
-                order_by="received_at",
-                descending=True,
-                limit=EXAMPLES,
-            )
-    return []
-
-
-def tools_at_fault(tx: Reader, runs: list[RunNode]) -> list[set[str]]:
-    """For each run, the tools at its critical step. A cause given in words names no tool of its own."""
-    diagnoses = tx.get_many(DiagnosisNode, filter(None, (run.diagnosis_id for run in runs)))
-    loaded = load_runs(tx, [run.id for run in runs])
-    return [_tools_at(loaded[found.run_id], found.step) for found in diagnoses.values()]
-
-
-def _tools_at(run: Run, index: int | None) -> set[str]:
-    steps = [step for step in run.steps if step.index == index]
-    return {
-        name for step in steps for name in (step.tool_name, *(call.name for call in step.tool_calls)) if name
-    }

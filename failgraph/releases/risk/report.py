@@ -1,17 +1,16 @@
 """What a risk assessment takes and gives."""
 
-from typing import Literal
-
 from pydantic import Field
 
-from failgraph.graph_schema import Category, Record, ToolSpec, one_line
-from failgraph.graph_schema.nodes import ConfigDiff
+from failgraph.graph_schema import Category, Record, ToolSpec
 from failgraph.releases.gate import GateVerdict
 from failgraph.releases.ledger import Fix, RelatedFix
+from failgraph.releases.risk.impact import Impact, SmokeTask
+from failgraph.storage.models import ConfigDiff
 
 
-class Candidate(Record):
-    """What is left out is as in the agent's latest release."""
+class Proposal(Record):
+    """A config to assess. What is left out is as in the agent's latest release."""
 
     agent: str = Field(min_length=1)
     model: str | None = None
@@ -21,18 +20,6 @@ class Candidate(Record):
     environment: str | None = None
     release: str | None = None
     """One that holds some runs of the candidate already. What is left out is then as in it."""
-
-
-class PastConfig(Record):
-    config_id: str
-    """The busiest, where several of a release are equally like the candidate."""
-    agent: str
-    release: str | None
-    model: str | None
-    runs: int
-    pattern_runs: int
-    weight: float
-    """Its share of the estimate."""
 
 
 class UndoneFix(Record):
@@ -50,7 +37,7 @@ class Risk(Record):
     muted: bool
     expected_rate: float
     interval: list[float] = Field(min_length=2, max_length=2)
-    """Low and high: nine in ten releases of the usual size should show a rate between them."""
+    """The 90% interval of the pooled rate."""
     rate_known: bool
     """False when only failures were sent. The rate is then a share of the failures, so an upper limit."""
     reasons: list[str]
@@ -59,44 +46,9 @@ class Risk(Record):
     """The fix that helped."""
     related_fixes: list[RelatedFix] = Field(default_factory=list)
     """Where none has helped this agent, those that held elsewhere."""
-    configs: list[PastConfig] = Field(default_factory=list)
     example_runs: list[str] = Field(default_factory=list)
     shared_by: str | None = None
     """The other team that shared it."""
-
-
-class Impact(Record):
-    """One change of the candidate, and what the history says that it touches."""
-
-    part: Literal["model", "prompt", "tool"]
-    action: Literal["dropped", "reworded", "changed", "added"]
-    subject: str
-    """The prompt rule, or the name of the tool or model."""
-    replacement: str | None = None
-    tools: list[str] = Field(default_factory=list)
-    """Those that the change is about."""
-    patterns: list[str] = Field(default_factory=list)
-    """The ids of the patterns that it bears on."""
-    relied_on_by: int | None = None
-    """The latest release's runs that called the most used of those tools and did not fail."""
-    out_of: int | None = None
-
-    def __str__(self) -> str:
-        name, new = (
-            f'"{one_line(text or "", 160)}"' if self.part == "prompt" else text
-            for text in (self.subject, self.replacement)
-        )
-        parts = [f"{self.part.capitalize()} {self.action}: {name}" + f" → {new}" * bool(self.replacement)]
-        if self.relied_on_by is not None:
-            parts.append(f"{self.relied_on_by:,} of {self.out_of:,} passed runs used {self.tools[0]}")
-        if self.patterns:
-            parts.append(f"bears on {', '.join(self.patterns)}")
-        return "; ".join(parts)
-
-
-class SmokeTask(Record):
-    task: str
-    reason: str
 
 
 class RiskReport(Record):
@@ -115,7 +67,7 @@ class RiskReport(Record):
     """False when the candidate is far from anything that ran, so that the rates may not hold for it."""
     unfamiliar_because: list[str] = Field(default_factory=list)
     candidate_runs: int = 0
-    """The runs of this very config that the forecast includes."""
+    """The runs of the candidate itself that the rates include."""
     latest_release: str | None
     changes: ConfigDiff | None
     """How the candidate differs from the latest release."""

@@ -6,6 +6,7 @@ from threading import Lock
 
 from failgraph.graph_schema import NotFound, Record
 from failgraph.memory.catalog import require_agent
+from failgraph.memory.order import release_order
 from failgraph.memory.patterns.cohorts import (
     SAMPLE,
     Cohort,
@@ -16,7 +17,6 @@ from failgraph.memory.patterns.cohorts import (
 )
 from failgraph.memory.patterns.unexplained import GROUPED, UnexplainedGroup, group_unexplained
 from failgraph.memory.transcripts import load_runs
-from failgraph.releases import release_order
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 from failgraph.storage.models import RunNode

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from failgraph.graph_schema import FailgraphError, one_line
 from failgraph.memory.runs import walk_runs
-from failgraph.service.act.alerts.outbox import deliver_alerts
-from failgraph.service.act.alerts.watching import watch_agents
+from failgraph.service.act.alerts import deliver_alerts, watch_agents
 from failgraph.service.detect.retraining import retrain_detectors
 from failgraph.service.ingest.live import assemble_due_traces
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs, is_unclaimed

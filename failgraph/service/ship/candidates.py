@@ -1,13 +1,14 @@
-"""Take in the runs of a release that has not shipped."""
+"""Take in the runs of a release that has not shipped, and mark it as shipped."""
 
 from collections.abc import Iterable, Iterator
 
-from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run
-from failgraph.graph_schema.nodes import Release, RunNode
+from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, now
 from failgraph.memory.catalog import ensure_release
 from failgraph.memory.retention import delete_runs
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Writer
+from failgraph.storage.models import Release, RunNode
+from failgraph.storage.tallies import count
 
 
 def as_candidates(
@@ -39,3 +40,16 @@ def _mark(tx: Writer, team: str, agent: str, name: str, create: bool) -> None:
     release = ensure_release(tx, team, agent, name)
     release.candidate = True
     tx.put(release)
+
+
+def set_shipped(tx: Writer, release: Release, shipped: bool) -> None:
+    """Its runs are counted anew, since a day's counts leave out those of candidates."""
+    runs = tx.find(RunNode, team=release.team, agent=release.agent, release=release.name)
+    for run in runs:
+        count(tx, run, -1)
+    release.candidate, release.accepted_at = not shipped, None
+    if shipped:
+        release.first_seen = now()  # a name that is no version takes its place by when it shipped
+    tx.put(release)
+    for run in runs:
+        count(tx, run, 1)

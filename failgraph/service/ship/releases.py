@@ -1,42 +1,34 @@
 """Releases, the fix ledger, the regression gate and risk."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import Annotated
 
 from pydantic import Field, JsonValue
 
-from failgraph.graph_schema import InvalidInput, Record, StoreFull, TooLarge
-from failgraph.graph_schema.nodes import Agent
+from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record, TooLarge, now
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.graph import related_fixes
+from failgraph.memory.order import set_release_order
 from failgraph.memory.patterns import require_pattern
-from failgraph.releases import (
-    Candidate,
-    Comparison,
-    Fix,
-    GateReport,
+from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
+from failgraph.releases.comparison import Comparison, compare_releases, pair_runs
+from failgraph.releases.fixes import save_changes
+from failgraph.releases.gate import MARGIN, Limits
+from failgraph.releases.history import History, last_day, read_days, read_history
+from failgraph.releases.ledger import SuggestedFix, suggest_fixes
+from failgraph.releases.rendering import render_junit, render_markdown
+from failgraph.releases.report import GateReport, check_release
+from failgraph.releases.risk.assessment import assess_risk
+from failgraph.releases.risk.report import Proposal, RiskReport
+from failgraph.releases.risk.undoing import Rewordings
+from failgraph.releases.trends import (
     Overview,
     ReleaseSummary,
-    RiskReport,
-    SuggestedFix,
     Trends,
-    accept_release,
     agent_overview,
-    assess_risk,
-    check_release,
-    compare_releases,
-    delete_fix,
-    list_fixes,
     list_releases,
-    record_asks,
-    record_fix,
     release_trends,
-    render_junit,
-    render_markdown,
-    set_release_order,
-    suggest_fixes,
-    unrecorded_asks,
 )
 from failgraph.service.ingest.sources import checked_name
 from failgraph.service.operations import (
@@ -46,17 +38,21 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
+from failgraph.service.ship.candidates import set_shipped
+from failgraph.storage import Reader
+from failgraph.storage.models import Agent, FixNode, Pattern, Release, RunNode
 from failgraph.traces import read_tools
 
 MOST_TOOLS = 2_000
 LONGEST_PROMPT = 1_000_000
 MOST_DAYS = 366
+_RISKS_WITH_EXAMPLES = 25
 
 
 class ReleaseList(Record):
     agent: str
     releases: list[ReleaseSummary]
-    """Oldest first."""
+    """Oldest first, and then the candidates."""
 
 
 class Ledger(Record):
@@ -69,14 +65,38 @@ class Releases(TeamScope):
     @operation("GET", "/releases", "list_releases")
     def list(self, agent: Name, *, environment: Name | None = None) -> ReleaseList:
         with self._store.read() as tx:
-            return ReleaseList(agent=agent, releases=list_releases(tx, self._team, agent, environment))
+            return ReleaseList(
+                agent=agent, releases=list_releases(read_history(tx, self._team, agent), environment)
+            )
 
     @operation("PUT", "/releases/accepted", "accept_release")
     def accept(self, agent: Name, release: Name, *, accepted: bool = True) -> ReleaseList:
         """Make a release the baseline of those after it, though it did not pass the gate."""
         with self._store.write(self._team) as tx:
-            accept_release(tx, self._team, agent, checked_name("release", release), accepted=accepted)
+            node = self._release(tx, agent, release)
+            if accepted:
+                _require_baseline(read_history(tx, self._team, agent, tasks_of=None), node)
+            node.accepted_at = (node.accepted_at or now()) if accepted else None
+            tx.put(node)
         return self.list(agent)
+
+    @operation("PUT", "/releases/shipped", "ship_release")
+    def ship(self, agent: Name, release: Name, *, shipped: bool = True) -> ReleaseList:
+        """Mark a candidate as shipped, so that it counts in baselines, trends, the ledger and alerts."""
+        with self._store.write(self._team) as tx:
+            node = self._release(tx, agent, release)
+            if node.candidate == shipped:
+                set_shipped(tx, node, shipped)
+                fixes = tx.find(FixNode, team=self._team, agent=agent)
+                save_changes(tx, [fix for fix in fixes if fix.release == node.name])
+        return self.list(agent)
+
+    def _release(self, tx: Reader, agent: str, name: str) -> Release:
+        require_agent(tx, self._team, agent)
+        node = tx.get(Release, Release.id_for(self._team, agent, checked_name("release", name)))
+        if node is None or node.announced:
+            raise NotFound(f"agent {agent!r} has no runs of a release named {name!r}")
+        return node
 
     @operation("PUT", "/releases/order", "set_release_order")
     def set_order(
@@ -98,12 +118,16 @@ class Releases(TeamScope):
         agent: Name,
         release: Name,
         *,
+        baseline: Name | None = None,
+        margin: Annotated[float, Field(gt=0, le=1)] = MARGIN,
         min_runs: Positive | None = None,
         environment: Name | None = None,
         max_cost_increase: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None,
     ) -> GateReport:
         """The gate: did this release bring back a failure, or make one worse?
 
+        It passes when a rise of `margin` in the failure rate is ruled out. `baseline` names the release to
+        compare with, in place of the last that passed.
         Without an `environment`, each of the release's is judged apart, and the worst is reported.
         """
         settings = self._runtime.settings
@@ -111,24 +135,19 @@ class Releases(TeamScope):
         if limit is not None and not limit >= 0:
             raise InvalidInput("max_cost_increase is a share from 0 up, such as 0.5 for half as much again")
         release = checked_name("release", release)
+        baseline = checked_name("baseline", baseline) if baseline else None
+        if not 0 < margin <= 1:
+            raise InvalidInput("the margin is a share of the runs, such as 0.15 for 15 points")
+        if baseline == release:
+            raise InvalidInput("a release cannot be its own baseline")
+        limits = Limits(min_runs or settings.min_runs, margin, limit)
         with self._store.read() as tx:
-            asks = unrecorded_asks(tx, self._team, agent, release, environment)
-            report = check_release(
-                tx,
-                self._team,
-                agent,
-                release,
-                environment=environment,
-                min_runs=min_runs or settings.min_runs,
-                max_cost_increase=limit,
-                is_watched=False,
-            )
-        if asks:
-            # A store that cannot grow still answers.
-            with suppress(StoreFull):
-                self._store.write_concurrently(
-                    self._team, lambda tx: record_asks(tx, self._team, agent, release, asks)
-                )
+            tasks_of = [baseline, release] if baseline else None
+            history = read_history(tx, self._team, agent, as_shipped=release, tasks_of=tasks_of)
+            report = check_release(history, release, limits, environment=environment, baseline=baseline)
+            if report.tasks:
+                pair_runs(tx, history, release, report.environment, report.tasks)
+        report.public_url = settings.public_url
         return report
 
     @operation("GET", "/compare", "compare_releases")
@@ -138,12 +157,15 @@ class Releases(TeamScope):
         """What differs between two releases: config, patterns, tasks and costs."""
         names = checked_name("base", base), checked_name("release", release)
         with self._store.read() as tx:
-            return compare_releases(tx, self._team, agent, *names, environment)
+            history = read_history(tx, self._team, agent, tasks_of=names)
+            found = compare_releases(history, *names, environment)
+            pair_runs(tx, history, found.release, found.environment, found.tasks)
+        return found
 
     @operation("GET", "/trends", "get_trends")
     def trends(self, agent: Name, *, environment: Name | None = None) -> Trends:
         with self._store.read() as tx:
-            return release_trends(tx, self._team, agent, environment)
+            return release_trends(read_history(tx, self._team, agent), environment)
 
     @operation("GET", "/overview", "get_overview")
     def overview(
@@ -157,7 +179,9 @@ class Releases(TeamScope):
         if not 1 <= days <= MOST_DAYS:
             raise InvalidInput(f"an overview covers 1 to {MOST_DAYS} days")
         with self._store.read() as tx:
-            return agent_overview(tx, self._team, agent, days=days, environment=environment)
+            require_agent(tx, self._team, agent)
+            before = (last_day(tx, self._team, agent) or now().date()) - timedelta(days=days)
+            return agent_overview(agent, read_days(tx, self._team, agent, before), environment)
 
     @operation("POST", "/risk", "assess_risk", read_only=True)
     def risk(
@@ -181,7 +205,7 @@ class Releases(TeamScope):
         if len(system_prompt or "") > LONGEST_PROMPT:
             raise TooLarge(f"a candidate's prompt may have at most {LONGEST_PROMPT:,} characters")
         redactor = self._runtime.redactor()
-        candidate = Candidate(
+        proposal = Proposal(
             agent=checked_name("agent", agent),
             model=model,
             system_prompt=system_prompt and redactor.text(system_prompt),
@@ -191,13 +215,42 @@ class Releases(TeamScope):
             release=release,
         )
         with self._store.read() as tx:
-            report = assess_risk(tx, self._runtime.embedder, self._team, candidate)
+            history = History(self._team, proposal.agent, {}, [])
+            if tx.get(Agent, Agent.id_for(self._team, proposal.agent)):
+                history = read_history(tx, self._team, proposal.agent, tasks_of=None, domain=domain)
+            report = assess_risk(history, _lenders(tx, history), proposal, Rewordings(self._runtime.embedder))
+            for risk in report.risks[:_RISKS_WITH_EXAMPLES]:
+                risk.example_runs = [] if risk.shared_by else _examples(tx, history, risk.pattern_id)
             unfixed = {
                 risk.pattern_id: risk for risk in report.risks[:10] if not (risk.fix or risk.shared_by)
             }
             for pattern_id, fixes in related_fixes(tx, self._team, report.agent, [*unfixed]).items():
                 unfixed[pattern_id].related_fixes = fixes
         return report
+
+
+def _require_baseline(history: History, release: Release) -> None:
+    if release.candidate:
+        raise Conflict(f"{release.name} is a candidate: mark it as shipped first")
+    if not any(counts.basis for counts in history.releases.get(release.name, {}).values()):
+        raise Conflict(
+            f"{release.name} cannot be a baseline, since its failure rate is unknown: "
+            "send its passed runs too, or review a random sample"
+        )
+
+
+def _lenders(tx: Reader, own: History) -> Iterator[History]:
+    """The team's other agents, and those of the teams that share a pattern."""
+    for team in [own.team, *sorted({pattern.team for pattern in tx.find(Pattern, shared=True)} - {own.team})]:
+        for agent in tx.find(Agent, team=team):
+            if (team, agent.name) != (own.team, own.agent):
+                yield read_history(tx, team, agent.name)
+
+
+def _examples(tx: Reader, history: History, pattern_id: str) -> list[str]:
+    causes = [cause.id for cause in history.causes.get(pattern_id, [])]
+    newest = tx.find(RunNode, root_cause_id=causes, order_by="received_at", descending=True, limit=3)
+    return [run.id for run in newest]
 
 
 class Fixes(TeamScope):
@@ -207,7 +260,9 @@ class Fixes(TeamScope):
             agents = [require_agent(tx, self._team, agent)] if agent else tx.find(Agent, team=self._team)
             return Ledger(
                 fixes=list_fixes(tx, self._team, agent=agent),
-                suggestions=[fix for each in agents for fix in suggest_fixes(tx, self._team, each.name)],
+                suggestions=[
+                    fix for each in agents for fix in suggest_fixes(read_history(tx, self._team, each.name))
+                ],
             )
 
     @operation("POST", "/patterns/{pattern_id}/fixes", "record_fix")

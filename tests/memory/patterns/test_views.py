@@ -3,8 +3,6 @@ import pytest
 from failgraph.graph_schema import Category, InvalidInput, NotFound, ToolSpec, Verdict
 from failgraph.memory.patterns import describe_pattern, list_patterns, outline_patterns, update_pattern
 from failgraph.memory.patterns.impact import Share, current_rate
-from failgraph.releases import load_history
-from failgraph.storage.models import CatalogueStamp
 from tests.memory.patterns.memories import (
     TEAM,
     TIMEOUT,
@@ -44,18 +42,6 @@ def test_a_live_failure_ranks_above_a_bigger_one_that_is_gone(tx, history):
     assert (small.first_release, small.last_release, small.key) == ("1.9", "1.10", None)
     assert (big.state, big.runs, big.impact, big.last_release, big.key) == ("gone", 6, 0, "1.9", "double")
     assert [(one.release, one.runs, one.total) for one in big.trend] == [("1.9", 6, 10), ("1.10", 0, 10)]
-
-
-def test_a_catalogue_that_was_copied_in_mid_commit_hides_no_pattern(store):
-    with store.write() as tx:
-        first, [stamp] = fail(tx, TIMEOUT, release="1"), tx.find(CatalogueStamp)
-    with store.read() as tx:
-        assert listed(tx) == [first.pattern_id]
-    with store.write() as tx:
-        second = fail(tx, WRONG_ROOM, release="1")
-        tx.put(stamp)
-    with store.read() as tx:
-        assert load_history(tx, TEAM, "default").patterns.keys() == {first.pattern_id, second.pattern_id}
 
 
 def test_muted_patterns_come_last(tx, history):

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 
 from failgraph.api.web.request import CurrentRequest
 from failgraph.api.web.routing import PageRoute
-from failgraph.releases import Overview
-from failgraph.releases.rates import Rate
+from failgraph.releases import Rate
+from failgraph.releases.trends import Overview
 from failgraph.service.ship.releases import MOST_DAYS
 
 router = APIRouter(route_class=PageRoute)

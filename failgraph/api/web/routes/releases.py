@@ -12,7 +12,9 @@ _COLUMNS = 12
 
 
 @router.get("/releases")
-def releases_page(request: CurrentRequest, release: str = "", environment: str = "") -> Response:
+def releases_page(
+    request: CurrentRequest, release: str = "", environment: str = "", baseline: str = ""
+) -> Response:
     service = request.service
     agents = request.agents
     if not agents:
@@ -22,14 +24,21 @@ def releases_page(request: CurrentRequest, release: str = "", environment: str =
     trends = service.releases.trends(agent, environment=environment or None)
     names = [each.name for each in trends.releases]
     release = release or next((each.name for each in reversed(trends.releases) if each.runs), "")
+    candidates = [each.name for each in releases if each.candidate]
+    release = release or next(reversed(candidates), "")
     columns = _columns_around(names.index(release) if release in names else len(names), len(names))
     return request.render(
         "releases.html",
         agents=agents,
         trends=trends,
-        gate=service.releases.regressions(agent, release, environment=environment or None)
+        gate=service.releases.regressions(
+            agent, release, baseline=baseline or None, environment=environment or None
+        )
         if release
         else None,
+        baseline=baseline,
+        bases=[each.name for each in releases if each.runs and each.name != release],
+        candidates=candidates,
         accepted={each.name for each in releases if each.accepted},
         environment=environment,
         environments=sorted({name for each in releases for name in each.environments}),
@@ -53,6 +62,15 @@ def accept_form(request: CurrentRequest, release: str = "", environment: str = "
         )
 
     return request.change(accept, retry=lambda: releases_page(request, release, environment))
+
+
+@router.post("/releases/ship")
+def ship_form(request: CurrentRequest, release: str = "", environment: str = "") -> Response:
+    def ship() -> str:
+        request.service.releases.ship(request.one_agent().name, release)
+        return url("releases", release=release, environment=environment, done="shipped")
+
+    return request.change(ship, retry=lambda: releases_page(request, release, environment))
 
 
 def _columns_around(chosen: int, count: int) -> range:

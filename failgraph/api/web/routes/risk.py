@@ -8,7 +8,7 @@ from pydantic import validate_call
 from failgraph.api.web.request import CurrentRequest, PageRequest
 from failgraph.api.web.routing import PageRoute
 from failgraph.graph_schema import InvalidInput, printable
-from failgraph.releases import RiskReport
+from failgraph.releases.risk.report import RiskReport
 from failgraph.traces import parse_json
 
 router = APIRouter(route_class=PageRoute)

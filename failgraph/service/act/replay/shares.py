@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import comb, sqrt
-from statistics import variance
 from typing import Self
 
+from failgraph import statistics
 from failgraph.graph_schema import Record
-
-_Z = 1.96
 
 
 @dataclass(frozen=True)
@@ -32,16 +29,9 @@ class Share(Record):
         count, total = sum(case.count for case in cases), sum(case.total for case in cases)
         if not total:
             return cls(count=0, trials=0, rate=0, low=0, high=1)
-        rate, rates = count / total, [case.count / case.total for case in cases if case.total]
-        # Wilson's interval, on the number of independent trials that the spread between cases is worth.
-        size: float = len(rates)
-        if size > 1 and 0 < rate < 1:
-            spread = variance(rates) / size
-            size = max(size, min(total, rate * (1 - rate) / spread if spread else total))
-        centre = rate + _Z**2 / (2 * size)
-        margin = _Z * sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2))
-        low, high = ((centre + sign * margin) / (1 + _Z**2 / size) for sign in (-1, 1))
-        return cls(count=count, trials=total, rate=rate, low=max(low, 0), high=min(high, 1))
+        worth = statistics.clustered([statistics.Share(case.count, case.total) for case in cases])
+        low, high = statistics.interval(worth, 0.95)
+        return cls(count=count, trials=total, rate=count / total, low=low, high=high)
 
     def __str__(self) -> str:
         if not self.trials:
@@ -51,11 +41,6 @@ class Share(Record):
 
 def chance_of_so_few(fewer: Sequence[Trials], more: Sequence[Trials]) -> float:
     """How often two configs that act alike leave the first with so few: Fisher's exact test within cases."""
-    import numpy
-
-    chances = numpy.ones(1)
-    for one, other in zip(fewer, more, strict=True):
-        count, ways = one.count + other.count, comb(one.total + other.total, one.count + other.count)
-        split = [comb(one.total, own) * comb(other.total, count - own) / ways for own in range(count + 1)]
-        chances = numpy.convolve(chances, split)
-    return min(float(chances[: sum(case.count for case in fewer) + 1].sum()), 1.0)
+    pairs = zip(fewer, more, strict=True)
+    shares = ([statistics.Share(side.count, side.total) for side in pair] for pair in pairs)
+    return statistics.stratified_fisher((one, other) for one, other in shares)

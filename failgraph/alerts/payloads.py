@@ -7,7 +7,7 @@ from urllib.parse import quote
 from pydantic import JsonValue
 
 from failgraph.graph_schema import one_line, printable
-from failgraph.graph_schema.nodes import AlertFormat, AlertItem, AlertNode, NewsKind
+from failgraph.storage.models import AlertFormat, AlertItem, AlertNode, NewsKind
 
 LABELS: dict[NewsKind, str] = {
     "gate.failed": "Gate failed",

@@ -3,13 +3,21 @@
 import base64
 import secrets
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AwareDatetime
 
+from failgraph.alerts.outbox import Sender, deliver, due_deliveries, enqueue, last_error
+from failgraph.alerts.watching import SETTLE_SECONDS, look
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record, stable_id
-from failgraph.graph_schema.nodes import (
+from failgraph.service.ingest.sources import checked_name
+from failgraph.service.investigate.run_views import Page
+from failgraph.service.operations import Limit, Name, Offset, operation
+from failgraph.service.runtime import Runtime, TeamScope
+from failgraph.storage import Condition, Reader
+from failgraph.storage.models import (
     AlertFormat,
     AlertItem,
     AlertNode,
@@ -19,14 +27,6 @@ from failgraph.graph_schema.nodes import (
     DeliveryState,
     DestinationNode,
 )
-from failgraph.service.act.alerts.outbox import deliver, deliver_due, enqueue
-from failgraph.service.act.alerts.watching import look
-from failgraph.service.ingest.sources import checked_name
-from failgraph.service.investigate.run_views import Page
-from failgraph.service.operations import Limit, Name, Offset, operation
-from failgraph.service.runtime import TeamScope
-from failgraph.storage import Reader
-from failgraph.storage.protocol import Condition
 
 MAX_DESTINATIONS = 20
 _TYPES = [name for name in get_args(AlertType) if name != "test"]
@@ -44,9 +44,11 @@ class Destination(Record):
     disabled: bool
     """The receiver answered 410 Gone. A test that it accepts turns it back on."""
     created_at: AwareDatetime
+    last_error: str | None = None
+    """Why the latest attempt to reach it failed. None if it arrived, or none was made."""
 
     @classmethod
-    def of(cls, stored: DestinationNode, **more: str) -> Self:
+    def of(cls, stored: DestinationNode, **more: str | None) -> Self:
         return cls(
             **stored.model_dump(exclude={"url", "secret"}), host=urlsplit(stored.url).hostname or "", **more
         )
@@ -100,7 +102,7 @@ class Alerts(TeamScope):
             )
             return AlertPage(
                 alerts=_views(tx, nodes),
-                destinations=_listed(tx.find(DestinationNode, team=self._team)),
+                destinations=_listed(tx, tx.find(DestinationNode, team=self._team)),
                 total=tx.count(AlertNode, **where),
                 limit=limit,
                 offset=offset,
@@ -120,8 +122,7 @@ class Alerts(TeamScope):
                     "the team has no destination; an operator adds one with `failgraph alerts add`"
                 )
             deliveries = enqueue(tx, alert, [_chosen(found, destination)] if destination else found)
-        for delivery in deliveries:
-            deliver(self._runtime, delivery)
+        _deliver(self._runtime, deliveries)
         with self._store.read() as tx:
             return _views(tx, [alert])[0]
 
@@ -159,7 +160,7 @@ class Destinations(TeamScope):
         with self._store.read() as reader:
             is_first = not reader.count(DestinationNode, team=team)
         if is_first:
-            look(self._runtime, team, silent=True)
+            look(self._store, team, silent=True)
         with self._store.write(team) as tx:
             others = tx.find(DestinationNode, team=team)
             if same := next((other for other in others if other.url == url), None):
@@ -171,7 +172,7 @@ class Destinations(TeamScope):
 
     def list(self) -> DestinationList:
         with self._store.read() as tx:
-            return DestinationList(destinations=_listed(tx.find(DestinationNode)))
+            return DestinationList(destinations=_listed(tx, tx.find(DestinationNode)))
 
     def remove(self, destination: str) -> Destination:
         """By its id or name. What still waits for it is not sent."""
@@ -181,14 +182,37 @@ class Destinations(TeamScope):
         return Destination.of(node)
 
     def send(self) -> AlertList:
-        """Do once what a server keeps doing: queue the news, and try what is due. Returns the latter."""
-        with self._store.read() as tx:
-            teams = {destination.team for destination in tx.find(DestinationNode)}
-        for team in sorted(teams):
-            look(self._runtime, team)
-        tried = [delivery.alert_id for delivery in deliver_due(self._runtime)]
+        """Do once what a server keeps doing: queue what is new, and try what is due. Returns the latter."""
+        _look(self._runtime, quiet=None)
+        tried = [delivery.alert_id for delivery in _deliver(self._runtime, due_deliveries(self._store))]
         with self._store.read() as tx:
             return AlertList(alerts=_views(tx, [*tx.get_many(AlertNode, tried).values()]))
+
+
+def watch_agents(runtime: Runtime) -> bool:
+    """A server's job."""
+    quiet = runtime.settings.alert_quiet_seconds
+    _look(runtime, timedelta(seconds=quiet))
+    runtime.stopping.wait(min(SETTLE_SECONDS, quiet) / 2)
+    return False
+
+
+def deliver_alerts(runtime: Runtime) -> bool:
+    """A server's job. True when there may be more to do."""
+    return bool(_deliver(runtime, due_deliveries(runtime.store)))
+
+
+def _look(runtime: Runtime, quiet: timedelta | None) -> None:
+    with runtime.store.read() as tx:
+        teams = {destination.team for destination in tx.find(DestinationNode)}
+    for team in sorted(teams):
+        look(runtime.store, team, quiet=quiet)
+
+
+def _deliver(runtime: Runtime, deliveries: Sequence[DeliveryNode]) -> list[DeliveryNode]:
+    """Returns those that this process tried."""
+    sender = Sender(runtime.store, runtime.settings.alert_timeout, runtime.settings.public_url)
+    return [each for each in deliveries if not runtime.stopping.is_set() and deliver(sender, each)]
 
 
 def _host_of(url: str) -> str:
@@ -210,8 +234,11 @@ def _chosen(destinations: Sequence[DestinationNode], typed: str) -> DestinationN
     return fitting[0]
 
 
-def _listed(nodes: Sequence[DestinationNode]) -> list[Destination]:
-    return [Destination.of(node) for node in sorted(nodes, key=lambda node: node.created_at)]
+def _listed(tx: Reader, nodes: Sequence[DestinationNode]) -> list[Destination]:
+    return [
+        Destination.of(node, last_error=last_error(tx, node))
+        for node in sorted(nodes, key=lambda node: node.created_at)
+    ]
 
 
 def _views(tx: Reader, nodes: Sequence[AlertNode]) -> list[Alert]:

@@ -6,12 +6,10 @@ from datetime import timedelta
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from failgraph.alerts.payloads import render
 from failgraph.graph_schema import now, stable_id
-from failgraph.graph_schema.nodes import AlertNode, Attempt, DeliveryNode, DestinationNode
-from failgraph.service.act.alerts.payloads import render
-from failgraph.service.runtime import Runtime
-from failgraph.service.settings import Settings
-from failgraph.storage import Below, Writer
+from failgraph.storage import Below, Reader, Store, Writer
+from failgraph.storage.models import AlertNode, Attempt, DeliveryNode, DestinationNode
 
 RETRY_SECONDS = (5, 60, 300, 1800, 7200, 18_000, 36_000, 86_400)
 LOCK = "alerts"
@@ -19,8 +17,16 @@ KEPT = timedelta(days=90)
 
 _BATCH = 50
 _GONE = 410
+_UNDER_WAY = "no answer was recorded"
 _CLAIM_TIMEOUTS = 4
 """Connecting, sending and waiting may each take the whole timeout."""
+
+
+class Sender(NamedTuple):
+    store: Store
+    timeout: float
+    public_url: str | None
+    """Where the pages are, for links."""
 
 
 class _Claim(NamedTuple):
@@ -63,25 +69,33 @@ def wants(destination: DestinationNode, alert: AlertNode) -> bool:
     )
 
 
-def deliver_alerts(runtime: Runtime) -> bool:
-    """A server's job."""
-    return len(deliver_due(runtime)) == _BATCH
+def due_deliveries(store: Store) -> list[DeliveryNode]:
+    """A batch of those whose time has come."""
+    with store.read() as tx:
+        return tx.find(DeliveryNode, state="pending", due_at=Below(now()), order_by="due_at", limit=_BATCH)
 
 
-def deliver_due(runtime: Runtime) -> list[DeliveryNode]:
-    """Try a batch of the deliveries whose time has come. Returns those that were tried."""
-    with runtime.store.read() as tx:
-        due = tx.find(DeliveryNode, state="pending", due_at=Below(now()), order_by="due_at", limit=_BATCH)
-    return [delivery for delivery in due if not runtime.stopping.is_set() and deliver(runtime, delivery)]
+def last_error(tx: Reader, destination: DestinationNode) -> str | None:
+    """That of the latest attempt to reach it that has ended. None if that one arrived."""
+    latest = tx.find(
+        DeliveryNode,
+        team=destination.team,
+        destination_id=destination.id,
+        order_by="due_at",
+        descending=True,
+        limit=_BATCH,
+    )
+    ended = [attempt for delivery in latest for attempt in delivery.attempts if attempt.error != _UNDER_WAY]
+    return max(ended, key=lambda attempt: attempt.at).error if ended else None
 
 
-def deliver(runtime: Runtime, delivery: DeliveryNode) -> bool:
+def deliver(sender: Sender, delivery: DeliveryNode) -> bool:
     """False when another process has claimed it first."""
-    store, team = runtime.store, delivery.team
-    patience = timedelta(seconds=_CLAIM_TIMEOUTS * runtime.settings.alert_timeout)
+    store, team = sender.store, delivery.team
+    patience = timedelta(seconds=_CLAIM_TIMEOUTS * sender.timeout)
     if not (claim := store.write_concurrently(team, lambda tx: _claim(tx, delivery, patience))):
         return False
-    attempt, wait = _post(claim.destination, claim.alert, runtime.settings)
+    attempt, wait = _post(claim.destination, claim.alert, sender)
     store.write_concurrently(team, lambda tx: _record(tx, claim, attempt, wait))
     return True
 
@@ -101,7 +115,7 @@ def _claim(tx: Writer, seen: DeliveryNode, patience: timedelta) -> _Claim | None
         tx.put(delivery)
         return None
     delivery.due_at = now() + patience
-    delivery.attempts.append(Attempt(error="no answer was recorded"))
+    delivery.attempts.append(Attempt(error=_UNDER_WAY))
     tx.put(delivery)
     return _Claim(seen.id, len(delivery.attempts) - 1, alert, destination)
 
@@ -128,12 +142,12 @@ def _settle(delivery: DeliveryNode, attempt: Attempt, wait: int, retry: bool) ->
         delivery.due_at = now() + timedelta(seconds=max(pause, min(wait, RETRY_SECONDS[-1])))
 
 
-def _post(destination: DestinationNode, alert: AlertNode, settings: Settings) -> tuple[Attempt, int]:
+def _post(destination: DestinationNode, alert: AlertNode, sender: Sender) -> tuple[Attempt, int]:
     """The attempt, and the seconds that the receiver asks us to wait. No error repeats the URL."""
     import httpx2
     from standardwebhooks import Webhook
 
-    attempt, body = Attempt(), render(alert, destination.format, settings.public_url)
+    attempt, body = Attempt(), render(alert, destination.format, sender.public_url)
     headers = {
         "content-type": "application/json",
         "user-agent": "Failgraph",
@@ -147,13 +161,13 @@ def _post(destination: DestinationNode, alert: AlertNode, settings: Settings) ->
             destination.url,
             content=body,
             headers=headers,
-            timeout=settings.alert_timeout,
+            timeout=sender.timeout,
             follow_redirects=False,
             trust_env=urlsplit(destination.url).hostname not in ("127.0.0.1", "::1", "localhost"),
         ) as response:
             attempt.status, wait = response.status_code, response.headers.get("retry-after", "")
     except httpx2.TimeoutException:
-        attempt.error = f"no answer within {settings.alert_timeout:g} s"
+        attempt.error = f"no answer within {sender.timeout:g} s"
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         attempt.error = f"the receiver cannot be reached ({type(error).__name__})"
     else:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from failgraph.graph_schema import one_line
-from failgraph.graph_schema.nodes import ConfigDiff
+from failgraph.memory.configs import Setup, difference
 from failgraph.memory.embeddings import Embedder
 from failgraph.memory.prompts import Prompt, Sentence
-from failgraph.releases.configs import Setup, difference
+from failgraph.storage.models import ConfigDiff
 
 SAME_MEANING = 0.6
 MOST_COMPARED = 4
@@ -50,9 +50,8 @@ class FixChange:
 
     def undone_by(self, candidate: Setup) -> list[str]:
         """Each way in which the candidate goes back on it, in words that follow "The candidate"."""
-        if self._quoted_lines:
-            return list(self._dropped_lines(candidate))
-        checks = (self._dropped_lines, self._restored_lines, self._model, self._tools)
+        checks = [self._dropped_lines, self._model]
+        checks += [] if self._quoted_lines else [self._restored_lines, self._tools]
         return [change for check in checks for change in check(candidate)]
 
     def is_in(self, candidate: Setup) -> bool:
@@ -77,17 +76,22 @@ class FixChange:
 
     @cached_property
     def _quoted_lines(self) -> list[Sentence]:
-        """A description that quotes new lines tells the fix from what else its release changed."""
+        """A description that quotes new lines tells the fix from the release's other lines and tools."""
         told = " ".join(sentence.key for sentence in Prompt([self.description]).sentences)
         return [line for line in self._added_lines if line.key.count(" ") >= 2 and line.key in told]
 
     def _dropped_lines(self, candidate: Setup) -> Iterator[str]:
         if not candidate.prompt or not self.proven.prompt:
             return
-        missing = [sentence for sentence in self._guarded_lines() if not candidate.prompt.says(sentence)]
+        changed = {sentence.key for sentence in self.proven.prompt.beyond(candidate.prompt)}
+        missing = [
+            line for line in self._guarded_lines() if line.key in changed or not candidate.prompt.says(line)
+        ]
         new = candidate.prompt.beyond(self.proven.prompt) if missing else []
         for sentence in missing:
-            if reworded := self.rewordings.of(sentence, new):
+            if candidate.prompt.says(sentence):
+                yield f"moves the prompt line {_quoted(sentence)} under another heading"
+            elif reworded := self.rewordings.of(sentence, new):
                 yield f"rewords the prompt line {_quoted(sentence)} as {_quoted(reworded)}"
             else:
                 yield f"drops the prompt line {_quoted(sentence)}"

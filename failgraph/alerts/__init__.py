@@ -1,0 +1,1 @@
+"""Find what an owner should hear of, and deliver it."""

@@ -1,0 +1,132 @@
+"""Record and withdraw fixes."""
+
+from collections.abc import Iterator, Sequence
+
+from failgraph.graph_schema import Conflict, InvalidInput, NotFound, TooLarge, stable_id
+from failgraph.memory.catalog import ensure_named, ensure_release, require_agent
+from failgraph.releases.history import read_history
+from failgraph.releases.ledger import Fix, fix_views
+from failgraph.storage import Writer
+from failgraph.storage.models import (
+    ConfigChange,
+    FixNode,
+    GuardRule,
+    Model,
+    Pattern,
+    Release,
+    RunNode,
+    Tool,
+)
+
+RUNS_TO_NOTE_CHANGES = (1, 20)
+"""A release's first run, and one by which its prompt's slots are known."""
+_MOST_CHANGES = 100
+LONGEST = {"description": 10_000, "link": 2_000, "release": 256, "author": 256}
+
+
+def record_fix(
+    tx: Writer,
+    pattern: Pattern,
+    *,
+    agent: str,
+    release: str,
+    description: str,
+    link: str | None = None,
+    author: str | None = None,
+) -> Fix:
+    """Recording a fix again adds nothing, but for a link or an author that it gives."""
+    team = pattern.team
+    require_agent(tx, team, agent)
+    release, description = _required("release", release), _required("description", description)
+    link, author = _web_address(_trimmed("link", link)), _trimmed("author", author)
+    # Looked up by content, since a merge moves a fix to a pattern that its id was not made from.
+    recorded = tx.find(FixNode, pattern_id=pattern.id)
+    same = (
+        fix for fix in recorded if (fix.agent, fix.release, fix.description) == (agent, release, description)
+    )
+    node = next(same, None) or FixNode(
+        id=stable_id("fix", pattern.id, agent, release, description),
+        team=team,
+        agent=agent,
+        pattern_id=pattern.id,
+        release=release,
+        release_id=ensure_release(tx, team, agent, release, announced=True).id,
+        description=description,
+    )
+    node.link, node.author = link or node.link, author or node.author
+    tx.put(node)
+    return save_changes(tx, [node])[0]
+
+
+def record_fix_changes(tx: Writer, run: RunNode) -> None:
+    """Store with a release's fixes what it changed, as its runs begin to show that."""
+    fixes = [fix for fix in tx.find(FixNode, team=run.team, agent=run.agent) if fix.release == run.release]
+    if (
+        fixes
+        and tx.count(RunNode, team=run.team, agent=run.agent, release=run.release) in RUNS_TO_NOTE_CHANGES
+    ):
+        save_changes(tx, fixes)
+
+
+def save_changes(tx: Writer, nodes: Sequence[FixNode]) -> list[Fix]:
+    views = fix_views(tx, nodes)
+    for node, view in zip(nodes, views, strict=True):
+        if node.changes != view.changes:
+            node.changes = view.changes
+            changes = {change.id: change for change in _change_nodes(tx, node)}
+            earlier = tx.find(ConfigChange, fix_id=node.id)
+            tx.delete(ConfigChange, [change.id for change in earlier if change.id not in changes])
+            tx.put(node, *changes.values())
+    return views
+
+
+def _change_nodes(tx: Writer, fix: FixNode) -> Iterator[ConfigChange]:
+    for field, subjects in fix.changes or ():
+        plural, action = field.split("_")
+        part = plural.removesuffix("s")
+        for subject in subjects[:_MOST_CHANGES]:
+            yield ConfigChange(
+                id=stable_id("change", fix.id, field, subject),
+                team=fix.team,
+                agent=fix.agent,
+                fix_id=fix.id,
+                part=part,
+                action=action,
+                subject=subject,
+                tool_id=ensure_named(tx, Tool, fix.team, subject).id if part == "tool" else None,
+                model_id=ensure_named(tx, Model, fix.team, subject).id if part == "model" else None,
+            )
+
+
+def delete_fix(tx: Writer, team: str, fix_id: str) -> None:
+    node = tx.get(FixNode, fix_id)
+    if node is None or node.team != team:
+        raise NotFound(f"no fix has the id {fix_id!r}")
+    for rule in tx.find(GuardRule, pattern_id=node.pattern_id):
+        if rule.fix_id == fix_id and rule.state == "enabled":
+            raise Conflict(f"this fix is the guard rule {rule.id}; disable the rule")
+    tx.delete(ConfigChange, [change.id for change in tx.find(ConfigChange, fix_id=fix_id)])
+    tx.delete(FixNode, [fix_id])
+    history = read_history(tx, team, node.agent)
+    if node.release not in {*history.releases, *history.candidates, *(fix.release for fix in history.fixes)}:
+        tx.delete(Release, [node.release_id])
+
+
+def _trimmed(name: str, value: str | None) -> str | None:
+    if value and len(value) > LONGEST[name]:
+        raise TooLarge(f"a fix's {name} may have at most {LONGEST[name]:,} characters")
+    return (value or "").strip() or None
+
+
+def _required(name: str, value: str) -> str:
+    trimmed = _trimmed(name, value)
+    if trimmed is None:
+        raise InvalidInput(f"a fix needs a {name}")
+    return trimmed
+
+
+def _web_address(link: str | None) -> str | None:
+    """Pages show the link as one to follow, so no other scheme is stored."""
+    if link and not link.lower().startswith(("http://", "https://")):
+        raise InvalidInput("a fix's link must start with http:// or https://")
+    return link

@@ -1,1 +1,0 @@
-"""Tell someone: find what is news in the tallies, queue it in the store, and deliver it."""

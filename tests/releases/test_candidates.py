@@ -1,0 +1,97 @@
+"""A pull request's way through the gate."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from failgraph import Client, Conflict, InvalidInput
+from failgraph.releases.rendering import render_markdown
+from tests.releases.test_through_service import evaluation
+from tests.servers import serving
+
+
+def test_a_candidate_counts_nowhere_until_it_ships(embedded):
+    releases = embedded.releases
+    embedded.ingest(evaluation("main", range(12)))
+    embedded.ingest(evaluation("better", []), candidate=True)
+    embedded.ingest(evaluation("same", range(12)), candidate=True)
+
+    def counted():
+        names = [each.name for each in releases.trends("post").releases]
+        return releases.regressions("post", "same").verdict, names, releases.overview("post").total.runs
+
+    assert counted() == ("pass", ["main"], 40)
+    assert releases.regressions("post", "same", baseline="better").verdict == "fail"
+    with pytest.raises(Conflict, match="mark it as shipped"):
+        releases.accept("post", "better")
+    releases.ship("post", "better")
+    assert counted() == ("fail", ["main", "better"], 80)
+    releases.ship("post", "better", shipped=False)
+    assert counted() == ("pass", ["main"], 40)
+
+
+def test_only_a_candidate_is_replaced_and_only_by_runs(embedded):
+    embedded.ingest(evaluation("main", [], tasks=2))
+    embedded.ingest(evaluation("pr", [], tasks=2), candidate=True)
+    with pytest.raises(Conflict, match="has shipped"):
+        embedded.ingest(evaluation("main", [0], tasks=1), candidate=True, replace=True)
+    with pytest.raises(InvalidInput, match="as a candidate"):
+        embedded.ingest(evaluation("other", [0], tasks=1), replace=True)
+    assert embedded.ingest(b"{broken", release="pr", candidate=True, replace=True).errors
+    assert [each.runs for each in embedded.releases.list("post").releases] == [2, 2]
+
+
+def test_a_client_replaces_once_however_many_parts_it_sends(tmp_path, monkeypatch):
+    monkeypatch.setattr("failgraph.service.ingest.sources._PART_RUNS", 2)
+    with serving(tmp_path / "store") as http, Client(str(http.base_url)) as client:
+        for failing in (range(5), []):
+            client.ingest(evaluation("pr", failing, tasks=5), candidate=True, replace=True)
+        assert [(each.runs, each.failed) for each in client.releases.list("post").releases] == [(5, 0)]
+
+
+def test_a_release_with_no_rate_cannot_be_accepted(embedded):
+    embedded.ingest(evaluation("1.0", range(3), tasks=3))
+    with pytest.raises(Conflict, match="cannot be a baseline"):
+        embedded.releases.accept("post", "1.0")
+
+
+def test_the_report_links_the_tasks_that_its_comparison_shows(embedded):
+    for release, failing in (("1.0", [0]), ("1.1", [1]), ("1.2", range(8))):
+        embedded.ingest(evaluation(release, failing))
+    report = embedded.releases.regressions("post", "1.2")
+    assert report.tasks == embedded.releases.compare("post", "1.1", "1.2").tasks
+    report.public_url = "https://example.com/"
+    assert f"[t0](https://example.com/runs/{report.tasks.pairs[0].release_run})" in render_markdown(report)
+
+
+def test_the_workflow_of_the_manual(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "releases.md").read_text(encoding="utf-8")
+    steps = yaml.safe_load(re.search("```yaml\n(.*?)```", manual, re.DOTALL)[1])["jobs"]["gate"]["steps"]
+    gate, ship = (step["run"] for step in steps if "name" in step)
+    (tmp_path / "evaluation").mkdir()
+
+    def job(release, failing, script, **options):
+        lines = "\n".join(map(json.dumps, evaluation(None, failing, tasks=24)))
+        (tmp_path / "evaluation" / "runs.jsonl").write_text(lines)
+        settings = {"RELEASE": release, "FAILGRAPH_STORE": "store", "GITHUB_STEP_SUMMARY": "summary.md"}
+        command = ["bash", "-ec", f'failgraph() {{ "{sys.executable}" -m failgraph "$@"; }}\n{script}']
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | settings, check=False, **options
+        ).returncode
+
+    assert [job("abc1234", [0], gate + ship), job("pr-1", range(12), gate), job("pr-1", [0], gate)] == [
+        0,
+        1,
+        0,
+    ]
+    assert "11 tasks broke" in (tmp_path / "summary.md").read_text()
+    reader, closed = os.pipe()
+    os.close(reader)
+    assert job("pr-1", [0], "failgraph regressions --release pr-1", stdout=closed) == 2
+    os.close(closed)
