@@ -2,7 +2,7 @@
 
 from failgraph.traces.decoding import decode_text, parse_json
 from failgraph.traces.export import dump_run, to_native
-from failgraph.traces.files import NO_RUN, read_runs, read_together
+from failgraph.traces.files import NO_RUN, read_runs
 from failgraph.traces.folders import read_path, read_paths, read_uploads
 from failgraph.traces.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_REQUEST_BYTES, MAX_SPANS, MAX_STEPS
 from failgraph.traces.readers.facts import known_outcome
@@ -14,11 +14,3 @@ from failgraph.traces.spans.assembly import assemble_trace
 from failgraph.traces.spans.otlp import OtlpBatch, decode_otlp
 from failgraph.traces.spans.span import Span, is_complete
 from failgraph.traces.tool_specs import read_tools
-
-__all__ = [
-    "MAX_DEPTH", "MAX_NAME_LENGTH", "MAX_REQUEST_BYTES", "MAX_SPANS", "MAX_STEPS", "NO_RUN", "JoinedRun",
-    "LoggedCall", "OtlpBatch", "Piece", "Reader", "Redactor", "RunPart", "Span", "assemble_trace",
-    "call_keys", "decode_otlp", "decode_text", "dump_run", "format_names", "is_complete", "is_trace",
-    "join_sessions", "known_outcome", "parse_json", "read_path", "read_paths", "read_runs",
-    "read_together", "read_tools", "read_uploads", "to_native",
-]  # fmt: skip

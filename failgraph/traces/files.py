@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
@@ -20,7 +20,7 @@ from failgraph.traces.readers.protocol import Found, LoggedCall, Reader, RunPart
 from failgraph.traces.readers.registry import readers_for
 from failgraph.traces.records import read_records
 from failgraph.traces.spool import SPOOL_BYTES, Overflow, Spool
-from failgraph.traces.values import Fields, as_dict, unpacked
+from failgraph.traces.values import as_dict, unpacked
 
 NO_RUN = "the file holds no run of an agent or an LLM"
 
@@ -40,15 +40,6 @@ def read_runs(
     `max_bytes` limits the size after decompression. Only a bad `format` or `map` raises `InvalidInput`.
     """
     return read_alone(source, name, readers_for(format), FieldMap(map) if map else None, max_bytes)
-
-
-def read_together(files: Sequence[tuple[str, bytes]], *, max_bytes: int) -> Iterator[Run | Rejection]:
-    """Named files over which a trace may be spread. Each gets its share of `max_bytes` to decompress into."""
-    total = sum(len(data) for _, data in files) or 1
-    with file_set(readers_for(None)) as together:
-        for name, data in files:
-            yield from together.read(data, name, max_bytes * len(data) // total)
-        yield from together.finish()
 
 
 def read_alone(
@@ -173,8 +164,9 @@ class FileSet:
     def _from_record(self, record: Any, place: str, depth: int = 0) -> Iterator[Run | Rejection]:
         try:
             shaped, facts = self._fields.apply(record) if self._fields else (record, {})
-            if read := self._read(shaped, facts):
-                yield from self._from_reader(*read, place, [self._file])
+            if read := self._read(shaped):
+                found = with_facts(read[0], facts) if self._fields else read[0]
+                yield from self._from_reader(found, read[1], place, [self._file])
                 return
             items = _listed(record)
             if not items or depth > 1:
@@ -186,26 +178,31 @@ class FileSet:
         else:
             yield from self._from_list(items, place, depth + 1)
 
-    def _read(self, record: Any, facts: Fields) -> tuple[Iterable[Found], str] | None:
+    def _read(self, record: Any) -> tuple[Iterable[Found], str] | None:
         if self._fields and isinstance(record, list) and self._fields.fits(record):
             return None  # the paths are for its items
-        if self._transcript and isinstance(record, dict) and "messages" not in record:
-            return self._next_line(record, facts, *self._transcript)
+        is_line = self._transcript and isinstance(record, dict) and "messages" not in record
         for format_name, reader in self.readers.items():
-            if (found := reader.read(record)) is not None:
-                if header := _header(found):
-                    self._transcript, self._just_opened = (format_name, header), True
-                return with_facts(found, facts) if self._fields else found, format_name
-        return None
-
-    def _next_line(
-        self, record: Fields, facts: Fields, format_name: str, opening: RunPart
-    ) -> tuple[Iterable[Found], str]:
-        """A header straight after a header is that of the session which was forked."""
-        header = None if self._just_opened else _header(self.readers[format_name].read(record))
-        self._transcript, self._just_opened = (format_name, header or opening), bool(header)
-        found = [header or opening._replace(value=record)]
-        return with_facts(found, facts) if self._fields else found, format_name
+            if is_line and format_name == "native":
+                break  # it would take a transcript's message for a run
+            if (found := reader.read(record)) is None:
+                continue
+            header = _header(found)
+            # A header straight after a header is that of the session which was forked.
+            if (
+                self._transcript
+                and format_name == self._transcript[0]
+                and is_line
+                and (self._just_opened or not header)
+            ):
+                break
+            if header:
+                self._transcript, self._just_opened = (format_name, header), True
+            return found, format_name
+        if not (self._transcript and is_line):
+            return None
+        (format_name, header), self._just_opened = self._transcript, False
+        return [header._replace(value=record)], format_name
 
     def _why_unknown(self, record: Any) -> str:
         if len(self.readers) == 1:

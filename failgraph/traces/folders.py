@@ -305,7 +305,7 @@ def _with_result(run: Run, path: Path, results: _Results) -> Run:
     name = printable(path.name.partition(".traj")[0] if ".traj" in path.name else path.stem)
     if name in results or (".traj" in path.name and (name == path.parent.name or "__" in name)):
         run.task = run.task or name
-    if (result := results.get(run.task or "")) and result.outcome != "unknown":
+    if result := results.get(run.task or ""):
         run.outcome, run.evidence = result.outcome, read_evidence(run.evidence, result.evidence)
     return checked(run)
 

@@ -12,6 +12,7 @@ from failgraph.traces import Redactor, assemble_trace, decode_otlp, dump_run, re
 from tests.properties import seeded
 from tests.traces.reading import lines, only_run, read
 from tests.traces.samples import GENAI, SAMPLES, TOOLS, otlp
+from tests.traces.test_more_formats import FILES
 
 REDACTOR = Redactor(b"secret")
 ODD = [
@@ -69,6 +70,14 @@ def assert_storable(items):
 @given(st.randoms(use_true_random=True))
 def test_a_sample_with_wrong_values(random):
     for _, records, _ in SAMPLES.values():
+        assert_storable(read(lines(*(damaged(record, random) for record in records))))
+
+
+@settings(seeded, max_examples=25)
+@given(st.randoms(use_true_random=True))
+def test_an_agents_own_file_with_wrong_values(random):
+    for file in (file for files in FILES.values() for file in files):
+        records = [*map(json.loads, file.splitlines())] if isinstance(file, bytes) else [file]
         assert_storable(read(lines(*(damaged(record, random) for record in records))))
 
 

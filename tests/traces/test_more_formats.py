@@ -187,6 +187,14 @@ def test_codex_sessions_in_one_stream_stay_apart_with_their_facts():
     ]
 
 
+def test_another_tools_session_may_follow_in_the_same_stream():
+    runs = read(FILES["codex"][0] + FILES["gemini-cli"][1] + FILES["adk"][2])
+
+    assert [(run.format, outline(run)) for run in runs] == [
+        (name, STORY) for name in ("codex", "gemini-cli", "adk")
+    ]
+
+
 def test_what_codex_says_in_the_users_name_is_neither_the_request_nor_the_prompt():
     context = {
         "role": "user",
@@ -276,6 +284,18 @@ def test_clines_results_answer_their_calls(call):
         "attempt_completion:",
         f"assistant: {ANSWER}",
     ]
+
+
+def test_a_cline_result_whose_heading_shortens_the_tools_name_still_answers_it():
+    call = {"type": "tool_use", "id": "c1", "name": "use_subagents", "input": {}}
+    result = text('[subagents] Result:\n[{"success": false}]')
+    run = only_run([{"role": "assistant", "content": [call]}, {"role": "user", "content": result}])
+
+    assert (run.steps[1].tool_name, run.steps[1].tool_call_id, run.steps[1].is_error) == (
+        "use_subagents",
+        "c1",
+        True,
+    )
 
 
 def test_a_cline_session_has_its_model_tokens_and_cost():

@@ -93,6 +93,14 @@ def test_langfuses_tables_of_traces_observations_and_scores(tmp_path):
     assert run.usage.input_tokens == 9
 
 
+def test_a_spreadsheets_decimal_comma_is_read_and_its_ambiguous_date_is_named():
+    run = only_run(
+        as_csv([{"messages": HELLO, "reward": 0.5, "started_at": "01/02/2026"}], sep=";", decimal=",")
+    )
+
+    assert (run.outcome, run.started_at, "started_at was not read" in run.notes[0]) == ("failure", None, True)
+
+
 def test_a_bad_row_costs_only_itself_and_a_result_stays_as_written():
     bad, run = read(b'role,content\nuser,Hello, you\ntool,"{""a"":1}"\n')
 

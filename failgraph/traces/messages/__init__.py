@@ -3,8 +3,3 @@
 from failgraph.traces.messages.dialects import add_message, add_messages, dialect_of, is_message
 from failgraph.traces.messages.exchanges import add_request, add_response, messages_in
 from failgraph.traces.messages.parts import result_text, text_of
-
-__all__ = [
-    "add_message", "add_messages", "add_request", "add_response", "dialect_of", "is_message",
-    "messages_in", "result_text", "text_of",
-]  # fmt: skip

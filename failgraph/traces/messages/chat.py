@@ -85,6 +85,8 @@ def _content(message: Fields) -> Any:
     if parts := as_list(message.get("parts")) or as_list(message.get("blocks")):
         return parts
     content = first(message, "content", "parts", "refusal", "text", "output", "result")
+    if content is None and isinstance(message.get("message"), str):
+        content = message["message"]
     invocations = [{"type": "dynamic-tool"} | one for one in dicts(message.get("toolInvocations"))]
     return [*invocations, content] if invocations else content
 

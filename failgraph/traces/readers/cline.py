@@ -8,7 +8,7 @@ from failgraph.graph_schema import Run
 from failgraph.traces.conversation import Conversation, tool_call
 from failgraph.traces.messages import add_message, add_request
 from failgraph.traces.readers.facts import read_facts
-from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in
+from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in, unpacked
 
 _RESULT = re.compile(r"\[([\w.-]{1,80})(?: [^\0]{0,2000}?)?\] Result:\s*")
 _PARAMETER = re.compile(r"<(\w{1,40})>")
@@ -44,7 +44,8 @@ class ClineReader:
 def _is_own(message: Fields) -> bool:
     texts = (as_text(part.get("text")) for part in dicts(message.get("content")))
     return "role" in message and (
-        "modelInfo" in message or any(text.startswith(_PROGRAM[0]) or _RESULT.match(text) for text in texts)
+        "modelInfo" in message
+        or any(text.startswith((_PROGRAM[0], "<user_input mode=")) or _RESULT.match(text) for text in texts)
     )
 
 
@@ -61,12 +62,20 @@ def _add(conversation: Conversation, message: Fields) -> None:
         add_message(conversation, message)
         return
     for role, name, parts in _sections(content if isinstance(content, list) else [content]):
-        if name and not conversation.awaited:
+        if name and conversation.last_is("assistant") and not conversation.steps[-1].tool_calls:
             _add_written_call(conversation, name)
         if name or parts:
+            # Results come in the order of their calls, and a heading may shorten the tool's name.
+            name = None if conversation.awaited else name
             add_message(conversation, message | {"role": role, "name": name, "content": parts})
     for step in reversed(conversation.steps[-len(as_list(content)) - 1 :]):
-        step.is_error |= step.role == "tool" and any(words in step.content[:300] for words in _FAILED)
+        step.is_error |= step.role == "tool" and _has_failed(step.content)
+
+
+def _has_failed(result: str) -> bool:
+    """The SDK's tools take several commands or files, and list a result for each."""
+    listed = (one.get("success") is False for one in dicts(unpacked(result)))
+    return any(words in result[:300] for words in _FAILED) or any(listed)
 
 
 def _sections(parts: list[Any]) -> list[tuple[str, str | None, list[Any]]]:
@@ -86,8 +95,6 @@ def _sections(parts: list[Any]) -> list[tuple[str, str | None, list[Any]]]:
 
 def _add_written_call(conversation: Conversation, name: str) -> None:
     """Without native calls the model writes `<read_file><path>a.py</path></read_file>`."""
-    if not conversation.last_is("assistant"):
-        return
     step = conversation.steps[-1]
     before, tag, rest = step.content.partition(f"<{name}>")
     if tag:

@@ -139,7 +139,9 @@ def _add_exec_item(conversation: Conversation, item: Fields) -> None:
         arguments = item.get("arguments") or {key: item[key] for key in _ARGUMENTS if item.get(key)}
         conversation.add_call(tool_call(item.get("id"), name, arguments))
         output = dig(item, "error", "message") or dig(item, "result", "content") or item.get("agents_states")
-        failed = reports_failure(item) or status == "declined" or item.get("exit_code") not in (None, 0)
+        failed = (
+            reports_failure(item) or status == "declined" or name_in(item, "exit_code") not in (None, "0")
+        )
         if status != "in_progress":
             text = result_text(output or item.get("aggregated_output", status), conversation.dropped)
             conversation.add_result(text, item.get("id"), failed=failed)

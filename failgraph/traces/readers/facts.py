@@ -57,7 +57,7 @@ def stated_outcome(value: object) -> Outcome | None:
 
 def reward_outcome(reward: object) -> Outcome:
     """Only a full reward is a success. A reward on another scale than 0 to 1 says nothing."""
-    reward = amount(reward) if isinstance(reward, str) else reward
+    reward = amount(reward.replace(",", ".")) if isinstance(reward, str) else reward
     if not isinstance(reward, (int, float)) or reward > 1 + 1e-6:
         return "unknown"
     return "success" if reward >= 1 - 1e-6 else "failure"

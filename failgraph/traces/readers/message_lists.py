@@ -109,6 +109,8 @@ def _run_of_rows(rows: list[Fields]) -> Run:
         rows = sorted(rows, key=lambda row: amount(first(row, *_ORDER)) or 0)
     facts |= {"id": facts.get("run_id"), "agent": agent, "session": first(facts, *_CONVERSATION[1:])}
     run = _run(facts | {"outcome": stated_outcome(facts.get("outcome"))}, {}, rows)
+    if stated_outcome(facts.get("outcome")) is None:
+        run.notes.append("Its outcome was not read, since it is neither success nor failure.")
     for key in () if first(facts, *_CONVERSATION) else rows[0]:
         if key.lower().endswith("id") and 1 < len({as_text(row.get(key)) for row in rows}) <= len(rows) / 2:
             run.notes.append(
@@ -127,6 +129,10 @@ def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:
         conversation.dropped[UNKNOWN_PART] += 1
     dialect = dialect_of([*messages, *as_list(dig(response, "output"))])
     facts = read_facts(record if request is record else _request_facts(request) | record)
+    if record.get("started_at") and not facts["started_at"]:
+        conversation.notes.append(
+            "Its started_at was not read. Write it as 2026-03-14T09:00:00Z, or in Unix time."
+        )
     conversation.add_usage(first(response, "usage", "usageMetadata", "usage_metadata"), cost=record)
     return conversation.run(**facts, format=dialect)
 

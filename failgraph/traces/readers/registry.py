@@ -17,7 +17,7 @@ _BUILT_IN = {
     "failgraph": "export:DumpedRunReader",
     "mlflow": "readers.mlflow:MlflowReader",
     "otlp": "readers.span_files:OtlpReader",
-    "jaeger": "readers.jaeger:JaegerReader",
+    "jaeger": "readers.span_files:JaegerReader",
     "langfuse": "readers.langfuse:LangfuseReader",
     "langsmith": "readers.langsmith:LangSmithReader",
     "braintrust": "readers.braintrust:BraintrustReader",
@@ -33,7 +33,7 @@ _BUILT_IN = {
     "agentrx": "readers.agentrx:AgentRxReader",
     "tau-bench": "readers.tau_bench:TauBenchReader",
     "tau2-bench": "readers.tau_bench:Tau2BenchReader",
-    "mini-swe-agent": "readers.mini_swe_agent:MiniSweAgentReader",
+    "mini-swe-agent": "readers.swe_agent:MiniSweAgentReader",
     "cline": "readers.cline:ClineReader",
     "native": "readers.message_lists:MessageListReader",
 }

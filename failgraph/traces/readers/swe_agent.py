@@ -1,10 +1,10 @@
-"""SWE-agent's `.traj` files, from agents that call functions and from those that write commands as text."""
+"""The trajectories of SWE-agent, which may write its commands as text, and of mini-SWE-agent."""
 
 from typing import Any
 
 from failgraph.graph_schema import Run
 from failgraph.traces.conversation import Conversation, tool_call
-from failgraph.traces.messages import add_message, text_of
+from failgraph.traces.messages import add_message, add_messages, add_response, text_of
 from failgraph.traces.readers.facts import read_facts
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.usage import read_usage
@@ -100,3 +100,31 @@ def _history_of(steps: list[Fields]) -> list[Fields]:
         )
         history.append({"role": "user", "content": step.get("observation")})
     return history[:-1]
+
+
+class MiniSweAgentReader:
+    def read(self, record: Any) -> list[Run] | None:
+        if not word_in(record, "trajectory_format").startswith("mini-swe-agent"):
+            return None
+        conversation, info = Conversation(), as_dict(record.get("info"))
+        status = name_in(info, "exit_status")
+        crashed = status not in (None, "Submitted")
+        for message in dicts(record.get("messages")):
+            if message.get("object") == "response":
+                add_response(conversation, message)
+                conversation.add_usage(message.get("usage"))
+            elif message.get("role") != "exit":
+                add_messages(conversation, [message])
+                conversation.add_usage(dig(message, "extra", "response", "usage"))
+            elif crashed:
+                conversation.add_crash(as_text(message.get("content") or status))
+        conversation.add_usage(None, cost=info.get("model_stats"))
+        return [
+            conversation.run(
+                agent="mini-swe-agent",
+                task=name_in(record, "instance_id"),
+                release=name_in(info, "mini_version"),
+                model=name_in(dig(info, "config", "model"), "model_name"),
+                outcome="failure" if crashed else "unknown",
+            )
+        ]

@@ -29,7 +29,8 @@ def task_results(report: Any, folder: str) -> dict[str, TaskResult]:
         entries = {name_in(report, "instance_id") or folder: report} if is_result(report) else as_dict(report)
     if not all(task and is_result(entry) for task, entry in entries.items()):
         return {}
-    return {task: _result(entry) for task, entry in entries.items()}
+    results = {task: _result(entry) for task, entry in entries.items()}
+    return {task: result for task, result in results.items() if result.outcome != "unknown"}
 
 
 def is_result(entry: object) -> bool:

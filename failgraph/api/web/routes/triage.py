@@ -12,7 +12,7 @@ from failgraph.api.web.request import CurrentRequest, PageRequest
 from failgraph.api.web.routing import PageRoute
 from failgraph.graph_schema import InvalidInput, Rejection, Run
 from failgraph.service.investigate.triage import Triage, TriageResult
-from failgraph.traces import MAX_REQUEST_BYTES, read_runs, read_together
+from failgraph.traces import read_runs, read_uploads
 
 router = APIRouter(route_class=PageRoute)
 
@@ -58,8 +58,8 @@ def _triage(request: PageRequest) -> tuple[Triage, bool]:
 def _traces(request: PageRequest) -> Iterator[Run | Rejection] | None:
     """The runs of the files, or of the text if that is a trace. An error message may be JSON too."""
     uploads = [file for file in request.form.getlist("file") if isinstance(file, UploadFile)]
-    if files := [(upload.filename, upload.file.read()) for upload in uploads if upload.filename]:
-        return read_together(files, max_bytes=MAX_REQUEST_BYTES)
+    if files := [(upload.filename, upload.file) for upload in uploads if upload.filename]:
+        return read_uploads(files)
     if not (text := request.typed("text")):
         raise InvalidInput("choose a trace file, or paste an error")
     pasted = [*islice(read_runs(text.encode(), "pasted text"), MOST_RUNS + 1)]
