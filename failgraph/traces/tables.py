@@ -55,8 +55,8 @@ def trace_header(lines: list[str]) -> Header | None:
 
     header = find_header(lines, lambda columns: are_names(columns) and any(map(_TELLING.search, columns)))
     header = header or find_header(lines, are_names)
-    if header is None or any(line.lstrip().startswith(("{", "[")) for line in lines[: header.line + 1]):
-        return None
+    if header is None or any(line.lstrip().startswith(('{"', '[{"')) for line in lines[: header.line + 1]):
+        return None  # CSV would have quoted a cell with quotes in it
     return header
 
 
