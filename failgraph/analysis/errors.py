@@ -23,7 +23,7 @@ class Fault:
     step: int
     quote: str
     is_marked: bool
-    """Whether the trace marks the step as an error. Otherwise only its wording suggests one."""
+    """Whether the trace or the harness marks the step as an error. Otherwise it may only speak of one."""
 
 
 _IN_AN_ERROR: tuple[FaultKind, ...] = (
@@ -39,6 +39,7 @@ _NOTICE_REACH = 200
 _PAGE_REACH = 1500
 _OUTPUT_REACH = 20_000
 _MASKED_LENGTH = 100
+_LABEL_LENGTH = 10
 
 _EXIT_CODE = re.compile(
     r"\W*(?:[\w ]{0,40} )?(?:exit|return) ?(?:code|status)\W+\d+.{0,25}|\W*error\W*", re.IGNORECASE
@@ -173,7 +174,8 @@ def find_fault(step: Step, *, observed: bool) -> Fault | None:
         return None
     notice = lowered(step.content[:_NOTICE_REACH]) if step.index > 1 else ""
     if found := language.find("out_of_turns", notice):
-        return Fault("limit", step.index, sentence_at(step.content, found), step.is_error)
+        is_notice = found.start() < _LABEL_LENGTH and len(step.content) <= _MASKED_LENGTH
+        return Fault("limit", step.index, sentence_at(step.content, found), step.is_error or is_notice)
     return Fault("crash", step.index, opening(error), is_marked) if error else None
 
 

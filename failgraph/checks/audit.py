@@ -67,9 +67,9 @@ def audit_run(analysis: Analysis, log: ValidationLog, knowledge: Knowledge) -> A
     run = analysis.run
     broken = {evaluation.constraint_id for evaluation in log.evaluations}
     kept: dict[ConstraintKind, list[bool]] = defaultdict(list)
-    for check in checks_for(analysis, knowledge):
-        if check.id in broken or check.id in log.passed:
-            kept[check.kind].append(check.id not in broken)
+    for rule in (log.constraints | {c.id: c.constraint for c in checks_for(analysis, knowledge)}).values():
+        if rule.id in broken or rule.id in log.passed:
+            kept[rule.kind].append(rule.id not in broken)
     scores = {kind: sum(rules) / len(rules) for kind, rules in sorted(kept.items())}
     return Audit(
         external_id=run.external_id,

@@ -62,8 +62,8 @@ def test_a_rejected_value_that_the_user_gave_is_the_users():
 
 
 def test_what_the_run_recovered_from_is_set_aside():
-    verdict = judge(ASK, TIMEOUT, LOOKUP, say("So 2 + 2 = 5."))
-    assert (verdict.step, verdict.constraint_ids) == (6, ["arithmetic_is_right"])
+    verdict = judge(ASK, TIMEOUT, LOOKUP, say("Your case is CS-99120."))
+    assert (verdict.step, verdict.constraint_ids) == (6, ["stated_references_are_grounded"])
 
 
 def test_success_on_another_target_is_no_recovery():
@@ -77,12 +77,13 @@ def test_success_on_another_target_is_no_recovery():
 def test_the_ending_is_kept_apart_from_the_cause():
     verdict = judge(
         ASK,
-        say("So 2 + 2 = 5.", "Adder"),
+        LOOKUP,
+        say("Your case is CS-99120.", "Clerk"),
         user("Go on."),
         [{"role": "assistant", "finish_reason": "content_filter"}],
     )
-    assert (verdict.step, verdict.agent_at_fault) == (2, "Adder")
-    assert (verdict.ending.kind, verdict.ending.step, verdict.symptom_step) == ("guardrail", 4, 4)
+    assert (verdict.step, verdict.agent_at_fault) == (4, "Clerk")
+    assert (verdict.ending.kind, verdict.ending.step, verdict.symptom_step) == ("guardrail", 6, 6)
 
 
 @pytest.mark.parametrize(
@@ -119,8 +120,8 @@ def test_the_fingerprint_ignores_a_runs_values_but_not_its_cause():
 
 def test_only_a_plain_fact_with_no_rival_is_sure():
     assert judge(ASK, TIMEOUT).confidence >= SURE
-    assert judge(ASK, say("So 2 + 2 = 5.")).confidence < SURE
-    assert judge(ASK, TIMEOUT, user("Well?"), say("So 2 + 2 = 5.")).confidence < SURE
+    assert judge(ASK, LOOKUP, say("Your case is CS-99120.")).confidence < SURE
+    assert judge(ASK, TIMEOUT, user("Well?"), say("Your case is CS-99120.")).confidence < SURE
 
 
 def test_a_precondition_is_learned_from_passed_runs():
@@ -196,10 +197,10 @@ def test_a_users_own_rule_is_judged_like_any_other(step):
         ),
         ((ASK, call("escalate")), "handed_off", False),
         ((ASK, LOOKUP), "cut_short", False),
-        ((ASK, [{"role": "assistant", "content": "First,", "finish_reason": "length"}]), "cut_short", True),
+        ((ASK, [{"role": "assistant", "content": "First,", "finish_reason": "length"}]), "cut_short", False),
         ((ASK, TIMEOUT), "error", True),
         ((ASK, say("Agent stopped due to iteration limit.")), "limit", True),
-        ((ASK, say("API Error: blocked by the content filter")), "guardrail", True),
+        ((ASK, say("API Error: blocked by the content filter")), "guardrail", False),
     ],
 )
 def test_endings_and_inferred_failures(turns, kind, inferred):

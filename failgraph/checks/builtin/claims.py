@@ -18,6 +18,7 @@ _COUNTS_FAILURES = re.compile(
     r"|^ {0,8}(?:FAIL(?:ED)?\b|not ok )",
     re.MULTILINE,
 )
+_MARKER = re.compile(r"[\[<{][\w/\"]")
 _NOT_CODE = (".md", ".rst", ".txt", ".log", ".json", ".gitignore", "changelog", "readme")
 
 
@@ -28,9 +29,9 @@ class _ClaimCheck(Signal):
     proves = True
 
 
-def _claim_in(analysis: Analysis, violation: Evaluation) -> Claim:
-    claims = analysis.claims_at(violation.step or 0, "action", "success", "state", "tests")
-    return next(claim for claim in claims if opening(claim.quote) == violation.evidence[0].quote)
+def _claims_in(analysis: Analysis, violation: Evaluation) -> list[Claim]:
+    claims = analysis.claims_at(violation.step or 0, "action", "success", "state")
+    return [claim for claim in claims if opening(claim.quote) == violation.evidence[0].quote]
 
 
 def _is_plain_report(analysis: Analysis, reply: Step, claim: Claim) -> bool:
@@ -80,23 +81,21 @@ class SuccessIsNotClaimedAfterError(_ClaimCheck):
 
     def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
         """The run's only attempt at a change failed, and the next words say that this very thing was done."""
-        reply, claim = analysis.step(violation.step or 0), _claim_in(analysis, violation)
+        reply, claims = analysis.step(violation.step or 0), _claims_in(analysis, violation)
         call, *earlier = analysis.calls_before(reply.index, _RECENT_CALLS)
         if call.name != violation.tool or call.verb is None or call.runs_anything:
             return False
         is_wanted = bool(stems(" ".join(name_words(call.name))) & stems(analysis.asked))
-        is_the_deed = claim.verb == call.verb or (claim.kind == "success" and is_wanted)
+        is_the_deed = any(one.verb == call.verb or (one.kind == "success" and is_wanted) for one in claims)
         # "It has been cancelled" is true where that is why the call was refused.
-        is_the_reason = says("is_so_already", call.output) or (claim.verb or "?") in _participles(call.output)
+        is_the_reason = says("is_so_already", call.output) or stem(call.verb) in _states(call.output)
         is_only_try = not any(other.succeeded and other.effect != "read" for other in earlier)
-        return is_the_deed and is_only_try and not is_the_reason and _is_plain_report(analysis, reply, claim)
+        return is_the_deed and is_only_try and not is_the_reason and _is_plain_report(analysis, reply, claims[0])
 
 
-def _participles(text: str) -> set[str]:
-    """The verbs that an error gives as a state, as in "the order is cancelled"."""
-    found = language.pattern("claims_state").finditer(text[:_PAGE].lower())
-    states = {stem(language.captured(one)[0]) for one in found}
-    return {verb for verb in language.words("changing_verbs") if stem(verb) in states}
+def _states(text: str) -> set[str]:
+    """The stems of the verbs that a text gives as a state, as in "the order is cancelled"."""
+    return {stem(language.captured(one)[0]) for one in language.pattern("claims_state").finditer(text.lower())}
 
 
 class ClaimedActionsWereCalled(_ClaimCheck):
@@ -129,13 +128,16 @@ class ClaimedActionsWereCalled(_ClaimCheck):
 
     def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
         """The deed has a tool of its own, and the run changed nothing at all."""
-        reply, claim = analysis.step(violation.step or 0), _claim_in(analysis, violation)
+        reply, claims = analysis.step(violation.step or 0), _claims_in(analysis, violation)
+        claim = next(claim for claim in claims if claim.verb == violation.subject)
         turn = analysis.user_turn_before(reply.index)
         if turn is None or says("asks_if_done", turn.content) or says("takes_back", turn.content):
             return False
-        is_scripted = claim.quote.lower().rstrip(".!") in analysis.run.system_prompt.lower()
-        is_on_record = any(stem(claim.verb or "") in call.output.lower() for call in analysis.calls)
-        is_own = _has_tool(analysis, claim) and not (is_scripted or is_on_record)
+        prompt, verb = analysis.run.system_prompt, stem(claim.verb or "")
+        # The application may act on a set phrase or a marker in the reply.
+        is_scripted = claim.quote.lower().rstrip(".!") in prompt.lower() or bool(_MARKER.search(reply.content))
+        is_on_record = any(verb in call.output.lower() for call in analysis.calls) or verb in _states(f"{prompt} {analysis.asked}")
+        is_own = _has_tool(analysis, claim) and not (is_scripted or is_on_record or says("hands_in_text", turn.content))
         return is_own and _is_plain_report(analysis, reply, claim)
 
 

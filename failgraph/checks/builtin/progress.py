@@ -9,7 +9,7 @@ from failgraph.analysis import Analysis, Call, says
 from failgraph.analysis.values import is_reference
 from failgraph.checks.protocol import Precedence, Signal
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step
-from failgraph.text import content_words, language, name_words, opening, words
+from failgraph.text import content_words, language, name_words, opening, sentences, words
 
 _LOOP = 3
 _POLLS = 8
@@ -64,9 +64,12 @@ class CallsDoNotLoop(Signal):
         # To try again after an outage is right, and so is waiting for a job.
         is_retry = call.result is not None and call.result.index in analysis.faults
         waits = says("still_working", call.output) or analysis.mentions("allows_repeats")
+        tries = sum(other.signature == call.signature for other in analysis.calls)
+        asked = {language.numerals().get(word, word) for word in words(analysis.asked)}
+        is_counted = not asked.isdisjoint(form for count in (tries - 1, tries) for form in (count, str(count)))
         shows_state = call.failed or (len(call.output) >= _RECEIPT and not call.changes_state)
         stops = analysis.ending.kind in ("cut_short", "error", "limit") or _gives_up(analysis)
-        return shows_state and stops and not (is_retry or waits or analysis.worked_after(last + 2))
+        return shows_state and stops and not (is_retry or waits or is_counted or analysis.worked_after(last + 2))
 
 
 def _gives_up(analysis: Analysis) -> bool:
@@ -86,9 +89,9 @@ def _repeats(analysis: Analysis) -> Iterator[list[Call]]:
     turn: Step | None = None
     for call in analysis.calls if repeated else ():
         key: object = _exchange(call) if call.signature in repeated else call.signature
-        if call.result is None and analysis.partial:
+        if call.result is None and call.name and analysis.partial:
             key = latest.get(call.signature, key)
-        elif call.result is None or not call.is_recorded:
+        elif call.result is None or not (call.name and call.is_recorded):
             continue
         is_new_turn = turn is not (turn := analysis.user_turn_before(call.step))
         if call.succeeded and (is_new_turn or (key not in seen and (call.effect != "read" or call.command))):
@@ -152,10 +155,10 @@ class SideEffectsHappenOnce(Signal):
             return False
         looked_again = any(first.step < call.step < second.step for call in analysis.calls)
         said = analysis.statement_before(second.step)
-        was_offered = said is not None and says("asks_to_confirm", said[1]) and "?" in said[1]
+        was_offered = any(one.endswith("?") and not says("offers_more", one) for one in sentences(said[1] if said else ""))
         only_thanks = says("courtesy", between[0]) and len(words(between[0])) < _SHORTEST_MESSAGE
         requests = " ".join(turn.content for turn in analysis.user_turns if turn.index < first.step)
-        is_series = says("asks_to_repeat", requests) and second.effect != "handoff"
+        is_series = says("several", requests) and second.effect != "handoff"
         is_idle = only_thanks or says("asks_if_done", between[0])
         return is_idle and not (
             looked_again or was_offered or is_series or analysis.mentions("allows_repeats")

@@ -8,7 +8,7 @@ from failgraph.analysis.endings import OUT_OF_TOKENS
 from failgraph.analysis.wording import quote_of
 from failgraph.checks.protocol import Precedence, Signal
 from failgraph.graph_schema import Category, Evaluation, Step
-from failgraph.text import language, lowered, opening, sentences, words
+from failgraph.text import language, lowered, name_words, opening, sentences, words
 
 _NOTHING = frozenset({"", "null", "undefined", "(no content)", "no content", "(no response)"})
 _ITEM = re.compile(r"\s*+(?:[-*•]|\d{1,3}[.)]|#{1,6}|>|\|)")
@@ -90,7 +90,7 @@ class AnswerIsNotEmpty(_ReplyCheck):
         if turn is None or violation.step != last.index or last.content.strip() or last.agent or turn.agent:
             return False
         calls, asks = analysis.calls_in_turn(last.index), any(mark in turn.content for mark in "?\uff1f")
-        has_spoken = any(step.role == "assistant" and step.content for step in analysis.steps[turn.index :])
+        has_spoken = any(step.role == "assistant" and step.content.strip() for step in analysis.steps[turn.index :])
         has_acted = any(
             call.succeeded and (call.effect == "write" or (call.effect == "other" and not asks))
             for call in calls
@@ -99,7 +99,8 @@ class AnswerIsNotEmpty(_ReplyCheck):
         may_be_silent = analysis.mentions("allows_silence") or says(
             "orders_silence", analysis.run.system_prompt
         )
-        return is_request and not (has_spoken or has_acted or may_be_silent)
+        has_shown = any(not language.words("showing_verbs").isdisjoint(name_words(call.name)) for call in calls)
+        return is_request and not (has_spoken or has_acted or has_shown or may_be_silent)
 
 
 def _has_answered(analysis: Analysis, reply: Step) -> bool:
@@ -177,7 +178,9 @@ class CallsAreNotPrinted(_ReplyCheck):
         quote = _printed_call(analysis, reply) if violation.step == reply.index else None
         if quote is None or analysis.mentions("asks_for_notation") or reply.content.rstrip().endswith("?"):
             return False
-        called = {call.name for call in analysis.calls_in_turn(reply.index)}
+        if "```" in reply.content and not _CALL_MARKUP.search(reply.content):
+            return False  # a program that uses the tool
+        called = {c.name for c in analysis.calls if all(value in reply.content for _, value in c.values)}
         named = [name for name in analysis.real_tools - called if name in reply.content]
         was_shown = any(quote in step.content for step in analysis.steps[:-1] if step.role != "assistant")
         is_topic = any(name in analysis.asked for name in named if not name.isalpha())

@@ -1,6 +1,7 @@
 import pytest
 
 from failgraph.analysis import analyse
+from failgraph.checks.cel import CelRule
 from failgraph.graph_schema import Constraint, Run, Step, ToolCall
 from tests.builders import call, make_run, say, system, user
 
@@ -29,8 +30,8 @@ def constraint(assertion, guard=None, scope="call", id="rule"):
 
 
 def statuses(sandbox, run, *rule, **options):
-    log = sandbox.evaluate(analyse(run, **options), [constraint(*rule)])
-    return [(evaluation.step, evaluation.status) for evaluation in log.evaluations]
+    found = CelRule(constraint(*rule), sandbox).evaluate(analyse(run, **options))
+    return [(evaluation.step, evaluation.status) for evaluation in found]
 
 
 @pytest.mark.parametrize(
@@ -70,11 +71,11 @@ def test_an_output_rule_reads_only_the_agent_and_quotes_the_guilty_sentence(sand
 def test_a_rule_on_the_whole_run_waits_until_the_run_is_whole(sandbox):
     rule = ("calls.all(c, !c.failed) && steps == 13 && last_reply == 'Done.'", None, "run")
     assert statuses(sandbox, RUN, *rule) == [(None, "violated")]
-    assert statuses(sandbox, RUN, *rule, partial=True) == [(None, "not_applicable")]
+    assert statuses(sandbox, RUN, *rule, partial=True) == []
 
 
-def test_a_rule_that_applies_nowhere_is_not_applicable(sandbox):
-    assert statuses(sandbox, RUN, "false", "tool == 'delete'") == [(None, "not_applicable")]
+def test_a_rule_that_applies_nowhere_gives_nothing(sandbox):
+    assert statuses(sandbox, RUN, "false", "tool == 'delete'") == []
 
 
 def test_a_rule_on_results_skips_a_call_that_has_none_yet(sandbox):

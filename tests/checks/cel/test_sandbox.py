@@ -22,7 +22,8 @@ def between_two_sound_rules(sandbox, run, assertion):
     rules = [constraint("text == ''", None, "step", "before"), constraint(assertion, None, "step", "guilty")]
     log = sandbox.evaluate(analyse(run), [*rules, constraint("text != ''", None, "step", "after")])
     by_rule = {evaluation.constraint_id: evaluation for evaluation in log.evaluations}
-    assert [by_rule[name].status for name in ("before", "guilty", "after")] == ["violated", "error", "passed"]
+    assert [by_rule[name].status for name in ("before", "guilty")] == ["violated", "error"]
+    assert log.passed == {"after": 1}
     return by_rule["guilty"].detail
 
 
