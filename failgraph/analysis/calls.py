@@ -22,7 +22,6 @@ from failgraph.analysis.values import (
     find_listings,
     is_reference,
     leaves,
-    notice_of_more,
     parse_result,
 )
 from failgraph.analysis.wording import says
@@ -190,13 +189,6 @@ class Call:
         return tool_verb(self.name) if self.effect == "write" else None
 
     @cached_property
-    def text(self) -> str:
-        """The arguments and the result, in lower case."""
-        return " ".join(
-            [*(value for _, value in self.values), self.result.content if self.result else ""]
-        ).lower()
-
-    @cached_property
     def _parsed(self) -> tuple[object, list[JsonObject]]:
         return parse_result(self.result.content) if self.result and self.succeeded else (None, [])
 
@@ -208,10 +200,6 @@ class Call:
     def data(self) -> object:
         """The result, where it is JSON and no error."""
         return self._parsed[0]
-
-    @cached_property
-    def has_more(self) -> str | None:
-        return notice_of_more(self.output)
 
     @cached_property
     def is_note(self) -> bool:

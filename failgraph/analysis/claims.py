@@ -13,7 +13,7 @@ from failgraph.text import language, sentence_at, stem
 MOST_CLAIMS = 20
 """The claims of one kind that are read in one message. Each costs a look at the recent results."""
 
-ClaimKind = Literal["action", "state", "success", "tests", "lookup", "hand_off"]
+ClaimKind = Literal["action", "state", "success", "tests"]
 _LEAD = 120
 
 
@@ -21,8 +21,7 @@ _LEAD = 120
 class Claim:
     step: int
     kind: ClaimKind
-    """In order: "I have booked it", "it is booked", "that went through", "the tests pass", "I checked" and
-    "a colleague will take over"."""
+    """In order: "I have booked it", "it is booked", "that went through" and "the tests pass"."""
     quote: str
     """The sentence, word for word."""
     verb: str | None = None

@@ -12,7 +12,7 @@ from failgraph.analysis.claims import Claim, ClaimKind, find_claims
 from failgraph.analysis.delegation import Delegation, find_delegations, speaker
 from failgraph.analysis.endings import LooseEnd, ending_of, loose_end
 from failgraph.analysis.errors import Error, Fault, find_fault, is_refusal, read_error
-from failgraph.analysis.values import numbers_in, words_of
+from failgraph.analysis.values import words_of
 from failgraph.analysis.wording import says
 from failgraph.analysis.written_calls import with_written_calls
 from failgraph.graph_schema import Ending, Run, Step, ToolSpec
@@ -183,14 +183,6 @@ class Analysis:
         )
 
     @property
-    def checked_statements(self) -> list[tuple[Step, str]]:
-        return (
-            [said for said in self.statements[-1:] if said[0] is self.steps[-1]]
-            if self.last_only
-            else self.statements
-        )
-
-    @property
     def checked_calls(self) -> Sequence[Call]:
         return self.calls_at(len(self.steps)) if self.last_only else self.calls
 
@@ -199,11 +191,6 @@ class Analysis:
         turns, end = bisect_left(self._turn_steps, step), bisect_left(self._call_steps, step)
         start = bisect_left(self._call_steps, self._turn_steps[turns - 1]) if turns else 0
         return self.calls[max(start, end - _TURN_CALLS) : end]
-
-    def is_draft(self, reply: Step) -> bool:
-        """Whether a reply is a text that the user asked for, and so not the agent's own word."""
-        turn = self.user_turn_before(reply.index)
-        return "\n" in reply.content and turn is not None and says("asks_for_a_draft", turn.content[:40])
 
     @cached_property
     def asked(self) -> str:
@@ -365,18 +352,6 @@ class Analysis:
                 )
         return first
 
-    @cached_property
-    def figures(self) -> Mapping[float, int]:
-        """Each number that the prompt, the user or a result gave, with the first step that did."""
-        sources = (
-            step for step in reversed(self.steps) if step.role != "assistant" or self.is_observation(step)
-        )
-        first: dict[float, int] = {}
-        for step in sources:
-            read = _prompt_numbers if step.role == "system" else numbers_in
-            first.update(dict.fromkeys(read(step.content), step.index))
-        return first
-
     def is_supplied(self, value: str, before: int) -> bool:
         """Whether each part of an id that has a digit was supplied before. People leave out prefixes."""
         return all(
@@ -395,6 +370,3 @@ class Analysis:
 @lru_cache(maxsize=32)
 def _prompt_words(prompt: str, step: int) -> Mapping[str, int]:
     return dict.fromkeys(words_of(prompt), step)
-
-
-_prompt_numbers = lru_cache(maxsize=32)(numbers_in)

@@ -14,19 +14,8 @@ from failgraph.text import is_identifier, language, name_words, stem, words
 
 JsonObject = dict[str, Any]
 
-# A pattern that opens with one plain class of characters is searched for several times as fast.
-AFTER_FIRST_DIGIT = r"(?:\d{0,2}(?:,\d{3}){1,5}|\d{0,14})(?:\.\d{1,9})?"
-NUMBER = rf"\d{AFTER_FIRST_DIGIT}"
-
 _SINGLE_TOKEN = re.compile(r"#?[\w-]{3,80}|\[[A-Z_]{1,30}:[0-9a-f]{8,64}\]")
 _DATE = re.compile(r"\d{4}-\d{2}(?:-\d{2}|$)")
-_HAS_MORE = re.compile(
-    r"\"(?:(?:has_?more|has_?next_?page|is_?truncated|truncated|incomplete_results)\": ?true"
-    r"|(?:next(?:_?(?:page|cursor|link|url|offset|(?:page_?)?token))?|cursor|continuation\w*)"
-    r"\": ?(?:\"[^\"]|[1-9]))"
-)
-_EDGE = 600
-_NUMBER = re.compile(NUMBER)
 
 
 def words_of(text: str) -> list[str]:
@@ -78,22 +67,6 @@ def parse_result(text: str) -> tuple[object, list[JsonObject]]:
         return json.loads(text, object_hook=collect), objects
     except (ValueError, RecursionError):
         return None, []
-
-
-def notice_of_more(result: str) -> str | None:
-    """Where a result says that it is only a part, which it does at its start or its end."""
-    for edge in dict.fromkeys((result[:_EDGE], result[-_EDGE:])):
-        if found := _HAS_MORE.search(edge.lower()) or language.find("more_to_come", edge.lower()):
-            return edge[found.start() : found.end()]
-    return None
-
-
-def to_number(text: str) -> float:
-    return float(text.replace(",", ""))
-
-
-def numbers_in(text: str) -> list[float]:
-    return [float(found.replace(",", "")) for found in _NUMBER.findall(text)]
 
 
 @dataclass(frozen=True)

@@ -141,13 +141,6 @@ def most_called(baseline: Baseline) -> int:
     return max((passed for fact, (passed, _) in baseline.facts.items() if fact.startswith(prefix)), default=0)
 
 
-def usually_first(tools: list[str], baseline: Baseline) -> str:
-    """Of several changes, the one that passed runs most often make before the others."""
-    return max(
-        tools, key=lambda tool: sum(baseline.counts(_fact("prepared", tool, other))[0] for other in tools)
-    )
-
-
 def learned_check(constraint_id: str, first: str, then: str) -> LearnedCheck:
     """The rule behind a violation in a log, whether or not today's baseline still teaches it."""
     kind = OrderIsKept if constraint_id.startswith(OrderIsKept.name) else PreconditionIsMet

@@ -1,1 +1,1 @@
-from failgraph.text.language import captured, find, identify, is_named, languages, numerals, pattern, words
+from failgraph.text.language import captured, find, languages, numerals, pattern, words

@@ -1,6 +1,5 @@
 """The CEL functions that look back. They use indexes, so that a rule stays linear in the run's length."""
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable
@@ -9,8 +8,7 @@ from itertools import islice
 from typing import Any
 
 from failgraph.checks.cel.facts import Facts
-
-_WORD = re.compile(r"\w+")
+from failgraph.text import words
 
 
 class History:
@@ -40,7 +38,7 @@ class History:
     def seen(self, value: str | float) -> bool:
         """Whether the prompt, the user or a tool has given these whole words, in any case."""
         text = value.casefold() if isinstance(value, str) else str(_whole(value))
-        postings = [self._steps_by_word.get(word, []) for word in _WORD.findall(text)]
+        postings = [self._steps_by_word.get(word, []) for word in words(text)]
         rarest = min(postings, key=len, default=[])
         earlier = islice(rarest, bisect_left(rarest, self.step))
         return any(text in self._inputs[step] for step in earlier)
@@ -64,7 +62,7 @@ class History:
     def _steps_by_word(self) -> dict[str, list[int]]:
         steps: dict[str, list[int]] = defaultdict(list)
         for step, text in self._inputs.items():
-            for word in set(_WORD.findall(text)):
+            for word in set(words(text)):
                 steps[word].append(step)
         return steps
 

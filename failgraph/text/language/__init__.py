@@ -2,18 +2,12 @@
 
 import re
 import tomllib
-import unicodedata
-from collections import Counter
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 _REFERENCE = re.compile(r"\{([a-z_]+)\}")
 _GROUP = re.compile(r"(?<!\\)\((?:(\?P<\w+>)|(?!\?))")
-_WORD = re.compile(r"[^\W\d_]+")
-_ONLY_LETTERS = bytes(code if chr(code).isalpha() else ord(" ") for code in range(256))
-_SAMPLE = 600
-_LEAST_LETTERS = 12
 
 
 @cache
@@ -59,39 +53,6 @@ def find(name: str, text: str) -> re.Match[str] | None:
 def captured(found: re.Match[str]) -> list[str]:
     """What the named groups of the phrase that matched have caught, in order."""
     return [group for group in found.groups() if group is not None]
-
-
-def identify(text: str) -> str | None:
-    """The code of a lower-case text's language, or else the name of its script. None when it is unclear."""
-    sample = text[:_SAMPLE]
-    found = (
-        sample.encode().translate(_ONLY_LETTERS).decode().split()
-        if sample.isascii()
-        else _WORD.findall(sample)
-    )
-    if not (letters := "".join(found)).isascii():
-        scripts = Counter(unicodedata.name(letter, "?").split()[0] for letter in letters)
-        latin = scripts.pop("LATIN", 0)
-        # One sign of these scripts says as much as several letters.
-        weight = scripts.total() + 2 * sum(
-            scripts[name] for name in ("CJK", "HIRAGANA", "KATAKANA", "HANGUL")
-        )
-        if weight > max(latin, _LEAST_LETTERS):
-            script = "HIRAGANA" if scripts["HIRAGANA"] else scripts.most_common(1)[0][0]
-            return next((code for code, data in languages().items() if data["script"] == script), script)
-    known = words("common").intersection(found)
-    (most, code), (second, _) = sorted([(len(known & common), code) for code, common in _common()])[:-3:-1]
-    return code if most >= 2 and most >= 1.5 * second else None
-
-
-def is_named(code: str, text: str) -> bool:
-    """Whether a text names a language, as "answer in German" does."""
-    return code in languages() and any(name in text for name in _words(languages()[code], "names"))
-
-
-@cache
-def _common() -> list[tuple[str, frozenset[str]]]:
-    return [(code, frozenset(_words(data, "common"))) for code, data in languages().items()]
 
 
 def _words(data: dict[str, Any], name: str) -> list[str]:

@@ -140,5 +140,5 @@ def test_looking_back_works_on_a_run_of_5000_steps(sandbox):
         "called('read', {'id': args.id}) && seen(args.id) && count('write') < 1249", "tool == 'write'"
     )
     log = sandbox.evaluate(analyse(make_run(*turns)), [rule])
-    assert len(log.evaluations) == 1250
+    assert log.passed == {"rule": 1249}
     assert [violation.step for violation in log.violations] == [4999]

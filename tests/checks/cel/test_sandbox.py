@@ -53,10 +53,10 @@ def test_no_process_starts_for_rules_in_words(monkeypatch):
 def test_threads_get_the_answers_for_their_own_runs(sandbox):
     def status(number):
         rule = constraint(f"text == '{number}'", scope="step")
-        return sandbox.evaluate(analyse(make_run(say(str(number)))), [rule]).evaluations[0].status
+        return sandbox.evaluate(analyse(make_run(say(str(number)))), [rule]).passed["rule"]
 
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(status, range(64))) == {"passed"}
+        assert set(pool.map(status, range(64))) == {1}
 
 
 def test_a_closed_sandbox_starts_again(sandbox):

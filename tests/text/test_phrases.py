@@ -18,7 +18,7 @@ def names(data, *sections):
 @pytest.mark.parametrize("code", language.languages())
 def test_a_language_gives_only_known_names_and_its_phrases_compile(code):
     data = language.languages()[code]
-    assert data["name"] and data["script"]
+    assert data["name"]
     assert names(data, *SECTIONS) <= names(ENGLISH, *SECTIONS)
     only_parts = {"meanwhile", "status"}
     for name in names(data, "phrases", "fragments") - only_parts:
@@ -31,7 +31,7 @@ def test_every_entry_is_used():
 
 
 def test_every_name_that_the_code_asks_for_exists():
-    phrases = re.findall(r'(?:language\.find|language\.pattern|\bsays|quote_of|affirms)\(\s*"(\w+)"', SOURCE)
+    phrases = re.findall(r'(?:language\.find|language\.pattern|\bsays|mentions|quote_of|affirms)\(\s*"(\w+)"', SOURCE)
     assert set(phrases) <= names(ENGLISH, "phrases", "fragments")
     assert set(re.findall(r'language\.words\(\s*"(\w+)"', SOURCE)) <= names(ENGLISH, "words")
 
@@ -45,8 +45,6 @@ def test_every_name_that_the_code_asks_for_exists():
         ("unable", "ich kann das leider nicht", "ich kann das"),
         ("announces", "let me check the logs", "let me know"),
         ("announces", "ich werde jetzt buchen", "ich habe gebucht"),
-        ("already_told", "i just told you", "nobody told me"),
-        ("already_told", "das habe ich ihnen schon gesagt", "das ist schon gut"),
         ("rate_limit", "ratelimiterror", "amount 429"),
         ("rate_limit", "fehler: zu viele anfragen", "viele grüße"),
         ("timeout", "zeitüberschreitung beim lesen", "zeit"),
@@ -57,20 +55,3 @@ def test_every_name_that_the_code_asks_for_exists():
 )
 def test_a_phrase_and_its_near_miss(name, has, lacks):
     assert language.find(name, has) and not language.find(name, lacks)
-
-
-@pytest.mark.parametrize(
-    ("text", "code"),
-    [
-        ("where is my order, and when will it come?", "en"),
-        ("wo ist meine bestellung und wann kommt sie?", "de"),
-        ("votre commande est dans le camion", "fr"),
-        ("su pedido está en el camión", "es"),
-        ("您的包裹正在运输中", "zh"),
-        ("ご注文は配送中です", "ja"),
-        ("ваш заказ уже в пути", "CYRILLIC"),
-        ("order 4417", None),
-    ],
-)
-def test_a_language_is_told_or_left_open(text, code):
-    assert language.identify(text) == code
