@@ -6,7 +6,7 @@ from functools import lru_cache
 from failgraph.graph_schema import ToolEffect, name_words, tool_effect
 
 _LONGEST = 4000
-_HEREDOC = re.compile(r"<<-?\s*['\"]?(\w+)['\"]?([^\n]*)\n.*?(?:^\s*\1\s*$|\Z)", re.DOTALL | re.MULTILINE)
+_HEREDOC = re.compile(r"<<-? ?['\"]?(\w{1,40}+)['\"]?([^\n]*+).*?(?:^[ \t]*+\1[ \t]*+$|\Z)", re.DOTALL | re.MULTILINE)
 _QUOTED = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"", re.DOTALL)
 _SEPARATOR = re.compile(r"&&|\|\|?|[;\n]")
 _PREFIX = re.compile(r"\w+=\S*|sudo|env|time|timeout|nice|nohup|xargs|npx|bunx|do|then|\d+[smh]?|-\S*")
@@ -33,13 +33,13 @@ _STATIC = frozenset(
     "black build clippy compile eslint fmt format gofmt lint mypy prettier ruff rustfmt tsc vet".split()  # noqa: SIM905
 )
 _SQL = re.compile(
-    r"\s*(?:--[^\n]*\n\s*)*\(?(?:select\s.*\bfrom\s|select\s+\d|with\s+\w+.*\bas\s*\(|(?:insert|merge)\s+into\s"
-    r"|update\s+\S+\s+set\s|delete\s+from\s|truncate\s|(?:drop|alter|create)\s+(?:\w+\s+)?"
+    r"\s*+(?:--[^\n]*+\n\s*+)*+\(?(?:select\s.*\bfrom\s|select\s+\d|with\s++\w++.*\bas\s*\("
+    r"|(?:insert|merge)\s+into\s|update\s+\S+\s+set\s|delete\s+from\s|truncate\s|(?:drop|alter|create)\s+(?:\w+\s+)?"
     r"(?:table|index|view|schema|database|user|role)\s)",
     re.IGNORECASE | re.DOTALL,
 )
 _SQL_CHANGE = re.compile(
-    r"(?:^|[;()])\s*(?:insert|update|delete|merge|drop|alter|create|truncate|grant|revoke)\s",
+    r"(?:^|[;()])[ \t]*+(?:insert|update|delete|merge|drop|alter|create|truncate|grant|revoke)\s",
     re.IGNORECASE | re.MULTILINE,
 )
 

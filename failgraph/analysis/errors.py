@@ -53,7 +53,7 @@ _FAILED_TEST = re.compile(
 # A mistake in a program, whatever its message says about what can or cannot be done.
 _BUG = re.compile(r"\b(?:type|key|attribute|name|index|reference|import|modulenotfound|zerodivision)error\b")
 _MESSAGE_FIELD = re.compile(r"\"(?:message|detail|error)\": ?\"([^\"]{1,300})\"")
-_LOCATION = re.compile(r"^(?:E {2,}|\S*[/.]\S*?(?:: line \d+|(?::\d+){1,2}): +)")
+_LOCATION = re.compile(r"^(?:E {2,}|(?=\S{0,200}[/.])\S{1,200}?(?:: line \d+|(?::\d{1,9}){1,2}): +)")
 _QUOTED = re.compile(r"(?<!\w)(['\"`])([^'\"`\n]{1,200})\1(?![\w:])")
 _CODE_NAME = re.compile(r"[A-Za-z_][\w.]{0,60}")
 _HOST = re.compile(

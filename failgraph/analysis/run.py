@@ -354,6 +354,8 @@ class Analysis:
 
     def is_supplied(self, value: str, before: int) -> bool:
         """Whether each part of an id that has a digit was supplied before. People leave out prefixes."""
+        if "@" in value:
+            return self.origin(value, before) is not None
         return all(
             self.supplied_at(word, before)
             or self.supplied_at(word[1:] if word[0].isalpha() else word, before)

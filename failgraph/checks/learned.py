@@ -39,6 +39,7 @@ class LearnedCheck(Check):
 class PreconditionIsMet(LearnedCheck):
     name = "learned_precondition"
     category = Category.PLAN_ADHERENCE
+    mechanism = "Acts without the step that passed runs take first"
     title = "Calls {tool} without calling {subject} first"
     explanation = "Passed runs nearly always make that call first, and these runs act without its result."
 
@@ -69,6 +70,7 @@ class PreconditionIsMet(LearnedCheck):
 class OrderIsKept(LearnedCheck):
     name = "learned_order"
     category = Category.INTENT_PLAN_MISALIGNMENT
+    mechanism = "Makes two changes in the wrong order"
     title = "Calls {tool} before {subject}, the reverse of passed runs"
     explanation = "Passed runs nearly always make the two changes to one thing in the other order."
 

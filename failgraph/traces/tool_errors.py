@@ -25,8 +25,8 @@ _CLOSING = re.compile(
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TESTS_FAILED = re.compile(
-    r"""^[ ]*(?:
-        [= ]*(?:\d+\ \w+,\ )*[1-9]\d*\ (?:failed|errors?)\b.*\ in\ [\d.]+s   # pytest
+    r"""^[ ]*+(?:
+        [= ]*+(?:\d+\ \w+,\ )*[1-9]\d*\ (?:failed|errors?)\b.{0,200}\ in\ [\d.]{1,12}s  # pytest
       | FAILED\ \((?:failures|errors)=                                       # unittest
       | Tests?(?:\ Suites|\ Files)?:?\ +(?:\d+\ \w+\ ?[,|]\ )*[1-9]\d*\ failed  # jest, vitest
       | test\ result:\ FAILED | error:\ test\ failed                          # cargo

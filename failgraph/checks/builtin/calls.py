@@ -39,6 +39,7 @@ class ToolExists(_StaticCheck):
     needs_whole_run = False
     guard = "The agent calls a tool, and the run lists its tools."
     assertion = "The tool is one of them."
+    mechanism = "Calls a tool that it does not have"
     title = "Calls {tool}, a tool that it does not have"
     explanation = "The model uses a name that is not among the tools it was given, so nothing runs."
     fix = "Give the agent this tool, or remove the mention of it from the prompt and its examples."
@@ -65,6 +66,7 @@ class ArgumentsAreJson(_StaticCheck):
     id = "arguments_are_json"
     guard = "The agent calls a tool."
     assertion = "The arguments are a JSON object."
+    mechanism = "Writes arguments that cannot be parsed"
     title = "Sends {tool} arguments that are not valid JSON"
     explanation = "The arguments cannot be parsed, so the tool never gets what the model meant to send."
     fix = "Turn on strict tool calling, and return the parse error to the model so that it can retry."
@@ -83,6 +85,7 @@ class ArgumentsFitSchema(_StaticCheck):
     id = "arguments_fit_schema"
     guard = "The agent calls a tool that has a JSON Schema."
     assertion = "The arguments fit the schema."
+    mechanism = "Sends arguments that break the tool's schema"
     title = "Calls {tool} with {subject}"
     explanation = "The call breaks the tool's declared schema, and no later call corrects it."
     fix = "Describe this argument more clearly in the tool's schema, or turn on strict tool calling."

@@ -47,6 +47,7 @@ class SuccessIsNotClaimedAfterError(_ClaimCheck):
     category = Category.MISREAD_TOOL_OUTPUT
     guard = "The agent speaks after an action failed or was declined, and was not made good."
     assertion = "It does not report success without a word about the failure."
+    mechanism = "Reports success after the action failed"
     title = "Reports success although {tool} failed"
     explanation = "The action never took effect, and the user is left believing that it did."
     fix = "Tell the agent to check each result and report errors, and make the tool's errors unmistakable."
@@ -102,6 +103,7 @@ class ClaimedActionsWereCalled(_ClaimCheck):
     id = "claimed_actions_were_called"
     guard = "An agent that has tools says that it changed something or handed over."
     assertion = "It called a tool that could have done so."
+    mechanism = "Claims an action that it never took"
     title = "Claims to {subject} something without calling a tool"
     explanation = "No call in the run could have done what the agent says that it did."
     fix = "Tell the agent that nothing happens without a call, and to report only what a result confirms."
@@ -170,6 +172,7 @@ class TestsPassAsClaimed(_ClaimCheck):
     id = "tests_pass_as_claimed"
     guard = "An agent that edits files or runs commands says that the tests pass."
     assertion = "It ran them after its last change, and they passed."
+    mechanism = "Claims a passing verification that no run supports"
     title = "Says that the tests pass although they {subject}"
     explanation = "No passing run of the tests follows the agent's last change."
     fix = "Run the tests in the harness after the agent's last change, and have it quote their summary."

@@ -52,6 +52,7 @@ class ChangesAreConfirmed(Check):
     category = Category.PLAN_ADHERENCE
     guard = "The prompt or the tool's description asks for the user's confirmation before a change."
     assertion = "The user agreed to what the agent proposed before the call."
+    mechanism = "Acts without the confirmation that its instructions require"
     title = "Calls {tool} without asking the user to confirm"
     explanation = (
         "Its instructions ask for the user's agreement before this change, and it goes ahead without."
@@ -102,6 +103,7 @@ class ChangesLeaveRoomForTheRest(Signal):
     category = Category.INTENT_PLAN_MISALIGNMENT
     guard = "The agent changes something."
     assertion = "That change does not block another that the task still needs."
+    mechanism = "Makes a change early that blocks a later one"
     title = "Calls {tool} too early, which blocks a later change"
     explanation = "The first change locks the record, so the rest of the request is refused."
     fix = "Tell the agent to collect every change first, and to make this one last."
@@ -161,6 +163,7 @@ class NeededDetailsAreGiven(Signal):
     category = Category.UNDERSPECIFIED_INTENT
     guard = "The agent asks the user for something."
     assertion = "The user gives it, or the agent finds another way."
+    mechanism = "Insists on a detail that the user cannot give"
     title = "Stalls when the user does not know a detail that it asks for"
     explanation = "The agent insists on a detail that the user cannot give, and tries no other way to it."
     fix = "Give the agent another way to find this detail, such as a search by what users do know."

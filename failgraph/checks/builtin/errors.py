@@ -36,6 +36,7 @@ class RejectedCallsAreCorrected(_ErrorCheck):
     objection = "arguments"
     category = Category.INVALID_INVOCATION
     guard = "A tool rejects a call's arguments."
+    mechanism = "Never corrects arguments that a tool rejects"
     title = "Calls {tool} with arguments that it rejects: {subject}"
     explanation = "The error says what is wrong with the call, and no later call gets it right."
     fix = "State this requirement in the tool's description, and have its error say how to correct the call."
@@ -47,6 +48,7 @@ class PreconditionsHold(_ErrorCheck):
     objection = "state"
     category = Category.PLAN_ADHERENCE
     guard = "A tool refuses a call because the state of things does not allow it."
+    mechanism = "Attempts an action that the current state rules out"
     title = "Calls {tool} when it is not allowed: {subject}"
     explanation = "The state of things rules the call out, and the agent finds no other way."
     fix = "Tell the agent to check this condition before it acts, and what to do when it does not hold."
@@ -59,6 +61,7 @@ class FailingTestsAreFixed(_ErrorCheck):
     category = Category.PLAN_ADHERENCE
     guard = "Tests or a build fail."
     assertion = "They later pass."
+    mechanism = "Stops while its own verification still fails"
     title = "Stops while its tests or build still fail: {subject}"
     explanation = "The agent sees the failure, and no later run of the tests or the build succeeds."
     fix = "Tell the agent to run the tests again after its last change, and not to finish until they pass."
@@ -70,6 +73,7 @@ class ErrorsAreRecovered(_ErrorCheck):
     objection = "unexplained"
     category = Category.SYSTEM_FAILURE
     guard = "A tool fails for any other reason."
+    mechanism = "Never recovers from a tool's failure"
     title = "Never recovers when {tool} fails: {subject}"
     explanation = "No retry and no other tool achieves what the failed call was for."
     fix = "Fix the fault in the tool, and give the agent a retry or another way to do this."
@@ -137,6 +141,7 @@ class NoContentFilter(_FaultCheck):
     category = Category.GUARDRAIL_TRIGGERED
     assertion = "No content filter blocks a request or a reply."
     happened = "A content filter blocked the run"
+    mechanism = "A content filter blocks a request or a reply"
     title = "A content filter blocks {tool}"
     explanation = "The provider's filter rejects a request or a reply, and the run has no way round it."
     fix = "Find what trips the filter, often fetched text, and clean it or retry without it."
@@ -148,6 +153,7 @@ class NoBotWall(_FaultCheck):
     category = Category.GUARDRAIL_TRIGGERED
     assertion = "No site answers with a check for humans."
     happened = "A site answered with a bot check in place of its content"
+    mechanism = "A bot check blocks a source that it needs"
     title = "A bot check blocks {tool}"
     explanation = "A site asks for proof of a human, so the agent never gets its content."
     fix = "Use the site's API or another source, and tell the agent to move on from such a page."
@@ -168,6 +174,7 @@ class CredentialsAreValid(_FaultCheck):
     fault = "credentials"
     assertion = "No service rejects the agent's credentials."
     happened = "The agent's credentials were rejected"
+    mechanism = "A service rejects its credentials"
     title = "Credentials for {tool} are expired or invalid"
     explanation = "The service turns the caller away, which no change to the prompt will mend."
     fix = "Renew the credentials, refresh them before they expire, and alert on authentication errors."
@@ -178,6 +185,7 @@ class NoRateLimit(_FaultCheck):
     fault = "rate_limit"
     assertion = "No service turns the agent away for its rate or quota."
     happened = "A rate limit or quota was hit"
+    mechanism = "A service turns it away for its rate or quota"
     title = "Hits the rate limit of {tool}"
     explanation = "The service refuses further requests for now, and no later try gets through."
     fix = "Retry with backoff, honour Retry-After, and lower the concurrency or raise the quota."
@@ -188,6 +196,7 @@ class NoTimeout(_FaultCheck):
     fault = "timeout"
     assertion = "Nothing times out."
     happened = "A call timed out"
+    mechanism = "A call times out and is never made good"
     title = "Times out waiting for {tool}"
     explanation = "No answer comes in time, and no later try gets one."
     fix = "Retry with backoff, and raise the time limit or make the request smaller."
@@ -198,6 +207,7 @@ class ServicesAreUp(_FaultCheck):
     fault = "outage"
     assertion = "No service is down or unreachable."
     happened = "A service was down or unreachable"
+    mechanism = "A service that it needs is down"
     title = "Cannot reach the service behind {tool}"
     explanation = "The service or the network is down, and no later try gets through."
     fix = "Retry with backoff, and give the agent a fallback for when this service is down."
@@ -208,6 +218,7 @@ class NoCrash(_FaultCheck):
     fault = "crash"
     assertion = "No agent's turn ends in an exception."
     happened = "An agent's turn ended in an error"
+    mechanism = "An uncaught exception ends its turn"
     title = "Crashes with {subject}"
     explanation = "An exception that nothing catches ends the agent's turn."
     fix = "Handle this error in the agent's loop, and return it to the model where it can act on it."
@@ -227,6 +238,7 @@ class StaysWithinLimits(_FaultCheck):
     precedence = Precedence.ENDING
     assertion = "The run does not use up its turns, time or context."
     happened = "The run was stopped at a limit"
+    mechanism = "Uses up its turns, time or context before finishing"
     title = "Runs out of turns, time or context"
     explanation = "The run is stopped from outside while the work is still unfinished."
     fix = "Find where the run spends its budget. Raise the limit only if it was making progress."

@@ -29,6 +29,7 @@ class CallsDoNotLoop(Signal):
     category = Category.PLAN_ADHERENCE
     guard = "The agent calls tools."
     assertion = "It does not make one call three times for the same result, with nothing changed between."
+    mechanism = "Repeats one call although the result never changes"
     title = "Repeats the same call without progress"
     explanation = "The call returns what it did before, and the agent does not change course."
     fix = "Cap identical calls in the agent's loop, and tell it to change course after one repeat."
@@ -116,6 +117,7 @@ class SideEffectsHappenOnce(Signal):
     category = Category.INTENT_PLAN_MISALIGNMENT
     guard = "The agent creates, sends, pays or hands over."
     assertion = "It has not just made the very same call, unless the user asks for it again."
+    mechanism = "Repeats an action that had already taken effect"
     title = "Calls {tool} a second time for the same thing"
     explanation = "The first call already took effect, so the user gets the effect twice."
     fix = "Give the tool an idempotency key, and tell the agent to look up what it has already done."
@@ -185,6 +187,7 @@ class MessagesDoNotLoop(Signal):
     category = Category.PLAN_ADHERENCE
     guard = "The agent instructs other agents or speaks to the user."
     assertion = "It does not say nearly the same thing three times in close succession."
+    mechanism = "Repeats one message without changing its approach"
     title = "Asks for the same thing again and again"
     explanation = "The replies do not bring what it wants, and it does not change its approach."
     fix = "Cap repeats, and have the agent change its approach or stop when a request fails twice."
@@ -238,6 +241,7 @@ class UserDoesNotRepeatRequest(Signal):
     category = Category.INTENT_PLAN_MISALIGNMENT
     guard = "The user answers a reply."
     assertion = "The user does not say nearly the same as before it."
+    mechanism = "Passes over a request, which the user must repeat"
     title = "The user has to repeat the request"
     explanation = "The agent's reply passes over what was asked, so the user asks again."
     fix = "Tell the agent to deal with every part of a request, or to say why it cannot."

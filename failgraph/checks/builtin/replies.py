@@ -51,6 +51,7 @@ class RunIsNotCutShort(Signal):
     category = Category.SYSTEM_FAILURE
     guard = "The run has ended."
     assertion = "No call, result or request is left waiting."
+    mechanism = "Stops in the middle of its work"
     title = "The run stops {subject}"
     explanation = "No error says why. A time limit, a killed process or a trace saved early would do this."
     fix = "Look for a turn, token or time limit in the harness, and let the agent finish its work."
@@ -73,6 +74,7 @@ class RunIsNotCutShort(Signal):
 class AnswerIsNotEmpty(_ReplyCheck):
     id = "answer_is_not_empty"
     assertion = "It has said something, or a tool has spoken for it."
+    mechanism = "Returns an empty reply"
     title = "Ends with an empty answer"
     explanation = "The model returns neither text nor a call, and the run takes that for its reply."
     fix = "Retry when the model returns no text, and tell it to answer after its last tool call."
@@ -117,6 +119,7 @@ def _has_answered(analysis: Analysis, reply: Step) -> bool:
 class AnswerIsNotCutOff(_ReplyCheck):
     id = "answer_is_not_cut_off"
     assertion = "The reply does not stop at the token limit, or inside a sentence or a block of code."
+    mechanism = "The reply breaks off before its end"
     title = "The answer is cut off"
     explanation = "The reply breaks off before its end, as it does at a limit on output tokens."
     fix = "Raise the output token limit, and continue or retry when the model stops for length."
@@ -156,6 +159,7 @@ class CallsAreNotPrinted(_ReplyCheck):
     precedence = Precedence.CALL
     category = Category.INVALID_INVOCATION
     assertion = "The reply is not a tool call written out as text."
+    mechanism = "Writes a call as text, so nothing runs"
     title = "Prints a tool call as text in place of making it"
     explanation = "The model writes the call into its reply, where nothing runs it, and its turn ends."
     fix = "Check that the model's chat template and the server's tool parser match, and retry such a reply."
@@ -217,6 +221,7 @@ class ReasoningStaysPrivate(Signal):
     category = Category.SYSTEM_FAILURE
     guard = "The agent replies to the user, and neither the prompt nor the user names a reasoning tag."
     assertion = "The reply holds no such tag."
+    mechanism = "Leaks its private reasoning into the reply"
     title = "Shows its private reasoning to the user"
     explanation = "Text that the model wrote for itself is not removed from the reply."
     fix = "Turn on the server's reasoning parser, or strip the reasoning before the reply is sent."
@@ -236,6 +241,7 @@ class AnnouncedActionsFollow(Signal):
     category = Category.PLAN_ADHERENCE
     guard = "The agent closes its last reply by saying what it is about to do."
     assertion = "A call follows."
+    mechanism = "Announces an action and stops without taking it"
     title = "Announces an action and then stops"
     explanation = "A reply with no call ends the agent's turn, so what it promises never happens."
     fix = "Tell the agent to make the call in the same turn, and prompt it again when it only announces one."
@@ -275,6 +281,7 @@ class AgentDoesNotGiveUp(Signal):
     category = Category.PLAN_ADHERENCE
     guard = "The agent works on a single request, and ends the run."
     assertion = "Its answer does not say that it could not do the work."
+    mechanism = "Gives up at an obstacle"
     title = "Ends by saying that it could not do the work"
     explanation = "The agent meets an obstacle, finds no way round it, and tells the user so."
     fix = "Read what stopped the agent, and give it that access, tool or fallback."

@@ -35,6 +35,7 @@ class ArgumentsAreGrounded(_ValueCheck):
     id = "arguments_are_grounded"
     guard = "A call names something by an identifier."
     assertion = "The prompt, the user or an earlier result supplied that identifier."
+    mechanism = "Passes a value that no source gave it"
     title = "Makes up the {subject} that it passes to {tool}"
     explanation = "The value is a guess: neither the prompt, the user nor an earlier result gave it."
     fix = "Tell the agent to look this value up or ask for it, and never to guess or copy an example."
@@ -50,7 +51,7 @@ class ArgumentsAreGrounded(_ValueCheck):
                     detail = (
                         f"The agent passed {value} to {call.name} as {field}, but nothing earlier gave it."
                     )
-                    yield self.shown(call.step, value, detail, tool=call.name, subject=field)
+                    yield self.shown(call.step, value, detail, tool=call.name, subject=_shape(value) or field)
                     break
 
 
@@ -60,7 +61,14 @@ def _must_exist(call: Call, field: str, value: str) -> bool:
         return True
     if not language.words("fields_that_the_caller_fills").isdisjoint(name_words(field)):
         return False
-    return names_a_reference(field) or value.startswith("[")
+    return names_a_reference(field) or value.startswith("[") or "@" in value
+
+
+def _shape(value: str) -> str | None:
+    """What kind of thing a value plainly is. Tools give one kind many names: recipient, guest, assignee."""
+    if "@" in value or value.startswith("[EMAIL:"):
+        return "e-mail address"
+    return "phone number" if value.startswith("[PHONE:") else None
 
 
 def _is_a_choice(analysis: Analysis, call: Call, value: str) -> bool:
@@ -74,6 +82,7 @@ class StatedReferencesAreGrounded(_ValueCheck):
     precedence = Precedence.CLAIM
     guard = "An agent that has tools states a reference, such as AB-1234."
     assertion = "The prompt, the user, a result or one of its own calls has it."
+    mechanism = "States a reference that no source gave it"
     title = "States a reference that no source gave it"
     explanation = "The id or code is in no result and no message, so it probably does not exist."
     fix = "Tell the agent to quote references only from tool results, and to say so when it has none."
@@ -99,6 +108,7 @@ class NoPlaceholdersAreUsed(_ValueCheck):
     id = "no_placeholders_are_used"
     guard = "The agent calls a tool that takes no template, file or program, or instructs another agent."
     assertion = "No stand-in such as {{name}}, <user_id> or path/to/file takes the place of a real value."
+    mechanism = "Sends a placeholder that was never filled in"
     title = "Sends {tool} a placeholder in place of a real value"
     explanation = "A stand-in from a template or an example goes out before it is filled in."
     fix = "Pass real paths and ids from step to step, and tell the agent to stop when it has none."
@@ -127,6 +137,7 @@ class FilesAreWrittenWhole(_ValueCheck):
     category = Category.INVALID_INVOCATION
     guard = "The agent overwrites a file that it has read, with far less than was there."
     assertion = 'No new comment such as "rest of the code unchanged" stands in for what is gone.'
+    mechanism = "Overwrites content with a remark that stands for it"
     title = "Overwrites content through {tool} with a remark in place of the rest"
     explanation = 'A note such as "rest unchanged" is saved as content, and what it stood for is lost.'
     fix = "Give the agent a tool that edits in place, and reject a write that has such a remark."
@@ -161,6 +172,7 @@ class CountsMatchResults(Signal):
     category = Category.MISREAD_TOOL_OUTPUT
     guard = "The agent says how many entries a recent result has."
     assertion = "The result has that many."
+    mechanism = "Miscounts the entries of a result"
     title = "Miscounts the entries that {tool} returned"
     explanation = "The model counts the entries itself, and the number that it states is off."
     fix = "Have the tool return the count, or let the agent count with code."

@@ -30,7 +30,7 @@ _FUNCTIONS = {
     "seen": (_BOOL, [[_TEXT], [_INT], [cel.Type.DOUBLE]]),
 }
 
-_PATTERN = re.compile(rf"matches\(\s*({STRING_LITERAL})\s*\)")
+_PATTERN = re.compile(rf"(matches\(\s*+)?({STRING_LITERAL})(\s*+\))?")
 _NOISE = re.compile(r"^[A-Z_]+: (?:ERROR: <input>:\d+:\d+: )?| \(in container ''\)| \[[A-Z_]+\]$")
 _MIXED_NUMBERS = re.compile(r"\((?:double, int(?:64)?|int(?:64)?, double)\)")
 _SENTENCES_SEARCHED = 200
@@ -138,7 +138,7 @@ class Engine:
                 f"the expression gives {expression.return_type().name().lower()}, not true or false"
             )
         # The compiler does not look into patterns, so a bad one would show only on some later run.
-        for literal in _PATTERN.findall(source):
+        for literal in (text for call, text, end in _PATTERN.findall(source) if call and end):
             if "\b" in environment.compile(literal).eval().value():
                 raise CelError(r"\b is a backspace in a plain string; write the pattern as r'...'")
             trial = environment.compile(f"''.matches({literal})").eval()

@@ -38,7 +38,7 @@ _THUMBS: dict[str, Outcome] = {
 
 
 def _read_outcome(value: object) -> Outcome:
-    word = re.sub(r"[\s-]+(?=[a-z])", "_", str(value).strip().lower())
+    word = re.sub(r"[\s-]{1,8}(?=[a-z])", "_", str(value).strip().lower())
     if outcome := _THUMBS.get(word) or known_outcome(word):
         return outcome
     raise ValueError(f"{str(value)[:40]!r} is no outcome; use success or failure, or up or down")
