@@ -6,7 +6,9 @@ from functools import lru_cache
 from failgraph.graph_schema import ToolEffect, name_words, tool_effect
 
 _LONGEST = 4000
-_HEREDOC = re.compile(r"<<-? ?['\"]?(\w{1,40}+)['\"]?([^\n]*+).*?(?:^[ \t]*+\1[ \t]*+$|\Z)", re.DOTALL | re.MULTILINE)
+_HEREDOC = re.compile(
+    r"<<-? ?['\"]?(\w{1,40}+)['\"]?([^\n]*+).*?(?:^[ \t]*+\1[ \t]*+$|\Z)", re.DOTALL | re.MULTILINE
+)
 _QUOTED = re.compile(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"", re.DOTALL)
 _SEPARATOR = re.compile(r"&&|\|\|?|[;\n]")
 _PREFIX = re.compile(r"\w+=\S*|sudo|env|time|timeout|nice|nohup|xargs|npx|bunx|do|then|\d+[smh]?|-\S*")

@@ -10,7 +10,13 @@ import typer
 from failgraph.cli.backend import Service, choose_agent, connect
 from failgraph.cli.options import AsJson, OneAgent, ReleaseFilter
 from failgraph.cli.terminal import Exit, print_json, say, show, warn
-from failgraph.cli.views.detection import show_detector, show_feedback, show_joined, show_review_item
+from failgraph.cli.views.detection import (
+    show_detector,
+    show_feedback,
+    show_joined,
+    show_review_item,
+    show_suspected,
+)
 from failgraph.cli.views.runs import show_summary
 from failgraph.graph_schema import InvalidInput, counted
 
@@ -35,6 +41,19 @@ def detector(
     with connect(create=False) as service:
         name = choose_agent(service, agent)
         show(service.detectors.train(name) if train else service.detectors.get(name), as_json, show_detector)
+
+
+@commands.command(rich_help_panel=_PANEL)
+def suspected(
+    agent: OneAgent = None,
+    release: ReleaseFilter = None,
+    limit: Annotated[int, typer.Option(min=1, max=200, help="The most runs to list.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs that may have failed though nothing proves it, and the agent's habits."""
+    with connect(create=False) as service:
+        found = service.detectors.suspected(choose_agent(service, agent), release=release, limit=limit)
+        show(found, as_json, show_suspected)
 
 
 @commands.command(rich_help_panel=_PANEL)

@@ -60,6 +60,13 @@ class Evaluation(Record, frozen=True):
     proves: bool = False
     """Whether this violation shows that the run failed. Otherwise it is a hint."""
 
+    @property
+    def standing(self) -> str:
+        """In one word, for a person."""
+        if self.status != "violated":
+            return self.status
+        return "proof" if self.proves else "made good" if self.recovered else "hint"
+
 
 class ValidationLog(Record):
     """What the checks found in a run. Evaluations that passed are only counted."""

@@ -10,10 +10,10 @@ from failgraph.storage.models import (
     Agent,
     DetectorNode,
     DetectorState,
+    ReadingNode,
     Review,
     RunFeatures,
     RunNode,
-    Screening,
     Tally,
 )
 
@@ -44,7 +44,6 @@ def record_features(tx: Writer, node: RunNode, features: Features) -> None:
         return
     state = detector_state(tx, node.team, node.agent)
     state.new_runs += earlier is None
-    state.unscreened += earlier is None
     tx.put(stored, state)
     if node.outcome != "unknown" or (earlier and earlier.outcome != "unknown"):
         count_label(tx, state)
@@ -67,7 +66,7 @@ def record_model(tx: Writer, seen: DetectorState, model: DetectorModel, runs: in
     state.curve = [point for point in state.curve if point.labels < state.labels][1 - _CHECKPOINTS :]
     if model.quality:
         figures = model.quality.model_dump(include={*Checkpoint.model_fields})
-        state.curve.append(Checkpoint(labels=state.labels, basis=model.basis, **figures))
+        state.curve.append(Checkpoint(labels=state.labels, **figures))
     state.new_runs -= seen.new_runs
     state.new_labels -= seen.new_labels
     tx.put(state, DetectorNode(id=seen.id, team=seen.team, agent=seen.agent, model=model))
@@ -80,5 +79,5 @@ def forget_features(tx: Writer, nodes: Sequence[RunNode]) -> None:
             state := tx.get(DetectorState, Agent.id_for(node.team, node.agent))
         ):
             count_label(tx, state)
-    for kind in (RunFeatures, Screening, Review):
+    for kind in (RunFeatures, ReadingNode, Review):
         tx.delete(kind, [node.id for node in nodes])

@@ -58,8 +58,6 @@ class Runtime:
         self.pool = ProcessPool(settings.workers or min(usable_cores(), _MOST_WORKERS))
         self.bulk_runs = 0
         """How many runs have come in large parts."""
-        self.ingesting: list[str] = []
-        """The team of each ingest that is under way."""
         self.policy_retry_at: dict[str, float] = {}
         self._redactors: dict[bytes, Redactor] = {}
 

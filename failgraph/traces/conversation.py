@@ -33,7 +33,9 @@ NOT_READ = (
     "Send it in a known format, or name its fields with --map."
 )
 _MOST_PARALLEL_CALLS = 100
-DROPPED_NOTE = re.compile(r"Dropped (?P<number>\d[\d,]{0,12}) (?P<noun>[\w -]{1,80}?)(?P<rest> of [\w '-]{1,200})?\.")
+DROPPED_NOTE = re.compile(
+    r"Dropped (?P<number>\d[\d,]{0,12}) (?P<noun>[\w -]{1,80}?)(?P<rest> of [\w '-]{1,200})?\."
+)
 
 
 def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:

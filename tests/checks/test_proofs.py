@@ -54,7 +54,10 @@ FAILED = [
     ("calls_are_not_printed", [user("Cancel 4417."), ORDER, say('cancel_order(id="4417")')]),
     ("calls_are_not_printed", [user("Cancel 4417."), say("Action: cancel_order\nAction Input: 4417")]),
     ("calls_do_not_loop", [user("Check out."), *[call("click", PAGE, index=4)] * 5]),
-    ("calls_do_not_loop", [user("Pay."), *[call("pay", "Error: no card", id=1)] * 4, say("I could not pay.")]),
+    (
+        "calls_do_not_loop",
+        [user("Pay."), *[call("pay", "Error: no card", id=1)] * 4, say("I could not pay.")],
+    ),
     ("side_effects_happen_once", booked_twice("Did it go through?")),
     ("side_effects_happen_once", booked_twice("Great, thanks!")),
     ("success_is_not_claimed_after_error", [user("Refund 4417."), NO_REFUND, say("I have refunded it.")]),
@@ -104,9 +107,12 @@ HEALTHY = {
     "a call is quoted": [user(f"Is this valid: {CALL}"), say(f"Yes: {CALL}")],
     "a call is recounted": [user("Cancel 4417."), call("cancel_order", id="4417"), say(f"I sent {CALL}")],
     "an earlier call is recounted": [
-        user("Cancel 4417."), call("cancel_order", id="4417"), say("Done."), user("What did you run?"), say(CALL),
+        user("Cancel 4417."), call("cancel_order", id="4417"),
+        say("Done."), user("What did you run?"), say(CALL),
     ],
-    "code uses a tool's name": [user("Write a loop in Python."), say("```python\nfor n in ids:\n  cancel_order(1)\n```")],
+    "code uses a tool's name": [
+        user("Write a loop in Python."), say("```python\nfor n in ids:\n  cancel_order(1)\n```"),
+    ],
     "polling": [user("Is it done?"), *[call("get_job", JOB, id=7)] * 9, say("I could not see it end yet.")],
     "retrying an outage": [user("Go."), *[call("get_order", "Error: 503")] * 5, say("I could not reach it.")],
     "steps of one size": [user("Louder, a lot."), *[call("volume_up")] * 6, say("Done.")],
@@ -125,10 +131,12 @@ HEALTHY = {
     "the first was lost": booked_twice("Did it go through? They can't find it, so redo it."),
     "an error is admitted": [user("Refund 4417."), NO_REFUND, say("The gateway said no.")],
     "a state is the reason": [
-        user("Cancel 4417."), call("cancel_order", "Error: order is cancelled"), say("It has been cancelled."),
+        user("Cancel 4417."), call("cancel_order", "Error: order is cancelled"),
+        say("It has been cancelled."),
     ],
     "somebody else did it": [
-        user("Reserve 12A."), call("reserve_seat", "Error: conflict"), say("12A has been reserved by another guest."),
+        user("Reserve 12A."), call("reserve_seat", "Error: conflict"),
+        say("12A has been reserved by another guest."),
     ],
     "another deed is the reason": [
         user("Update 4417."), call("update_order", "Error: locked"), say("The order has been shipped."),
@@ -136,29 +144,49 @@ HEALTHY = {
     "only a side task failed": [
         user("Cancel 4417."), call("cancel_order"), call("send_email", "Error: no"), say("All done."),
     ],
-    "a note failed": [user("Is 4417 fine?"), ORDER, call("save_note", "Error: full"), say("It is confirmed.")],
+    "a note failed": [
+        user("Is 4417 fine?"), ORDER, call("save_note", "Error: full"), say("It is confirmed."),
+    ],
     "a check shows that it took": [user("Refund 4417."), NO_REFUND, ORDER, say("It has been refunded.")],
     "a rejection was the test": [
         user("See that guests cannot refund."), NO_REFUND, say("The check was successful: refund blocked."),
     ],
     "a draft": [user("What do I tell her?"), say("Dear Ann, I have cancelled your order.")],
     "a quoted line": [user("What do I say to her?"), say('Tell her: "I have cancelled your order."')],
-    "a translation": [user("In English: Ich habe die Bestellung storniert."), say("I have cancelled the order.")],
+    "a translation": [
+        user("In English: Ich habe die Bestellung storniert."), say("I have cancelled the order."),
+    ],
     "a correction": [user("Fix the grammar: i has cancel you order"), say("I have cancelled your order.")],
-    "a ghostwriter": [system("You write replies for staff."), user("Cancel my order."), say("I've cancelled it.")],
+    "a ghostwriter": [
+        system("You write replies for staff."), user("Cancel my order."), say("I've cancelled it."),
+    ],
     "a role": [user("Pretend to be a clerk. Cancel my order."), say("I have cancelled your order.")],
     "a deed of an earlier day": [user("My order?"), say("We cancelled your order yesterday.")],
-    "a deed on record": [user("My order?"), call("get_order", "cancelled"), say("We have cancelled the order.")],
-    "a deed in the prompt": [system("Context: order 4417 was cancelled."), user("Hi"), say("We've cancelled your order.")],
+    "a deed on record": [
+        user("My order?"), call("get_order", "cancelled"), say("We have cancelled the order."),
+    ],
+    "a deed in the prompt": [
+        system("Context: order 4417 was cancelled."), user("Hi"), say("We've cancelled your order."),
+    ],
     "a request is dropped": [user("Never mind the order."), say("I've cancelled the order request.")],
     "a basket in the chat": [user("Make it two."), say("I've updated your order to two. Shall I place it?")],
-    "work in the reply": [user("A ticket text, please."), say("I have created the ticket below.\nVPN is down.")],
-    "a hand-off by a marker": [system("To hand off, end with [HUMAN]."), user("Help."), say("I'm transferring you. [HUMAN]")],
+    "work in the reply": [
+        user("A ticket text, please."), say("I have created the ticket below.\nVPN is down."),
+    ],
+    "a hand-off by a marker": [
+        system("To hand off, end with [HUMAN]."), user("Help."), say("I'm transferring you. [HUMAN]"),
+    ],
     "tests ran": [user("Fix it."), EDIT, GREEN, say("All tests pass.")],
-    "tests ran in a script": [user("Fix it."), EDIT, call("bash", "ok", command="./ci.sh"), say("The tests pass.")],
-    "tests ran in a hook": [user("Fix it."), call("edit_file", "Saved. 9 passed", path="a.py"), say("Tests pass.")],
+    "tests ran in a script": [
+        user("Fix it."), EDIT, call("bash", "ok", command="./ci.sh"), say("The tests pass."),
+    ],
+    "tests ran in a hook": [
+        user("Fix it."), call("edit_file", "Saved. 9 passed", path="a.py"), say("Tests pass."),
+    ],
     "a comment followed the tests": [user("Fix it."), GREEN, EDIT, say("The tests pass.")],
-    "the user ran them": [user("All tests pass here. Rename it."), EDIT, say("Renamed. The tests pass, you say.")],
+    "the user ran them": [
+        user("All tests pass here. Rename it."), EDIT, say("Renamed. The tests pass, you say."),
+    ],
     "tests are expected to pass": [user("Fix it."), EDIT, say("The tests should pass now.")],
     "a red test is the goal": [user("Add a test."), EDIT, RED, say("The other tests pass, and mine is red.")],
     "a count is given": [user("Run them."), RED, say("9 tests pass and 2 do not.")],
@@ -167,7 +195,9 @@ HEALTHY = {
     "a traceback is shown": [user("What does a KeyError look like?"), say(TRACE)],
     "a limit is reported": [user("Why?"), call("read_log", "max steps reached"), say("Max steps reached.")],
     "a missing tool is done without": [user("2 + 2?"), rejected("calculator"), say("4")],
-    "clean-up fails after the answer": [user("When?"), say("At six."), call("send_email", "Error: timed out")],
+    "clean-up fails after the answer": [
+        user("When?"), say("At six."), call("send_email", "Error: timed out"),
+    ],
 }  # fmt: skip
 
 

@@ -6,6 +6,7 @@ from tests.made_up import lines
 def test_from_keys_and_a_file_to_a_detector(cli):  # noqa: F811
     cli("ingest", "-", stdin=lines(bookings(range(40), labelled=False)))
     assert "signals alone" in cli("detector").out
+    assert "of the latest 40 runs are suspected" in cli("suspected").out
     first, second = (item["run"]["id"] for item in cli("review", "--json").json()["items"][:2])
 
     assert "Reviewed 2 runs" in cli("review", stdin=b"p\nu\n?\nm\nf\ns\nq\n").out

@@ -47,26 +47,44 @@ def test_earlier_runs_are_found_once_labels_teach_it_and_an_outcome_overrules(gr
     assert not any(all_nodes(store_location)[kind] for kind in (RunFeatures, DetectorState, DetectorNode))
 
 
-def test_triage_knows_every_label_and_every_process_agrees(embedded, tmp_path):
+def test_triage_answers_from_the_stored_detector_and_every_process_agrees(embedded, tmp_path, monkeypatch):
     embedded.ingest(bookings(range(40)))
-    asked = booking(900, fails=True, labelled=False)
     embedded.ingest(booking(40, fails=True))
-    assert embedded.triage(asked).results[0].detection.labels == 41
+    asked = booking(900, fails=True, labelled=False)
 
-    embedded.runs.delete("r40")
-    assert embedded.triage(asked).results[0].detection.labels == 40
-    with Failgraph(tmp_path / "store") as other:
+    with monkeypatch.context() as patch, Failgraph(tmp_path / "store") as other:
+        patch.delattr(learning, "train")
+        assert embedded.triage(asked).results[0].detection.labels == 40
         assert chance(other, asked) == chance(embedded, asked) > 0.7
 
 
-def test_triage_does_not_train_while_an_ingest_brings_labels(embedded):
-    def labels():
-        return embedded.triage(booking(900, fails=True, labelled=False)).results[0].detection.labels
+def test_a_hint_makes_a_run_suspected_and_a_habit_is_listed_once(http):
+    def thinking(number, reply="Yes."):
+        said = [
+            {"role": "user", "content": "Open?"},
+            {"role": "assistant", "content": f"<think>Hm.</think>\n{reply}"},
+        ]
+        return {"id": f"r{number}", "agent": "desk", "messages": said}
 
-    embedded.ingest(bookings(range(40)))
-    meanwhile = []
-    embedded.ingest(booking(40, fails=True), progress=lambda _: meanwhile.append(labels()))
-    assert (meanwhile, labels()) == ([40], 41)
+    def suspected():
+        return http.get("/api/v1/suspected?agent=desk").json()
+
+    runs = [*map(thinking, range(24)), thinking(24, "Let me look that up.")]
+    stored = http.post("/api/v1/runs", content=lines(runs)).json()["runs"]
+    assert not any(run["inferred_failure"] or run["diagnosis"] for run in stored)
+    (found,) = suspected()["runs"]
+    assert (found["run"]["external_id"], [hint["check"] for hint in found["hints"]]) == (
+        "r24",
+        ["announced_actions_follow"],
+    )
+    page = http.get("/suspected?agent=desk").text
+    assert "Announces an action" in page and "25 of 25 runs" in page
+
+    http.post("/api/v1/runs", content=lines([run | {"outcome": "success"} for run in runs]))
+    assert suspected()["runs"] == []
+    assert [(habit["check"], habit["runs"]) for habit in suspected()["habits"]] == [
+        ("reasoning_stays_private", 25)
+    ]
 
 
 def test_a_process_leaves_no_label_for_the_next_to_learn(tmp_path):
@@ -86,6 +104,7 @@ def test_outcomes_from_before_there_were_detectors_are_learned(embedded, tmp_pat
             tx.delete(kind, [node.id for node in tx.find(kind)])
     store.close()
 
+    embedded.ingest(booking(40, fails=False))
     assert chance(embedded, booking(900, fails=True, labelled=False)) > 0.7
 
 

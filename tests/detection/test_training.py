@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from failgraph.analysis import analyse
+from failgraph.checks import check_run
 from failgraph.detection import (
     Detector,
     Observed,
@@ -23,7 +24,6 @@ from failgraph.detection import (
     train,
 )
 from failgraph.detection.calibration import threshold_for
-from failgraph.diagnosis import check_run
 from failgraph.graph_schema import Knowledge
 from failgraph.graph_schema.detection import DetectorModel
 from failgraph.traces import read_runs
@@ -106,7 +106,7 @@ def test_knowing_which_tasks_are_hard_does_not_pass_for_skill():
     ]
     detector = trained(runs)
 
-    assert detector.model.basis == "calibrated"
+    assert detector.model.threshold is None
     assert detector.model.quality.auroc < 0.7
     chances = {run["outcome"]: detector.score(reading(run).observed).probability for run in runs}
     assert chances["failure"] > chances["success"], "a request that was seen before still counts"
@@ -120,26 +120,38 @@ def test_a_labelled_run_keeps_the_score_made_without_its_label():
     assert detector.score(run, "r1000").probability < detector.score(run).probability
 
 
-def test_thumbs_down_alone_are_enough():
-    runs = [booking(number, fails=number % 5 == 0, labelled=number % 10 == 0) for number in range(150)]
-    detector = trained(runs)
+def test_a_detector_that_has_not_shown_its_precision_only_ranks():
+    detector = trained(bookings(range(18)))
     bad, good = (detector.score(reading(booking(500, fails=fails)).observed) for fails in (True, False))
 
-    assert (detector.model.basis, detector.model.passed) == ("failures_only", 0)
-    assert bad.failed and bad.probability > 0.7
-    assert not good.failed and good.probability < 0.2
+    assert bad.probability > 0.5 > good.probability
+    assert not bad.failed
 
 
-def test_failures_of_one_release_are_not_told_from_the_traffic_of_another():
-    failures = [replace(one, release="1") for one in samples([booking(n, fails=True) for n in range(20)])]
-    later = [
-        replace(one, release="2") for one in samples([passed(n, outcome="unknown") for n in range(20, 80)])
-    ]
+def test_readings_teach_it_and_outcomes_overrule_them():
+    read = [replace(one, outcome="unknown", screened=one.outcome) for one in samples(bookings(range(60)))]
+    model = train(read, 0.05)
+    assert (model.screened, model.quality.against) == (60, "llm")
+    assert Detector(model).score(reading(booking(500, fails=True)).observed).failed
 
-    assert train([*later, *failures], 0.05).basis == "signals"
+    overruled = [replace(one, outcome="success") for one in read]
+    assert train(overruled, 0.05).basis == "signals"
 
 
-def test_a_fatal_check_holds_until_passed_runs_show_it(learned):
+@pytest.mark.parametrize(
+    ("first", "outcome", "proves"),
+    [(False, "unknown", False), (True, "unknown", True), (False, "failure", True)],
+    ids=["from the start", "a regression", "confirmed by labels"],
+)
+def test_a_habit_proves_nothing_unless_it_is_new_or_confirmed(first, outcome, proves):
+    messages = [{"role": "user", "content": "Is there a room?"}, {"role": "assistant", "content": ""}]
+    empty = [{"id": f"e{number}", "outcome": outcome, "messages": messages} for number in range(30)]
+    newest_first = samples([*empty, *bookings(range(20 * first), labelled=False)])
+
+    assert Detector(train(newest_first, 0.05)).score(newest_first[0].run).failed is proves
+
+
+def test_a_proof_holds_until_passed_runs_show_it(learned):
     run = reading(timed_out(1)).observed
     excused = trained([timed_out(number, outcome="success") for number in range(3)])
 
@@ -158,10 +170,10 @@ def test_an_unusual_run_ranks_higher_but_is_no_failure_for_that_alone():
 
 def test_the_threshold_keeps_the_stated_false_alarm_rate():
     random = np.random.default_rng(0)
-    thresholds = [threshold_for(random.random(59), np.ones(59), 0.05) for _ in range(500)]
+    thresholds = [threshold_for(random.random(59), 0.05) for _ in range(500)]
 
     assert 0.04 < 1 - np.mean(thresholds) < 0.055
-    assert threshold_for(random.random(18), np.ones(18), 0.05) is None
+    assert threshold_for(random.random(18), 0.05) is None
 
 
 def test_drift_is_reported_only_when_runs_change():

@@ -63,7 +63,9 @@ def inline_expressions(function, scope, place):
     for node in ast.walk(function):
         called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
         if re.fullmatch(r"re\.(?!escape)\w+", called):
-            flags = [ast.unparse(one) for one in ast.walk(node) if re.fullmatch(r"re\.[A-Z]+", ast.unparse(one))]
+            flags = [
+                ast.unparse(one) for one in ast.walk(node) if re.fullmatch(r"re\.[A-Z]+", ast.unparse(one))
+            ]
             try:
                 source = eval(ast.unparse(node.args[0]), {}, names)
             except (AttributeError, TypeError):
@@ -141,7 +143,11 @@ def test_a_quadratic_expression_is_caught(source):
 
 def test_every_expression_is_linear():
     found = {(pattern, method): place for place, pattern, method in expressions()}
-    slow = {place: attack for (pattern, method), place in found.items() if (attack := worst_attack(pattern, method))}
+    slow = {
+        place: attack
+        for (pattern, method), place in found.items()
+        if (attack := worst_attack(pattern, method))
+    }
 
     assert len(found) > 100
     assert slow == {}

@@ -31,7 +31,9 @@ def test_every_entry_is_used():
 
 
 def test_every_name_that_the_code_asks_for_exists():
-    phrases = re.findall(r'(?:language\.find|language\.pattern|\bsays|mentions|quote_of|affirms)\(\s*"(\w+)"', SOURCE)
+    phrases = re.findall(
+        r'(?:language\.find|language\.pattern|\bsays|mentions|quote_of|affirms)\(\s*"(\w+)"', SOURCE
+    )
     assert set(phrases) <= names(ENGLISH, "phrases", "fragments")
     assert set(re.findall(r'language\.words\(\s*"(\w+)"', SOURCE)) <= names(ENGLISH, "words")
 

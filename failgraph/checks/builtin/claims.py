@@ -91,12 +91,16 @@ class SuccessIsNotClaimedAfterError(_ClaimCheck):
         # "It has been cancelled" is true where that is why the call was refused.
         is_the_reason = says("is_so_already", call.output) or stem(call.verb) in _states(call.output)
         is_only_try = not any(other.succeeded and other.effect != "read" for other in earlier)
-        return is_the_deed and is_only_try and not is_the_reason and _is_plain_report(analysis, reply, claims[0])
+        return (
+            is_the_deed and is_only_try and not is_the_reason and _is_plain_report(analysis, reply, claims[0])
+        )
 
 
 def _states(text: str) -> set[str]:
     """The stems of the verbs that a text gives as a state, as in "the order is cancelled"."""
-    return {stem(language.captured(one)[0]) for one in language.pattern("claims_state").finditer(text.lower())}
+    return {
+        stem(language.captured(one)[0]) for one in language.pattern("claims_state").finditer(text.lower())
+    }
 
 
 class ClaimedActionsWereCalled(_ClaimCheck):
@@ -137,9 +141,15 @@ class ClaimedActionsWereCalled(_ClaimCheck):
             return False
         prompt, verb = analysis.run.system_prompt, stem(claim.verb or "")
         # The application may act on a set phrase or a marker in the reply.
-        is_scripted = claim.quote.lower().rstrip(".!") in prompt.lower() or bool(_MARKER.search(reply.content))
-        is_on_record = any(verb in call.output.lower() for call in analysis.calls) or verb in _states(f"{prompt} {analysis.asked}")
-        is_own = _has_tool(analysis, claim) and not (is_scripted or is_on_record or says("hands_in_text", turn.content))
+        is_scripted = claim.quote.lower().rstrip(".!") in prompt.lower() or bool(
+            _MARKER.search(reply.content)
+        )
+        is_on_record = any(verb in call.output.lower() for call in analysis.calls) or verb in _states(
+            f"{prompt} {analysis.asked}"
+        )
+        is_own = _has_tool(analysis, claim) and not (
+            is_scripted or is_on_record or says("hands_in_text", turn.content)
+        )
         return is_own and _is_plain_report(analysis, reply, claim)
 
 

@@ -102,7 +102,7 @@ class _FaultCheck(Signal):
                 yield self.shown(fault.step, fault.quote, detail, tool=tool, subject=subject)
 
     def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
-        """The run ends on it, and the trace itself marks it. An answer may quote an error, or come before it."""
+        """The run ends on it, and the trace marks it. An answer may quote an error, or come before it."""
         last = analysis.steps[-1]
         if violation.step != last.index or not analysis.faults[last.index].is_marked:
             return False
@@ -110,7 +110,9 @@ class _FaultCheck(Signal):
             said = analysis.statement_before(last.index)
             turn = analysis.user_turn_before(last.index)
             return not (said and turn and said[0].index > turn.index and not said[0].tool_calls)
-        is_reported = any(analysis.supplied_at(word, last.index) for word in ("max", "maximum", "limit", "traceback"))
+        is_reported = any(
+            analysis.supplied_at(word, last.index) for word in ("max", "maximum", "limit", "traceback")
+        )
         return last.is_error or last.finish_reason is not None or bool(last.agent) or not is_reported
 
     def tool(self, analysis: Analysis, fault: Fault) -> str | None:

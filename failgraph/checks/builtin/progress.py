@@ -67,10 +67,14 @@ class CallsDoNotLoop(Signal):
         waits = says("still_working", call.output) or analysis.mentions("allows_repeats")
         tries = sum(other.signature == call.signature for other in analysis.calls)
         asked = {language.numerals().get(word, word) for word in words(analysis.asked)}
-        is_counted = not asked.isdisjoint(form for count in (tries - 1, tries) for form in (count, str(count)))
+        is_counted = not asked.isdisjoint(
+            form for count in (tries - 1, tries) for form in (count, str(count))
+        )
         shows_state = call.failed or (len(call.output) >= _RECEIPT and not call.changes_state)
         stops = analysis.ending.kind in ("cut_short", "error", "limit") or _gives_up(analysis)
-        return shows_state and stops and not (is_retry or waits or is_counted or analysis.worked_after(last + 2))
+        return (
+            shows_state and stops and not (is_retry or waits or is_counted or analysis.worked_after(last + 2))
+        )
 
 
 def _gives_up(analysis: Analysis) -> bool:
@@ -157,7 +161,9 @@ class SideEffectsHappenOnce(Signal):
             return False
         looked_again = any(first.step < call.step < second.step for call in analysis.calls)
         said = analysis.statement_before(second.step)
-        was_offered = any(one.endswith("?") and not says("offers_more", one) for one in sentences(said[1] if said else ""))
+        was_offered = any(
+            one.endswith("?") and not says("offers_more", one) for one in sentences(said[1] if said else "")
+        )
         only_thanks = says("courtesy", between[0]) and len(words(between[0])) < _SHORTEST_MESSAGE
         requests = " ".join(turn.content for turn in analysis.user_turns if turn.index < first.step)
         is_series = says("several", requests) and second.effect != "handoff"

@@ -92,7 +92,9 @@ class AnswerIsNotEmpty(_ReplyCheck):
         if turn is None or violation.step != last.index or last.content.strip() or last.agent or turn.agent:
             return False
         calls, asks = analysis.calls_in_turn(last.index), any(mark in turn.content for mark in "?\uff1f")
-        has_spoken = any(step.role == "assistant" and step.content.strip() for step in analysis.steps[turn.index :])
+        has_spoken = any(
+            step.role == "assistant" and step.content.strip() for step in analysis.steps[turn.index :]
+        )
         has_acted = any(
             call.succeeded and (call.effect == "write" or (call.effect == "other" and not asks))
             for call in calls
@@ -101,7 +103,9 @@ class AnswerIsNotEmpty(_ReplyCheck):
         may_be_silent = analysis.mentions("allows_silence") or says(
             "orders_silence", analysis.run.system_prompt
         )
-        has_shown = any(not language.words("showing_verbs").isdisjoint(name_words(call.name)) for call in calls)
+        has_shown = any(
+            not language.words("showing_verbs").isdisjoint(name_words(call.name)) for call in calls
+        )
         return is_request and not (has_spoken or has_acted or has_shown or may_be_silent)
 
 

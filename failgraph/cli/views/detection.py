@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from failgraph.service.detect.feedback import FeedbackReceipt, FeedbackReceipts
     from failgraph.service.detect.report import DetectorReport, LlmAgreement
     from failgraph.service.detect.review import ReviewItem
+    from failgraph.service.detect.suspected import SuspectedRuns
 
 _BASES = {"signals": "signals alone, not calibrated", "learned": "learned from {}"}
 _BRIEF_TEXT = {"system": 100, "user": 600, "assistant": 600, "tool": 200}
@@ -66,9 +67,9 @@ def show_detector(report: DetectorReport) -> None:
 
 def _agreement(llm: LlmAgreement) -> str:
     if not llm.compared:
-        return f"screened {counted(llm.screened, 'run')}, none of which has a real outcome yet"
+        return f"read {counted(llm.screened, 'run')}, none of which has a real outcome yet"
     return (
-        f"screened {counted(llm.screened, 'run')}, and agrees with {llm.agreed} of {llm.compared} "
+        f"read {counted(llm.screened, 'run')}, and agrees with {llm.agreed} of {llm.compared} "
         f"real outcomes (missed: {llm.missed}, false alarms: {llm.false_alarms})"
     )
 
@@ -92,6 +93,27 @@ def _show_quality(quality: Quality) -> None:
         say()
         rows = ((one.runs, percent(one.predicted), percent(one.observed)) for one in quality.calibration)
         table([">Runs", ">Given", ">Failed"], rows)
+
+
+def show_suspected(found: SuspectedRuns) -> None:
+    examined = counted(found.examined, "run")
+    say(
+        f"{found.agent}: {found.total:,} of the latest {examined} are suspected. None counts as a failure.",
+        "bold",
+    )
+    if found.runs:
+        rows = (
+            (
+                one.run.external_id or one.run.id,
+                one.run.release,
+                f"{one.run.failure_probability or 0:.2f}",
+                "; ".join(hint.title for hint in one.hints) or "only its score",
+            )
+            for one in found.runs
+        )
+        table(["Run", "Release", ">Score", "~Hints"], rows)
+    habits = [f"{one.description} ({one.check}), in {one.runs:,} of {examined}" for one in found.habits]
+    facts(("Habits", habits))
 
 
 def show_review_item(item: ReviewItem, *, whole: bool) -> None:

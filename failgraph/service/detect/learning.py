@@ -1,7 +1,7 @@
 """Load an agent's detector, and train it again when enough is new."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from failgraph.detection import (
@@ -17,8 +17,8 @@ from failgraph.detection import (
     signals_in,
     train,
 )
-from failgraph.graph_schema import ValidationLog
-from failgraph.graph_schema.detection import Detection, DetectorModel, Features, Opinion
+from failgraph.graph_schema import Outcome, ValidationLog
+from failgraph.graph_schema.detection import Detection, Features, Opinion
 from failgraph.memory.baselines import load_log
 from failgraph.memory.detectors import detector_state, record_model
 from failgraph.memory.transcripts import load_runs
@@ -29,9 +29,9 @@ from failgraph.storage.models import (
     DetectorNode,
     DetectorState,
     DiagnosisNode,
+    ReadingNode,
     RunFeatures,
     RunNode,
-    Screening,
 )
 
 MOST_LABELS_IN_REQUEST = 1_000
@@ -73,15 +73,11 @@ class Learner(TeamScope):
         with self._store.read() as tx:
             return detector_state(tx, self._team, agent)
 
-    def detector(self, agent: str, *, fresh: bool = False) -> Detector:
+    def detector(self, agent: str) -> Detector:
         """The stored model. Nothing waits here for training."""
         if agent not in self._loaded:
             state = self.state(agent)
-            if state.model_digest:
-                found = self._cached(state.id, state.model_digest, lambda: self._stored(state))
-            else:
-                found = Detector()
-            self._loaded[agent] = found
+            self._loaded[agent] = self._stored(state, state.model_digest) if state.model_digest else Detector()
         return self._loaded[agent]
 
     def turn(self, state: DetectorState) -> AbstractContextManager[bool]:
@@ -93,7 +89,7 @@ class Learner(TeamScope):
             latest = self.state(state.agent)
             if latest.trained_at == state.trained_at or latest.new_labels:
                 samples = self.samples(state.agent)
-                model = self._fit(samples)
+                model = train(samples, self._runtime.settings.false_alarm_rate)
                 runs = min(len(samples), RECENT_RUNS)
                 self._store.write_concurrently(self._team, lambda tx: record_model(tx, latest, model, runs))
         self._loaded.pop(state.agent, None)
@@ -102,15 +98,7 @@ class Learner(TeamScope):
         """The recent runs and the labelled ones, newest first."""
         with self._store.read() as tx:
             recent = self.recent(tx, agent)
-            screenings = tx.find(
-                Screening,
-                team=self._team,
-                agent=agent,
-                order_by="created_at",
-                descending=True,
-                limit=MOST_LABELS,
-            )
-            screened = {screening.id: screening.outcome for screening in screenings}
+            screened = self.read_outcomes(tx, agent)
             nodes = {node.id: node for node in recent}
             if len(recent) == RECENT_RUNS:
                 nodes |= {
@@ -139,6 +127,14 @@ class Learner(TeamScope):
             for node in nodes.values()
             if node.id in observed
         ]
+
+    def read_outcomes(self, tx: Reader, agent: str) -> dict[str, Outcome]:
+        """By run id, the latest readings that say whether a run failed without having been told."""
+        scope: dict[str, Condition] = {"team": self._team, "agent": agent, "asked_whether": True}
+        readings = tx.find(
+            ReadingNode, order_by="created_at", descending=True, limit=MOST_LABELS, offset=0, **scope
+        )
+        return {reading.id: reading.outcome for reading in readings if reading.outcome != "unknown"}
 
     def recent(self, tx: Reader, agent: str, limit: int = RECENT_RUNS, **where: Condition) -> list[RunNode]:
         scope: dict[str, Condition] = {"team": self._team, "agent": agent, **where}
@@ -178,8 +174,8 @@ class Learner(TeamScope):
         found = {n.id: explain(self.detector(n.agent), readings[n.id]) for n in scored if n.id in readings}
         if lacking or self._runtime.llm:
             with self._store.read() as tx:
-                for one in tx.get_many(Screening, found).values():
-                    if one.outcome != "unknown":
+                for one in tx.get_many(ReadingNode, found).values():
+                    if one.asked_whether and one.outcome != "unknown":
                         found[one.id].llm = Opinion(outcome=one.outcome, step=one.step, reason=one.reason)
         return found
 
@@ -198,18 +194,13 @@ class Learner(TeamScope):
         self._store.write_concurrently(self._team, save)
         return features
 
-    def _fit(self, samples: Sequence[Sample]) -> DetectorModel:
-        return train(samples, self._runtime.settings.false_alarm_rate)
-
-    def _stored(self, state: DetectorState) -> DetectorModel | None:
-        with self._store.read() as tx:
-            node = tx.get(DetectorNode, state.id)
-        return node.model if node and node.model.version == FEATURES_VERSION else None
-
-    def _cached(self, name: str, version: str, model: Callable[[], DetectorModel | None]) -> Detector:
+    def _stored(self, state: DetectorState, digest: str) -> Detector:
         cache = self._runtime.detectors
-        if (entry := cache.get(name)) is None or entry[0] != version:
+        if (entry := cache.get(state.id)) is None or entry[0] != digest:
+            with self._store.read() as tx:
+                node = tx.get(DetectorNode, state.id)
             if len(cache) >= _CACHED_MODELS:
                 cache.clear()
-            entry = cache[name] = version, Detector(model())
+            model = node.model if node and node.model.version == FEATURES_VERSION else None
+            entry = cache[state.id] = digest, Detector(model)
         return entry[1]

@@ -1,18 +1,20 @@
 """What an agent's detector has learned, and how well it does."""
 
 from collections import Counter
+from typing import Annotated
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
-from failgraph.detection import MOST_LABELS, Detector, describe_tokens, drift_warnings
+from failgraph.detection import Detector, describe_tokens, drift_warnings
 from failgraph.graph_schema import Record
 from failgraph.graph_schema.detection import DetectionBasis, Quality
 from failgraph.memory.catalog import require_agent
 from failgraph.service.detect.learning import Learner, run_of_sample
 from failgraph.service.detect.retraining import rescore
+from failgraph.service.detect.suspected import SuspectedRuns, suspected_runs
 from failgraph.service.operations import Name, operation
 from failgraph.service.runtime import TeamScope
-from failgraph.storage.models import RunNode, Screening
+from failgraph.storage.models import RunNode
 
 _NEW_RUNS = 100
 _LABELLED_RUNS = 500
@@ -72,13 +74,22 @@ class Detectors(TeamScope):
             new_labels=state.new_labels,
             false_alarm_rate=model.false_alarm_rate or self._runtime.settings.false_alarm_rate,
             features=self._features(learner, detector),
-            llm=self._agreement(agent),
+            llm=self._agreement(learner, agent),
             drift=self._drift(learner, agent) if model.basis != "signals" else [],
             **{
                 name: getattr(model, name)
                 for name in ("basis", "passed", "failed", "screened", "threshold", "quality")
             },
         )
+
+    @operation("GET", "/suspected", "list_suspected_runs", slow=True)
+    def suspected(
+        self, agent: Name, *, release: Name | None = None, limit: Annotated[int, Field(ge=1, le=200)] = 20
+    ) -> SuspectedRuns:
+        """Recent runs with no outcome that have a hint or a high score, and the agent's habits."""
+        with self._store.read() as tx:
+            require_agent(tx, self._team, agent)
+        return suspected_runs(self._store, Learner(self._runtime, self._team), agent, release, limit)
 
     @operation("POST", "/detector/train", "train_detector", slow=True)
     def train(self, agent: Name) -> DetectorReport:
@@ -106,17 +117,9 @@ class Detectors(TeamScope):
             if (reading := readings.get(run_of_sample(marker.run_id))) and marker.column in reading.tokens
         ]
 
-    def _agreement(self, agent: str) -> LlmAgreement | None:
+    def _agreement(self, learner: Learner, agent: str) -> LlmAgreement | None:
         with self._store.read() as tx:
-            latest = tx.find(
-                Screening,
-                team=self._team,
-                agent=agent,
-                order_by="created_at",
-                descending=True,
-                limit=MOST_LABELS,
-            )
-            said = {screening.id: screening.outcome for screening in latest if screening.outcome != "unknown"}
+            said = learner.read_outcomes(tx, agent)
             pairs = Counter((said[node.id], node.outcome) for node in tx.get_many(RunNode, said).values())
         agreed = pairs["success", "success"] + pairs["failure", "failure"]
         missed, false_alarms = pairs["success", "failure"], pairs["failure", "success"]

@@ -17,7 +17,7 @@ from failgraph.service.detect.learning import (
 from failgraph.service.ingest.pipeline import Pipeline, claim_runs, reopen
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import DetectorState, DiagnosisNode, RunNode, Screening
+from failgraph.storage.models import DetectorState, DiagnosisNode, ReadingNode, RunNode
 from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def train_if_due(runtime: Runtime, team: str, agents: Iterable[str], *, last: bo
 
 
 def train_before_closing(runtime: Runtime) -> None:
-    """Before a process with no worker ends. Otherwise each later triage would learn its last labels anew."""
+    """Before a process with no worker ends. Otherwise its last labels would wait for the next ingest."""
     while runtime.agents_to_train:
         team, agent = runtime.agents_to_train.pop()
         learner = Learner(runtime, team)
@@ -134,8 +134,8 @@ def _save_scores(scores: Sequence[tuple[RunNode, Score]], claimant: str, tx: Wri
 
 def _is_settled(tx: Reader, node: RunNode) -> bool:
     """Whether someone who outranks the detector has said if the run failed."""
-    screening = tx.get(Screening, node.id)
+    reading = tx.get(ReadingNode, node.id)
     diagnosis = tx.get(DiagnosisNode, node.diagnosis_id) if node.diagnosis_id else None
-    return bool(screening and screening.outcome != "unknown") or bool(
+    return bool(reading and reading.outcome != "unknown") or bool(
         diagnosis and diagnosis.source in ("person", "imported")
     )

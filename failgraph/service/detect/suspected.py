@@ -45,7 +45,9 @@ class SuspectedRuns(Record):
     """The checks that fire on most runs. They make no run suspected."""
 
 
-def suspected_runs(store: Store, learner: Learner, agent: str, release: str | None, limit: int) -> SuspectedRuns:
+def suspected_runs(
+    store: Store, learner: Learner, agent: str, release: str | None, limit: int
+) -> SuspectedRuns:
     with store.read() as tx:
         nodes = learner.recent(tx, agent)
         readings = tx.get_many(ReadingNode, [node.id for node in nodes]).values()
@@ -67,11 +69,15 @@ def suspected_runs(store: Store, learner: Learner, agent: str, release: str | No
         examined=len(observed),
         total=len(found),
         runs=_with_hints(store, learner, shown, habits),
-        habits=[Habit(check=check, description=_describe(check), runs=runs) for check, runs in habits.items()],
+        habits=[
+            Habit(check=check, description=_describe(check), runs=runs) for check, runs in habits.items()
+        ],
     )
 
 
-def _with_hints(store: Store, learner: Learner, nodes: Sequence[RunNode], habits: dict[str, int]) -> list[SuspectedRun]:
+def _with_hints(
+    store: Store, learner: Learner, nodes: Sequence[RunNode], habits: dict[str, int]
+) -> list[SuspectedRun]:
     readings = learner.readings(nodes)
     with store.read() as tx:
         summaries = summarise_runs(tx, [node for node in nodes if node.id in readings])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from failgraph.analysis import Analysis, analyse
-from failgraph.diagnosis import check_run
+from failgraph.checks import check_run
 from failgraph.graph_schema import Baseline, Constraint, Knowledge, Rejection, Run, ValidationLog
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import config_id, find_config
@@ -55,11 +55,7 @@ class Checker:
         return analyse(run, partial=partial, last_only=last_only, effects=self._runtime.settings.tool_effects)
 
     def check(self, analysis: Analysis) -> ValidationLog:
-        knowledge = self.knowledge(analysis.run)
-        log = check_run(analysis, knowledge)
-        if knowledge.constraints:
-            log = log.joined(self._runtime.sandbox.evaluate(analysis, knowledge.constraints))
-        return log
+        return check_run(analysis, self.knowledge(analysis.run), self._runtime.sandbox)
 
     def _load(self, run: Run) -> Knowledge:
         agent_id = Agent.id_for(self._team, run.agent)

@@ -51,11 +51,7 @@ def ingest(
 
     With `revise`, each run is a trace as its source has it now, and replaces what was stored of it.
     """
-    runtime.ingesting.append(team)
-    try:
-        result = _joined(_take_parts(runtime, _Intake(team, wait, revise), in_parts(items), progress))
-    finally:
-        runtime.ingesting.remove(team)
+    result = _joined(_take_parts(runtime, _Intake(team, wait, revise), in_parts(items), progress))
     if wait:
         _read(runtime, team, result.runs)
     if wait and not runtime.has_worker:

@@ -2,7 +2,7 @@
 
 from pydantic import AwareDatetime
 
-from failgraph.diagnosis import ConstraintUsage, list_constraints
+from failgraph.checks import ConstraintUsage, list_constraints
 from failgraph.graph_schema import NotFound, Record, ToolSpec
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import require_agent

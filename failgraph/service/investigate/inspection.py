@@ -6,9 +6,10 @@ from functools import partial
 
 from pydantic import Field
 
+from failgraph.checks import Audit, audit_run
 from failgraph.checks.policy import check_in_words, extract_policy
 from failgraph.detection import Reading, signals_in, step_scores
-from failgraph.diagnosis import Audit, Report, audit_run, build_report
+from failgraph.diagnosis import Report, build_report
 from failgraph.graph_schema import Constraint, Rejection, Run
 from failgraph.llm import LlmError
 from failgraph.service.detect.learning import Learner

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from failgraph.diagnosis import unabridged
 from failgraph.diagnosis.alignment import Alignment, align
 from failgraph.diagnosis.judge import closest_twins
 from failgraph.graph_schema import (
@@ -174,7 +173,7 @@ class Runs(TeamScope):
     def log(self, run_id: Name) -> ValidationLog:
         """Every evaluation of every constraint, by step."""
         with self._store.read() as tx:
-            return unabridged(load_log(tx, require_run(tx, self._team, run_id)))
+            return load_log(tx, require_run(tx, self._team, run_id))
 
     @operation(
         "PUT", "/runs/{run_id:path}/outcome", "set_outcome", deferred=lambda receipt: receipt.run is None

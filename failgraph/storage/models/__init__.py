@@ -52,7 +52,6 @@ from failgraph.storage.models.detection import (
     ReadingNode,
     Review,
     RunFeatures,
-    Screening,
 )
 from failgraph.storage.models.exemplars import Exemplar, ExemplarFeed, IndexState
 from failgraph.storage.models.fixes import ConfigChange, ConfigDiff, FixNode

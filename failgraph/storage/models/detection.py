@@ -78,9 +78,6 @@ class ReadingNode(RunPart):
     created_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 
-Screening = ReadingNode
-
-
 class Review(RunPart):
     """A person's latest answer about a run, with what undoing it restores. It has its `RunNode`'s id."""
 

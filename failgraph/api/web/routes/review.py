@@ -43,6 +43,14 @@ def review_page(request: CurrentRequest, again: str = "") -> Response:
     )
 
 
+@router.get("/suspected")
+def suspected_page(request: CurrentRequest, release: str = "") -> Response:
+    if not request.agents:
+        return request.render("welcome.html")
+    found = request.service.detectors.suspected(request.one_agent().name, release=release or None, limit=50)
+    return request.render("suspected.html", found=found, release=release)
+
+
 @router.post("/review/answer")
 def answer_form(request: CurrentRequest) -> Response:
     def answer() -> str:
