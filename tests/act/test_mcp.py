@@ -71,6 +71,7 @@ async def fix_the_worst_pattern(connection):
         [worst] = yaml.safe_load(data(await call("what_to_fix")))["patterns"]
         run_id = re.search(r"Run `(\w+)`", await call("pattern_brief", pattern_id=worst["id"]))[1]
         assert "=> [3] assistant: calls cancel_booking" in data(await call("run_outline", run_id=run_id))
+        assert "total: 0" in data(await call("suspected_runs", agent="hotel"))
         assert data(await call("run_steps", run_id=run_id, steps=[4])).startswith("[4] tool cancel_booking")
         risk = yaml.safe_load(data(await call("assess_risk", agent="hotel", system_prompt=PROMPT)))
         assert risk["risks"][0]["pattern_id"] == worst["id"]

@@ -152,8 +152,10 @@ def test_a_habit_proves_nothing_unless_it_is_new_or_confirmed(first, outcome, pr
 
 
 def test_a_proof_holds_until_passed_runs_show_it(learned):
-    run = reading(timed_out(1)).observed
-    excused = trained([timed_out(number, outcome="success") for number in range(3)])
+    stopped = [timed_out(number, outcome="success") for number in range(3)]
+    for one in stopped:
+        one["messages"].pop()
+    run, excused = reading(stopped[0]).observed, trained(stopped)
 
     assert Detector().score(run).failed and learned.score(run).failed
     assert not excused.score(run).failed

@@ -81,6 +81,26 @@ def pattern_brief(service: TeamService, pattern_id: PatternId) -> str:
     return render_brief(service.patterns.brief(pattern_id))
 
 
+def suspected_runs(
+    service: TeamService,
+    agent: AgentName,
+    release: Annotated[Name | None, Field(description="Only this release.")] = None,
+    page: PageNumber = 1,
+) -> str:
+    """Runs with no outcome that may have failed, the likeliest first, and the agent's habits: what a check
+    finds in most of its runs. Nothing proves these failures, so read a run before you act on it."""
+    found = service.detectors.suspected(agent, release=release, limit=50)
+    runs = [
+        {
+            "id": one.run.id,
+            "score": one.run.failure_probability,
+            "hints": [hint.model_dump() for hint in one.hints[:3]],
+        }
+        for one in found.runs
+    ]
+    return paged(as_yaml(found.model_dump(include={"examined", "total", "habits"}) | {"runs": runs}), page)
+
+
 def run_outline(service: TeamService, run_id: RunId, page: PageNumber = 1) -> str:
     """One run's diagnosis, and a short line for each step, with `=>` at the critical one. Use it to choose
     the steps to read with run_steps."""
@@ -230,6 +250,7 @@ def submit_reading(
 _READ_ONLY = (
     what_to_fix,
     pattern_brief,
+    suspected_runs,
     run_outline,
     run_steps,
     triage,

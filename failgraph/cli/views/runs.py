@@ -131,9 +131,8 @@ def show_alignment(alignment: Alignment) -> None:
 
 
 def show_log(log: ValidationLog) -> None:
-    rows = ((one.step, one.standing, one.constraint_id, one.detail or "") for one in log.evaluations)
-    table([">Step", "Status", "~Check", "~Detail"], rows)
-    say(f"{counted(len(log.passed.keys() - log.constraints.keys()), 'other check')} applied and held.")
+    rows = ((entry.step, entry.status, entry.constraint_id, entry.detail or "") for entry in log.evaluations)
+    table([">Step", "Status", "~Constraint", "~Detail"], rows)
 
 
 def show_receipt(receipt: OutcomeReceipt) -> None:

@@ -77,7 +77,9 @@ class Learner(TeamScope):
         """The stored model. Nothing waits here for training."""
         if agent not in self._loaded:
             state = self.state(agent)
-            self._loaded[agent] = self._stored(state, state.model_digest) if state.model_digest else Detector()
+            self._loaded[agent] = (
+                self._stored(state, state.model_digest) if state.model_digest else Detector()
+            )
         return self._loaded[agent]
 
     def turn(self, state: DetectorState) -> AbstractContextManager[bool]:
