@@ -4,13 +4,14 @@ python -m benchmarks.fit_matcher [DATA]
 
 Each labelled failure is asked three times: of the earlier releases, of all other scenarios, and of a third
 of those. So two questions in three are about a task that memory has never seen, and the confidence is
-calibrated for that. Copy the weights that it prints into `failgraph/memory/matching/constants.py`.
+calibrated for that. Copy the weights that it prints into `failgraph/memory/matching/voting.py`.
 """
 
 import argparse
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,17 +19,18 @@ from scipy.optimize import minimize
 from benchmarks.triage import FOLDS, Airline, Answer, empty_memory, print_accuracy
 from failgraph import Failgraph
 from failgraph.graph_schema import DEFAULT_TEAM, Fingerprint, Run
-from failgraph.memory.matching.constants import KNOWN, Weights
-from failgraph.memory.matching.voting import Ballot
+from failgraph.memory.matching.recognition import KNOWN
+from failgraph.memory.matching.voting import Ballot, Weights
 from failgraph.memory.patterns import cause_id_for
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker, redacted_runs
+from failgraph.storage.models import RootCause
 
 # The labelled runs are one agent's and all failed, so they say nothing of the other weights.
 PRIOR = {
-    "other_request": 7, "other_words": 5, "other_actions": 3, "same_arguments": -1, "no_counterpart": 5,
-    "cleared": 4, "preceded": 2, "omission": 1, "same_lack": -0.5, "extra_change": 1, "suspect_change": 1,
-    "same_finding": -1, "pool_size": 0.15, "new_failure": 11.5,
+    "other_request": 7, "other_words": 5, "other_actions": 3, "no_counterpart": 5,
+    "cleared": 4, "preceded": 2, "same_lack": -0.5, "extra_change": 1, "suspect_change": 1,
+    "new_failure": 11.5,
 }  # fmt: skip
 PULL_OF_PRIOR = 0.5
 SLIP = 0.02  # the chance of a label that no evidence in the run could point to
@@ -68,10 +70,10 @@ def ask(data: Airline, failgraph: Failgraph, question: str, runs: list[Run]) -> 
         analysis = checker.analyse(run)
         case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
         found = case.found
-        with runtime.store.read() as tx:
-            ballot, stored = runtime.matcher.ballot(
-                tx, team, run.model_copy(update={"outcome": "failure"}), case.signature, found, False, False
-            )
+        with runtime.store.read() as tx, patch.object(Ballot, "supports", autospec=True) as supports:
+            failed = run.model_copy(update={"outcome": "failure"})
+            runtime.matcher.match(tx, team, failed, case.signature, verdict=found)
+            ballot, stored = supports.call_args.args[0], {one.id: one for one in tx.find(RootCause)}
         causes = [comparison.entry.exemplar.root_cause_id for comparison in ballot.comparisons]
         causes.append(found.fingerprint and cause_id_for(team, found.fingerprint))
         votes = [stored[cause].pattern_id if cause in stored else None for cause in causes]

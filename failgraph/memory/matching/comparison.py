@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from failgraph.graph_schema import Peers, one_line
-from failgraph.memory.matching.constants import DOUBT, ENOUGH_WORDS, LEAST_VALIDITY, OTHER_TASK, SAME_TASK
 from failgraph.memory.matching.index import Entry, TeamIndex, evidence_of, situations
+from failgraph.memory.matching.recognition import DOUBT
 from failgraph.memory.matching.signatures import (
     Event,
     Signature,
@@ -19,6 +19,10 @@ from failgraph.memory.matching.signatures import (
 from failgraph.storage.models import RootCause
 from failgraph.storage.models.exemplars import CriticalEvent, Exemplar, term_hash
 
+OTHER_TASK, SAME_TASK = 0.55, 0.75
+"""The similarity of two situations."""
+_ENOUGH_WORDS = 0.7
+_LEAST_VALIDITY = 0.05
 _EVENTS_PER_ACTOR = 200
 _WORTH_SAYING = 0.5
 _NAME = re.compile(r"\w+(?:[.-]\w+)*")
@@ -55,7 +59,6 @@ class Counterpart:
 @dataclass(slots=True)
 class Comparison:
     entry: Entry
-    pool_size: int
     situation: float
     said: float
     actions: float
@@ -79,7 +82,7 @@ class Comparison:
         """How far the similarity means the same failure. The rest of the vote goes to one not yet seen."""
         if self.entry.exemplar.critical:
             fit = self.counterpart.fit if self.counterpart else 0.0
-            shown = max(fit, DOUBT if self.partial else LEAST_VALIDITY)
+            shown = max(fit, DOUBT if self.partial else _LEAST_VALIDITY)
             if self.counterpart and self.counterpart.is_routine and self.situation < OTHER_TASK:
                 shown = min(shown, DOUBT)
         else:
@@ -105,8 +108,6 @@ class Comparison:
             yield f"The request is {how} ({self.situation:.0%} alike)."
         if self.actions >= _WORTH_SAYING:
             yield f"The agent's calls, their order and their errors are {self.actions:.0%} alike."
-        if self.said >= _WORTH_SAYING:
-            yield f"What the agent says is {self.said:.0%} alike."
 
     def _against(self) -> Iterator[str]:
         found, has_step = self.counterpart, bool(self.entry.exemplar.critical)
@@ -172,7 +173,6 @@ class Comparer:
         apart = self._index.sets_apart(cause_id, exemplar.agent) if cause_id else None
         return Comparison(
             entry=entry,
-            pool_size=self._index.pool_sizes[exemplar.pool_id] or 1,
             situation=situation,
             said=said,
             actions=actions,
@@ -233,17 +233,6 @@ class Comparer:
         return exemplar.team == self._index.team
 
 
-def overlap(some: Collection[str], others: Collection[str]) -> float:
-    """The share of all their words that both have."""
-    shared = len(set(some).intersection(others))
-    return shared / (len(some) + len(others) - shared) if shared else 0.0
-
-
-def coverage(part: Collection[str], whole: Collection[str]) -> float:
-    """The share of `part` that `whole` has."""
-    return len(set(part).intersection(whole)) / len(part) if part else 0.0
-
-
 def _both_ends(events: list[Event]) -> list[Event]:
     half = _EVENTS_PER_ACTOR // 2
     return events if len(events) <= _EVENTS_PER_ACTOR else events[:half] + events[-half:]
@@ -252,12 +241,17 @@ def _both_ends(events: list[Event]) -> list[Event]:
 def _fit(critical: CriticalEvent, event: Event, *, by_rules: bool) -> float:
     """How far an event is what happened at a stored failure's critical step, from 0 to 1."""
     if critical.error and event.error:
-        alike = 1.0 if critical.error == event.error else overlap(critical.words, event.words) / ENOUGH_WORDS
-        return min(1.0, alike) * (DOUBT if (critical.kind, event.kind) == ("error", "recovered") else 1.0)
+        alike = 1.0 if critical.error == event.error else _share(critical.words, event.words, both=True)
+        return alike * (DOUBT if (critical.kind, event.kind) == ("error", "recovered") else 1.0)
     if not event.violations.keys().isdisjoint(critical.violations):
         return 1.0
     if critical.kind != event.kind:
         return 0.0
-    alike = 1.0 if critical.words == event.words else coverage(critical.words, event.words) / ENOUGH_WORDS
     # The rules blamed the step for its violation, so without that it is another matter.
-    return min(1.0, alike) * (DOUBT if by_rules and critical.violations else 1.0)
+    return _share(critical.words, event.words) * (DOUBT if by_rules and critical.violations else 1.0)
+
+
+def _share(stored: list[str], own: list[str], *, both: bool = False) -> float:
+    """How far the run has the stored words or, with `both`, the two have the same. Most is enough."""
+    wanted = {*stored, *own} if both else {*stored}
+    return min(1.0, len({*stored} & {*own}) / len(wanted) / _ENOUGH_WORDS) if wanted else float(stored == own)

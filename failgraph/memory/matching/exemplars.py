@@ -4,9 +4,10 @@ import secrets
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from sqlalchemy import func, select
+
 from failgraph.graph_schema import Verdict, stable_id
 from failgraph.memory.matching.signatures import Event, Signature, first_distinct
-from failgraph.memory.patterns import cause_id_of
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import Exemplar, ExemplarFeed, RunNode
 from failgraph.storage.models.exemplars import CriticalEvent, pack_terms
@@ -25,10 +26,8 @@ _ERRORS = 6
 _SOUND_CALLS = 50
 
 
-def exemplar_of(
-    node: RunNode, signature: Signature, verdict: Verdict | None = None, found: Verdict | None = None
-) -> Exemplar:
-    """Of a passed run or, with a verdict, of a failure. `found` is what the evidence judge saw in it."""
+def exemplar_of(node: RunNode, signature: Signature, verdict: Verdict | None = None) -> Exemplar:
+    """Of a passed run or, with a verdict, of a failure."""
     cause_id = node.root_cause_id if verdict else None
     pool = (cause_id, verdict.source == "person") if verdict else None
     pool_id = stable_id("pool", node.team, node.agent, pool)
@@ -45,7 +44,6 @@ def exemplar_of(
         agent=node.agent,
         root_cause_id=cause_id,
         source=verdict.source if verdict else None,
-        finding_id=cause_id_of(node.team, found),
         pool_id=pool_id,
         variant_id=stable_id("variant", pool_id, signature.asked.hex(), signature.actions.hex()),
         asked=signature.asked,
@@ -87,9 +85,9 @@ def forget(tx: Writer, run_ids: Iterable[str]) -> None:
 
 
 def forget_all(tx: Writer) -> None:
-    exemplars = tx.find(Exemplar)
-    tx.delete(Exemplar, [exemplar.id for exemplar in exemplars])
-    tx.put(*(_new_feed(team, 0) for team in {exemplar.team for exemplar in exemplars}))
+    teams = tx.scalars(select(Exemplar.team).distinct()).all()
+    tx.delete_where(Exemplar)
+    tx.put(*(_new_feed(team, 0) for team in teams))
 
 
 def read_feed(tx: Reader, team: str) -> ExemplarFeed:
@@ -101,8 +99,7 @@ def _feed_to_write(tx: Writer, team: str) -> ExemplarFeed:
     if (feed := read_feed(tx, team)).epoch:
         return feed
     # A store of format 1 has exemplars and no feed.
-    latest = tx.find(Exemplar, team=team, order_by="revision", descending=True, limit=1)
-    return _new_feed(team, latest[0].revision if latest else 0)
+    return _new_feed(team, tx.scalar(select(func.max(Exemplar.revision)).filter_by(team=team)) or 0)
 
 
 def _new_feed(team: str, revision: int) -> ExemplarFeed:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from failgraph.graph_schema import Peers
-from failgraph.memory.matching.constants import PEER_FALLOFF, PEER_REACH, SAME_VALUES
 from failgraph.memory.matching.signatures import Signature, change_term, event_term, first_distinct, symptoms
 from failgraph.storage import Above, Reader
 from failgraph.storage.models import Exemplar, ExemplarFeed
@@ -29,6 +28,9 @@ _NEAREST = 24
 _CLUES = 12
 _PER_CLUE = 6
 _PEERS = 10
+_PEER_REACH = 0.15  # a passed run that is this much less similar than the best is about something else
+_PEER_FALLOFF = 0.05
+_SAME_VALUES = 0.6  # how far equal identifiers make up for other words
 _NEARLY_ALL = 0.9
 _FEWEST_RUNS = 3
 
@@ -42,6 +44,15 @@ class Entry:
     """Its actions and its facts."""
     failure: int
     """The same for those that failed alike, apart from their arguments."""
+
+    @classmethod
+    def of(cls, one: Exemplar) -> "Entry":
+        group: Group = "corrected" if one.source == "person" else "failed"
+        if one.root_cause_id is None:
+            group = "unexplained" if one.source else "passed"
+        events = ((e.kind, e.actor, e.error, *e.words, *e.violations) for e in one.critical)
+        failure = hash((one.root_cause_id, one.source, *events))
+        return cls(one, group, frozenset(_hashes(one.actions)), evidence_of(one), failure)
 
     def has(self, term: str) -> bool:
         return term_hash(term) in self.actions
@@ -72,7 +83,6 @@ class TeamIndex:
 
     def _clear(self) -> None:
         self.entries: dict[str, Entry] = {}
-        self.pool_sizes: Counter[str] = Counter()
         self._feed: ExemplarFeed | None = None
         self._sound_calls: Counter[int] = Counter()
         self._runs_with: Counter[int] = Counter()
@@ -129,8 +139,8 @@ class TeamIndex:
         groups: list[Group] = ["failed", "unexplained"] if failed else ["passed"]
         nearest = self._nearest(groups, agent, signature, _PEERS)
         best = max(nearest.values(), default=0.0)
-        near = {entry.exemplar.id: score for entry, score in nearest.items() if score >= best - PEER_REACH}
-        weights = np.exp((np.array([*near.values()]) - best) / PEER_FALLOFF)
+        near = {entry.exemplar.id: score for entry, score in nearest.items() if score >= best - _PEER_REACH}
+        weights = np.exp((np.array([*near.values()]) - best) / _PEER_FALLOFF)
         shares: dict[str, float] = defaultdict(float)
         for entry, weight in zip(nearest, (weights / weights.sum()).tolist(), strict=False):
             for tool in entry.exemplar.tools:
@@ -216,10 +226,7 @@ class TeamIndex:
 
     def _add(self, exemplars: Sequence[Exemplar]) -> None:
         """They must come in the order of their revisions, which is how ties are broken."""
-        entries = [
-            Entry(one, _group(one), frozenset(_hashes(one.actions)), evidence_of(one), _failure(one))
-            for one in exemplars
-        ]
+        entries = [*map(Entry.of, exemplars)]
         for entry in entries:
             exemplar = entry.exemplar
             self.entries[exemplar.id] = self._by_agent[entry.group][exemplar.agent][exemplar.id] = entry
@@ -249,7 +256,6 @@ class TeamIndex:
             for cause_id in (exemplar.root_cause_id, None)
         )
         explained = (entry for entry in entries if entry.group != "unexplained")
-        _tally(self.pool_sizes, (exemplar.pool_id for exemplar in exemplars), change)
         _tally(self._sound_calls, _hashes(b"".join(exemplar.sound_calls for exemplar in exemplars)), change)
         _tally(self._runs_with, (term for entry in explained for term in entry.actions), change)
         passed = (entry for entry in entries if entry.group == "passed")
@@ -259,7 +265,7 @@ class TeamIndex:
 
 def situations(signature: Signature, asked: Scores, values: Scores) -> Scores:
     """From 0 to 1, how far other runs are of this one's task, by their users' words and their identifiers."""
-    return np.asarray(1 - (1 - np.sqrt(asked)) * (1 - SAME_VALUES * values * bool(signature.values)))
+    return np.asarray(1 - (1 - np.sqrt(asked)) * (1 - _SAME_VALUES * values * bool(signature.values)))
 
 
 def evidence_of(run: Signature | Exemplar) -> frozenset[int]:
@@ -277,17 +283,6 @@ def _unpacked(runs: Sequence[Signature | Exemplar], bag: Bag) -> tuple[NDArray[n
 def _hashes(packed: bytes) -> list[int]:
     hashes: list[int] = np.frombuffer(packed, dtype="<u4").tolist()
     return hashes
-
-
-def _group(exemplar: Exemplar) -> Group:
-    if exemplar.root_cause_id is None:
-        return "unexplained" if exemplar.source else "passed"
-    return "corrected" if exemplar.source == "person" else "failed"
-
-
-def _failure(exemplar: Exemplar) -> int:
-    events = ((one.kind, one.actor, one.error, *one.words, *one.violations) for one in exemplar.critical)
-    return hash((exemplar.root_cause_id, exemplar.source, *events))
 
 
 def _clues(exemplar: Exemplar) -> set[str]:

@@ -12,7 +12,6 @@ from failgraph.graph_schema import IncompatibleStore, Peers, Run, ValidationLog,
 from failgraph.memory.embeddings import Embedder, cosines
 from failgraph.memory.index import VectorIndex, embed_description, mean_vector
 from failgraph.memory.matching import exemplars
-from failgraph.memory.matching.constants import Weights
 from failgraph.memory.matching.recognition import Recognition, recognise
 from failgraph.memory.matching.signatures import SIGNATURE_VERSION, Signature, sign
 from failgraph.memory.patterns.placement import (
@@ -28,9 +27,8 @@ from failgraph.storage import Reader, Store, Writer
 from failgraph.storage.models import Exemplar, IndexState, Pattern, RootCause, RunNode
 from failgraph.storage.models.exemplars import term_hash
 
-if TYPE_CHECKING:  # these import numpy, which a command that matches nothing should not wait for
+if TYPE_CHECKING:  # it imports numpy, which a command that matches nothing should not wait for
     from failgraph.memory.matching.index import TeamIndex
-    from failgraph.memory.matching.voting import Ballot
 
 _STATE_ID = "index"
 _PASSED_SAMPLE = 8  # a full pool takes one passed run in so many
@@ -71,7 +69,7 @@ class Matcher:
         return loaded is None or loaded[1].passed_runs(node.agent) < exemplars.PASSED_ROOM
 
     def remember(self, tx: Writer, team: str, kept: Sequence[Exemplar]) -> None:
-        """A batch takes as few queries as one run. Call it last in a write, as it takes a lock."""
+        """A batch takes as few queries as one run."""
         if kept:
             if self.check(tx) is None:
                 self._record_versions(tx)
@@ -90,8 +88,10 @@ class Matcher:
 
     def refresh(self, team: str) -> None:
         """Catch up with what any process has remembered or forgotten. Raises `IncompatibleStore`."""
-        with self._store.read() as tx:
-            self._refresh(tx, team)
+        with self._store.read() as tx, self._index(team) as index:
+            if not index.is_at(feed := exemplars.read_feed(tx, team)):
+                self.check(tx)
+                index.catch_up(tx, feed)
         embed_waiting(self._store, self._embedder, team)
 
     def peers(self, team: str, agent: str, signature: Signature, *, failed: bool = False) -> Peers:
@@ -111,42 +111,33 @@ class Matcher:
         probably_passed: bool = False,
     ) -> Recognition:
         """`verdict` is the evidence judge's. A run that is not known to have failed may be healthy."""
-        ballot, causes = self.ballot(tx, team, run, signature, verdict, partial, probably_passed)
-        return recognise(ballot.supports(Weights()), causes)
-
-    def ballot(
-        self,
-        tx: Reader,
-        team: str,
-        run: Run,
-        signature: Signature,
-        verdict: Verdict | None,
-        partial: bool,
-        probably_passed: bool,
-    ) -> tuple[Ballot, dict[str, RootCause]]:
-        """The votes before they are weighed, and their root causes."""
         from failgraph.memory.matching.comparison import Comparer
-        from failgraph.memory.matching.voting import Ballot, Question
+        from failgraph.memory.matching.index import Entry
+        from failgraph.memory.matching.voting import Ballot, Question, Weights
 
-        agent, shared, entries = run.agent, _shared_causes(tx, team), []
         cause_id, alike = self._causes_like(tx, team, run, verdict)
-        for other in {cause.team for cause in shared}:
-            self._refresh(tx, other)
-        for cause in shared:
-            # Chosen by root cause alone, so that the team's other runs have no effect on the answer.
-            with self._index(cause.team) as index:
-                entries += index.latest(cause.id, _PER_SHARED_CAUSE)
+        entries = [
+            Entry.of(exemplar)
+            for cause in _shared_causes(tx, team)
+            for exemplar in tx.find(
+                Exemplar,
+                root_cause_id=cause.id,
+                order_by="revision",
+                descending=True,
+                limit=_PER_SHARED_CAUSE,
+            )
+        ]
         with self._index(team) as index:
-            entries += index.candidates(agent, signature, [*filter(None, [cause_id]), *alike])
+            entries += index.candidates(run.agent, signature, [*filter(None, [cause_id]), *alike])
         cause_ids = {cause_id, *(entry.exemplar.root_cause_id for entry in entries)}
-        causes = tx.get_many(RootCause, sorted(filter(None, cause_ids)))
+        causes = _live(tx, sorted(filter(None, cause_ids)))
         live = [one for one in entries if one.group == "passed" or one.exemplar.root_cause_id in causes]
         with self._index(team) as index:
-            comparer = Comparer(index, signature, index.peers(agent, signature), causes, partial)
-            comparisons, passed_runs = comparer.compare(live), index.passed_runs(agent)
-        question = Question(team, agent, run.outcome, probably_passed, verdict, cause_id)
+            comparer = Comparer(index, signature, index.peers(run.agent, signature), causes, partial)
+            comparisons, passed_runs = comparer.compare(live), index.passed_runs(run.agent)
+        question = Question(team, run.agent, run.outcome, probably_passed, verdict, cause_id)
         ballot = Ballot(question, comparisons, passed_runs=passed_runs, fingerprint_stored=cause_id in causes)
-        return ballot, causes
+        return recognise(ballot.supports(Weights()), causes)
 
     def match_text(self, tx: Reader, team: str, text: str) -> Recognition:
         """For an error message, a mechanism, or a failure in someone's own words."""
@@ -162,11 +153,8 @@ class Matcher:
         supports = [support for support in supports if support.cause_id in causes]
         return recognise(supports or by_meaning(text, vector, [*causes.values()], team), causes)
 
-    def nearest(self, tx: Reader, team: str, vector: bytes, limit: int = NEIGHBOURS) -> list[RootCause]:
-        """The team's root causes that are nearest, and that still have runs or stand for some."""
-        cause_ids = self._vectors.nearest(tx, team, vector, limit)
-        causes = tx.get_many(RootCause, cause_ids)
-        return [one for name in cause_ids if (one := causes.get(name)) and (one.total_runs or one.superseded)]
+    def nearest(self, tx: Reader, team: str, vector: bytes) -> list[RootCause]:
+        return [*_live(tx, self._vectors.nearest(tx, team, vector, NEIGHBOURS)).values()]
 
     def related(self, tx: Reader, pattern: Pattern, least: float) -> list[Pattern]:
         """The team's other patterns that have a cause with this cosine to its first, the nearest first."""
@@ -203,13 +191,6 @@ class Matcher:
         same = same_problem(cause, nearest, run.agent, is_symptom=verdict.certainty != "explained")
         return same[0][0].id if same else cause.id, alike
 
-    def _refresh(self, tx: Reader, team: str) -> None:
-        feed = exemplars.read_feed(tx, team)
-        with self._index(team) as index:
-            if not index.is_at(feed):
-                self.check(tx)
-                index.catch_up(tx, feed)
-
     @contextmanager
     def _index(self, team: str) -> Iterator[TeamIndex]:
         from failgraph.memory.matching.index import TeamIndex
@@ -223,6 +204,12 @@ class Matcher:
     def _record_versions(self, tx: Writer) -> None:
         model = self._embedder.name
         tx.put(IndexState(id=_STATE_ID, embedding_model=model, signature_version=SIGNATURE_VERSION))
+
+
+def _live(tx: Reader, cause_ids: Sequence[str]) -> dict[str, RootCause]:
+    """A cause whose runs have all been explained otherwise is no answer, unless its pattern followed them."""
+    causes = tx.get_many(RootCause, cause_ids).values()
+    return {cause.id: cause for cause in causes if cause.total_runs or cause.superseded}
 
 
 def _shared_causes(tx: Reader, team: str) -> list[RootCause]:

@@ -7,9 +7,13 @@ from dataclasses import dataclass, replace
 from pydantic import Field
 
 from failgraph.graph_schema import Record
-from failgraph.memory.matching.constants import DOUBT, KNOWN, MOST_CONFIDENT
 from failgraph.storage.models import RootCause
 
+KNOWN = 0.7
+"""From this confidence on, the best match is called known."""
+DOUBT = 0.5
+"""What is left of a vote for each thing that speaks against it. It is too little to be called known."""
+_MOST_CONFIDENT = 0.99
 _MATCHES = 5
 _SIMILAR_RUNS = 3
 
@@ -65,7 +69,7 @@ def _match(cause: RootCause, supports: list[Support]) -> Match:
         pattern_id=cause.pattern_id,
         root_cause_id=best.cause_id,
         team=cause.team,
-        confidence=round(min(MOST_CONFIDENT, sum(support.share for support in supports)), 3),
+        confidence=round(min(_MOST_CONFIDENT, sum(support.share for support in supports)), 3),
         reasons=best.reasons,
         step=best.step,
         similar_run_ids=list(dict.fromkeys(s.run_id for s in supports if s.run_id))[:_SIMILAR_RUNS],

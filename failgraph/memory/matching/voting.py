@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from failgraph.graph_schema import SURE, Outcome, Verdict
-from failgraph.memory.matching import constants
-from failgraph.memory.matching.comparison import Comparison
-from failgraph.memory.matching.constants import DOUBT, OTHER_TASK, SAME_TASK, Weights
+from failgraph.memory.matching.comparison import OTHER_TASK, SAME_TASK, Comparison
 from failgraph.memory.matching.index import Scores
-from failgraph.memory.matching.recognition import Support
+from failgraph.memory.matching.recognition import DOUBT, Support
 from failgraph.memory.matching.signatures import broken_term
 
 _SAME_FINGERPRINT = "The checks find exactly this root cause in this run."
@@ -18,7 +17,46 @@ _BLAMED_ELSEWHERE = "However, the checks blame something that the earlier run di
 _NEW_TASK = "However, no earlier failure is of this task, and matches across tasks are often wrong."
 _PASSED = "However, this run passed."
 _PROBABLY_PASSED = "However, the detector finds that this run probably passed."
-_NO_FINDINGS = dict.fromkeys(Weights._fields, 0.0)
+
+_SYMPTOM_RELIEF = 0.8  # how much of the runs' differences a distinctive symptom makes irrelevant
+_NO_COUNTERPART_YET = 0.2  # of that weight, for a run that is still going
+_HEALTHY = 3.0  # its distance with no passed run stored; it nears that of a new failure as they gather
+_HALF_KNOWN_HEALTH = 20  # passed runs
+_FINGERPRINT_ODDS, _SUREST_VERDICT = 3.0, 0.97
+_CORRECTION_REACH, _CORRECTION_HEAD_START = 0.6, 0.14  # of the greatest difference between two runs
+_CORRECTION_ODDS = 50.0
+
+
+class Weights(NamedTuple):
+    """What each finding adds to the distance between two runs. One unit divides a vote by e.
+
+    `python -m benchmarks.fit_matcher` fits them.
+    """
+
+    other_request: float = 6.47
+    other_words: float = 4.22
+    other_actions: float = 1.49
+    no_counterpart: float = 5.22
+    """It has nothing like the stored run's critical step."""
+    cleared: float = 4.3
+    """Its counterpart is a call that was sound in another run."""
+    preceded: float = 1.8
+    """Another suspect change comes before its counterpart."""
+    same_lack: float = -2.46
+    """Both lack a call that passed runs make."""
+    extra_change: float = 2.04
+    suspect_change: float = 2.68
+    """The stored run left something undone, and this one makes a change that no stored run clears."""
+    unvouched: float = 2.0
+    """A passed run does not vouch for a change or an error that it lacks."""
+    other_agent: float = 1.0
+    by_rules: float = 2.0
+    rules_differ: float = 5.0
+    """Only the rules diagnosed the stored run, and they find something else in this one."""
+    new_failure: float = 11.92
+    """The distance of the failures that memory has never seen."""
+    unfamiliar: float = 0.75
+    """Not a distance: the share of a vote that counts when no stored run is of this run's task."""
 
 
 @dataclass(frozen=True)
@@ -53,18 +91,18 @@ class Ballot:
         self._novelty = np.array([1 - max(familiarity, self._directness(c)) for c in self.comparisons])
         self._fingerprint_odds = 0.0
         if question.verdict and fingerprint_stored:
-            sureness = min(question.verdict.confidence, constants.SUREST_VERDICT)
-            self._fingerprint_odds = constants.FINGERPRINT_ODDS * sureness / (1 - sureness)
+            sureness = min(question.verdict.confidence, _SUREST_VERDICT)
+            self._fingerprint_odds = _FINGERPRINT_ODDS * sureness / (1 - sureness)
 
     def shares(self, weights: Weights) -> tuple[Scores, float]:
         """The part of the confidence that each comparison brings, and the part of an equal fingerprint."""
         votes, unseen = np.exp(-self._findings_matrix @ weights), math.exp(-weights.new_failure)
         fingerprint = unseen * self._fingerprint_odds
         if self._may_be_healthy:
-            acquaintance = self._passed_runs / (self._passed_runs + constants.HALF_KNOWN_HEALTH)
-            unseen += math.exp(-constants.HEALTHY - (weights.new_failure - constants.HEALTHY) * acquaintance)
+            acquaintance = self._passed_runs / (self._passed_runs + _HALF_KNOWN_HEALTH)
+            unseen += math.exp(-_HEALTHY - (weights.new_failure - _HEALTHY) * acquaintance)
         if (ruling := self._ruling_correction(weights)) is not None:
-            votes[ruling] = constants.CORRECTION_ODDS * (votes.sum() + fingerprint + unseen)
+            votes[ruling] = _CORRECTION_ODDS * (votes.sum() + fingerprint + unseen)
         total = float(votes.sum()) + fingerprint + unseen
         trust = self._validity * (1 - self._novelty * (1 - weights.unfamiliar))
         return votes * trust / total, fingerprint / total
@@ -93,15 +131,13 @@ class Ballot:
     def _findings(self, comparison: Comparison) -> list[float]:
         """How far each of the things that have a weight is true of the two runs."""
         question, exemplar, found = self._question, comparison.entry.exemplar, comparison.counterpart
-        relevance = 1 - constants.SYMPTOM_RELIEF * found.specificity**2 if found else 1.0
+        relevance = 1 - _SYMPTOM_RELIEF * found.specificity**2 if found else 1.0
         own_team, by_rules = exemplar.team == question.team, exemplar.source == "rules"
         findings = {
             "other_request": relevance * (1 - comparison.situation),
             "other_words": relevance * (1 - comparison.said),
             "other_actions": relevance * (1 - comparison.actions),
-            "pool_size": math.log(comparison.pool_size),
             "other_agent": not own_team or exemplar.agent != question.agent,
-            "same_finding": bool(question.cause_id) and exemplar.finding_id == question.cause_id,
             "by_rules": by_rules,
             "rules_differ": by_rules
             and own_team
@@ -112,15 +148,14 @@ class Ballot:
             findings["unvouched"] = comparison.extra_change or comparison.other_error
         elif exemplar.critical:
             absence = 1 - found.fit if found else 1.0
-            findings["no_counterpart"] = absence * (constants.NO_COUNTERPART_YET if comparison.partial else 1)
+            findings["no_counterpart"] = absence * (_NO_COUNTERPART_YET if comparison.partial else 1)
         else:
-            findings["omission"], findings["same_lack"] = 1, comparison.lacking_share
+            findings["same_lack"] = comparison.lacking_share
             findings["extra_change"] = comparison.extra_change
             findings["suspect_change"] = comparison.suspect_change
         if found:
-            findings["same_arguments"] = found.same_arguments
             findings["cleared"], findings["preceded"] = found.cleared, found.preceded
-        return [*(_NO_FINDINGS | findings).values()]
+        return [findings.get(name, 0.0) for name in Weights._fields]
 
     def _is_found(self, comparison: Comparison) -> bool:
         """Whether the checks find the stored run's root cause in this run."""
@@ -160,8 +195,8 @@ class Ballot:
         valid = np.array([comparison.validity == 1 for comparison in self.comparisons])
         passed = np.array([comparison.entry.group == "passed" for comparison in self.comparisons])
         reach = min(
-            constants.CORRECTION_REACH,
-            gaps[valid].min(initial=1) + constants.CORRECTION_HEAD_START,
+            _CORRECTION_REACH,
+            gaps[valid].min(initial=1) + _CORRECTION_HEAD_START,
             gaps[passed].min(initial=1),
         )
         distances = (self._findings_matrix @ weights).round(2)

@@ -358,9 +358,7 @@ def teach_matcher(
 ) -> None:
     """Keep one team's passed runs and diagnosed failures for later matches."""
     kept = [
-        exemplar_of(
-            node, case.signature, verdict, case.found if verdict and verdict.source != "person" else None
-        )
+        exemplar_of(node, case.signature, verdict)
         for node, case, verdict in saved
         if (is_evidence(verdict) if verdict else node.outcome == "success" and runtime.matcher.wants(node))
     ]

@@ -60,13 +60,17 @@ class Exemplar(AgentNode):
 
     __tablename__ = "exemplars"
     label = "Exemplar"
-    indexes = (("team", "agent"), ("team", "revision"), ("pool_id", "revision"), ("variant_id",))
+    indexes = (
+        ("team", "agent"),
+        ("team", "revision"),
+        ("pool_id", "revision"),
+        ("variant_id",),
+        ("root_cause_id",),
+    )
 
     root_cause_id: Mapped[str | None] = mapped_column(default=None)
     source: Mapped[Source | None] = mapped_column(default=None)
     """Of its diagnosis. None for a passed run."""
-    finding_id: Mapped[str | None] = mapped_column(default=None)
-    """The root cause that the evidence judge saw in it, whoever diagnosed it in the end."""
     revision: Mapped[int] = mapped_column(default=0)
     pool_id: Mapped[str]
     """Exemplars of one pool compete for its room."""

@@ -170,7 +170,6 @@ def upgrade() -> None:
         sa.Column("agent", TEXT, nullable=False),
         sa.Column("root_cause_id", TEXT, nullable=True),
         sa.Column("source", TEXT, nullable=True),
-        sa.Column("finding_id", TEXT, nullable=True),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("pool_id", TEXT, nullable=False),
         sa.Column("variant_id", TEXT, nullable=False),
@@ -186,6 +185,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(None, "exemplars", ["pool_id", "revision"])
+    op.create_index(None, "exemplars", ["root_cause_id"])
     op.create_index(None, "exemplars", ["team", "agent"])
     op.create_index(None, "exemplars", ["team", "revision"])
     op.create_index(None, "exemplars", ["variant_id"])
