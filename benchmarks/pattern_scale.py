@@ -1,9 +1,12 @@
-"""Time triage and the pattern list as releases, prompts and patterns grow tenfold, in process.
+"""Time triage and the pattern list as releases, prompts, agents and patterns grow tenfold, in process.
 
-python -m benchmarks.pattern_scale
+python -m benchmarks.pattern_scale [SCALE]
+
+SCALE multiplies every size: 0.1 makes a quick trial.
 """
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from itertools import count
@@ -46,6 +49,10 @@ def of_prompt(number: int) -> list[dict]:
     return [run]
 
 
+def of_agent(number: int) -> list[dict]:
+    return [run(next(_numbers), agent=f"agent{number}" if number else "hotel") for run in (passed, guessed)]
+
+
 def of_pattern(number: int) -> list[dict]:
     cause = {"key": f"k{number}", "root_cause": f"It mistakes the {spelled(number)}.", "step": 3}
     return [
@@ -64,18 +71,24 @@ def page(failgraph: Failgraph) -> dict[str, float]:
             guessed(next(_numbers), release="1.4", diagnosis={"key": "k0", "root_cause": "Again."})
         )
 
+    def text() -> None:
+        failgraph.triage_text(f"It mixes up the {spelled(next(_numbers))} with another.")
+
     return {
+        "triage of a text": milliseconds(text),
         "a page": milliseconds(failgraph.patterns.list),
         "the first page after a write": milliseconds(failgraph.patterns.list, write),
     }
 
 
-def main() -> None:
-    for name, size, runs_of, measure in (
+def main(scale: float = 1) -> None:
+    for name, full_size, runs_of, measure in (
         ("releases", 50, of_release, triage),
         ("prompts", 500, of_prompt, triage),
+        ("agents", 200, of_agent, triage),
         ("patterns", 300, of_pattern, page),
     ):
+        size = round(scale * full_size)
         with empty_memory() as failgraph:
             figures = []
             for numbers in (range(size), range(size, 10 * size)):
@@ -87,4 +100,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(float, sys.argv[1:]))

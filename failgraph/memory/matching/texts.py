@@ -93,7 +93,7 @@ def by_error(text: str, causes: Sequence[RootCause], index: TeamIndex) -> list[S
 def _stored_error(text: str, index: TeamIndex) -> tuple[str, list[Exemplar]]:
     """The text's own error or, as when a log quotes one, the longest whose words it holds. And its runs."""
     masked = mask_error(text)
-    terms, everything = content_words(gist_of(text)), set(words(text))
+    terms, everything = content_words(gist_of(text)), {*words(text), *words(gist_of(text))}
     pairs = [(term, later) for place, term in enumerate(terms, 1) for later in terms[place : place + _GAP]]
     openings = (content_words(masked), *pairs)
     found = {entry.exemplar.id: entry.exemplar for one in openings for entry in index.with_error(one)}
