@@ -10,7 +10,7 @@ from failgraph.cli.terminal import facts, say, show
 from failgraph.graph_schema import counted
 
 if TYPE_CHECKING:
-    from failgraph.memory.graph import Related
+    from failgraph.service.investigate.graph import Related
 
 commands = typer.Typer()
 

@@ -53,7 +53,8 @@ def what_to_fix(
     page: PageNumber = 1,
 ) -> str:
     """Start here. Lists failure patterns, ten a page, in the order in which to fix them, and the agents with
-    their latest releases. `impact` is the share of runs that a pattern is expected to fail now."""
+    their latest releases. `impact` is the share of runs that a pattern is expected to fail now. A `certainty`
+    of `symptom` means that its cause is not known."""
     found = service.patterns.list(
         agent=agent,
         release=release,
@@ -63,7 +64,7 @@ def what_to_fix(
     )
     patterns = [
         {"id": each.id, "title": one_line(each.title, 150), "state": found.state_of(each)}
-        | each.model_dump(include={"impact", "runs", "category", "last_release"})
+        | each.model_dump(include={"certainty", "impact", "runs", "category", "last_release"})
         | {"agents": each.agents[:3]}
         for each in found.patterns
     ]
@@ -153,7 +154,8 @@ def triage(
     if not found.results:
         raise InvalidInput(found.errors[0].detail if found.errors else "no run was found in `run`")
     match = dict.fromkeys(
-        ["pattern_id", "title", "confidence", "root_cause", "step", "reasons", "suggested_fix"], True
+        ["pattern_id", "title", "certainty", "confidence", "root_cause", "step", "reasons", "suggested_fix"],
+        True,
     )
     shown: Any = {
         "known": True,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from failgraph.api.web.rendering import url
 from failgraph.graph_schema import counted, one_line
-from failgraph.memory.graph import Related
 from failgraph.releases import Fix
+from failgraph.service.investigate.graph import Related
 from failgraph.service.investigate.patterns import PatternDetail
 
 STARTS = {

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from failgraph.graph_schema import Category, Verdict, now
+from failgraph.memory.catalog import ensure_named
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import causes_of
 from failgraph.memory.patterns.wording import pattern_title
@@ -16,6 +17,7 @@ from failgraph.storage.models import (
     Pattern,
     RootCause,
     Subcategory,
+    Tool,
 )
 from failgraph.storage.models.patterns import CategoryVotes
 
@@ -45,6 +47,13 @@ def count_category(tx: Writer, root_cause_id: str, verdict: Verdict, runs: int) 
         _follow_votes(tx, pattern)
         tx.put(pattern)
     tx.put(cause)
+
+
+def link_tool(tx: Writer, cause: RootCause, called: Iterable[str] = ()) -> None:
+    """To the tool in its fingerprint or, failing that, the first that a critical step called."""
+    if cause.tool_id is None and (name := cause.fingerprint.tool or next(iter(called), None)):
+        cause.tool_id = ensure_named(tx, Tool, cause.team, name).id
+        tx.put(cause)
 
 
 def set_causes(tx: Writer, pattern: Pattern, causes: Sequence[RootCause]) -> None:

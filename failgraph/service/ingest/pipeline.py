@@ -35,7 +35,6 @@ from failgraph.memory.diagnoses import (
     retire_diagnosis,
     verdict_of,
 )
-from failgraph.memory.graph import link_tool
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.patterns import (
     Drafts,
@@ -44,6 +43,7 @@ from failgraph.memory.patterns import (
     place_cause,
     require_pattern,
 )
+from failgraph.memory.patterns.membership import link_tool
 from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage

@@ -9,7 +9,6 @@ from failgraph.graph_schema import Category, InvalidInput, Outcome, Record, Reje
 from failgraph.graph_schema.detection import Detection
 from failgraph.graph_schema.verdicts import Certainty
 from failgraph.llm import LlmError
-from failgraph.memory.graph import related_fixes
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import PatternOutline, outline_patterns
 from failgraph.releases import Fix, list_fixes
@@ -18,6 +17,7 @@ from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker, redacted_runs
 from failgraph.service.ingest.sources import PerRun
+from failgraph.service.investigate.graph import related_fixes
 from failgraph.service.llm_sessions import require_llm
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader

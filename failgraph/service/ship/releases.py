@@ -8,7 +8,6 @@ from pydantic import Field, JsonValue
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record, TooLarge, now
 from failgraph.memory.catalog import require_agent
-from failgraph.memory.graph import related_fixes
 from failgraph.memory.order import set_release_order
 from failgraph.memory.patterns import require_pattern
 from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
@@ -31,6 +30,7 @@ from failgraph.releases.trends import (
     release_trends,
 )
 from failgraph.service.ingest.sources import checked_name
+from failgraph.service.investigate.graph import related_fixes
 from failgraph.service.operations import (
     Name,
     Positive,

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from failgraph.analysis import analyse
-from failgraph.memory.patterns import cohorts
-from failgraph.memory.patterns.cohorts import Sample, conditions_of, find_cohorts
+from failgraph.service.investigate import cohorts
+from failgraph.service.investigate.cohorts import Sample, conditions_of, find_cohorts
 from failgraph.storage.models import RunNode
 from tests.builders import call, make_run, say, user
 
