@@ -32,7 +32,7 @@ from failgraph.graph_schema import (
 from failgraph.llm import LlmUnavailable, Question, RejectedReply, Reply, Session, estimate_tokens
 from failgraph.llm.material import DATA_NOTICE, as_data, section, shortened, whole_run
 from failgraph.llm.quotes import find_evidence
-from failgraph.text import mask_values
+from failgraph.text import mask_values, words
 
 MOST_PATTERNS = 12
 
@@ -187,8 +187,11 @@ class Dossier:
             raise RejectedReply("the reading gives no cause, or no mechanism")
         if not 1 <= step <= len(analysis.run.steps):
             raise RejectedReply("the reading names a step outside the run")
-        evidence = find_evidence(analysis.run, step, reply.quote)
-        if evidence is None:
+        evidence, blamed = (
+            [*filter(None, [find_evidence(analysis.run, step, reply.quote)])],
+            analysis.step(step),
+        )
+        if not evidence and (blamed.tool_calls or words(blamed.content)):  # an empty reply cannot be quoted
             raise RejectedReply("the reading quotes text that is not in the run")
         agreed = found.certainty == "explained" and (found.step, found.category) == (step, reply.category)
         confidence = max(_CONFIDENCE[reply.confidence], found.confidence * agreed)
@@ -202,7 +205,7 @@ class Dossier:
             root_cause=one_line(reply.cause),
             title=one_line(mask_values(reply.title), 100).rstrip(".") or mechanism,
             mechanism=mechanism,
-            evidence=[evidence],
+            evidence=evidence,
             suggested_fix=one_line(reply.fix) or None,
             ending=found.ending,
             symptom_step=symptom,
@@ -215,14 +218,14 @@ class Dossier:
             contrast=found.contrast,
         )
 
-    def _suspects(self, reply: ReadingReply, evidence: Evidence, confidence: float) -> list[Suspect]:
+    def _suspects(self, reply: ReadingReply, evidence: list[Evidence], confidence: float) -> list[Suspect]:
         """The reader's step, and then the others within the chance that it leaves."""
         named = Suspect(
             step=reply.step,
             agent=actor_at(self.analysis, reply.step),
             reason=one_line(reply.cause),
             basis="llm",
-            evidence=[evidence],
+            evidence=evidence,
             confidence=confidence,
         )
         rest = [

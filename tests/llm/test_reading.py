@@ -84,6 +84,11 @@ def test_only_a_failure_has_a_verdict(run, answer, outcome):
     assert (read.outcome, read.verdict is not None) == (outcome, outcome == "failure")
 
 
+def test_an_empty_reply_needs_no_quote():
+    run = make_run(user("Hello?"), say(""))
+    assert accept(run, step=2, quote="").verdict.step == 2
+
+
 def test_what_is_constant_comes_first_and_nothing_is_said_twice():
     failed, live = material(), material(run=LIVE)
 
