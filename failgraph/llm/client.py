@@ -98,7 +98,7 @@ class LlmClient:
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(settings.parallel)
         self._dialect = Dialect.first_guess(settings)
-        self._context_tokens = settings.context_tokens
+        self._context_tokens = settings.context
         self._endpoint: Endpoint | None = None
 
     @property

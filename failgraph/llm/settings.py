@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+_OLLAMA_PORT, _OLLAMA_CONTEXT = 11434, 4096
+
 
 class LlmSettings(BaseSettings):
     model_config = SettingsConfigDict(
@@ -38,6 +40,14 @@ class LlmSettings(BaseSettings):
     def url(self) -> str:
         """Where prompts go. Like OpenAI's own SDK, this follows `OPENAI_BASE_URL`."""
         return self.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+
+    @property
+    def context(self) -> int:
+        """Ollama cuts a long prompt in silence, so on its port the default is its own smallest."""
+        is_guess = "context_tokens" not in self.model_fields_set
+        return (
+            _OLLAMA_CONTEXT if is_guess and urlsplit(self.url).port == _OLLAMA_PORT else self.context_tokens
+        )
 
     @property
     def inherited(self) -> list[str]:

@@ -273,6 +273,14 @@ def test_a_local_server_is_not_reached_through_a_proxy(llm, open_session, monkey
     assert proxy.requests == []
 
 
+def test_ollama_is_sent_no_more_than_it_reads_by_default():
+    ollama = {"model": "m", "base_url": "http://localhost:11434/v1"}
+    assert (LlmSettings(**ollama).context, LlmSettings(**ollama, context_tokens=32_000).context) == (
+        4096,
+        32_000,
+    )
+
+
 def test_settings_as_people_type_them(monkeypatch):
     typed = {"MODEL": " ", "BUDGET": "", "API_KEY": "key\r\n", "BASE_URL": "http://h:1/v1/chat/completions/"}
     for name, value in typed.items():
