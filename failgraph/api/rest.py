@@ -11,7 +11,7 @@ from failgraph.api.access import CurrentRuntime, Reading, Writing
 from failgraph.api.errors import NothingAccepted
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES, slow_turn
 from failgraph.api.monitoring import CurrentMetrics, Metrics
-from failgraph.graph_schema import Rejection, Run
+from failgraph.graph_schema import InvalidInput, Rejection, Run
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.investigate.triage import Triage
 from failgraph.service.local import TeamService
@@ -113,10 +113,24 @@ def rest_routes() -> APIRouter:
             tags=[part or "service"],
             response_model=answer,
             responses=responses,
-            dependencies=[Depends(slow_turn)] if operation.slow else [],
+            dependencies=[Depends(slow_turn)] * operation.slow
+            + [Depends(_known_query(operation))] * (operation.method == "DELETE"),
             openapi_extra=_TRACE_FILE if operation.takes_traces else None,
         )
     return router
+
+
+def _known_query(operation: Operation) -> Callable[[Request], None]:
+    """Ignoring a misspelt or repeated filter would delete other runs than were meant."""
+
+    def check(request: Request) -> None:
+        for name in request.query_params:
+            if name not in operation.signature.parameters:
+                raise InvalidInput(f"there is no parameter {name[:50]!r}")
+            if name != "tag" and len(request.query_params.getlist(name)) > 1:
+                raise InvalidInput(f"{name} can be given only once")
+
+    return check
 
 
 def _triage(

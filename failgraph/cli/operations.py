@@ -2,14 +2,15 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Unpack
 
 import typer
 
 from failgraph.cli.backend import confirm, connect, open_local, settings
-from failgraph.cli.options import AgentFilter, AsJson, Port, Yes
+from failgraph.cli.options import AsJson, Port, Yes, with_filter
 from failgraph.cli.terminal import progress, say, show, table, warn
 from failgraph.graph_schema import counted
+from failgraph.graph_schema.filters import RunFilter
 
 commands = typer.Typer()
 keys = typer.Typer(invoke_without_command=True)
@@ -75,18 +76,19 @@ def restore(
 
 
 @commands.command(rich_help_panel="Operations")
+@with_filter
 def prune(
     older_than: Annotated[
         float, typer.Option(min=0, metavar="DAYS", help="Counted from when a run was received.")
     ],
-    agent: AgentFilter = None,
     yes: Yes = False,
     as_json: AsJson = False,
+    **filters: Unpack[RunFilter],
 ) -> None:
     """Remove the text and vectors of old runs. Trends keep counting them."""
     confirm(f"Remove the text of runs older than {older_than:g} days?", yes)
     with connect() as service:
-        done = service.runs.prune(older_than_days=older_than, agent=agent)
+        done = service.runs.prune(older_than_days=older_than, **filters)
     show(done, as_json, lambda _: say(f"Pruned {counted(done.runs, 'run')}."))
 
 

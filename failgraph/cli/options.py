@@ -1,9 +1,15 @@
 """Arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import typer
+
+from failgraph.graph_schema.filters import spelled_out
+
+F = TypeVar("F", bound=Callable[..., None])
 
 Files = Annotated[
     list[Path] | None,
@@ -35,3 +41,21 @@ Limit = Annotated[int, typer.Option(min=1, max=1000, help="The most to show.")]
 Offset = Annotated[int, typer.Option(min=0, max=10**9, help="How many to skip.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+
+
+def with_filter(command: F) -> F:
+    """Give a command that takes `**filters: Unpack[RunFilter]` an option for each field."""
+    signature, own = spelled_out(command), inspect.signature(command).parameters
+    options = [one if one.name in own else _option(one) for one in signature.parameters.values()]
+    vars(command)["__signature__"] = signature.replace(parameters=options)
+    command.__annotations__ = {one.name: one.annotation for one in options}
+    return command
+
+
+def _option(field: inspect.Parameter) -> inspect.Parameter:
+    """The value stays text, for the service to check."""
+    shape: Any = bool if field.default is False else (list[str] if field.name == "tag" else str) | None
+    flag, meaning = f"--{field.name.removesuffix('_id')}", get_args(field.annotation)[-1].description
+    return field.replace(
+        annotation=Annotated[shape, typer.Option(flag, help=meaning, rich_help_panel="Which runs")]
+    )

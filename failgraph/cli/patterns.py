@@ -2,12 +2,22 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 
 from failgraph.cli.backend import choose_agent, confirm, connect
-from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset, OneAgent, PatternId, ReleaseFilter, Yes
+from failgraph.cli.options import (
+    AgentFilter,
+    AsJson,
+    Limit,
+    Offset,
+    OneAgent,
+    PatternId,
+    ReleaseFilter,
+    Yes,
+    with_filter,
+)
 from failgraph.cli.terminal import print_json, say, show
 from failgraph.cli.views.patterns import (
     show_cohorts,
@@ -20,6 +30,7 @@ from failgraph.cli.views.patterns import (
 )
 from failgraph.cli.views.releases import describe_fix
 from failgraph.graph_schema import printable
+from failgraph.graph_schema.filters import RunScope
 
 commands = typer.Typer()
 patterns = typer.Typer(invoke_without_command=True)
@@ -27,10 +38,9 @@ taxonomy = typer.Typer(invoke_without_command=True)
 
 
 @patterns.callback()
+@with_filter
 def list_patterns(
     context: typer.Context,
-    agent: AgentFilter = None,
-    release: ReleaseFilter = None,
     category: Annotated[
         str | None, typer.Option(help="A category's name, or a code such as 3 or 3a.")
     ] = None,
@@ -41,27 +51,28 @@ def list_patterns(
     limit: Limit = 50,
     offset: Offset = 0,
     as_json: AsJson = False,
+    **scope: Unpack[RunScope],
 ) -> None:
     """List recurring failures, in the order in which to fix them."""
     if context.invoked_subcommand is None:
         with connect(create=False) as service:
             page = service.patterns.list(
-                agent=agent,
-                release=release,
                 category=category,
                 search=search,
                 state="active" if active else None,
                 limit=limit,
                 offset=offset,
+                **scope,
             )
         show(page, as_json, show_patterns)
 
 
 @patterns.command("show")
-def show_one(pattern_id: PatternId, as_json: AsJson = False) -> None:
+@with_filter
+def show_one(pattern_id: PatternId, as_json: AsJson = False, **scope: Unpack[RunScope]) -> None:
     """Show a pattern's root causes, trend, fixes and example runs."""
     with connect(create=False) as service:
-        show(service.patterns.get(pattern_id), as_json, show_pattern)
+        show(service.patterns.get(pattern_id, **scope), as_json, show_pattern)
 
 
 @patterns.command()
@@ -132,10 +143,13 @@ def split(
 
 
 @patterns.command()
-def export(pattern_id: PatternId, limit: Limit = 100, as_json: AsJson = False) -> None:
+@with_filter
+def export(
+    pattern_id: PatternId, limit: Limit = 100, as_json: AsJson = False, **scope: Unpack[RunScope]
+) -> None:
     """Print a pattern's latest runs as JSON Lines, each cut just before its critical step."""
     with connect(create=False) as service:
-        exported = service.patterns.export(pattern_id, limit=limit)
+        exported = service.patterns.export(pattern_id, limit=limit, **scope)
     if as_json:
         print_json(exported)
         return
@@ -144,12 +158,13 @@ def export(pattern_id: PatternId, limit: Limit = 100, as_json: AsJson = False) -
 
 
 @patterns.command()
-def brief(pattern_id: PatternId, as_json: AsJson = False) -> None:
+@with_filter
+def brief(pattern_id: PatternId, as_json: AsJson = False, **scope: Unpack[RunScope]) -> None:
     """Print what it takes to fix a pattern, as Markdown for an issue or a coding agent."""
     from failgraph.service.act.brief import render_brief
 
     with connect(create=False) as service:
-        written = service.patterns.brief(pattern_id)
+        written = service.patterns.brief(pattern_id, **scope)
     show(written, as_json, lambda _: typer.echo(render_brief(written).encode(), nl=False))
 
 
@@ -187,11 +202,12 @@ def cohorts(agent: OneAgent = None, release: ReleaseFilter = None, as_json: AsJs
 
 
 @taxonomy.callback()
-def show_tree(context: typer.Context, as_json: AsJson = False) -> None:
+@with_filter
+def show_tree(context: typer.Context, as_json: AsJson = False, **scope: Unpack[RunScope]) -> None:
     """Show the categories, the sub-categories that have emerged, and their patterns."""
     if context.invoked_subcommand is None:
         with connect(create=False) as service:
-            show(service.patterns.taxonomy(), as_json, show_taxonomy)
+            show(service.patterns.taxonomy(**scope), as_json, show_taxonomy)
 
 
 @taxonomy.command("rename")

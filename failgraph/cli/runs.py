@@ -1,55 +1,50 @@
 """`failgraph runs`."""
 
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 
-from failgraph.cli.backend import connect
-from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset, OutcomeName, ReleaseFilter, RunId
+from failgraph.cli.backend import confirm, connect
+from failgraph.cli.options import (
+    AsJson,
+    Limit,
+    Offset,
+    OutcomeName,
+    RunId,
+    Yes,
+    with_filter,
+)
 from failgraph.cli.terminal import say, show
-from failgraph.cli.views.runs import show_alignment, show_log, show_receipt, show_run, show_runs, show_summary
-from failgraph.graph_schema import Category
+from failgraph.cli.views.runs import (
+    show_alignment,
+    show_deletion,
+    show_log,
+    show_receipt,
+    show_run,
+    show_runs,
+    show_summary,
+)
+from failgraph.graph_schema import Category, InvalidInput, counted
+from failgraph.graph_schema.filters import RunFilter, checked_filter
 
 runs = typer.Typer(invoke_without_command=True)
 
 
 @runs.callback()
+@with_filter
 def list_runs(
     context: typer.Context,
-    agent: AgentFilter = None,
-    release: ReleaseFilter = None,
-    outcome: Annotated[
-        OutcomeName | None, typer.Option(case_sensitive=False, help="Only this outcome.")
-    ] = None,
-    pattern: Annotated[str | None, typer.Option(help="Only this pattern's runs.")] = None,
-    unexplained: Annotated[
-        bool, typer.Option("--unexplained", help="Only failures with no known cause.")
-    ] = False,
-    failed: Annotated[bool, typer.Option("--failed", help="Only failures, also inferred ones.")] = False,
-    task: Annotated[str | None, typer.Option(help="Only this task's runs.")] = None,
-    session: Annotated[str | None, typer.Option(help="Only this session's runs.")] = None,
-    search: Annotated[str | None, typer.Option(help="An id, a session, a task, or words in the run.")] = None,
     limit: Limit = 50,
     offset: Offset = 0,
     as_json: AsJson = False,
+    **filters: Unpack[RunFilter],
 ) -> None:
     """List stored runs, newest first."""
     if context.invoked_subcommand is None:
         with connect(create=False) as service:
-            page = service.runs.list(
-                agent=agent,
-                release=release,
-                outcome=outcome,
-                pattern_id=pattern,
-                unexplained=unexplained,
-                failed=failed,
-                task=task,
-                session=session,
-                search=search,
-                limit=limit,
-                offset=offset,
-            )
-        show(page, as_json, show_runs)
+            show(service.runs.list(limit=limit, offset=offset, **filters), as_json, show_runs)
+    elif any(filters.values()):
+        raise InvalidInput(f"put the options after `{context.invoked_subcommand}`")
 
 
 @runs.command("show")
@@ -113,7 +108,21 @@ def correct(
 
 
 @runs.command()
-def delete(run_id: RunId, as_json: AsJson = False) -> None:
-    """Remove a run's text, vectors and counts."""
-    with connect() as service:
-        show(service.runs.delete(run_id), as_json, lambda _: say(f"Deleted run {run_id}."))
+@with_filter
+def delete(
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="Or choose runs by the options.")
+    ] = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+    **filters: Unpack[RunFilter],
+) -> None:
+    """Erase one run, or all that match, with their counts and all text derived from them."""
+    if bool(run_id) == bool(checked_filter(filters)):
+        raise InvalidInput("give either a run's id or a filter, such as --user")
+    with connect(create=False) as service:
+        if run_id:
+            show(service.runs.delete(run_id), as_json, lambda _: say(f"Deleted run {run_id}."))
+            return
+        confirm(f"Delete {counted(service.runs.list(limit=1, **filters).total, 'run')} for good?", yes)
+        show(service.runs.delete_all(**filters), as_json, show_deletion)

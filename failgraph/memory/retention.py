@@ -9,8 +9,8 @@ from failgraph.memory.diagnoses import retire_diagnosis
 from failgraph.memory.erasure import erase_words, forget_twins
 from failgraph.memory.matching import Matcher
 from failgraph.memory.patterns import drop_unused_causes, forget_agent
-from failgraph.memory.transcripts import delete_transcripts
-from failgraph.storage import Condition, Writer
+from failgraph.memory.transcripts import delete_transcripts, load_run
+from failgraph.storage import Writer
 from failgraph.storage.models import (
     NODE_KINDS,
     Agent,
@@ -21,11 +21,8 @@ from failgraph.storage.models import (
     DeletedTrace,
     DiagnosisNode,
     FixNode,
-    LiveSpan,
     LiveTrace,
-    LlmReply,
     Model,
-    Node,
     PrunedRun,
     Release,
     RootCause,
@@ -56,9 +53,10 @@ def delete_runs(
         count(tx, node, -1)
     drop_empty_tallies(tx, nodes)
     erase_words(tx, team, _remove_runs(tx, matcher, team, nodes))
-    _delete_where(tx, RunAlias, run_id=[node.id for node in nodes])
+    tx.delete_where(RunAlias, run_id=[node.id for node in nodes])
     for agent in {node.agent for node in nodes}:
         _drop_unused(tx, team, agent)
+    _replace_prompts(tx, {node.config_id for node in nodes})
 
 
 def prune_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
@@ -71,10 +69,9 @@ def prune_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]
 def delete_agent(tx: Writer, agent: Agent) -> None:
     """Remove what is left of an agent once its runs are deleted."""
     team = agent.team
-    delete_live_traces(tx, [trace.id for trace in tx.find(LiveTrace, team=team, agent=agent.name)])
-    for kind in reversed(NODE_KINDS):
+    for kind in NODE_KINDS:
         if issubclass(kind, AgentNode):
-            _delete_where(tx, kind, team=team, agent=agent.name)
+            tx.delete_where(kind, team=team, agent=agent.name)
     tx.delete(Agent, [agent.id])
     forget_agent(tx, team, agent.name)
     configs, tallies = tx.find(AgentConfig, team=team), tx.find(Tally, team=team)
@@ -91,7 +88,6 @@ def delete_agent(tx: Writer, agent: Agent) -> None:
 
 
 def delete_live_traces(tx: Writer, trace_ids: list[str]) -> None:
-    _delete_where(tx, LiveSpan, live_trace_id=trace_ids)
     tx.delete(LiveTrace, trace_ids)
 
 
@@ -103,17 +99,32 @@ def _remove_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNod
     forget_twins(tx, run_ids)
     forget_features(tx, nodes)
     tx.delete(DiagnosisNode, [diagnosis.id for diagnosis in diagnoses])
-    _delete_where(tx, LlmReply, run_id=run_ids)
     names = {node.external_id for node in nodes} | {one.trace_id for one in tx.find(RunAlias, run_id=run_ids)}
     traces = tx.get_many(LiveTrace, [LiveTrace.id_for(team, name) for name in names if name])
     delete_live_traces(tx, [trace.id for trace in traces.values() if trace.run_id in run_ids])
     delete_transcripts(tx, run_ids)
-    for kind in (Validation, RunNode):
-        tx.delete(kind, run_ids)
+    tx.delete(Validation, run_ids)
+    tx.delete(RunNode, run_ids)
     for task in tx.get_many(Task, {node.task_id for node in nodes if node.task_id}).values():
         if not tx.find(RunNode, team=team, agent=task.agent, task=task.name, limit=1):
             tx.delete(Task, [task.id])
     return diagnoses
+
+
+def _replace_prompts(tx: Writer, config_ids: set[str]) -> None:
+    """A config keeps its first run's prompt, and one that is filled in may name that run's user."""
+    for config in tx.get_many(AgentConfig, config_ids).values():
+        if config.template:
+            left = tx.find(
+                RunNode,
+                team=config.team,
+                agent=config.agent,
+                config_id=config.id,
+                limit=1,
+                order_by="received_at",
+            )
+            config.system_prompt = load_run(tx, left[0]).system_prompt if left else config.template
+            tx.put(config)
 
 
 def _drop_unused(tx: Writer, team: str, agent: str) -> None:
@@ -132,10 +143,3 @@ def _drop_unused(tx: Writer, team: str, agent: str) -> None:
     shipped = [release for release in tx.find(Release, team=team, agent=agent) if not release.candidate]
     tx.delete(Release, [release.id for release in shipped if release.name not in releases])
     restamp_releases(tx, require_agent(tx, team, agent))
-
-
-def _delete_where(tx: Writer, kind: type[Node], **where: Condition) -> None:
-    tx.delete(
-        kind,
-        [node.id for node in tx.find(kind, order_by=None, descending=False, limit=None, offset=0, **where)],
-    )

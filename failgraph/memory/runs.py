@@ -24,7 +24,7 @@ Admission = Literal["created", "updated", "unchanged"]
 _PAGE = 200
 _SHORTEST_REQUEST, _REQUEST_CHARACTERS = 25, 160
 _FACTS = (
-    "outcome", "diagnosis", "model", "domain", "config", "tools", "task", "session", "environment",
+    "outcome", "diagnosis", "model", "domain", "config", "tools", "task", "session", "user", "environment",
     "expected", "evidence",
 )  # fmt: skip
 

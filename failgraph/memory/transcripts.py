@@ -51,21 +51,6 @@ def load_run(tx: Reader, node: RunNode) -> Run:
     raise NotFound(f"run {node.id} has been deleted")
 
 
-def search_runs(tx: Reader, team: str, agent: str | None, text: str, limit: int) -> list[str]:
-    """The ids of the latest runs that have every word of `text`."""
-    where = {"team": team, "agent": agent} if agent else {"team": team}
-    found = tx.find(
-        RunNode,
-        search.has_words(tx, team, text),
-        order_by="received_at",
-        descending=True,
-        limit=limit,
-        offset=0,
-        **where,
-    )
-    return [node.id for node in found]
-
-
 def delete_transcripts(tx: Writer, run_ids: Sequence[str]) -> None:
     """With the prompts and tools that no other run has."""
     transcripts = tx.get_many(Transcript, run_ids).values()

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import Field, StringConstraints
 
-from failgraph.graph_schema import MAX_NAME_LENGTH, Outcome
+from failgraph.graph_schema.filters import AnyCaseOutcome as AnyCaseOutcome
+from failgraph.graph_schema.filters import Name as Name
+from failgraph.graph_schema.filters import spelled_out
 
 F = TypeVar("F", bound=Callable[..., object])
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 # What a request's values are held to.
-Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME_LENGTH)]
 Prose = Annotated[str, StringConstraints(min_length=1, max_length=10_000)]
-AnyCaseOutcome = Annotated[Outcome, BeforeValidator(lambda value: str(value).strip().lower())]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Offset = Annotated[int, Field(ge=0, le=10**9)]
 Positive = Annotated[int, Field(ge=1, le=10**9)]
@@ -51,7 +51,7 @@ class Operation:
     @cached_property
     def signature(self) -> inspect.Signature:
         """Without `self`."""
-        signature = inspect.signature(self.function)
+        signature = spelled_out(self.function)
         return signature.replace(parameters=[*signature.parameters.values()][1:])
 
     @property

@@ -2,12 +2,14 @@
 
 import secrets
 import threading
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from failgraph.checks.cel import CelSandbox, load_constraints
 from failgraph.detection import Detector
 from failgraph.diagnosis.judge import Outline
 from failgraph.graph_schema import Constraint
+from failgraph.graph_schema.filters import checked_filter
 from failgraph.graph_schema.nodes import Secret
 from failgraph.guard.learning import CallModels
 from failgraph.guard.log import LogWriter
@@ -17,9 +19,11 @@ from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
 from failgraph.memory.index import FaissIndex
 from failgraph.memory.leases import lease
 from failgraph.memory.matching import Matcher
+from failgraph.memory.patterns import require_pattern
 from failgraph.service.ingest.throughput import GroupCommit, ProcessPool, usable_cores
 from failgraph.service.settings import Settings, load_settings
 from failgraph.storage import open_store
+from failgraph.storage.selection import Selection
 from failgraph.traces import Redactor
 
 _SECRET_ID = "redaction"
@@ -104,3 +108,12 @@ class TeamScope:
         self._runtime = runtime
         self._store = runtime.store
         self._team = team
+
+    def _select(self, filters: Mapping[str, object]) -> Selection:
+        """The team's runs that meet a `RunFilter`, as a user gave it."""
+        checked = checked_filter(filters)
+        if pattern_id := checked.get("pattern_id"):
+            with self._store.read() as tx:
+                checked["pattern_id"] = require_pattern(tx, self._team, pattern_id).id
+        is_plain = checked.keys() <= {"agent", "release"}  # which spares a command loading the redactor
+        return Selection(self._team, checked, None if is_plain else self._runtime.redactor())

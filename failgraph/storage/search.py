@@ -7,13 +7,14 @@ no word outlives its run in an index.
 import re
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
+from typing import Any
 from unicodedata import normalize
 
-from sqlalchemy import ColumnElement, Connection, and_, column, false, select, table, text
+from sqlalchemy import Connection, Select, column, false, select, table, text
 
 from failgraph.graph_schema import Run
 from failgraph.storage.columns import one_of
-from failgraph.storage.models import RunNode, RunTag, Transcript
+from failgraph.storage.models import RunTag, Transcript
 from failgraph.storage.session import Reader, Writer
 from failgraph.text import words
 
@@ -73,17 +74,17 @@ def unindex(tx: Writer, transcripts: Iterable[Transcript]) -> None:
     execute(RunTag.delete().where(one_of(RunTag.c.run_id, by_id)))
 
 
-def has_words(tx: Reader, team: str, query: str) -> ColumnElement[bool]:
-    """Whether a run has every word of the query, whole or as the start of an id."""
-    terms = _digests(team, _words(query))
+def runs_with_words(tx: Reader, team: str, query: str) -> Select[Any]:
+    """The ids of the runs that have every word of the query, whole or as the start of an id."""
+    terms, runs = _digests(team, _words(query)), select(_ROWS.c.run_id).correlate(None)
     if not terms:
-        return false()
-    runs = select(_ROWS.c.run_id)
+        return runs.where(false())
     if tx.connection.dialect.name == "sqlite":
         found = select(_TERMS.c.rowid).where(_TERMS.c.search_terms.match(" ".join(terms)))
-        return RunNode.id.in_(runs.where(_ROWS.c.number.in_(found)))
+        return runs.where(_ROWS.c.number.in_(found))
     # A long run has several rows, so each term is looked up by itself. A digest is safe to write in.
-    return and_(*(RunNode.id.in_(runs.where(text(f"terms @@ '{term}'"))) for term in terms))
+    first, *others = (runs.where(text(f"terms @@ '{term}'")) for term in terms)
+    return first.where(*map(_ROWS.c.run_id.in_, others))
 
 
 def _terms(transcript: Transcript) -> list[str]:

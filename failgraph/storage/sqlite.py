@@ -1,9 +1,11 @@
 """The embedded store: one SQLite file, with one writer at a time."""
 
 import errno
+import shutil
 import sqlite3
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 
@@ -19,6 +21,9 @@ from failgraph.storage.store import WRITER_WAIT_SECONDS, Store
 FILE_NAME = "failgraph.db"
 _LOG_BYTES_KEPT = 64 * 2**20
 _SCRUB_WAIT_SECONDS = 1
+_HEADROOM_BYTES = 32 * 2**20
+_RESERVE_BYTES = 2**19
+"""A file that is given up for a deletion when another program has filled the disk."""
 _PROBLEMS = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened; check its permissions",
@@ -38,6 +43,7 @@ class SqliteStore(Store):
     def __init__(self, folder: Path) -> None:
         _make_folder(folder)
         self._path = folder / FILE_NAME
+        self._reserve = folder / "reserve"
         self._writers = Lock()
         self._log_holds_deleted_text = False
         pool = {"poolclass": QueuePool, "pool_size": 8, "max_overflow": -1, "pool_use_lifo": True}
@@ -55,8 +61,10 @@ class SqliteStore(Store):
             tx.flush()
         connection.exec_driver_sql(f"PRAGMA user_version = {migrations.FORMAT_VERSION}")
         connection.commit()
+        self._keep_reserve()
         if version in (1, 2):
             with suppress(Unavailable):  # the store is whole, only larger than it need be
+                connection.exec_driver_sql("PRAGMA auto_vacuum = FULL")
                 connection.exec_driver_sql("VACUUM")
             self._committed(connection, deleted_sensitive=True)
 
@@ -68,6 +76,7 @@ class SqliteStore(Store):
         try:
             if is_new:
                 self._path.chmod(0o600)  # the folder may be one that others can list
+                connection.execute("PRAGMA auto_vacuum = FULL")  # a deletion gives its room back to the disk
             _switch_to_wal(connection)
             connection.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
@@ -80,6 +89,33 @@ class SqliteStore(Store):
 
     def _queue(self, team: str | None) -> Lock:
         return self._writers
+
+    @contextmanager
+    def _room(self, freeing: bool) -> Iterator[None]:
+        """Deleting needs room for its log. Other writes leave that free, and the reserve holds some."""
+        if not freeing:
+            disk = shutil.disk_usage(self._path.parent)
+            if disk.free < min(_HEADROOM_BYTES, disk.total // 4):
+                raise _disk_full(self._path.parent)
+            yield
+            return
+        self._reserve.unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            self._keep_reserve()
+
+    def _keep_reserve(self) -> None:
+        with suppress(OSError):  # then the next deletion tries again
+            self._reserve.touch(0o600)
+            self._reserve.write_bytes(bytes(_RESERVE_BYTES))
+
+    def version(self) -> int | None:
+        try:
+            return super().version()
+        except StoreFull:  # even reading needs a little room, for the log's index
+            self._reserve.unlink(missing_ok=True)
+            return super().version()
 
     def _begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
@@ -132,7 +168,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _disk_full(folder: Path) -> StoreFull:
-    return StoreFull("the store's disk is full; free some space and try again", place=str(folder))
+    return StoreFull("the store's disk is full; free some space, or delete or prune runs", place=str(folder))
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:

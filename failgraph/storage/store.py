@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from threading import Lock
 from typing import TypeVar
@@ -47,9 +47,12 @@ class Store(ABC):
                 yield tx
 
     @contextmanager
-    def write(self, team: str | None = None) -> Iterator[Writer]:
-        """All or nothing, and durable on exit. Nobody else writes for the team meanwhile, or at all."""
-        with self._turn(team), self._connect() as connection:
+    def write(self, team: str | None = None, *, freeing: bool = False) -> Iterator[Writer]:
+        """All or nothing, and durable on exit. Nobody else writes for the team meanwhile, or at all.
+
+        A write that is `freeing` space may use the room that is kept for that on a full disk.
+        """
+        with self._turn(team), self._room(freeing), self._connect() as connection:
             self._begin_write(connection, team)
             require_current(connection)  # a newer Failgraph may have migrated it meanwhile
             tx = Writer(connection, partial(self._lock_common_rows, connection))
@@ -114,6 +117,9 @@ class Store(ABC):
 
     @abstractmethod
     def _begin_write(self, connection: Connection, team: str | None) -> None: ...
+
+    def _room(self, freeing: bool) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def _lock_common_rows(self, connection: Connection) -> None:  # noqa: B027
         """Hold the rows that belong to no team until the commit."""

@@ -13,7 +13,7 @@ def test_a_folder_is_created_for_its_user_alone(tmp_path, monkeypatch):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert {stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()} == {0o600}
     store.close()
-    assert [file.name for file in folder.iterdir()] == ["failgraph.db"]
+    assert {file.name for file in folder.iterdir()} == {"failgraph.db", "reserve"}
 
 
 @pytest.mark.parametrize(

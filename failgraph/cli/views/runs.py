@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from failgraph.diagnosis.alignment import AlignedRow, Alignment
     from failgraph.service.investigate.run_views import RunDetail, RunPage, RunSummary
     from failgraph.service.investigate.runs import OutcomeReceipt
+    from failgraph.service.operate.removal import Deletion
 
 _STEP_TEXT = 200
 
@@ -32,7 +33,17 @@ def show_runs(page: RunPage) -> None:
         )
         table(["Run", "~Your id", "~Agent", "~Release", "Outcome", "~Request", "~Diagnosis"], rows)
         say()
-    say(f"{len(page.runs):,} of {counted(page.total, 'run')}.")
+    say(
+        f"{len(page.runs):,} of {counted(page.total, 'run')}."
+        + f" {page.pruned:,} more were pruned." * bool(page.pruned)
+    )
+
+
+def show_deletion(receipt: Deletion) -> None:
+    say(f"Deleted {counted(receipt.deleted, 'run')} at {receipt.deleted_at:%Y-%m-%d %H:%M:%S} UTC.")
+    if receipt.deleted:
+        table(["~Agent", "Runs"], sorted(receipt.agents.items()))
+        say("Their text, diagnoses, readings, search entries and counts are gone. Exports still hold them.")
 
 
 def _state(run: RunSummary) -> str:

@@ -9,6 +9,7 @@ from failgraph.memory.patterns.catalogue import Catalogue, read_catalogue
 from failgraph.statistics import Share, fisher, z_score
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import Agent, DayTally, RateCounter, Tally
+from failgraph.storage.selection import Selection
 
 BEYOND_CHANCE = 2.6
 """Standard errors that luck reaches, in a given direction, one time in 200."""
@@ -62,16 +63,17 @@ def _is_gone(cause_ids: Set[str], periods: Sequence[Sequence[RateCounter]]) -> b
     return fisher(Share(0, since), Share(cases, runs)) <= _GONE_LEVEL
 
 
-def _days(tx: Reader, agent: Agent) -> list[list[RateCounter]]:
+def _days(tx: Reader, agent: Agent, environments: Set[str | None]) -> list[list[RateCounter]]:
     """They stand in for the releases of an agent that names none."""
     days: dict[str, list[RateCounter]] = defaultdict(list)
     for tally in tx.find(DayTally, team=agent.team, agent=agent.name, order_by="day"):
-        days[tally.day].append(tally)
+        if tally.environment in environments:
+            days[tally.day].append(tally)
     return [*days.values()]
 
 
 class PatternCounts:
-    """The runs of a team, or of one of its agents. Shared between threads, and never changed."""
+    """The runs of one selection. Shared between threads, and never changed."""
 
     def __init__(self, tx: Reader, catalogue: Catalogue, agents: list[Agent], tallies: list[Tally]) -> None:
         self.catalogue, self.agents, self.tallies = catalogue, agents, tallies
@@ -102,7 +104,11 @@ class PatternCounts:
             latest_has_release = max(own, key=lambda tally: tally.last_seen).release is not None
             places.insert(0 if latest_has_release else len(places), (agent.name, None))
             self.timelines[agent.name] = timeline = [place for place in places if self.runs[place]]
-            periods = [by_place[place] for place in timeline] if latest_has_release else _days(tx, agent)
+            periods = (
+                [by_place[place] for place in timeline]
+                if latest_has_release
+                else _days(tx, agent, {tally.environment for tally in own})
+            )
             causes = {cause_id for tally in own for cause_id in tally.causes} & catalogue.pattern_ids.keys()
             for pattern_id in {catalogue.pattern_ids[cause_id] for cause_id in causes}:
                 if not _is_gone({cause.id for cause in catalogue.members[pattern_id]}, periods):
@@ -158,20 +164,20 @@ class PatternCounts:
         }
 
 
-_kept: dict[tuple[str, str | None], PatternCounts] = {}
+_kept: dict[tuple[str, str], PatternCounts] = {}
 
 
-def count_patterns(tx: Reader, team: str, agent: str | None = None) -> PatternCounts:
+def count_patterns(tx: Reader, selection: Selection) -> PatternCounts:
     """Worked out again only when a tally, a pattern or an order of releases has changed."""
+    team, agent = selection.team, selection.filters.get("agent")
     agents = [one for one in tx.find(Agent, team=team) if agent in (None, one.name)]
-    found = tx.find(Tally, team=team) if agent is None else tx.find(Tally, team=team, agent=agent)
-    tallies = [tally for tally in found if tally.runs]
+    tallies = selection.tallies(tx)
     catalogue = read_catalogue(tx, team, (cause_id for tally in tallies for cause_id in tally.causes))
-    counts = _kept.get((team, agent))
+    counts = _kept.get(key := (team, repr(selection.filters)))
     if counts is None or (counts.catalogue, counts.agents, counts.tallies) != (catalogue, agents, tallies):
         if len(_kept) >= _VIEWS_KEPT:
             _kept.clear()
         counts = PatternCounts(tx, catalogue, agents, tallies)
         if not isinstance(tx, Writer):
-            _kept[team, agent] = counts
+            _kept[key] = counts
     return counts

@@ -13,6 +13,7 @@ from failgraph.memory.patterns.wording import text_to_share
 from failgraph.statistics import Share, z_score
 from failgraph.storage import Reader
 from failgraph.storage.models import AgentConfig, DiagnosisNode, RootCause, RunNode, Tally
+from failgraph.storage.selection import Selection
 
 EXAMPLES = 5
 _FEWEST_RUNS = 3
@@ -74,13 +75,26 @@ class PatternProfile(PatternSummary):
     """The latest runs that are still stored."""
 
 
-def describe_pattern(tx: Reader, team: str, pattern_id: str) -> PatternProfile:
-    pattern = require_pattern(tx, team, pattern_id)
-    causes, counts = causes_of(tx, pattern), count_patterns(tx, team)
-    [summary], shared_text = summarise(tx, counts, [pattern]), text_to_share(pattern, causes)
-    runs = Counter({cause.id: cause.total_runs for cause in causes})
+def describe_pattern(
+    tx: Reader, team: str, pattern_id: str, within: Selection | None = None
+) -> PatternProfile:
+    """Its counts, clusters and examples are those of the runs `within`."""
+    pattern, within = require_pattern(tx, team, pattern_id), within or Selection(team, {})
+    causes, counts = causes_of(tx, pattern), count_patterns(tx, within.without("release"))
+    release = within.filters.get("release")
+    [summary], shared_text = summarise(tx, counts, [pattern], release), text_to_share(pattern, causes)
+    tallies = [
+        one for one in counts.tallies if one.agent in summary.agents and release in (None, one.release)
+    ]
+    runs = Counter(
+        {
+            cause.id: sum(one.causes[cause.id].runs for one in tallies if cause.id in one.causes)
+            for cause in causes
+        }
+    )
     causes.sort(key=lambda cause: -runs[cause.id])
-    tallies = [tally for tally in counts.tallies if tally.agent in summary.agents]
+    if within.filters and causes and not pattern.summary:
+        summary.root_cause = causes[0].description
     configs = tx.get_many(AgentConfig, {tally.config_id for tally in tallies})
     return PatternProfile(
         **dict(summary),
@@ -90,7 +104,7 @@ def describe_pattern(tx: Reader, team: str, pattern_id: str) -> PatternProfile:
         tools=_tool_clusters(tallies, configs, causes, runs),
         domains=_clusters(tallies, runs, lambda tally: tally.domain),
         configs=_config_clusters(tallies, configs, runs),
-        examples=_examples(tx, causes),
+        examples=_examples(tx, causes, within),
     )
 
 
@@ -166,9 +180,16 @@ def _ranked(clusters: Iterable[Cluster]) -> list[Cluster]:
     return sorted(clusters, key=lambda cluster: (-cluster.rate, -cluster.total, cluster.name))
 
 
-def _examples(tx: Reader, causes: Sequence[RootCause]) -> list[ExampleRun]:
+def _examples(tx: Reader, causes: Sequence[RootCause], within: Selection) -> list[ExampleRun]:
     cause_ids = [cause.id for cause in causes]
-    runs = tx.find(RunNode, root_cause_id=cause_ids, order_by="received_at", descending=True, limit=EXAMPLES)
+    runs = tx.find(
+        RunNode,
+        within.where(tx),
+        root_cause_id=cause_ids,
+        order_by="received_at",
+        descending=True,
+        limit=EXAMPLES,
+    )
     diagnoses = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id])
     return [
         ExampleRun(

@@ -13,7 +13,8 @@ from failgraph.memory.order import release_order
 from failgraph.memory.patterns.impact import PatternCounts, count_patterns
 from failgraph.memory.patterns.wording import text_to_share
 from failgraph.storage import Reader
-from failgraph.storage.models import Pattern, RootCause, Subcategory
+from failgraph.storage.models import Pattern, Release, RootCause, Subcategory
+from failgraph.storage.selection import Selection
 
 PatternState = Literal["active", "gone", "muted"]
 
@@ -83,9 +84,8 @@ class PatternList(Record):
 def list_patterns(
     tx: Reader,
     team: str,
+    within: Selection | None = None,
     *,
-    agent: str | None = None,
-    release: str | None = None,
     category: str | None = None,
     search: str | None = None,
     state: PatternState | None = None,
@@ -93,11 +93,17 @@ def list_patterns(
     offset: int = 0,
 ) -> PatternList:
     """The patterns that have runs. `category` is a category's name or number, or a sub-category's code."""
+    within = within or Selection(team, {})
+    agent, release = within.filters.get("agent"), within.filters.get("release")
     if agent is not None:
         require_agent(tx, team, agent)
-    counts = count_patterns(tx, team, agent)
+    counts = count_patterns(tx, within.without("release"))  # the trend runs over the others too
     tallies = [tally for tally in counts.tallies if release in (None, tally.release)]
-    if release is not None and not tallies and not (agent and release in release_order(tx, team, agent)):
+    if (
+        release
+        and not tallies
+        and not tx.count(Release, team=team, name=release, **({"agent": agent} if agent else {}))
+    ):
         raise NotFound(f"no run has the release {release!r}")
     patterns = [*map(counts.catalogue.patterns.__getitem__, counts.impacts(release))]
     if category is not None:

@@ -12,6 +12,7 @@ from failgraph.memory.patterns.summaries import PatternState, PatternSummary, li
 from failgraph.memory.patterns.wording import is_described
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import Pattern, RootCause, Subcategory
+from failgraph.storage.selection import Selection
 
 RELATED = 0.5
 """From this cosine on, two patterns fail in much the same way."""
@@ -55,8 +56,8 @@ class Taxonomy(Record):
     """Failed runs that are in no pattern."""
 
 
-def read_taxonomy(tx: Reader, team: str) -> Taxonomy:
-    listed = list_patterns(tx, team)
+def read_taxonomy(tx: Reader, team: str, within: Selection | None = None) -> Taxonomy:
+    listed = list_patterns(tx, team, within)
     patterns = sorted(listed.patterns, key=lambda pattern: -pattern.runs)
     return Taxonomy(
         categories=[

@@ -28,6 +28,7 @@ from failgraph.releases import Fix, list_fixes
 from failgraph.service.act.replay.cases import acting_step, failed_case, latest_passed, stored_run
 from failgraph.storage import Reader
 from failgraph.storage.models import DiagnosisNode, RunNode, Validation
+from failgraph.storage.selection import Selection
 
 _MOST_LINES = 6
 _MOST_TOOLS = 3
@@ -77,8 +78,9 @@ class Brief(Record):
     """Shell lines that verify a new fix, and record it."""
 
 
-def write_brief(tx: Reader, team: str, pattern_id: str) -> Brief:
-    pattern = describe_pattern(tx, team, pattern_id)
+def write_brief(tx: Reader, within: Selection, pattern_id: str) -> Brief:
+    team = within.team
+    pattern = describe_pattern(tx, team, pattern_id, within)
     node, verdict = _clearest(tx, [example.id for example in pattern.examples])
     run = node and stored_run(tx, node.id)
     agent = node.agent if node else next(iter(pattern.agents), None)
@@ -94,7 +96,7 @@ def write_brief(tx: Reader, team: str, pattern_id: str) -> Brief:
         agent=agent,
         first_release=pattern.first_release,
         last_release=pattern.last_release,
-        fixes=list_fixes(tx, team, pattern_ids=[pattern.id]),
+        fixes=list_fixes(tx, team, agent=within.filters.get("agent"), pattern_ids=[pattern.id]),
         commands=list(_commands(pattern.id, agent, replayable)),
     )
     if node and verdict and run:

@@ -8,11 +8,11 @@ from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.policies import load_policy
 from failgraph.memory.retention import delete_agent, delete_runs
-from failgraph.memory.runs import walk_runs
 from failgraph.memory.usage import load_usage
 from failgraph.releases import release_order
 from failgraph.service.ingest.reading import count_waiting
 from failgraph.service.investigate.runs import Affected
+from failgraph.service.operate.removal import delete_selected
 from failgraph.service.operations import (
     Name,
     operation,
@@ -155,13 +155,8 @@ class Agents(TeamScope):
         """Remove the agent with its runs, configs, releases and fixes."""
         with self._store.read() as reader:
             require_agent(reader, self._team, agent)
-        deleted = 0
-        for page in walk_runs(self._store, {"team": self._team, "agent": agent}):
-            with self._store.write(self._team) as tx:
-                nodes = [*tx.get_many(RunNode, [node.id for node in page]).values()]
-                delete_runs(tx, self._runtime.matcher, self._team, nodes)
-            deleted += len(nodes)
-        with self._store.write(self._team) as tx:
+        deleted = delete_selected(self._runtime, self._select({"agent": agent}), for_good=False).deleted
+        with self._store.write(self._team, freeing=True) as tx:
             latecomers = tx.find(RunNode, team=self._team, agent=agent)
             delete_runs(tx, self._runtime.matcher, self._team, latecomers)
             delete_agent(tx, require_agent(tx, self._team, agent))

@@ -17,6 +17,7 @@ from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import DiagnosisNode, Pattern, RunNode
+from failgraph.storage.selection import Selection
 
 _MOST_GROUPS = 30
 _SAMPLES = 3
@@ -96,7 +97,7 @@ class _Group:
 def suggest_names(runtime: Runtime, team: str, agent: str | None, rename: bool) -> Suggestions:
     """For the top patterns, whoever found them."""
     with runtime.store.read() as reader:
-        shown = list_patterns(reader, team, agent=agent, limit=_MOST_GROUPS).patterns
+        shown = list_patterns(reader, team, Selection(team, {"agent": agent}), limit=_MOST_GROUPS).patterns
         patterns = reader.get_many(Pattern, [one.id for one in shown])
         groups = [_group(reader, patterns[one.id]) for one in shown]
     try:

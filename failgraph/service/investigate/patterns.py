@@ -1,11 +1,12 @@
 """Read patterns and the taxonomy, and record what people decide about them."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from pydantic import Field, JsonValue
 
 from failgraph.graph_schema import Record, Run
+from failgraph.graph_schema.filters import RunScope
 from failgraph.memory.diagnoses import current_diagnosis
 from failgraph.memory.patterns import (
     PatternList,
@@ -104,34 +105,42 @@ class Patterns(TeamScope):
     def list(
         self,
         *,
-        agent: Name | None = None,
-        release: Name | None = None,
         category: Name | None = None,
         search: Name | None = None,
         state: PatternState | None = None,
         limit: Limit = 50,
         offset: Offset = 0,
+        **scope: Unpack[RunScope],
     ) -> PatternPage:
         """Ranked by impact. `category` is a category's name or number, or a sub-category's code.
 
         `search` finds words of a pattern's title, root causes, category and agents. The state `active`
         gives what to fix first.
         """
+        within = self._select(scope)
         with self._store.read() as tx:
             found = list_patterns(
-                tx, self._team, agent=agent, release=release, category=category, search=search, state=state,
-                limit=limit, offset=offset,
-            )  # fmt: skip
+                tx,
+                self._team,
+                within,
+                category=category,
+                search=search,
+                state=state,
+                limit=limit,
+                offset=offset,
+            )
             pattern_ids = [pattern.id for pattern in found.patterns]
-            fixes = list_fixes(tx, self._team, agent=agent, pattern_ids=pattern_ids)
+            fixes = list_fixes(tx, self._team, agent=scope.get("agent"), pattern_ids=pattern_ids)
         return PatternPage(**dict(found), fixes=fixes, limit=limit, offset=offset)
 
     @operation("GET", "/patterns/{pattern_id}", "get_pattern")
-    def get(self, pattern_id: Name) -> PatternDetail:
+    def get(self, pattern_id: Name, **scope: Unpack[RunScope]) -> PatternDetail:
         """The id of a merged pattern gives the one that it went into."""
+        within = self._select(scope)
         with self._store.read() as tx:
-            profile = describe_pattern(tx, self._team, pattern_id)
-            return PatternDetail(**dict(profile), fixes=list_fixes(tx, self._team, pattern_ids=[profile.id]))
+            profile = describe_pattern(tx, self._team, pattern_id, within)
+            fixes = list_fixes(tx, self._team, agent=scope.get("agent"), pattern_ids=[profile.id])
+        return PatternDetail(**dict(profile), fixes=fixes)
 
     @operation("GET", "/patterns/{pattern_id}/elsewhere", "find_elsewhere")
     def elsewhere(self, pattern_id: Name, agent: Name) -> OtherAgents:
@@ -198,14 +207,19 @@ class Patterns(TeamScope):
         return self.get(pattern.id)
 
     @operation("GET", "/patterns/{pattern_id}/export", "export_pattern")
-    def export(self, pattern_id: Name, *, limit: Limit = 100) -> EvalCases:
+    def export(self, pattern_id: Name, *, limit: Limit = 100, **scope: Unpack[RunScope]) -> EvalCases:
         """The pattern's latest runs as cases for an evaluation suite."""
-        cases = []
+        cases, within = [], self._select(scope)
         with self._store.read() as tx:
             pattern = require_pattern(tx, self._team, pattern_id)
             cause_ids = [cause.id for cause in causes_of(tx, pattern)]
             for node in tx.find(
-                RunNode, root_cause_id=cause_ids, order_by="received_at", descending=True, limit=limit
+                RunNode,
+                within.where(tx),
+                root_cause_id=cause_ids,
+                order_by="received_at",
+                descending=True,
+                limit=limit,
             ):
                 if diagnosis := current_diagnosis(tx, node):
                     failure: JsonValue = {
@@ -224,10 +238,11 @@ class Patterns(TeamScope):
         "get_brief",
         outputs={"markdown": ("text/markdown", render_brief)},
     )
-    def brief(self, pattern_id: Name) -> Brief:
+    def brief(self, pattern_id: Name, **scope: Unpack[RunScope]) -> Brief:
         """What someone needs to fix it: the cause, a failed step beside a passed one, and earlier fixes."""
+        within = self._select(scope)
         with self._store.read() as tx:
-            return write_brief(tx, self._team, pattern_id)
+            return write_brief(tx, within, pattern_id)
 
     @operation("GET", "/patterns/{pattern_id}/cases", "get_replay_cases")
     def cases(self, pattern_id: Name, *, failed: Limit = 10, passed: Limit = 10) -> ReplayCases:
@@ -246,9 +261,10 @@ class Patterns(TeamScope):
         return suggest_names(self._runtime, self._team, agent, rename)
 
     @operation("GET", "/taxonomy", "get_taxonomy")
-    def taxonomy(self) -> Taxonomy:
+    def taxonomy(self, **scope: Unpack[RunScope]) -> Taxonomy:
+        within = self._select(scope)
         with self._store.read() as tx:
-            return read_taxonomy(tx, self._team)
+            return read_taxonomy(tx, self._team, within)
 
     @operation("PATCH", "/taxonomy/{code}", "rename_subcategory")
     def rename_subcategory(self, code: Name, name: Prose) -> Taxonomy:

@@ -75,6 +75,8 @@ class RunSummary(Record):
 
 class RunPage(Page):
     runs: list[RunSummary]
+    pruned: int = 0
+    """How many more runs the counts take in, which can no longer be listed."""
 
 
 class RunDetail(RunSummary):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from pydantic import Field
 
@@ -19,7 +19,8 @@ from failgraph.graph_schema import (
     Verdict,
     now,
 )
-from failgraph.graph_schema.nodes import Agent, DiagnosisNode, RootCause, RunNode
+from failgraph.graph_schema.filters import RunFilter
+from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
 from failgraph.memory.baselines import load_log
 from failgraph.memory.diagnoses import current_diagnosis, verdict_of
 from failgraph.memory.patterns import (
@@ -34,7 +35,7 @@ from failgraph.memory.patterns import (
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import require_run, walk_runs
 from failgraph.memory.tallies import recounting
-from failgraph.memory.transcripts import load_run, search_runs
+from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_id
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case
@@ -49,7 +50,7 @@ from failgraph.service.investigate.run_views import (
     summarise_runs,
     view_diagnoses,
 )
-from failgraph.service.operate.sampling import prune_where
+from failgraph.service.operate.removal import Deletion, delete_selected, prune_selected
 from failgraph.service.operations import (
     AnyCaseOutcome,
     Limit,
@@ -61,10 +62,8 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
-from failgraph.storage import Below, Reader
+from failgraph.storage import Reader
 from failgraph.storage.protocol import Condition
-
-_MOST_FOUND = 1000
 
 
 class OutcomeReceipt(Record):
@@ -81,45 +80,18 @@ class Runs(TeamScope):
     """A run is named by Failgraph's id, or by the caller's where only one run has it."""
 
     @operation("GET", "/runs", "list_runs")
-    def list(
-        self,
-        *,
-        agent: Name | None = None,
-        release: Name | None = None,
-        outcome: AnyCaseOutcome | None = None,
-        pattern_id: Name | None = None,
-        unexplained: bool = False,
-        failed: bool = False,
-        task: Name | None = None,
-        session: Name | None = None,
-        search: Name | None = None,
-        limit: Limit = 50,
-        offset: Offset = 0,
-    ) -> RunPage:
-        """Newest first. `failed` takes in the inferred failures.
-
-        `search` is a run's id, session or task, or else words in it, and finds the latest 1,000 at most.
-        """
-        redact = self._runtime.redactor().text if task or session or search else str
-        filters = {"agent": agent, "release": release, "outcome": outcome, "unexplained": unexplained}
-        filters |= {"failed": failed, "task": task and redact(task), "session": session and redact(session)}
-        where: dict[str, Condition] = {field: value for field, value in filters.items() if value}
+    def list(self, *, limit: Limit = 50, offset: Offset = 0, **filters: Unpack[RunFilter]) -> RunPage:
+        """Newest first."""
+        selection = self._select(filters)
         with self._store.read() as tx:
-            if search and search.strip():
-                where["id"] = _found_by(tx, self._team, agent, redact(search.strip()))
-            if task and not agent:  # tasks are indexed under their agent
-                where["agent"] = [each.name for each in tx.find(Agent, team=self._team)]
-            if pattern_id:
-                where["root_cause_id"] = [
-                    cause.id for cause in causes_of(tx, require_pattern(tx, self._team, pattern_id))
-                ]
-            else:
-                where["team"] = self._team
+            where = selection.where(tx)
             nodes = tx.find(
-                RunNode, order_by="received_at", descending=True, limit=limit, offset=offset, **where
+                RunNode, where, order_by="received_at", descending=True, limit=limit, offset=offset
             )
-            total = tx.count(RunNode, **where)
-            return RunPage(runs=summarise_runs(tx, nodes), total=total, limit=limit, offset=offset)
+            total, pruned = selection.count(tx, where)
+            return RunPage(
+                runs=summarise_runs(tx, nodes), total=total, pruned=pruned, limit=limit, offset=offset
+            )
 
     @operation("GET", "/runs/{run_id:path}", "get_run")
     def get(self, run_id: Name) -> RunDetail:
@@ -274,19 +246,26 @@ class Runs(TeamScope):
     @operation("DELETE", "/runs/{run_id:path}", "delete_run")
     def delete(self, run_id: Name) -> Affected:
         """Remove the run's text, vectors and counts."""
-        with self._store.write(self._team) as tx:
+        with self._store.write(self._team, freeing=True) as tx:
             node = require_run(tx, self._team, run_id)
             delete_runs(tx, self._runtime.matcher, self._team, [node], for_good=True)
         return Affected(runs=1)
 
+    @operation("DELETE", "/runs", "delete_runs", slow=True)
+    def delete_all(self, **filters: Unpack[RunFilter]) -> Deletion:
+        """Erase every run that `list` gives for this filter, with all text derived from them."""
+        selection = self._select(filters)
+        if not selection.filters:
+            raise InvalidInput("say which runs to delete, for example by user")
+        return delete_selected(self._runtime, selection)
+
     @operation("POST", "/prune", "prune", slow=True)
-    def prune(self, *, older_than_days: float, agent: Name | None = None) -> Affected:
+    def prune(self, *, older_than_days: float, **filters: Unpack[RunFilter]) -> Affected:
         """Remove the text and vectors of runs received that long ago. Trends keep counting them."""
         if not 0 <= older_than_days <= 36_500:
             raise InvalidInput("the age must be from 0 to 36,500 days")
-        cutoff = Below(now() - timedelta(days=older_than_days))
-        where = self._scope(agent) | {"received_at": cutoff}
-        return Affected(runs=prune_where(self._runtime, self._team, where))
+        before = now() - timedelta(days=older_than_days)
+        return Affected(runs=prune_selected(self._runtime, self._select(filters), before))
 
     def _to_rediagnose(
         self, run_ids: Sequence[str], agent: str | None, everything: bool
@@ -315,17 +294,6 @@ class Runs(TeamScope):
     def _summary(self, run_id: str) -> RunSummary:
         with self._store.read() as tx:
             return summarise_runs(tx, [require_run(tx, self._team, run_id)])[0]
-
-
-def _found_by(tx: Reader, team: str, agent: str | None, text: str) -> list[str]:
-    agents = [agent] if agent else [each.name for each in tx.find(Agent, team=team)]
-    named = [
-        *tx.find(RunNode, team=team, id=[text]),
-        *tx.find(RunNode, team=team, external_id=text, limit=_MOST_FOUND),
-        *tx.find(RunNode, team=team, session=text, limit=_MOST_FOUND),
-        *tx.find(RunNode, team=team, agent=agents, task=text, limit=_MOST_FOUND),
-    ]
-    return [node.id for node in named] or search_runs(tx, team, agent, text, _MOST_FOUND)
 
 
 def _kept_pattern(tx: Reader, node: RunNode, before: Verdict, after: Verdict) -> str | None:

@@ -3,6 +3,7 @@ import pytest
 from failgraph.graph_schema import Category, InvalidInput, NotFound, ToolSpec, Verdict
 from failgraph.memory.patterns import describe_pattern, list_patterns, outline_patterns, update_pattern
 from failgraph.memory.patterns.impact import Share, current_rate
+from failgraph.storage.selection import Selection
 from tests.memory.patterns.memories import (
     TEAM,
     TIMEOUT,
@@ -31,7 +32,8 @@ def history(tx):
 
 
 def listed(tx, **filters):
-    return [pattern.id for pattern in list_patterns(tx, TEAM, **filters).patterns]
+    within = Selection(TEAM, {name: filters.pop(name) for name in filters.keys() & {"agent", "release"}})
+    return [pattern.id for pattern in list_patterns(tx, TEAM, within, **filters).patterns]
 
 
 def test_a_live_failure_ranks_above_a_bigger_one_that_is_gone(tx, history):
@@ -51,7 +53,7 @@ def test_muted_patterns_come_last(tx, history):
 
 
 def test_one_release_is_ranked_by_its_own_runs(tx, history):
-    answer = list_patterns(tx, TEAM, release="1.9")
+    answer = list_patterns(tx, TEAM, Selection(TEAM, {"release": "1.9"}))
     assert [(one.runs, one.rate, one.impact) for one in answer.patterns] == [(6, 0.6, 0.6), (1, 0.1, 0.1)]
     assert listed(tx, release="1.10") == [history[1]]
 

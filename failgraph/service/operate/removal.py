@@ -1,0 +1,89 @@
+"""Delete and prune any number of runs, also on a full disk."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, select
+
+from failgraph.graph_schema import Record, StoreFull, now
+from failgraph.memory.retention import delete_runs, prune_runs
+from failgraph.service.runtime import Runtime
+from failgraph.storage import Writer
+from failgraph.storage.models import RunNode
+from failgraph.storage.selection import Selection
+
+_BATCH = 200
+
+
+class Deletion(Record):
+    """A receipt. It repeats nothing of the runs or of the filter, so it can be kept."""
+
+    deleted: int
+    """How many runs."""
+    agents: dict[str, int]
+    """The same, by agent."""
+    deleted_at: datetime = Field(default_factory=now)
+
+
+def delete_selected(runtime: Runtime, selection: Selection, *, for_good: bool = True) -> Deletion:
+    """The runs are chosen once, since a search or a pattern may mean others when some have gone."""
+    with runtime.store.read() as tx:
+        run_ids = tx.scalars(select(RunNode.id).where(selection.where(tx))).all()
+
+    def delete(tx: Writer, batch: Sequence[str]) -> list[RunNode]:
+        nodes = [*tx.get_many(RunNode, batch).values()]
+        delete_runs(tx, runtime.matcher, selection.team, nodes, for_good=for_good)
+        return nodes
+
+    agents = _in_batches(runtime, selection.team, run_ids, delete)
+    return Deletion(deleted=agents.total(), agents=agents)
+
+
+def prune_selected(
+    runtime: Runtime, selection: Selection, before: datetime, spared: Callable[[str], bool] | None = None
+) -> int:
+    """Of those that were received `before`, all that are finished and not `spared`."""
+    due = RunNode.received_at < before, RunNode.stage == "done"
+    with runtime.store.read() as tx:
+        found = tx.scalars(select(RunNode.id).where(selection.where(tx), *due))
+        run_ids = [run_id for run_id in found if not (spared and spared(run_id))]
+    return _in_batches(runtime, selection.team, run_ids, partial(_prune, runtime, selection, due)).total()
+
+
+def _prune(
+    runtime: Runtime,
+    selection: Selection,
+    due: Sequence[ColumnElement[bool]],
+    tx: Writer,
+    batch: Sequence[str],
+) -> list[RunNode]:
+    # An outcome may have come since the runs were chosen.
+    nodes = tx.find(RunNode, *due, selection.without("search").where(tx), id=batch)
+    prune_runs(tx, runtime.matcher, selection.team, nodes)
+    return nodes
+
+
+def _in_batches(
+    runtime: Runtime,
+    team: str,
+    run_ids: Sequence[str],
+    remove: Callable[[Writer, Sequence[str]], list[RunNode]],
+) -> Counter[str]:
+    """Counts the removed runs by agent. A batch that lacks room is halved, and frees some for the next."""
+    removed: Counter[str] = Counter()
+    done, size = 0, _BATCH
+    while batch := run_ids[done : done + size]:
+        try:
+            with runtime.store.write(team, freeing=True) as tx:
+                nodes = remove(tx, batch)
+        except StoreFull:
+            if len(batch) == 1:
+                raise
+            size = len(batch) // 2
+            continue
+        removed.update(node.agent for node in nodes)
+        done, size = done + len(batch), min(_BATCH, size + 1)
+    return removed
