@@ -345,3 +345,14 @@ def test_without_a_server_ingest_itself_sends_the_alert(tmp_path, receiver):
     assert [event["type"] for event in receiver.events] == ["pattern.new"]
     assert "pager: delivered" in run("alerts")
     assert json.loads(run("alerts", "send", "--json")) == {"alerts": []}
+
+
+def test_a_deleted_runs_words_leave_the_alerts(graph, receiver):
+    receiver.subscribe(graph)
+    run = graph.ingest(silent(0, diagnosis={"root_cause": "It misled Quillon Vesk."})).runs[0]
+    graph.destinations.send()
+    assert "Vesk" in graph.alerts.list().model_dump_json()
+
+    graph.runs.delete(run.id)
+
+    assert [item.title for item in graph.alerts.list().alerts[0].items] == ["A deleted pattern"]
