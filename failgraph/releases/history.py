@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, select
 
 from failgraph.graph_schema import stable_id
 from failgraph.memory.catalog import require_agent
@@ -22,8 +24,10 @@ from failgraph.storage.models import (
     DayTally,
     FixNode,
     Pattern,
+    ReadingNode,
     Release,
     RootCause,
+    RunNode,
     Tally,
     TaskTally,
 )
@@ -137,7 +141,7 @@ def read_history(
     tasks_of: Collection[str] | None = (),
     domain: str | None = None,
 ) -> History:
-    """It reads no run, and the tasks of the releases in `tasks_of`, or of all for None.
+    """It reads the tasks of the releases in `tasks_of`, or of all for None.
 
     A candidate that is named `as_shipped` takes the place that it would have if it shipped now.
     """
@@ -170,11 +174,29 @@ def read_history(
         by_release[tally.release or ""].append(tally)
     for release, own in by_release.items():
         history.releases[release] = _by_environment(release, own, catalogue.pattern_ids)
+    for release, environment, outcome, runs in _sampled_readings(tx, team, agent):
+        if counts := history.releases.get(release or "", {}).get(environment or ""):
+            counts.reviews[f"read_{outcome}"] += runs
     if tx.find(TaskTally, team=team, agent=agent, limit=1):
         limits = dict.fromkeys(["", *history.order[-_RELEASES_FOR_REPEATS:]], _TASKS_FOR_REPEATS)
         limits |= dict.fromkeys(["", *history.order] if tasks_of is None else tasks_of, MOST_TASKS)
         _read_tasks(tx, history, limits, catalogue.pattern_ids)
     return history
+
+
+def _sampled_readings(tx: Reader, team: str, agent: str, since: date | None = None) -> Iterable[Any]:
+    """What the LLM made of the random sample of runs with no outcome. With `since`, each run's time too."""
+    groups = [RunNode.release, RunNode.environment, ReadingNode.outcome, *[RunNode.occurred_at] * bool(since)]
+    query = (
+        select(*groups, func.count())
+        .join_from(ReadingNode, RunNode, ReadingNode.id == RunNode.id)
+        .where(ReadingNode.team == team, ReadingNode.agent == agent, ReadingNode.random)
+        .where(RunNode.outcome == "unknown")
+        .group_by(*groups)
+    )
+    return tx.execute(
+        query.where(RunNode.occurred_at >= datetime.combine(since, time(), UTC)) if since else query
+    )
 
 
 def _read_tasks(tx: Reader, history: History, limits: dict[str, int], pattern_ids: Mapping[str, str]) -> None:
@@ -208,7 +230,18 @@ def read_days(tx: Reader, team: str, agent: str, after: date) -> dict[date, ByEn
     for tally in tx.find(DayTally, team=team, agent=agent, day=Above(after.isoformat()), order_by="day"):
         if tally.runs:
             by_day[tally.day].append(tally)
-    return {date.fromisoformat(day): _by_environment(day, own, pattern_ids) for day, own in by_day.items()}
+    days = {date.fromisoformat(day): _by_environment(day, own, pattern_ids) for day, own in by_day.items()}
+    candidates = _candidates(tx, team, agent)
+    for release, environment, outcome, at, runs in _sampled_readings(tx, team, agent, after):
+        if release not in candidates and (
+            counts := days.get(at.astimezone(UTC).date(), {}).get(environment or "")
+        ):
+            counts.reviews[f"read_{outcome}"] += runs
+    return days
+
+
+def _candidates(tx: Reader, team: str, agent: str) -> set[str]:
+    return {node.name for node in tx.find(Release, team=team, agent=agent, candidate=True)}
 
 
 def last_day(tx: Reader, team: str, agent: str) -> date | None:
@@ -227,8 +260,7 @@ class Activity(NamedTuple):
 
 def read_activity(tx: Reader, team: str, agent: str) -> dict[str, Activity]:
     """By release, the latest first, without candidates. The runs with no release are under an empty name."""
-    candidates = {node.name for node in tx.find(Release, team=team, agent=agent) if node.candidate}
-    by_release = defaultdict(list)
+    candidates, by_release = _candidates(tx, team, agent), defaultdict(list)
     for tally in sorted(
         tx.find(Tally, team=team, agent=agent), key=lambda each: each.last_seen, reverse=True
     ):

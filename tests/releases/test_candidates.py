@@ -95,3 +95,17 @@ def test_the_workflow_of_the_manual(tmp_path):
     os.close(reader)
     assert job("pr-1", [0], "failgraph regressions --release pr-1", stdout=closed) == 2
     os.close(closed)
+
+
+def test_the_pages_judge_a_candidate_and_ship_it(http):
+    names = [f"feature/a-very-long-branch-name-{end}" for end in ("one", "two")]
+    for name, failing, candidate in zip(names, ([], range(9)), (False, True), strict=True):
+        lines = "\n".join(map(json.dumps, evaluation(name, failing, tasks=20)))
+        http.post("/api/v1/runs", params={"candidate": candidate}, content=lines).raise_for_status()
+    scope = {"agent": "post", "release": names[1]}
+    page = http.get("/releases", params=scope | {"baseline": names[0]}).text
+    assert all(words in page for words in ("+45.0 points", "Mark as shipped"))
+    page = http.get("/compare", params=scope | {"base": names[0]}).text
+    assert all(words in page for words in ("Worse", "Run in …", "branch-name-one</a>", "branch-name-two</a>"))
+    http.put("/api/v1/releases/shipped", json=scope).raise_for_status()
+    assert "Mark as shipped" not in http.get("/releases", params=scope).text

@@ -8,6 +8,7 @@ import pytest
 
 from failgraph import NotFound
 from failgraph.storage.models import DayTally, FixNode, Tally, TaskTally
+from tests.made_up import passed
 from tests.shared_data import SHARED_DATA, needs_shared_data
 from tests.stored import all_nodes
 
@@ -222,3 +223,22 @@ def test_deleting_runs_takes_them_out_of_every_tally(embedded, tmp_path):
     for stored in embedded.ingest(evaluation("1.0", [1], tasks=3, lookups=4, usage={"cost": 0.7})[1:]).runs:
         embedded.runs.delete(stored.id)
     assert counters() == before
+
+
+def test_readings_of_the_random_sample_give_the_failure_rate(llm, embedded, monkeypatch):
+    monkeypatch.setattr("failgraph.service.ingest.pipeline.SAMPLE_SHARE", 1)
+    embedded.ingest([passed(number, outcome="unknown", release="1.0") for number in range(12)])
+    rates = (
+        embedded.releases.regressions("hotel", "1.0").failure_rate,
+        embedded.releases.overview("hotel").total.failure_rate,
+    )
+    assert [(rate.basis, rate.estimate) for rate in rates] == [("readings", rates[0].rate)] * 2
+
+
+def test_the_config_that_is_shown_is_the_one_that_risk_assesses(embedded):
+    for release, environment in (("1.0", "production"), ("1.1", "staging")):
+        embedded.ingest(
+            evaluation(release, [], tasks=2, prompt=f"You work in {environment}.", environment=environment)
+        )
+    report = embedded.releases.risk("post", system_prompt=embedded.agents.config("post").system_prompt)
+    assert (report.latest_release, bool(report.changes)) == ("1.0", False)

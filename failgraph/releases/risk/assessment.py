@@ -299,7 +299,9 @@ def _summary(report: RiskReport) -> str:
         parts.append("The failure rate is unknown, since outcomes are too few or one-sided.")
     else:
         low, high = map(percent, report.failure_interval)
-        parts.append(f"Of like past runs, {percent(report.failure_rate)} failed ({low} to {high}).")
+        parts.append(
+            f"At the rates of like past runs, {percent(report.failure_rate)} would fail ({low} to {high})."
+        )
     if expected := [risk.expected_rate for risk in watched if risk.expected_rate]:
         parts.append(
             f"Of {counted(len(expected), 'known pattern')}, the most common is in {percent(max(expected))}."

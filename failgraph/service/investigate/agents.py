@@ -6,10 +6,12 @@ from failgraph.checks import ConstraintUsage, list_constraints
 from failgraph.graph_schema import NotFound, Record, ToolSpec
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import require_agent
+from failgraph.memory.order import release_order
 from failgraph.memory.policies import load_policy
 from failgraph.memory.retention import delete_agent, delete_runs
 from failgraph.memory.usage import load_usage
-from failgraph.releases import release_order
+from failgraph.releases.history import read_history
+from failgraph.releases.risk.assessment import past_runs
 from failgraph.service.ingest.reading import count_waiting
 from failgraph.service.investigate.runs import Affected
 from failgraph.service.operate.removal import delete_selected
@@ -168,10 +170,9 @@ class Agents(TeamScope):
         if wanted:
             found = next((config for config in configs.values() if wanted in (config.id, config.name)), None)
         else:
-            rank = {name: position for position, name in enumerate(release_order(tx, self._team, agent))}
-            tallies = [tally for tally in tx.find(Tally, team=self._team, agent=agent) if tally.runs]
-            latest = max(tallies, key=lambda t: (rank.get(t.release or "", -1), t.runs), default=None)
-            found = configs.get(latest.config_id) if latest else None
+            # The one that risk takes for the latest, so that its form shows what it assesses.
+            used = past_runs(read_history(tx, self._team, agent))[-1].configs.most_common(1)
+            found = configs.get(used[0][0]) if used else next(iter(configs.values()), None)
         if found is None:
             raise NotFound(f"{agent!r} has no config {wanted!r}" if wanted else f"{agent!r} has no runs")
         return found

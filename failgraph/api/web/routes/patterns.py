@@ -10,7 +10,7 @@ from failgraph.api.web.rendering import url
 from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, Done, PageNumber, PageRequest, redirect
 from failgraph.api.web.routing import PageRoute
 from failgraph.graph_schema import Conflict, InvalidInput
-from failgraph.releases import GateReport
+from failgraph.releases.report import GateReport
 from failgraph.service.local import TeamService
 
 router = APIRouter(route_class=PageRoute)
