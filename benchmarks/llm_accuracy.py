@@ -1,4 +1,4 @@
-"""Measure the LLM judge on your own endpoint and labelled runs, beside the evidence judge.
+"""Measure readings on your own endpoint and labelled runs, beside the verdicts with no LLM.
 
     FAILGRAPH_LLM_MODEL=... python -m benchmarks.llm_accuracy RUNS... [--labels FILE] [--limit N]
 

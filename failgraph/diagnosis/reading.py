@@ -18,6 +18,7 @@ from failgraph.checks.policy import RULE_FIELDS, WrittenRule, as_constraint
 from failgraph.diagnosis.judge.flow import Flow, actor_at
 from failgraph.graph_schema import (
     Category,
+    Constraint,
     Evaluation,
     Evidence,
     Fingerprint,
@@ -137,6 +138,8 @@ class Dossier:
     found: Verdict
     """The verdict with no LLM. Of that, the reader sees only the contrast."""
     patterns: Sequence[KnownPattern] = ()
+    rules: Sequence[Constraint] = ()
+    """The owner's rules that are only in words, which nothing else checks."""
     expectations: Sequence[str] = ()
 
     def question(self) -> Question[ReadingReply]:
@@ -156,8 +159,10 @@ class Dossier:
         """What is the same for each run of a config comes first, so that a provider can cache it."""
         run, room = self.analysis.run, min(room, _MOST_MATERIAL)
         proven = _varied([violation for violation in self.log.violations if violation.proves])
+        rules = [f"- ({as_data(rule.guard, 200)}) {as_data(rule.assertion, 850)}" for rule in self.rules]
         notes = (
-            section("Known patterns", [*map(_pattern_line, self.patterns)], room // 12)
+            section("The owner's rules, which a run fails by breaking", rules, room // 8)
+            + section("Known patterns", [*map(_pattern_line, self.patterns)], room // 12)
             + section("Evaluation", _evaluation_lines(run, room // 16), room // 7)
             + section("Difference from a passed run of the same task", self._contrast_lines(), room // 20)
             + section("Proven by checks, though perhaps harmless", [*map(self._line_of, proven)], room // 12)

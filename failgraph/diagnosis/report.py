@@ -149,7 +149,7 @@ def finding_rows(verdict: Verdict) -> list[tuple[str, str]]:
         ("Ending", verdict.ending and verdict.ending.description),
         ("Suggested fix", verdict.suggested_fix),
         ("Source", f"{verdict.source}, confidence {verdict.confidence:.2f}"),
-        ("LLM judge failed", verdict.llm_error),
+        ("Reading failed", verdict.llm_error),
     ]
     return [(label, str(value)) for label, value in rows if value]
 

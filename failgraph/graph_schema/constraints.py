@@ -29,7 +29,7 @@ class Constraint(Record):
     scope: Literal["call", "step", "run"] = "step"
     guard_cel: str | None = None
     assertion_cel: str | None = None
-    """A policy or per-run rule without CEL is left to the LLM judge."""
+    """A policy or per-run rule without CEL is left to an LLM."""
     suggested_fix: str | None = None
     proves: bool = False
     """Whether a violation can prove that the run failed. Otherwise the check is a hint."""

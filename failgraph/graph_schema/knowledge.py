@@ -6,7 +6,6 @@ from pydantic import Field
 
 from failgraph.graph_schema.base import Record
 from failgraph.graph_schema.constraints import Constraint
-from failgraph.graph_schema.taxonomy import Category
 
 
 class Baseline(Record):
@@ -48,9 +47,7 @@ class Peers(Record):
 class KnownPattern(Record):
     id: str
     title: str
-    root_cause: str
     mechanism: str | None = None
-    category: Category
 
 
 class Knowledge(Record):
@@ -59,7 +56,5 @@ class Knowledge(Record):
     """The config's policy rules and the user's own."""
     disabled: frozenset[str] = frozenset()
     """Ids of the constraints that are switched off."""
-    patterns: list[KnownPattern] = Field(default_factory=list)
-    """The nearest known patterns, best first."""
     step_scores: dict[int, float] = Field(default_factory=dict)
     """By step, how much it raised the detector's failure probability."""

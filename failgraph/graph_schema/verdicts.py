@@ -113,7 +113,7 @@ class Verdict(Record):
     twin_similarity: float = 0.0
     """How near the nearest passed run was: 1 for the same task, and 0 when none was near."""
     llm_error: str | None = None
-    """Set when the LLM judge failed and the evidence judge's verdict was kept."""
+    """Set when the run could not be read, and the checks' verdict was kept."""
 
     @model_validator(mode="before")
     @classmethod

@@ -41,7 +41,7 @@ class Endpoint:
             ) from None
         except openai.APIStatusError as error:
             raise _status_error(error.status_code, error.response.text.lower()) from None
-        except (openai.OpenAIError, CancelledError):
+        except (openai.OpenAIError, CancelledError, RuntimeError):  # the last two: it is being closed
             raise LlmUnavailable("the LLM server cannot be reached; check FAILGRAPH_LLM_BASE_URL") from None
         except ValueError:
             raise LlmUnavailable(_NO_COMPLETION) from None

@@ -151,7 +151,8 @@ def test_a_model_that_hangs_delays_only_its_own_reading(llm, tmp_path):
 
         run = http.get("/api/v1/runs/r3").json()
         assert (run["diagnosis"]["source"], run["waits_for_reading"]) == ("rules", True)
-        llm._closing.set()
+    with Failgraph(tmp_path) as restarted:
+        assert restarted.runs.get("r1").waits_for_reading
 
 
 def test_while_the_model_is_down_runs_wait_and_spend_no_budget(llm, tmp_path):
@@ -194,6 +195,14 @@ def test_a_reader_is_offered_the_agents_patterns_and_may_reuse_one(llm, embedded
 
     assert first.mechanism in llm.requests[-1].section("Known patterns")[0]
     assert second.pattern_id == first.pattern_id
+
+
+def test_a_reader_is_shown_the_owners_rules_in_words(llm, tmp_path):
+    (tmp_path / "rules.yaml").write_text("constraints:\n- id: kind\n  description: Always offer a voucher.\n")
+    with Failgraph(tmp_path / "store", constraints=tmp_path / "rules.yaml") as service:
+        service.ingest(live(1))
+
+    assert "Always offer a voucher." in llm.requests[0].section("The owner's rules")[0]
 
 
 def test_a_reading_and_its_cached_reply_go_with_their_run(llm, embedded):

@@ -72,7 +72,10 @@ class Case:
         return read_run(session, self._runtime.sandbox, self.dossier())
 
     def dossier(self) -> Dossier:
-        return Dossier(self.analysis, self.log, self.found, self._known_patterns())
+        rules = [
+            one for one in self.base_knowledge.constraints if one.source == "user" and not one.assertion_cel
+        ]
+        return Dossier(self.analysis, self.log, self.found, self._known_patterns(), rules)
 
     def _known_patterns(self) -> list[KnownPattern]:
         """Those of the agent that have been read or were given: the nearest, and then the largest."""
@@ -87,13 +90,7 @@ class Case:
                     DiagnosisNode, root_cause_id=cause.id, current=True, source=_CONSIDERED, limit=1
                 ):
                     pattern = catalogue.patterns[cause.pattern_id]
-                    entry = KnownPattern(
-                        id=pattern.id,
-                        title=pattern.title,
-                        root_cause=cause.description,
-                        mechanism=diagnosis.mechanism,
-                        category=pattern.category,
-                    )
+                    entry = KnownPattern(id=pattern.id, title=pattern.title, mechanism=diagnosis.mechanism)
                     known.setdefault(pattern.id, entry)
                 if len(known) == MOST_PATTERNS:
                     break

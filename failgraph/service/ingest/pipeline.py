@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import IntEnum
+from functools import cached_property
+from itertools import groupby
 
 from failgraph.checks import facts_of
 from failgraph.detection import Reading, Score, signals_in, step_scores
@@ -91,7 +93,7 @@ class Work:
     """Set if it is left waiting to be read."""
     error: str | None = None
 
-    @property
+    @cached_property
     def given(self) -> Verdict | None:
         """A person's verdict, or the one that came with the run."""
         run = self.case.run
@@ -138,34 +140,19 @@ class Pipeline(TeamScope):
         self.process([(node, runs[node.id]) for node in nodes if node.id in runs])
 
     def process(self, pending: Sequence[tuple[RunNode, Run]]) -> None:
-        """Each group is saved before the next, which learns from it.
-
-        Passed runs teach the checks and are the twins of failed ones, and a diagnosis that was given can
-        answer for a run that has none.
-        """
-        passed = self.examine([(node, run) for node, run in pending if node.outcome == "success"])
-        self.remember(passed)
-        others = self.examine([(node, run) for node, run in pending if node.outcome != "success"])
-        for group in ([w for w in others if w.given], [w for w in others if not w.given]):
-            if group:
-                self._runtime.matcher.refresh(self._team)
-                for work in group:
-                    self.recognise(work)
-                self.remember(group)
-        self._progress(len(pending))
-        if changed := [work.node.id for work in others if work.node.version > 1]:
-            with self._store.write(self._team) as tx:
-                orphaned = release_twins(tx, changed)
-            self._revisit(orphaned)
-        if passed:
-            just_judged = {work.node.id for work in others}
-            twins = [(work.node, work.case.signature) for work in passed]
-            self._revisit(failures_to_revisit(self._runtime, self._team, twins, just_judged))
+        """The way of every accepted run. Those left waiting are read next, and alerts tell of it all."""
+        finished: list[Work] = []
+        for group in _in_learning_order(pending):
+            works = self.examine(group)  # analyse, check, score
+            for work in works:
+                self.recognise(work)
+            self.remember(works)
+            self._progress(len(works))
+            finished += works
+        self._follow_twins(finished)
 
     def examine(self, pending: Sequence[tuple[RunNode, Run]]) -> list[Work]:
         """Analyse, check and score each run."""
-        if not pending:
-            return []
         again = [node for node, _ in pending if node.version > 1 or node.stage != "stored"]
         earlier, counted = self._what_was_found(again)
         with self._store.read() as tx:
@@ -195,9 +182,11 @@ class Pipeline(TeamScope):
 
     def recognise(self, work: Work) -> None:
         """Give a failure the best verdict that needs no call, and decide whether the run waits to be read."""
-        read = work.earlier if work.earlier and work.earlier.source == "llm" else None
-        work.verdict = work.given or read or work.case.recalled or work.case.found if work.failed else None
-        work.priority = None if work.given else self._priority(work)
+        if work.failed:
+            read = work.earlier if work.earlier and work.earlier.source == "llm" else None
+            work.verdict = work.given or read or work.case.recalled or work.case.found
+        if work.node.outcome != "success" and not work.given:
+            work.priority = self._priority(work)
 
     def _priority(self, work: Work) -> int | None:
         node, source = work.node, work.verdict and work.verdict.source
@@ -253,6 +242,16 @@ class Pipeline(TeamScope):
             ]
             teach_matcher(tx, self._runtime, [(node, work.case, work.verdict) for node, work in settled])
 
+    def _follow_twins(self, finished: Sequence[Work]) -> None:
+        """An earlier failure may have lost the passed run that it was held against, or gained one."""
+        others = [work.node for work in finished if work.node.outcome != "success"]
+        if changed := [node.id for node in others if node.version > 1]:
+            with self._store.write(self._team) as tx:
+                orphaned = release_twins(tx, changed)
+            self._revisit(orphaned)
+        if twins := [(work.node, work.case.signature) for work in finished if work.node.outcome == "success"]:
+            self._revisit(failures_to_revisit(self._runtime, self._team, twins, {node.id for node in others}))
+
     def _revisit(self, nodes: Sequence[RunNode]) -> None:
         """Judge earlier failures again, now that they have a twin. Their checks stand."""
         if not nodes:
@@ -298,6 +297,15 @@ class Pipeline(TeamScope):
             with self._store.write(self._team) as writer:
                 self._runtime.matcher.forget(writer, remembered)
         return {diagnosis.run_id: verdict_of(diagnosis) for diagnosis in diagnoses.values()}, counted
+
+
+def _in_learning_order(pending: Sequence[tuple[RunNode, Run]]) -> list[list[tuple[RunNode, Run]]]:
+    """Passed runs teach the checks and are twins, and a given diagnosis can answer for a run with none."""
+
+    def turn(pair: tuple[RunNode, Run]) -> int:
+        return 0 if pair[0].outcome == "success" else 1 if pair[1].diagnosis else 2
+
+    return [[*group] for _, group in groupby(sorted(pending, key=turn), turn)]
 
 
 def claim_runs(tx: Writer, run_ids: Sequence[str], claimant: str) -> list[str]:

@@ -281,7 +281,7 @@ def save_reading(pipeline: Pipeline, work: Work, answer: Reading | LlmError, rea
             random=work.in_sample,
         )
     work.case.log, work.pattern_id, work.priority = answer.log, answer.pattern_id, None
-    work.verdict = answer.verdict or work.verdict if work.failed else None
+    work.verdict = (answer.verdict or work.verdict) if work.failed else None
 
     def count(tx: Writer, work: Work) -> None:
         assert work.reading is not None

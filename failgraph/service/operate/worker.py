@@ -74,6 +74,8 @@ class Worker:
     def stop(self) -> None:
         """A run that is still with the LLM goes on waiting, and is read later."""
         self._runtime.stopping.set()
+        if self._runtime.llm:
+            self._runtime.llm.close()
         for thread in self._threads:
             thread.join(_STOP_SECONDS)
 

@@ -38,8 +38,6 @@ class DetectorState(AgentNode):
     """Labels added, changed or removed since."""
     changed_at: Mapped[datetime] = mapped_column(default=datetime.fromtimestamp(0, UTC))
     """When a label last was."""
-    unscreened: Mapped[int] = mapped_column(default=0)
-    """Runs that came since the LLM last looked for some to screen."""
     rescored: Mapped[bool] = mapped_column(default=True)
     """Whether the recent runs have been scored by this model."""
     curve: Mapped[list[Checkpoint]] = mapped_column(Json(list[Checkpoint]), default_factory=list)

@@ -129,7 +129,6 @@ def upgrade() -> None:
         sa.Column("new_runs", sa.BigInteger(), nullable=False),
         sa.Column("new_labels", sa.BigInteger(), nullable=False),
         sa.Column("changed_at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("unscreened", sa.BigInteger(), nullable=False),
         sa.Column("rescored", sa.Boolean(), nullable=False),
         sa.Column("curve", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
