@@ -40,16 +40,16 @@ class Breach(NamedTuple):
     error: str | None
 
 
-def cel_of(rule: RuleText) -> str:
+def cel_of(rule: GuardRule | RuleText) -> str:
     return f"{rule.when or ''}\n{rule.require}"
 
 
-def tools_named(rule: RuleText) -> set[str]:
+def tools_named(rule: GuardRule | RuleText) -> set[str]:
     compared = (part for found in _COMPARED_TOOLS.findall(cel_of(rule)) for part in found)
     return {*re.findall(_NAME, " ".join(compared)), *_LOOKED_UP_TOOL.findall(cel_of(rule))}
 
 
-def looks_back(rule: RuleText) -> bool:
+def looks_back(rule: GuardRule | RuleText) -> bool:
     return not _HISTORY.isdisjoint(names_in(cel_of(rule)))
 
 
@@ -103,7 +103,7 @@ def breaches(
         )
 
 
-def reads_redacted(context: Context, rule: RuleText, stored: Analysis) -> bool:
+def reads_redacted(context: Context, rule: GuardRule | RuleText, stored: Analysis) -> bool:
     """Whether the rule may have come out differently on the values that a stored run has lost."""
     cel = cel_of(rule)
     if PLACEHOLDER.search(cel) or not may_apply(rule.scope, rule.when, stored):

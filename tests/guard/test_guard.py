@@ -164,6 +164,8 @@ def test_a_rule_is_a_fix_only_while_it_is_enabled(embedded):
     embedded.rules.enable(rule.id, release="1.1")
     embedded.ingest(release("1.1", failures=0, runs=10))
 
+    with pytest.raises(Conflict, match="disable the rule"):
+        embedded.fixes.delete(embedded.fixes.list().fixes[0].id)
     assert (embedded.rules.disable(rule.id).fix, embedded.fixes.list().fixes) == (None, [])
     assert embedded.rules.enable(rule.id).fix == embedded.fixes.list().fixes[0]
 
