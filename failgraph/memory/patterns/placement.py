@@ -249,7 +249,9 @@ def _predecessors(tx: Reader, cause: RootCause) -> Iterable[tuple[RootCause, str
         same_check = ours.mechanism == theirs.mechanism and ours.tool in (theirs.tool, None)
         if old.superseded or not (same_check or (ours.mechanism == NOT_INSTALLED and same_error)):
             continue
-        if same_error or ((not error or "…" in error) and is_watched(tx, old.team, old.pattern_id)):
+        # A made-up value once went by its argument's name, and now goes by its shape.
+        is_lumped = not error or "…" in error or cause.category is Category.INVENTED_INFORMATION
+        if same_error or (is_lumped and is_watched(tx, old.team, old.pattern_id)):
             yield old, f"It is how today's checks name {old.id}."
 
 

@@ -128,3 +128,20 @@ def test_a_slip_of_the_pen_founds_no_pattern(tx):
 )
 def test_a_small_edit_leaves_the_cause_as_it_is(after, small):
     assert is_small_edit("It books the meeting in the wrong room.", after) is small
+
+
+def test_patterns_that_were_kept_apart_by_tool_are_joined_with_their_ids_names_and_fixes(tx):
+    causes = [fail(tx, ruled("made_up", tool, tool)) for tool in ("mail", "invite", "assign")]
+    first, named, muted = ids = [cause.pattern_id for cause in causes]
+    for cause in causes:
+        cause.fingerprint = cause.fingerprint.model_copy(update={"error": "address"})
+    tx.put(*causes)
+    update_pattern(tx, TEAM, named, title="Mine")
+    update_pattern(tx, TEAM, muted, muted=True)
+    fix = add_fix(tx, named)
+
+    follow_rediagnosis(tx, TEAM)
+
+    found = [require_pattern(tx, TEAM, one) for one in ids]
+    assert [(one.id, one.muted) for one in found] == [(first, False), (first, False), (muted, True)]
+    assert (found[0].title, tx.get(FixNode, fix).pattern_id) == ("Mine", first)
