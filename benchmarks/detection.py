@@ -1,6 +1,6 @@
 """Measure failure detection, with no LLM: with no labels, with all of them, and label by label.
 
-python -m benchmarks.detection [DATA] [--only cold|learned|curves|failures|cost]
+python -m benchmarks.detection [DATA] [--only cold|learned|curves|cost]
 """
 
 import argparse
@@ -18,29 +18,26 @@ from threading import Thread
 from timeit import timeit
 
 import numpy as np
-from scipy.optimize import minimize
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from failgraph import Failgraph
 from failgraph.analysis import analyse
+from failgraph.checks import check_run
 from failgraph.detection import (
     Detector,
     Observed,
     Reading,
     Sample,
-    Score,
     explain,
     is_random_turn,
     most_instructive,
     signals_in,
     train,
 )
-from failgraph.detection.calibration import auroc, calibration_of, sigmoid
-from failgraph.detection.cold import WEIGHTS, Cold, learn_usual
+from failgraph.detection.calibration import auroc, calibration_of
 from failgraph.detection.linear import Example
-from failgraph.diagnosis import check_run
 from failgraph.graph_schema import Knowledge, Run
 from failgraph.traces import read_path
 
@@ -68,11 +65,9 @@ class Row:
             if step.role != "system"
         )
 
-    def sample(self, *, labelled: bool = True, reviewed: bool = False) -> Sample:
+    def sample(self, *, labelled: bool = True) -> Sample:
         outcome = self.run.outcome if labelled else "unknown"
-        return Sample(
-            self.id, self.observed, outcome, task=self.task, release=self.run.release, reviewed=reviewed
-        )
+        return Sample(self.id, self.observed, outcome, task=self.task)
 
 
 Scorer = Callable[[Sequence[Row], Sequence[Row]], Sequence[float]]
@@ -159,54 +154,14 @@ def flagged(flags: dict[Row, bool]) -> str:
     return f"{found:.0%} of failures and {alarms:.0%} of passes flagged"
 
 
-def fit_cold_weights(agents: Sequence[Sequence[Row]]) -> dict[str, float]:
-    """Logistic regression with no negative weight, an intercept for each agent, and equal say for each."""
-    tables = []
-    for rows in agents:
-        cold = Cold(learn_usual([row.observed for row in rows]))
-        terms = [[*cold.signals(row.observed), *cold.distances(row.observed)] for row in rows]
-        amounts = [
-            [sum(term.amount for term in each if term.kind == kind) for kind in WEIGHTS] for each in terms
-        ]
-        tables.append((np.array(amounts), np.array([row.failed for row in rows])))
-
-    def loss(values: np.ndarray) -> float:
-        weights, total = values[: len(WEIGHTS)], 0
-        for (amounts, labels), intercept in zip(tables, values[len(WEIGHTS) :], strict=True):
-            log_odds = amounts @ weights + intercept
-            total += np.mean(np.logaddexp(0, log_odds) - labels * log_odds)
-        return total + 0.01 * weights @ weights
-
-    bounds = [(0, None)] * len(WEIGHTS) + [(None, None)] * len(agents)
-    return dict(
-        zip(WEIGHTS, minimize(loss, np.zeros(len(bounds)), bounds=bounds).x.round(2).tolist(), strict=False)
-    )
-
-
-def left_out_scores(rows: Sequence[Row], others: Sequence[Sequence[Row]]) -> dict[Row, Score]:
-    """With the weights, and the threshold for the stated false-alarm rate, both taken from other agents."""
-    weights = fit_cold_weights(others)
-
-    def log_odds(runs: Sequence[Row]) -> dict[Row, float]:
-        cold = Cold(learn_usual([row.observed for row in runs]), weights)
-        return {row: cold.log_odds(row.observed) + 10 * bool(row.observed.fatal) for row in runs}
-
-    passes = [score for runs in others for row, score in log_odds(runs).items() if not row.failed]
-    threshold = np.quantile(passes, 1 - FALSE_ALARM_RATE)
-    return {row: Score(sigmoid(score), score > threshold) for row, score in log_odds(rows).items()}
-
-
 def report_cold(agents: dict[str, list[Row]]) -> None:
-    print("With no labels; weights fitted on all:", fit_cold_weights([*agents.values()]))
+    print("With no labels: AUROC of the signals, and of length alone")
     for agent, rows in agents.items():
         detector = fitted([row.sample(labelled=False) for row in rows])
-        shipped = {row: detector.score(row.observed) for row in rows}
-        left_out = left_out_scores(rows, [other for other in agents.values() if other is not rows])
-        print(f"  {agent}: length {within_releases({row: len(row.run.steps) for row in rows}):.2f}", end="")
-        for name, scores in (("as shipped", shipped), ("left out", left_out)):
-            ranking = within_releases({row: score.probability for row, score in scores.items()})
-            print(f"; {name} {ranking:.2f}, {flagged({row: s.failed for row, s in scores.items()})}", end="")
-        print()
+        scores = {row: detector.score(row.observed) for row in rows}
+        ranking = within_releases({row: score.probability for row, score in scores.items()})
+        length = within_releases({row: len(row.run.steps) for row in rows})
+        print(f"  {agent}: {ranking:.2f} ({length:.2f});", flagged({r: s.failed for r, s in scores.items()}))
 
 
 def report_learned(agents: dict[str, list[Row]]) -> None:
@@ -237,7 +192,7 @@ def report_learned(agents: dict[str, list[Row]]) -> None:
 
 
 def with_reviews(pool: Sequence[Row], chosen: Sequence[Row]) -> Detector:
-    return fitted([row.sample(labelled=row in chosen, reviewed=True) for row in pool])
+    return fitted([row.sample(labelled=row in chosen) for row in pool])
 
 
 def review_order(pool: Sequence[Row], drawn: Sequence[Row]) -> list[Row]:
@@ -276,24 +231,6 @@ def report_curves(agents: dict[str, list[Row]]) -> None:
         length = within_releases(scored(by_length, task_folds(rows)))
         lines = (f"{name} {' '.join(f'{value:.2f}' for value in curve)}" for name, curve in curves.items())
         print(f"  {agent}: {'; '.join(lines)}; length {length:.2f}", flush=True)
-
-
-def report_failures_only(agents: dict[str, list[Row]]) -> None:
-    print("On unseen tasks, when 40% of the failures are reported and no pass is")
-    for agent, rows in agents.items():
-        scores, flags, took_over = {}, {}, 0
-        for past, asked in task_folds(rows):
-            detector = fitted(
-                [row.sample(labelled=row.failed and Random(row.id).random() < 0.4) for row in past]
-            )
-            took_over += detector.model.basis == "failures_only"
-            for row in asked:
-                scores[row], flags[row] = detector.score(row.observed)
-        print(
-            f"  {agent}: AUROC {within_releases(scores):.2f}, {flagged(flags)}; "
-            f"took over in {took_over} of 4 folds; mean probability {np.mean([*scores.values()]):.0%} "
-            f"where {np.mean([row.failed for row in rows]):.0%} failed"
-        )
 
 
 def report_cost(agents: dict[str, list[Row]]) -> None:
@@ -345,7 +282,7 @@ def _varied(rows: Sequence[Row], count: int) -> Iterator[Sample]:
         measures, columns = row.observed.example
         noise = random.integers(1, 64, len(columns), np.uint32) * (random.random(len(columns)) < 0.2)
         observed = Observed(
-            Example(measures, np.unique(columns ^ noise)), row.observed.signals, row.observed.fatal
+            Example(measures, np.unique(columns ^ noise)), row.observed.signals, row.observed.proofs
         )
         yield Sample(str(number), observed, row.run.outcome, task=f"{row.task} {number % 7}")
 
@@ -360,7 +297,6 @@ REPORTS = {
     "cold": report_cold,
     "learned": report_learned,
     "curves": report_curves,
-    "failures": report_failures_only,
     "cost": report_cost,
 }
 

@@ -19,7 +19,8 @@ from statistics import mean
 
 from failgraph import Failgraph
 from failgraph.analysis import analyse
-from failgraph.diagnosis import check_run, facts_of, judge_by_evidence
+from failgraph.checks import check_run, facts_of
+from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import Twin, outline_of
 from failgraph.graph_schema import Knowledge, Run
 from failgraph.service.investigate.run_views import Diagnosis

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from failgraph.graph_schema import ToolEffect, name_words, tool_effect
+from failgraph.text import ToolEffect, name_words, tool_effect
 
 _LONGEST = 4000
 _HEREDOC = re.compile(

@@ -13,7 +13,7 @@ COLD_BLOCKS = ("ending", "sequence")
 LEAST_RUNS = 20
 """With fewer, nothing is known to be usual."""
 
-# Log-odds, rounded from fits on public agents. See benchmarks/detection.py.
+# Log-odds, rounded from fits on public agents.
 _START = -1.45
 """Set so that about one in twenty passed runs of those agents comes out above a half."""
 _MOST_FROM_SIGNALS = 2.5

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from failgraph import language
 from failgraph.analysis import Analysis, Call, is_reference
 from failgraph.storage.models import RuleText
+from failgraph.text import language
 
 _LEAST_RUNS = 2
 _KEPT = 0.8

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
-from failgraph.graph_schema import NotFound, Run, mask_dates, mask_template, stable_id
+from failgraph.graph_schema import NotFound, Run, stable_id
 from failgraph.memory.templates import fits, widened
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import (
@@ -22,6 +22,7 @@ from failgraph.storage.models import (
     Team,
     Tool,
 )
+from failgraph.text import mask_dates, mask_template
 
 N = TypeVar("N", bound=Node)
 Named = TypeVar("Named", Model, TaskDomain, Tool)

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from failgraph.graph_schema import DEFAULT_TEAM, InvalidInput, ToolEffect
+from failgraph.graph_schema import DEFAULT_TEAM, InvalidInput
+from failgraph.text import ToolEffect
 
 S = TypeVar("S", bound=BaseSettings)
 

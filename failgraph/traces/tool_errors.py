@@ -5,7 +5,7 @@ Only how a result opens or closes counts, so a file or a page that mentions an e
 
 import re
 
-from failgraph import language
+from failgraph.text import language
 from failgraph.traces.values import Fields, as_dict, dicts, first, is_true, unpacked, word_in
 
 _EDGE = 400

@@ -3,7 +3,8 @@
 import pytest
 
 from failgraph.analysis import analyse
-from failgraph.diagnosis import check_run, judge_by_evidence
+from failgraph.checks import check_run
+from failgraph.diagnosis import judge_by_evidence
 from failgraph.graph_schema import Knowledge
 from tests.builders import call, is_inferred_failure, make_run, say, user
 

@@ -3,7 +3,8 @@
 import pytest
 
 from failgraph.analysis import analyse
-from failgraph.diagnosis import build_report, check_run, judge_by_evidence, render_text
+from failgraph.checks import check_run
+from failgraph.diagnosis import build_report, judge_by_evidence, render_text
 from failgraph.diagnosis.alignment import MOST_ROWS, align
 from failgraph.diagnosis.judge import Twin, outline_of
 from failgraph.graph_schema import SURE, Baseline, Expected, ExpectedCall, Knowledge

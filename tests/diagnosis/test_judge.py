@@ -3,7 +3,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from failgraph.analysis import analyse
-from failgraph.diagnosis import check_run, facts_of, judge_by_evidence
+from failgraph.checks import check_run, facts_of
+from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import Twin, outline_of
 from failgraph.graph_schema import (
     SURE,

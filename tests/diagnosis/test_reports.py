@@ -1,10 +1,9 @@
 from failgraph.analysis import analyse
+from failgraph.checks import check_run, facts_of
 from failgraph.diagnosis import (
     Report,
     audit_run,
     build_report,
-    check_run,
-    facts_of,
     judge_by_evidence,
     list_constraints,
     render_markdown,

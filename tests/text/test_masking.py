@@ -1,6 +1,7 @@
 import pytest
 
-from failgraph.graph_schema import markdown_text, mask_template, mask_values, printable, tool_effect
+from failgraph.graph_schema import markdown_text, printable
+from failgraph.text import mask_template, mask_values, tool_effect
 
 
 @pytest.mark.parametrize(

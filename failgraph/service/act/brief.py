@@ -20,7 +20,6 @@ from failgraph.graph_schema import (
     Verdict,
     counted,
     markdown_text,
-    name_words,
     printable,
 )
 from failgraph.memory.patterns import describe_pattern
@@ -29,6 +28,7 @@ from failgraph.service.act.replay.cases import acting_step, failed_case, latest_
 from failgraph.storage import Reader
 from failgraph.storage.models import DiagnosisNode, RunNode, Validation
 from failgraph.storage.selection import Selection
+from failgraph.text import name_words
 
 _MOST_LINES = 6
 _MOST_TOOLS = 3

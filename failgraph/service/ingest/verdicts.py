@@ -1,16 +1,8 @@
 """Verdicts that do not come from a judge: a caller's, a person's and memory's."""
 
-from failgraph.graph_schema import (
-    Category,
-    Fingerprint,
-    GivenDiagnosis,
-    InvalidInput,
-    Run,
-    Source,
-    Verdict,
-    mask_values,
-)
+from failgraph.graph_schema import Category, Fingerprint, GivenDiagnosis, InvalidInput, Run, Source, Verdict
 from failgraph.storage.models import Pattern, RootCause
+from failgraph.text import mask_values
 
 _MAX_WORDING = 500
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from failgraph import language
-from failgraph.graph_schema import InvalidInput, Role, TooLarge, name_words
+from failgraph.graph_schema import InvalidInput, Role, TooLarge
+from failgraph.text import language, name_words
 from failgraph.traces.conversation import (
     ATTACHMENT,
     BOOKKEEPING,

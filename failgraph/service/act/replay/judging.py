@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from failgraph.analysis import Analysis, analyse
+from failgraph.checks import check_run
 from failgraph.checks.cel import CelSandbox
-from failgraph.diagnosis import check_run
 from failgraph.graph_schema import Category, Knowledge, Run, Step, ToolCall
 from failgraph.service.act.replay.cases import ReplayCase
 
