@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install --quiet
 SCORER ?= ../shared/score.py
 CHECKS ?= detection triage honesty grouping guard releases diagnosis cases formats
-QUICK := analysis checks detection diagnosis graph_schema language memory released releases storage traces test_layers.py
+QUICK := analysis checks detection diagnosis graph_schema memory released releases storage text traces test_layers.py
 
 .PHONY: install demo quick test lint score migration postgres neo4j pins
 

@@ -113,8 +113,10 @@ def test_any_other_change_is_a_conflict_that_stops_no_other_run(embedded, change
     assert embedded.runs.get("r1").outcome == "failure"
 
 
-def test_strong_evidence_marks_a_run_without_an_outcome_until_one_comes(embedded, tmp_path):
-    [run, fine] = embedded.ingest([timed_out(1), passed(2)], outcome="unknown").runs
+def test_a_proof_marks_a_run_without_an_outcome_until_one_comes(embedded, tmp_path):
+    stopped = timed_out(1)
+    stopped["messages"].pop()
+    [run, fine] = embedded.ingest([stopped, passed(2)], outcome="unknown").runs
     assert (run.inferred_failure, run.diagnosis.category) == (True, "system_failure")
     assert (fine.inferred_failure, fine.diagnosis) == (False, None)
 
@@ -149,7 +151,7 @@ def test_the_validation_log_reads_back(graph):
 
     log = graph.runs.log("r1")
 
-    assert {"violated", "passed", "not_applicable"} <= {entry.status for entry in log.evaluations}
+    assert {entry.status for entry in log.evaluations} == {"violated"} and log.passed["arguments_are_json"]
     assert 3 in {violation.step for violation in log.violations}
     assert set(log.constraints) == {entry.constraint_id for entry in log.evaluations}
 

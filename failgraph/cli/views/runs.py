@@ -142,8 +142,9 @@ def show_alignment(alignment: Alignment) -> None:
 
 
 def show_log(log: ValidationLog) -> None:
-    rows = ((entry.step, entry.status, entry.constraint_id, entry.detail or "") for entry in log.evaluations)
-    table([">Step", "Status", "~Constraint", "~Detail"], rows)
+    rows = ((one.step, one.standing, one.constraint_id, one.detail or "") for one in log.evaluations)
+    table([">Step", "Status", "~Check", "~Detail"], rows)
+    say(f"{counted(len(log.passed.keys() - log.constraints.keys()), 'other check')} applied and held.")
 
 
 def show_receipt(receipt: OutcomeReceipt) -> None:

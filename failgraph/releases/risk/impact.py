@@ -29,7 +29,7 @@ SHARED_WORDS = 2
 SMOKE_SHARE, FEWEST_SMOKE_TASKS, MOST_SMOKE_TASKS = 0.2, 3, 20
 
 _NAME = re.compile(r"[\w-]+")
-_MARKED_NAME = re.compile(r"`([\w-]+)|([\w-]+)(?:\(|[`*\"']* (?:tool|function)\b)")
+_MARKED_NAME = re.compile(r"`([\w-]+)|(?<![\w-])([\w-]++)(?:\(|[`*\"']{0,4} (?:tool|function)\b)")
 
 
 class Impact(Record):

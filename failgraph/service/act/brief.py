@@ -28,7 +28,7 @@ from failgraph.service.act.replay.cases import acting_step, failed_case, latest_
 from failgraph.storage import Reader
 from failgraph.storage.models import DiagnosisNode, RunNode, Validation
 from failgraph.storage.selection import Selection
-from failgraph.text import name_words
+from failgraph.text import name_words, words
 
 _MOST_LINES = 6
 _MOST_TOOLS = 3
@@ -188,7 +188,7 @@ def _prompt_lines(prompt: str, quotes: Sequence[str], tools: Sequence[str], abou
 
 def _stems(text: str) -> set[str]:
     """Short words count only beside a long one, as in `order id`."""
-    stems = [word[:6] for word in re.findall(r"[^\W\d_]+", text.lower())]
+    stems = [word[:6] for word in words(text) if word.isalpha()]
     pairs = {f"{one} {other}" for one, other in pairwise(stems) if len(one) > 4 and len(other) < 4}
     return pairs.union(stem for stem in stems if len(stem) > 3)
 

@@ -1,6 +1,5 @@
 """Tell whether a model's next step is the recorded one over again."""
 
-import re
 from collections.abc import Sequence
 
 from pydantic import JsonValue
@@ -10,6 +9,7 @@ from failgraph.checks import check_run
 from failgraph.checks.cel import CelSandbox
 from failgraph.graph_schema import Category, Knowledge, Run, Step, ToolCall
 from failgraph.service.act.replay.cases import ReplayCase
+from failgraph.text import words
 
 _SAME_WORDING = 0.6
 
@@ -56,7 +56,7 @@ def _continued(run: Run, step: Step) -> Analysis:
 def _same_reply(did: Step, step: Step) -> bool:
     if did.tool_calls or step.tool_calls:
         return False
-    old, new = (set(re.findall(r"\w+", each.content.lower())) for each in (did, step))
+    old, new = (set(words(each.content)) for each in (did, step))
     # Two replies that differ in one figure may be the wrong one and the right one.
     return not any(map(str.isdigit, "".join(old ^ new))) and len(old & new) >= _SAME_WORDING * len(old | new)
 
