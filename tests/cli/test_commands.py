@@ -231,11 +231,14 @@ def test_the_demo_tells_the_whole_story_and_leaves_the_users_store_alone(tmp_pat
     assert (result.returncode, result.stderr, list(tmp_path.iterdir())) == (0, "", [])
     moments = [
         "made up",
+        "recorded replies",
+        "were read",
         "Critical step",
         ": held",
         "new-run: known",
         "UNDOES A FIX",
         "FAIL: ",
         "Regressed: ",
+        "no call failed",
     ]
     assert sorted(moments, key=result.stdout.index) == moments

@@ -209,7 +209,7 @@ def test_behind_an_https_proxy_under_a_path_with_an_llm(llm, tmp_path, open_page
 
         page.get_by_role("link", name="Cancel my stay").click()
         page.get_by_role("button", name="Mark failed").dblclick()
-        expect(page.get_by_role("region", name="Details")).to_contain_text("The LLM judge")
+        expect(page.get_by_role("region", name="Diagnosis")).to_be_visible()
         press(page, "Undo")
         expect(page.locator("h1 + .meta")).to_contain_text("No outcome")
         expect(page.get_by_role("region", name="Diagnosis")).to_have_count(0)

@@ -33,6 +33,7 @@ def demo(
     if write:
         _write_traces(write)
         return
+    from failgraph.cli.demo.recorded import RecordedClient
     from failgraph.service.local import TeamService
     from failgraph.service.runtime import Runtime
 
@@ -44,7 +45,9 @@ def demo(
         chosen = settings().model_copy(update={"store": folder})
         with closing(Runtime(chosen)) as runtime:
             runtime.warm_up()
+            runtime.llm = RecordedClient()
             tell_story(TeamService(runtime, chosen.team))
+            runtime.llm = None
             if not serve:
                 say("\nNext: `failgraph demo --serve` to browse this, or `failgraph ingest FILE`.")
                 return

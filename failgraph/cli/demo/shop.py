@@ -54,38 +54,54 @@ _TOOLS = [
 ]
 
 
+class Conversation:
+    """One made-up run, and the script that it followed."""
+
+    def __init__(self, run_id: str, release: str, script: Script) -> None:
+        self.script, self.chat = script, chats.Chat(RELEASES[release][0], Random(run_id))
+        script(self.chat)
+        self.run: dict[str, JsonValue] = {
+            "id": run_id,
+            "agent": AGENT,
+            "release": release,
+            "model": "example-model",
+            "domain": "orders",
+            "outcome": "failure" if script in _FAILURES else "success",
+            "tools": _TOOLS,
+            "messages": self.chat.messages,
+        }
+
+
+def conversations() -> list[Conversation]:
+    return [*(one for release in RELEASES for one in _of_release(release)), *_live(), _new_failure()]
+
+
 def release_runs(release: str) -> list[dict[str, JsonValue]]:
-    prompt, counts = RELEASES[release]
-    scripts = [script for script, count in zip(_FAILURES, counts, strict=True) for _ in range(count)]
-    scripts += islice(cycle(_GOOD), _RUNS_A_RELEASE - len(scripts))
-    Random(release).shuffle(scripts)
-    return [
-        _run(f"chat-{release}-{number}", release, prompt, script) for number, script in enumerate(scripts, 1)
-    ]
+    return [one.run for one in _of_release(release)]
 
 
 def live_runs() -> list[dict[str, JsonValue]]:
     """A day in production, where nobody says how a run went. Two went wrong without a sound."""
-    scripts = [*[chats.refund_in_words_only] * 2, *islice(cycle(_GOOD), _LIVE_RUNS - 2)]
-    Random("live").shuffle(scripts)
-    runs = (_run(f"live-{number}", "1.3.0", PROMPT, script) for number, script in enumerate(scripts, 1))
-    return [run | {"outcome": "unknown", "environment": "production"} for run in runs]
+    return [one.run | {"outcome": "unknown", "environment": "production"} for one in _live()]
 
 
 def new_failure() -> dict[str, JsonValue]:
-    return _run("new-run", "1.1.0", PROMPT, chats.guess_the_order)
+    return _new_failure().run
 
 
-def _run(run_id: str, release: str, prompt: str, script: Script) -> dict[str, JsonValue]:
-    chat = chats.Chat(prompt, Random(run_id))
-    script(chat)
-    return {
-        "id": run_id,
-        "agent": AGENT,
-        "release": release,
-        "model": "example-model",
-        "domain": "orders",
-        "outcome": "failure" if script in _FAILURES else "success",
-        "tools": _TOOLS,
-        "messages": chat.messages,
-    }
+def _of_release(release: str) -> list[Conversation]:
+    counts = RELEASES[release][1]
+    scripts = [script for script, count in zip(_FAILURES, counts, strict=True) for _ in range(count)]
+    scripts += islice(cycle(_GOOD), _RUNS_A_RELEASE - len(scripts))
+    Random(release).shuffle(scripts)
+    return [Conversation(f"chat-{release}-{n}", release, script) for n, script in enumerate(scripts, 1)]
+
+
+def _live() -> list[Conversation]:
+    scripts = [*[chats.refund_in_words_only] * 2, *islice(cycle(_GOOD), _LIVE_RUNS - 2)]
+    Random("live").shuffle(scripts)
+    return [Conversation(f"live-{n}", "1.3.0", script) for n, script in enumerate(scripts, 1)]
+
+
+def _new_failure() -> Conversation:
+    return Conversation("new-run", "1.1.0", chats.guess_the_order)

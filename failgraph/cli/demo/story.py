@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from failgraph.cli.demo.shop import AGENT, CURE, PROMPT, live_runs, new_failure, release_runs
 from failgraph.cli.terminal import facts, say
-from failgraph.cli.views.detection import detection_facts
 from failgraph.cli.views.patterns import show_patterns
 from failgraph.cli.views.releases import show_fix, show_gate, show_risks
 from failgraph.cli.views.traces import IngestSummary, show_triage
@@ -16,13 +15,18 @@ if TYPE_CHECKING:
 def tell_story(service: "TeamService") -> None:
     from failgraph.diagnosis import render_text
 
-    say("These runs of a shop's support agent are made up. No LLM is called. Your own store is left alone.")
+    say("These runs of a shop's support agent are made up. Your own store is left alone.")
+    say("No LLM is called: its readings are recorded replies, with each run's own order filled in.")
 
-    _chapter("1. Two releases come in, and their failures gather into patterns", "patterns")
+    _chapter("1. Two releases come in, and each new failure is read once", "patterns")
     service.ingest(release_runs("1.0.0"))
     service.ingest(release_runs("1.1.0"))
     patterns = service.patterns.list()
     show_patterns(patterns)
+    stats = service.stats()
+    say(
+        f"Of {stats.failed} failures, {stats.judged_by_llm} were read, and memory knew the rest with no call."
+    )
 
     _chapter(
         "2. A run fails. The step that went wrong is not the one where it showed", "diagnose new-run.json"
@@ -48,16 +52,13 @@ def tell_story(service: "TeamService") -> None:
     service.ingest(release_runs("1.3.0"))
     show_gate(service.releases.regressions(AGENT, "1.3.0"))
 
-    _chapter("7. Live traffic has no outcomes, and a silent failure is found anyway", "ingest live.json")
+    _chapter("7. Live traffic has no outcomes, and a reading finds the silent failure", "ingest live.json")
     live, summary = service.ingest(live_runs()), IngestSummary()
     summary.add(live)
     summary.show()
-    for run in [run for run in live.runs if run.diagnosis][:1]:
-        say(f"{run.external_id}: no call failed, and the customer said thank you.", "bold")
-        facts(
-            *detection_facts(run.failure_probability, run.detection),
-            ("Root cause", run.diagnosis and run.diagnosis.root_cause),
-        )
+    for name, found in [(run.external_id, run.diagnosis) for run in live.runs if run.diagnosis][:1]:
+        say(f"{name}: no call failed, and the customer said thank you.", "bold")
+        facts(("Root cause", found.root_cause), ("Mechanism", found.mechanism), ("Fix", found.suggested_fix))
 
 
 def _chapter(title: str, command: str) -> None:
