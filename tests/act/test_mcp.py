@@ -96,6 +96,29 @@ def test_over_http(graph, store_location, teach):
         asyncio.run(fix_the_worst_pattern(over_http(http, graph.keys.create())))
 
 
+def test_a_coding_agent_reads_a_run_that_waits(embedded):
+    embedded.ingest(guessed(1, outcome="unknown"))
+    said = {
+        "answer": "failed",
+        "confidence": "high",
+        "cause": "It guessed.",
+        "mechanism": "Guessed",
+        "step": 3,
+    }
+    shown, refused, taken, after = ask(
+        in_process(embedded),
+        ("run_to_read", {}),
+        ("submit_reading", {"run_id": "r1", "reading": said | {"quote": "never said"}}),
+        ("submit_reading", {"run_id": "r1", "reading": said | {"quote": "BK-80001"}}),
+        ("run_to_read", {}),
+    )
+
+    assert shown.startswith("You read one run") and "[3] assistant: CALLS cancel_booking" in data(shown)
+    assert re.match("!.*not in the run", refused)
+    assert yaml.safe_load(data(taken))["diagnosis"]["step"] == 3
+    assert after == "No run waits to be read."
+
+
 def test_keys_and_teams_are_those_of_rest(embedded, teach, tmp_path):
     pattern = {"pattern_id": teach(embedded)}
     reader, stranger = embedded.keys.create(access="read"), embedded.keys.create(team="other")
