@@ -1,8 +1,8 @@
 """Time Failgraph behind real servers, each figure beside its floor or its rival in the same run.
 
-python -m benchmarks.speed [PART ...] [--data DIR] [--neo4j URL] [--released COMMIT]
+python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--released COMMIT]
 
-The Neo4j is wiped. Where two things are compared, their requests take turns, so that noise falls on both.
+The database is wiped. Where two things are compared, their requests take turns, so that noise falls on both.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import tarfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import cached_property, partial
 from io import BytesIO
 from itertools import count, islice
@@ -23,13 +23,10 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import made_up_stores
 from benchmarks.varied_runs import load_sources, varied_runs
-from failgraph import Failgraph
 from failgraph.memory.embeddings import load_embedder
-from failgraph.storage.neo4j.session import Neo4jSession
-from failgraph.storage.neo4j.store import Neo4jStore
 from failgraph.traces import read_runs
 from tests.made_up import lines
-from tests.neo4j.server import wipe
+from tests.postgres.server import wipe
 from tests.servers import ServerProcess, environment
 
 ROOT = Path(__file__).parent.parent
@@ -171,22 +168,15 @@ class Bench:
         report("Median triage during three bulk ingests", statistics.median(times), idle, "ms", "idle")
         report("Slowest triage during three bulk ingests", max(times), idle, "ms", "the idle median")
 
-    def neo4j(self) -> None:
-        url = self.arguments.neo4j
+    def postgres(self) -> None:
+        url = self.arguments.postgres
         wipe(url)
-        report("Bulk ingest on Neo4j", self.bulk_rate(url), self.sqlite[1], "runs a second", "SQLite")
-        with ServerProcess(url) as graph, ServerProcess(self.sqlite[0]) as embedded:
+        report("Bulk ingest on PostgreSQL", self.bulk_rate(url), self.sqlite[1], "runs a second", "SQLite")
+        with ServerProcess(url) as shared, ServerProcess(self.sqlite[0]) as embedded:
             rivals = [
-                in_turn(partial(post, server, "triage"), self.questions) for server in (graph, embedded)
+                in_turn(partial(post, server, "triage"), self.questions) for server in (shared, embedded)
             ]
-            report("Triage on Neo4j", *medians(rivals), "ms", "SQLite")
-        with Failgraph(url, workers=1) as service, closing(LockClock()) as clock:
-            seconds = timed(partial(service.ingest, lines(islice(self.runs(7), 800))))
-        share, shared = clock.exclusive / seconds, clock.shared / seconds
-        print(f"Ingest holds what its team's other writers need for {share:.0%} of its time", end="")
-        print(f", and one of the team's slots for {shared:.0%}")
-        for servers in (10, 100):
-            print(f"  so {servers} servers take its runs at most {min(servers, 1 / share):.1f} times as fast")
+            report("Triage on PostgreSQL", *medians(rivals), "ms", "SQLite")
 
     def growth(self) -> None:
         """Stores of short made-up runs, each with ten times as much of one thing as the one before."""
@@ -215,51 +205,18 @@ def _requests(what: str, question: bytes) -> dict[str, Callable[[ServerProcess],
     }
 
 
-class LockClock:
-    """Times Neo4j's concurrent writes: in all, and from when they first hold a counter or a named lock."""
-
-    def __init__(self) -> None:
-        self.shared = self.exclusive = 0.0
-        self._since: float | None = None
-        self._real = Neo4jStore.write_concurrently, Neo4jSession.lock, Neo4jSession.lock_nodes
-        write, lock, lock_nodes = self._real
-
-        def timed_write(*arguments):
-            started, self._since = time.perf_counter(), None
-            result, ended = write(*arguments), time.perf_counter()
-            self.shared += ended - started
-            self.exclusive += ended - (self._since or ended)
-            return result
-
-        def noting_lock(*arguments):
-            self._since = self._since or time.perf_counter()
-            return lock(*arguments)
-
-        def noting_counters(session, kind, node_ids):
-            self._since = self._since or (time.perf_counter() if kind.increments else None)
-            return lock_nodes(session, kind, node_ids)
-
-        self._install(timed_write, noting_lock, noting_counters)
-
-    def close(self) -> None:
-        self._install(*self._real)
-
-    def _install(self, *methods) -> None:
-        Neo4jStore.write_concurrently, Neo4jSession.lock, Neo4jSession.lock_nodes = methods
-
-
 def main() -> None:
-    parts = ["ingest", "disk", "cold", "triage", "neo4j", "load", "growth"]
+    parts = ["ingest", "disk", "cold", "triage", "postgres", "load", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--neo4j", help="a Neo4j without a password, such as the one from `make neo4j`")
-    parser.add_argument("--released", default="5b69536", help="the commit to compare with")
+    parser.add_argument("--postgres", help="a PostgreSQL database, such as the one from `make postgres`")
+    parser.add_argument("--released", default="be208fe", help="the commit to compare with")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
         bench = Bench(arguments, Path(folder))
-        for part in arguments.parts or [part for part in parts if part != "neo4j" or arguments.neo4j]:
+        for part in arguments.parts or [part for part in parts if part != "postgres" or arguments.postgres]:
             getattr(bench, part)()
 
 

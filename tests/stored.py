@@ -67,7 +67,7 @@ def _assert_every_counter_is_a_recount(location, runs):
             withdraw_validation(tx, run)
         for kind in (Tally, DayTally, TaskTally, BaselineNode, RootCause):
             for node in tx.find(kind):
-                left = node.model_dump(include={"runs"} if kind is RootCause else None, exclude={"batches"})
+                left = node.model_dump(include={"runs"} if kind is RootCause else None)
                 assert not any(_numbers(left)), (kind.label, left)
         raise InterruptedError
 

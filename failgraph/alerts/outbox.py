@@ -12,7 +12,6 @@ from failgraph.storage import Below, Reader, Store, Writer
 from failgraph.storage.models import AlertNode, Attempt, DeliveryNode, DestinationNode
 
 RETRY_SECONDS = (5, 60, 300, 1800, 7200, 18_000, 36_000, 86_400)
-LOCK = "alerts"
 KEPT = timedelta(days=90)
 
 _BATCH = 50
@@ -101,7 +100,6 @@ def deliver(sender: Sender, delivery: DeliveryNode) -> bool:
 
 
 def _claim(tx: Writer, seen: DeliveryNode, patience: timedelta) -> _Claim | None:
-    tx.lock(LOCK)
     delivery = tx.get(DeliveryNode, seen.id)
     if delivery is None or delivery.state != "pending" or len(delivery.attempts) != len(seen.attempts):
         return None
@@ -121,7 +119,6 @@ def _claim(tx: Writer, seen: DeliveryNode, patience: timedelta) -> _Claim | None
 
 
 def _record(tx: Writer, claim: _Claim, attempt: Attempt, wait: int) -> None:
-    tx.lock(LOCK)
     if delivery := tx.get(DeliveryNode, claim.delivery_id):
         delivery.attempts[claim.attempt] = attempt
         _settle(delivery, attempt, wait, retry=claim.alert.type != "test")

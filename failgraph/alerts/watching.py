@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from datetime import date, timedelta
 
 from failgraph.alerts.findings import MOST_ITEMS, Scan, find_items, headline_of, urgency, weekly_digest
-from failgraph.alerts.outbox import LOCK, enqueue, wants
+from failgraph.alerts.outbox import enqueue, wants
 from failgraph.graph_schema import now, stable_id
 from failgraph.releases.history import Activity, read_activity
 from failgraph.storage import Reader, Store, Writer
@@ -71,7 +71,6 @@ def _save(store: Store, watch: Watch, alerts: list[AlertNode]) -> list[AlertNode
     """Only over the revision that was read, so that what two servers both found is queued once."""
 
     def save(tx: Writer) -> list[AlertNode]:
-        tx.lock(LOCK)
         stored = tx.get(Watch, watch.id)
         if (stored.revision if stored else 0) != watch.revision or not tx.get(Agent, watch.id):
             return []

@@ -75,7 +75,7 @@ def _root(
 ) -> None:
     """Diagnose failed AI-agent runs, remember them, and catch them coming back.
 
-    The store is ~/.failgraph, or the folder or Neo4j URL in FAILGRAPH_STORE.
+    The store is ~/.failgraph, or the folder or PostgreSQL URL in FAILGRAPH_STORE.
     To use a server instead, set FAILGRAPH_URL and FAILGRAPH_API_KEY.
     """
 

@@ -1,4 +1,4 @@
-"""The vocabulary that every other package speaks. Stored nodes are in `storage.models`."""
+"""The vocabulary that every other package speaks."""
 
 from failgraph.graph_schema.base import DEFAULT_AGENT, DEFAULT_TEAM, MAX_NAME_LENGTH, Record, now, stable_id
 from failgraph.graph_schema.constraints import (

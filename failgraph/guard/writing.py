@@ -7,11 +7,11 @@ from pydantic import Field, OnErrorOmit
 from failgraph.analysis import Analysis
 from failgraph.checks.cel import CelSandbox
 from failgraph.checks.policy import RULE_FIELDS, WrittenRule, as_constraint
-from failgraph.graph_schema.nodes import RuleText
 from failgraph.guard.mining import Mistake
 from failgraph.llm.material import DATA_NOTICE, as_data, run_section, tools_section
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question, Session
+from failgraph.storage.models import RuleText
 
 _MOST_MATERIAL = 30_000
 _SHOWN = 2

@@ -1,7 +1,6 @@
 """Create the agents, releases and configs that runs and fixes refer to."""
 
 import json
-import secrets
 from collections import Counter
 from functools import lru_cache, reduce
 from typing import TypeVar
@@ -58,13 +57,7 @@ def ensure_release(tx: Writer, team: str, agent: str, name: str, *, announced: b
     if stored and (announced or not stored.announced):
         return stored
     tx.put(named)
-    restamp_releases(tx, owner)
     return named
-
-
-def restamp_releases(tx: Writer, agent: Agent) -> None:
-    agent.releases_stamp = secrets.token_hex(8)
-    tx.put(agent)
 
 
 def require_agent(tx: Reader, team: str, name: str) -> Agent:

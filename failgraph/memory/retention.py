@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from failgraph.memory.baselines import withdraw_validation
-from failgraph.memory.catalog import require_agent, restamp_releases
 from failgraph.memory.detectors import forget_features
 from failgraph.memory.diagnoses import retire_diagnosis
 from failgraph.memory.erasure import erase_words, forget_twins
@@ -142,4 +141,3 @@ def _drop_unused(tx: Writer, team: str, agent: str) -> None:
     # A candidate stays, since its next runs may be on their way and must not arrive as shipped.
     shipped = [release for release in tx.find(Release, team=team, agent=agent) if not release.candidate]
     tx.delete(Release, [release.id for release in shipped if release.name not in releases])
-    restamp_releases(tx, require_agent(tx, team, agent))

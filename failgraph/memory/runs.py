@@ -17,7 +17,7 @@ from failgraph.memory.labels import (
 from failgraph.memory.transcripts import load_run, save_transcript
 from failgraph.storage import Above, Condition, Reader, Store, Writer
 from failgraph.storage.models import RunAlias, RunNode, Task, TaskDomain
-from failgraph.storage.tallies import costs_of, count, count_batch, ensure_tally, request_hash, tools_called
+from failgraph.storage.tallies import costs_of, count, ensure_tally, note_arrival, tools_called
 
 Admission = Literal["created", "updated", "unchanged"]
 
@@ -123,7 +123,6 @@ def _save(tx: Writer, team: str, run: Run, source: OutcomeSource, earlier: RunNo
         step_count=len(run.steps),
         costs=costs_of(run),
         tools_called=tools_called(run),
-        request_hash=request_hash(run),
         started_at=run.started_at,
         request=request_of(run),
         release_id=ensure_release(tx, team, run.agent, run.release).id if run.release else None,
@@ -141,7 +140,7 @@ def _save(tx: Writer, team: str, run: Run, source: OutcomeSource, earlier: RunNo
     tx.put(node)
     save_transcript(tx, node, run)
     count(tx, node, 1)
-    count_batch(tx, node)
+    note_arrival(tx, node)
     return node
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from failgraph.graph_schema import InvalidInput, now, stable_id
-from failgraph.graph_schema.nodes import LlmCall, LlmReply, RunNode
 from failgraph.llm import BudgetExceeded, LlmClient, Session
 from failgraph.llm.client import Completion
 from failgraph.memory.usage import add_usage
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Above, Below, Reader, Store
+from failgraph.storage.models import LlmCall, LlmReply, RunNode
 
 DAY = timedelta(days=1)
 

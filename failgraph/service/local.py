@@ -163,7 +163,7 @@ class TeamService(TeamScope):
 
 
 class Failgraph(TeamService):
-    """Open a store: a folder or a Neo4j URL. Keyword arguments override `FAILGRAPH_*` settings."""
+    """Open a store: a folder or a PostgreSQL URL. Keyword arguments override `FAILGRAPH_*` settings."""
 
     def __init__(self, store: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         if store is not None:

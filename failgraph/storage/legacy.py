@@ -162,4 +162,4 @@ def _complete_tally(tally: Tally, kept: Tally) -> None:
     for cause_id, cause in tally.causes.items():
         left = kept.causes.get(cause_id, CauseCount())
         cause.inferred = 0 if had_outcomes else left.inferred + cause.runs - left.runs
-    tally.costs, tally.cost_bins = kept.costs, kept.cost_bins
+    tally.costs = kept.costs

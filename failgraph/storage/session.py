@@ -162,9 +162,6 @@ class Writer(Reader):
         self._known.clear()
         self.session.expunge_all()
 
-    def lock(self, name: str) -> None:
-        """Does nothing: a writer has its team to itself."""
-
     def _send(self) -> None:
         self.session.flush()
         self._unflushed.clear()

@@ -1,11 +1,8 @@
-"""Count each run by release, day and task, so that no answer has to read runs."""
+"""Count each run by release, day and task. These rollups outlive pruning, and keep pages fast at any size."""
 
-import hashlib
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC
-from weakref import WeakKeyDictionary
 
 from failgraph.graph_schema import Run, now, stable_id
 from failgraph.storage.models import (
@@ -22,19 +19,13 @@ from failgraph.storage.models import (
 )
 from failgraph.storage.session import Writer
 
-SCORE_UNITS = 1_000
 COST_UNITS = {"steps": 1, "tokens": 1, "cost": 1_000_000, "time": 1_000}
 """How many of a tally's units make a step, a token, one of the user's currency and a second."""
-REQUEST_BITS = 16
 
 _LARGEST_COST = 10**12
 _MOST_TOOLS = 50
 _LONGEST_TOOL_NAME = 128
-_REQUEST_CHARACTERS = 500
-_WORD = re.compile(r"\b[^\W\d_]{3,}\b")
 _REVIEWS = {"sample": "sampled", "review": "chosen", "person": "chosen"}
-
-_in_batch: WeakKeyDictionary[Writer, set[str]] = WeakKeyDictionary()
 
 
 def costs_of(run: Run) -> dict[str, int]:
@@ -53,17 +44,6 @@ def costs_of(run: Run) -> dict[str, int]:
 def tools_called(run: Run) -> list[str]:
     names = dict.fromkeys(call.name[:_LONGEST_TOOL_NAME] for step in run.steps for call in step.tool_calls)
     return list(names)[:_MOST_TOOLS]
-
-
-def request_hash(run: Run) -> int | None:
-    """Each bit is a vote of the request's words, so like requests share most of their bits."""
-    request = next((step.content for step in run.steps if step.role == "user"), "")
-    words = set(_WORD.findall(request[:_REQUEST_CHARACTERS].casefold()))
-    if not words:
-        return None
-    digests = (hashlib.blake2b(word.encode(), digest_size=REQUEST_BITS // 8).digest() for word in words)
-    votes = zip(*(f"{int.from_bytes(digest):0{REQUEST_BITS}b}" for digest in digests), strict=True)
-    return sum(1 << bit for bit, column in enumerate(votes) if 2 * column.count("1") > len(words))
 
 
 def ensure_tally(tx: Writer, team: str, run: Run, config_id: str) -> Tally:
@@ -93,7 +73,7 @@ def recounting(tx: Writer, node: RunNode) -> Iterator[None]:
     yield
     count(tx, node, 1)
     if node.outcome != outcome:
-        count_batch(tx, node)
+        note_arrival(tx, node)
     tx.put(node)
 
 
@@ -107,14 +87,11 @@ def count(tx: Writer, node: RunNode, runs: int) -> None:
         tx.put(cause)
 
 
-def count_batch(tx: Writer, node: RunNode) -> None:
-    """Note that this write brings the run's tallies new evidence."""
-    noted = _in_batch.setdefault(tx, set())
+def note_arrival(tx: Writer, node: RunNode) -> None:
+    """A run or an outcome has come."""
     for tally in _tallies_of(tx, node):
         if isinstance(tally, RateCounter):
             tally.last_seen = now()
-            tally.batches += tally.id not in noted
-            noted.add(tally.id)
 
 
 def drop_empty_tallies(tx: Writer, deleted: Iterable[RunNode]) -> None:
@@ -182,25 +159,15 @@ def add_run(tally: RunCounter, node: RunNode, runs: int = 1) -> None:
 
 def _add_evidence(tally: RateCounter, node: RunNode, runs: int) -> None:
     tally.unexplained += runs * node.unexplained
-    group: str = node.outcome
     if node.outcome != "unknown" and (review := _REVIEWS.get(node.outcome_source)):
-        group = f"{review}_{node.outcome}"
-        _add_each(tally.reviews, [group], runs)
-    if node.failure_probability is not None:
-        _add_value(tally.scores, group, round(node.failure_probability * SCORE_UNITS), runs)
+        _add_each(tally.reviews, [f"{review}_{node.outcome}"], runs)
 
 
 def _add_behaviour(tally: Tally, node: RunNode, runs: int) -> None:
     for measure, value in {"steps": node.step_count, **node.costs}.items():
         _add_value(tally.costs, measure, value, runs)
-        _add_each(tally.cost_bins.setdefault(measure, {}), [str((value**2).bit_length())], runs)
-        if not tally.cost_bins[measure]:
-            del tally.cost_bins[measure]
     if not node.failed:
         _add_each(tally.tools, node.tools_called, runs)
-    if node.request_hash is not None:
-        bits = (str(bit) for bit in range(REQUEST_BITS) if node.request_hash >> bit & 1)
-        _add_each(tally.request_bits, ["runs", *bits], runs)
 
 
 def add_to_cause(cause: RootCause, agent: str, release: str | None, runs: int) -> None:

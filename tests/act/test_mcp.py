@@ -69,6 +69,8 @@ async def fix_the_worst_pattern(connection):
         ]
         assert not [tool.name for tool in tools if "context" in tool.input_schema["properties"]]
         [worst] = yaml.safe_load(data(await call("what_to_fix")))["patterns"]
+        found = yaml.safe_load(data(await call("find_runs", pattern_id=worst["id"], since="2001-01-01")))
+        assert found["total"] == worst["runs"]
         run_id = re.search(r"Run `(\w+)`", await call("pattern_brief", pattern_id=worst["id"]))[1]
         assert "=> [3] assistant: calls cancel_booking" in data(await call("run_outline", run_id=run_id))
         assert "total: 0" in data(await call("suspected_runs", agent="hotel"))

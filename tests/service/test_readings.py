@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from failgraph import Conflict, Failgraph, InvalidInput
-from failgraph.graph_schema.nodes import LlmReply, ReadingNode
 from failgraph.service.ingest import pipeline
 from failgraph.service.ingest.reading import read_runs, read_waiting_runs
 from failgraph.service.operate.worker import finish_pending_runs
+from failgraph.storage.models import LlmReply, ReadingNode
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.scripted_llm import Response, reading, rule
 from tests.servers import eventually, serving

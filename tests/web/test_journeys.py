@@ -220,8 +220,8 @@ def test_behind_an_https_proxy_under_a_path_with_an_llm(llm, tmp_path, open_page
         page.close()  # before its server goes
 
 
-def test_every_page_and_a_persons_changes_on_neo4j(neo4j_url, open_page):
-    with serving(neo4j_url) as http:
+def test_every_page_and_a_persons_changes_on_postgres(postgres_url, open_page):
+    with serving(postgres_url) as http:
         stored = ingest(
             http, made_up.release("1.0", failures=2, runs=4) + made_up.release("1.1", failures=0, runs=2)
         )

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -43,7 +44,8 @@ ASSETS = {
 
 class LinkBase(NamedTuple):
     prefix: str
-    agent: str
+    scope: Mapping[str, Any]
+    """The fields of `RunScope` that the page was asked for."""
 
 
 link_base: ContextVar[LinkBase] = ContextVar("link_base")
@@ -51,10 +53,17 @@ link_base: ContextVar[LinkBase] = ContextVar("link_base")
 
 
 def url(*segments: str, **query: object) -> str:
-    """Every local address. It keeps the chosen agent unless one is given, and leaves out empty parameters."""
-    prefix, agent = link_base.get()
+    """Every local address, without empty parameters.
+
+    It keeps the chosen agent and environment, and among runs and patterns the rest of the scope too, so that
+    a count opens the runs that it counted. `agent=None` drops them all.
+    """
+    prefix, scope = link_base.get()
     path = f"{prefix}/" + "/".join(quote(segment, safe="") for segment in segments)
-    given = {name: value for name, value in ({"agent": agent} | query).items() if value}
+    is_scoped = segments == ("runs",) or segments[:1] in ((), ("",), ("patterns",), ("taxonomy",))
+    kept = {name: value for name, value in scope.items() if is_scoped or name in ("agent", "environment")}
+    fields = query if query.get("agent", "") is None else kept | query
+    given = {name: value for name, value in fields.items() if value}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 

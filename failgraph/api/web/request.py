@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from fastapi import Depends, Query, Request, Response
@@ -28,6 +28,7 @@ from failgraph.graph_schema import (
     Unauthorized,
     one_line,
 )
+from failgraph.graph_schema.filters import RunScope
 from failgraph.service.investigate.agents import AgentSummary
 from failgraph.service.local import TeamService
 from failgraph.service.runtime import Runtime
@@ -81,11 +82,20 @@ class PageRequest:
         self.prefix = path_prefix(self.runtime.settings.public_url)
         self.agent = http.query_params.get("agent", "")
         """The agent that the user chose, if any. Links keep it."""
+        given = {
+            name: [*filter(str.strip, http.query_params.getlist(name))] for name in RunScope.__annotations__
+        }
+        self.scope: dict[str, Any] = {
+            name: values if name == "tag" else values[-1]
+            for name, values in given.items()
+            if values and name != "release"  # which some pages take in another sense
+        }
+        """The runs that the user chose to look at."""
         self.form = FormData()
         self.refusal: FailgraphError | None = None
         """Why what was typed could not be used. The page shows it beside the form."""
         self._refusal_shown = False
-        link_base.set(LinkBase(self.prefix, self.agent))
+        link_base.set(LinkBase(self.prefix, self.scope))
 
     @property
     def token(self) -> str:
@@ -97,6 +107,11 @@ class PageRequest:
         if self.caller is None:
             raise Unauthorized("sign in first")
         return TeamService(self.runtime, self.caller.team)
+
+    @property
+    def is_tallied(self) -> bool:
+        """Whether the gate and the trends, which go by agent and environment, can show this scope."""
+        return self.scope.keys() <= {"agent", "environment"}
 
     @property
     def may_write(self) -> bool:

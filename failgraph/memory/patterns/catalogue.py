@@ -2,7 +2,6 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,17 +31,14 @@ class Catalogue:
             members[cause.pattern_id].append(cause)
         return dict(members)
 
-    def holds(self, cause_ids: Iterable[str]) -> bool:
-        return all(self.pattern_ids.get(cause_id) in self.patterns for cause_id in cause_ids)
-
 
 _copies: dict[str, tuple[str, Catalogue]] = {}
 
 
-def read_catalogue(tx: Reader, team: str, cause_ids: Iterable[str] = ()) -> Catalogue:
+def read_catalogue(tx: Reader, team: str) -> Catalogue:
     """A stamp is random, so a copy is never taken for that of another store."""
     node = tx.get(CatalogueStamp, stable_id("catalogue", team))
-    if node and (kept := _copies.get(team)) and kept[0] == node.stamp and kept[1].holds(cause_ids):
+    if node and (kept := _copies.get(team)) and kept[0] == node.stamp:
         return kept[1]
     causes = tx.find(RootCause, team=team)
     catalogue = Catalogue({pattern.id: pattern for pattern in tx.find(Pattern, team=team)}, causes)

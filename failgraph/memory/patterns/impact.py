@@ -164,7 +164,7 @@ class PatternCounts:
         }
 
 
-_kept: dict[tuple[str, str], PatternCounts] = {}
+_kept: dict[tuple[str, str], tuple[object, PatternCounts]] = {}
 
 
 def count_patterns(tx: Reader, selection: Selection) -> PatternCounts:
@@ -172,12 +172,14 @@ def count_patterns(tx: Reader, selection: Selection) -> PatternCounts:
     team, agent = selection.team, selection.filters.get("agent")
     agents = [one for one in tx.find(Agent, team=team) if agent in (None, one.name)]
     tallies = selection.tallies(tx)
-    catalogue = read_catalogue(tx, team, (cause_id for tally in tallies for cause_id in tally.causes))
-    counts = _kept.get(key := (team, repr(selection.filters)))
-    if counts is None or (counts.catalogue, counts.agents, counts.tallies) != (catalogue, agents, tallies):
+    catalogue = read_catalogue(tx, team)
+    key = team, repr(selection.filters)
+    basis = catalogue, {one.name: release_order(tx, team, one.name) for one in agents}, tallies
+    if (kept := _kept.get(key)) and kept[0] == basis:
+        return kept[1]
+    counts = PatternCounts(tx, catalogue, agents, tallies)
+    if not isinstance(tx, Writer):
         if len(_kept) >= _VIEWS_KEPT:
             _kept.clear()
-        counts = PatternCounts(tx, catalogue, agents, tallies)
-        if not isinstance(tx, Writer):
-            _kept[key] = counts
+        _kept[key] = basis, counts
     return counts

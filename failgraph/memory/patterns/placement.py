@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from failgraph.analysis import mask_error
 from failgraph.graph_schema import NOT_INSTALLED, Category, Run, Verdict, stable_id
-from failgraph.graph_schema.nodes import Pattern, RootCause, RunNode
 from failgraph.memory.embeddings import Embedder, cosines
 from failgraph.memory.index import VectorIndex, embed_description, mean_vector
 from failgraph.memory.patterns.catalogue import begin_change
@@ -27,6 +26,7 @@ from failgraph.memory.patterns.wording import (
     take_words,
 )
 from failgraph.storage import Reader, Store, Writer
+from failgraph.storage.models import Pattern, RootCause, RunNode
 
 SAME_MECHANISM = 0.61
 """From this cosine on, two mechanisms are one. `python -m benchmarks.mechanisms` shows the trade."""

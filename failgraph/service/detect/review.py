@@ -7,7 +7,6 @@ from pydantic import Field
 from failgraph.detection import RECENT_RUNS, is_random_turn, most_instructive
 from failgraph.graph_schema import NotFound, Outcome, Record, Step
 from failgraph.graph_schema.detection import Checkpoint, Detection
-from failgraph.graph_schema.nodes import ReadingNode, Review, RunNode
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.labels import BY_PERSON
@@ -21,8 +20,8 @@ from failgraph.service.ingest.reading import read_runs
 from failgraph.service.investigate.run_views import RunSummary
 from failgraph.service.operations import AnyCaseOutcome, Name, operation
 from failgraph.service.runtime import TeamScope
-from failgraph.storage import Above, Reader, Writer
-from failgraph.storage.protocol import Condition
+from failgraph.storage import Above, Condition, Reader, Writer
+from failgraph.storage.models import ReadingNode, Review, RunNode
 
 Pick = Literal["uncertain", "random"]
 Answer = Literal["pass", "fail", "skip"]

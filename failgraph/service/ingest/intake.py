@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from failgraph.graph_schema import Rejection, Run
 from failgraph.graph_schema.detection import Opinion
-from failgraph.graph_schema.nodes import RunNode
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.learning import Learner
 from failgraph.service.detect.retraining import train_if_due
@@ -21,6 +20,7 @@ from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
 from failgraph.storage import Writer
+from failgraph.storage.models import RunNode
 from failgraph.traces import is_trace
 
 _SMALL_PART = 10

@@ -18,16 +18,6 @@ from itertools import groupby
 from failgraph.checks import facts_of
 from failgraph.detection import Reading, Score, signals_in, step_scores
 from failgraph.graph_schema import NotFound, Run, Verdict, now
-from failgraph.graph_schema.nodes import (
-    DiagnosisNode,
-    Exemplar,
-    FixNode,
-    ReadingNode,
-    RootCause,
-    RunFeatures,
-    RunNode,
-    Validation,
-)
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
 from failgraph.memory.diagnoses import (
@@ -46,7 +36,6 @@ from failgraph.memory.patterns import (
     require_pattern,
 )
 from failgraph.memory.patterns.membership import link_tool
-from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
 from failgraph.service.detect.learning import Learner, sample_id
@@ -57,6 +46,17 @@ from failgraph.service.ingest.verdicts import imported_verdict
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Reader, Writer
+from failgraph.storage.models import (
+    DiagnosisNode,
+    Exemplar,
+    FixNode,
+    ReadingNode,
+    RootCause,
+    RunFeatures,
+    RunNode,
+    Validation,
+)
+from failgraph.storage.tallies import recounting
 
 CLAIM = timedelta(seconds=15)
 """How long others leave a run alone once one process has taken it up."""

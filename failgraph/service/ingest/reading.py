@@ -10,20 +10,19 @@ from itertools import islice
 from failgraph.checks.policy import extract_policy
 from failgraph.diagnosis.reading import Dossier, Reading, read_run
 from failgraph.graph_schema import now, stable_id
-from failgraph.graph_schema.nodes import Agent, AgentConfig, ReadingNode, RunNode
 from failgraph.llm import LlmError, LlmUnavailable
 from failgraph.memory.detectors import count_label, detector_state
 from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.policies import record_policy
-from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
 from failgraph.service.ingest.pipeline import Pipeline, Priority, Work, claim_runs, is_unclaimed, reopen
 from failgraph.service.investigate.naming import tidy_patterns
 from failgraph.service.llm_sessions import DAY, calls_today, llm_session
 from failgraph.service.runtime import Runtime, TeamScope
-from failgraph.storage import Above, Below, Reader, Writer
-from failgraph.storage.protocol import Condition
+from failgraph.storage import Above, Below, Condition, Reader, Writer
+from failgraph.storage.models import Agent, AgentConfig, ReadingNode, RunNode
+from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
 

@@ -52,6 +52,7 @@ class RunSummary(Record):
     config_id: str | None = None
     task: str | None = None
     session: str | None = None
+    user: str | None = None
     environment: str | None = None
     tags: dict[str, str] = Field(default_factory=dict)
     request: str | None = None

@@ -20,7 +20,6 @@ from failgraph.graph_schema import (
     now,
 )
 from failgraph.graph_schema.filters import RunFilter
-from failgraph.graph_schema.nodes import DiagnosisNode, RootCause, RunNode
 from failgraph.memory.baselines import load_log
 from failgraph.memory.diagnoses import current_diagnosis, verdict_of
 from failgraph.memory.patterns import (
@@ -34,7 +33,6 @@ from failgraph.memory.patterns import (
 )
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import require_run, walk_runs
-from failgraph.memory.tallies import recounting
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_id
 from failgraph.service.detect.learning import Learner
@@ -62,8 +60,9 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
-from failgraph.storage import Reader
-from failgraph.storage.protocol import Condition
+from failgraph.storage import Condition, Reader
+from failgraph.storage.models import DiagnosisNode, RootCause, RunNode
+from failgraph.storage.tallies import recounting
 
 
 class OutcomeReceipt(Record):

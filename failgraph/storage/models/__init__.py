@@ -3,7 +3,6 @@
 from failgraph.storage.models.agents import (
     Agent,
     AgentConfig,
-    Asks,
     ConstraintNode,
     Model,
     Release,

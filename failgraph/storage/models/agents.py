@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from failgraph.graph_schema.base import Record, now, stable_id
+from failgraph.graph_schema.base import now, stable_id
 from failgraph.graph_schema.constraints import Constraint
 from failgraph.graph_schema.runs import ToolSpec
 from failgraph.storage.columns import Json, references
@@ -31,21 +31,11 @@ class Agent(TeamNode):
     team_id: Mapped[str] = mapped_column(references("teams"))
     release_order: Mapped[list[str]] = mapped_column(Json(list[str]), default_factory=list)
     """The order that a user set, oldest first."""
-    releases_stamp: Mapped[str] = mapped_column(default="")
-    """Random, and replaced when a release comes, goes or moves, so that a process can keep their order."""
     disabled_constraints: Mapped[list[str]] = mapped_column(Json(list[str]), default_factory=list)
 
     @staticmethod
     def id_for(team: str, name: str) -> str:
         return stable_id("agent", team, name)
-
-
-class Asks(Record):
-    """How often the gate was asked about a release with new evidence. Each time, chance gets another try."""
-
-    times: int = 0
-    evidence: int = 0
-    """The release's runs and outcomes at the last time."""
 
 
 class Release(AgentNode):
@@ -64,8 +54,6 @@ class Release(AgentNode):
     """It has not shipped, so it is in no baseline, trend, ledger or alert."""
     accepted_at: Mapped[datetime | None] = mapped_column(default=None)
     """When a person made it the baseline, whatever the gate says of it."""
-    asks: Mapped[dict[str, Asks]] = mapped_column(Json(dict[str, Asks]), default_factory=dict)
-    """By environment, with an empty name for none."""
 
     @staticmethod
     def id_for(team: str, agent: str, name: str) -> str:

@@ -52,10 +52,6 @@ class RateCounter(RunCounter):
     unexplained: Mapped[int] = mapped_column(default=0)
     reviews: Mapped[dict[str, int]] = mapped_column(Json(dict[str, int]), default_factory=dict)
     """Outcomes that people gave to runs `sampled` at random or `chosen`, as in `sampled_failure`."""
-    scores: Mapped[dict[str, Sums]] = mapped_column(Json(dict[str, Sums]), default_factory=dict)
-    """Failure probabilities in thousandths, by outcome, with the keys of `reviews` for reviewed runs."""
-    batches: Mapped[int] = mapped_column(default=0)
-    """The writes that brought runs or outcomes. After each, they may have been tested again."""
     last_seen: Mapped[datetime] = mapped_column(default_factory=now)
 
 
@@ -73,14 +69,8 @@ class Tally(RateCounter):
     domain: Mapped[str | None] = mapped_column(default=None)
     costs: Mapped[dict[str, Sums]] = mapped_column(Json(dict[str, Sums]), default_factory=dict)
     """`steps`, `tokens`, `cost` in millionths and `time` in milliseconds."""
-    cost_bins: Mapped[dict[str, dict[str, int]]] = mapped_column(
-        Json(dict[str, dict[str, int]]), default_factory=dict
-    )
-    """For each of those, the runs by the number of binary digits in its square: two bins to a doubling."""
     tools: Mapped[dict[str, int]] = mapped_column(Json(dict[str, int]), default_factory=dict)
     """The runs that called each tool and are not known to have failed."""
-    request_bits: Mapped[dict[str, int]] = mapped_column(Json(dict[str, int]), default_factory=dict)
-    """The runs with each bit of `RunNode.request_hash` set, and under `runs` those that have one."""
 
     @property
     def cause_ids(self) -> list[str]:

@@ -79,8 +79,6 @@ class RunNode(AgentNode):
     costs: Mapped[dict[str, int]] = mapped_column(Json(dict[str, int]), default_factory=dict)
     """What the run is known to have taken beside steps, in the units of `Tally.costs`."""
     tools_called: Mapped[list[str]] = mapped_column(Json(list[str]), default_factory=list)
-    request_hash: Mapped[int | None] = mapped_column(default=None)
-    """A SimHash of the request's words, so that a shift in what is asked shows in the tallies."""
     started_at: Mapped[datetime | None] = mapped_column(default=None)
     request: Mapped[str | None] = mapped_column(default=None)
     """The start of what the user asked. None for a run of format 1."""

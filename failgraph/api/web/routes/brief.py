@@ -12,10 +12,10 @@ router = APIRouter(route_class=PageRoute)
 
 @router.get("/patterns/{pattern_id}/brief")
 def brief_page(request: CurrentRequest, pattern_id: str) -> Response:
-    brief = request.service.patterns.brief(pattern_id)
+    brief = request.service.patterns.brief(pattern_id, **request.scope)
     return request.render("brief.html", brief=brief, markdown=render_brief(brief))
 
 
 @router.get("/patterns/{pattern_id}/brief.md")
 def brief_text(request: CurrentRequest, pattern_id: str) -> Response:
-    return PlainTextResponse(render_brief(request.service.patterns.brief(pattern_id)))
+    return PlainTextResponse(render_brief(request.service.patterns.brief(pattern_id, **request.scope)))

@@ -45,7 +45,9 @@ def overview_page(
         overview=overview,
         filters={"by": by, "days": days, "environment": environment},
         points=by_release if by == "release" else _by_day(overview),
-        listed=service.patterns.list(agent=agent.name, state="active", limit=_PATTERNS),
+        listed=service.patterns.list(
+            agent=agent.name, environment=environment or None, state="active", limit=_PATTERNS
+        ),
         gate=service.releases.regressions(agent.name, releases[-1].name, environment=environment or None)
         if releases
         else None,

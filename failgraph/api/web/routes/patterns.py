@@ -11,7 +11,6 @@ from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, Done, PageNumbe
 from failgraph.api.web.routing import PageRoute
 from failgraph.graph_schema import Conflict, InvalidInput
 from failgraph.releases.report import GateReport
-from failgraph.service.local import TeamService
 
 router = APIRouter(route_class=PageRoute)
 
@@ -35,7 +34,7 @@ def patterns_page(
     listed = first = gate = None
     with request.noting_refusal():
         listed = validate_call(service.patterns.list)(
-            agent=agent or None,
+            **request.scope,
             release=release or None,
             category=category or None,
             state=state or None,
@@ -47,7 +46,8 @@ def patterns_page(
             first = next((each for each in listed.patterns if each.state == "active"), None)
             name = agent or (first.agents[0] if first else request.one_agent().name)
             releases = [each for one in agents if one.name == name for each in one.releases]
-            gate = _gate(service, name, [each for each in releases if release in ("", each)])
+            if request.is_tallied:
+                gate = _gate(request, name, [each for each in releases if release in ("", each)])
     return request.render(
         "patterns.html",
         listed=listed,
@@ -59,9 +59,10 @@ def patterns_page(
     )
 
 
-def _gate(service: TeamService, agent: str, releases: list[str]) -> GateReport | None:
+def _gate(request: PageRequest, agent: str, releases: list[str]) -> GateReport | None:
     """The verdict on the last of these releases that has runs."""
-    reports = (service.releases.regressions(agent, name) for name in reversed(releases))
+    gate, environment = request.service.releases.regressions, request.scope.get("environment")
+    reports = (gate(agent, name, environment=environment) for name in reversed(releases))
     return next((report for report in reports if report.runs), None)
 
 
@@ -72,8 +73,10 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     if pattern.id != pattern_id and not request.refusal:
         return redirect(url("patterns", pattern.id))
     agent = request.agent if request.agent in pattern.agents else None
-    listed = service.patterns.list(agent=agent, search=pattern.id)
-    shown = next((each for each in listed.patterns if each.id == pattern.id), pattern)
+    scope = request.scope | {"agent": agent}
+    shown = service.patterns.get(pattern.id, **scope) if any(scope.values()) else pattern
+    listed = service.patterns.list(search=pattern.id, **scope)
+    charted = shown.agents[:_CHARTED_AGENTS] if request.is_tallied else []
     others = service.patterns.list(limit=1000).patterns if request.may_write else []
     return request.render(
         "pattern.html",
@@ -85,7 +88,7 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
         ],
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
-        trends=[service.releases.trends(name) for name in shown.agents[:_CHARTED_AGENTS]],
+        trends=[service.releases.trends(name, environment=scope.get("environment")) for name in charted],
     )
 
 

@@ -34,32 +34,26 @@ def runs_page(
     show: Shown = "",
     search: str = "",
     pattern: str = "",
-    task: str = "",
-    session: str = "",
     page: PageNumber = 1,
 ) -> Response:
     service, listed = request.service, None
     with request.noting_refusal():
-        listed = validate_call(service.runs.list)(
-            agent=agent or None,
+        listed = service.runs.list(
             release=release or None,
             outcome=_OUTCOMES.get(show),
             failed=show in ("failure", "inferred"),
             unexplained=show == "unexplained",
             search=search.strip() or None,
             pattern_id=pattern or None,
-            task=task or None,
-            session=session or None,
+            **request.scope,
             limit=PAGE_SIZE,
             offset=(page - 1) * PAGE_SIZE,
         )
-    within = {"pattern": pattern, "task": task, "session": session}
     return request.render(
         "runs.html",
         listed=listed,
         pattern=service.patterns.get(pattern) if pattern else None,
-        within=within,
-        filters={"search": search, "agent": agent, "release": release, "show": show} | within,
+        filters={"search": search, "agent": agent, "release": release, "show": show, "pattern": pattern},
     )
 
 

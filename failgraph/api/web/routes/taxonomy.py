@@ -12,7 +12,7 @@ router = APIRouter(route_class=PageRoute)
 
 @router.get("/taxonomy")
 def taxonomy_page(request: CurrentRequest) -> Response:
-    return request.render("taxonomy.html", taxonomy=request.service.patterns.taxonomy())
+    return request.render("taxonomy.html", taxonomy=request.service.patterns.taxonomy(**request.scope))
 
 
 @router.post("/taxonomy/{code}/rename")

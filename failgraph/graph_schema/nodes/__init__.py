@@ -1,2 +1,0 @@
-from failgraph.graph_schema.paths import PathNode, describe_path
-from failgraph.storage.models import *  # noqa: F403

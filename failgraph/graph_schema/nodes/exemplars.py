@@ -1,1 +1,0 @@
-from failgraph.storage.models.exemplars import *  # noqa: F403

@@ -1,1 +1,0 @@
-from failgraph.storage.models.guard import *  # noqa: F403

@@ -1,1 +1,0 @@
-from failgraph.graph_schema.paths import *  # noqa: F403

@@ -1,1 +1,0 @@
-from failgraph.storage.models.patterns import *  # noqa: F403

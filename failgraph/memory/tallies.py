@@ -1,1 +1,0 @@
-from failgraph.storage.tallies import *  # noqa: F403

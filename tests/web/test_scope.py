@@ -1,0 +1,31 @@
+"""A count on a page opens the runs that it counted."""
+
+import re
+from html import unescape
+
+from tests.made_up import passed, timed_out
+from tests.web.browsing import ingest
+
+
+def follow(http, page, label):
+    address = re.search(rf'<a[^>]*href="([^"]*)"[^>]*>\s*{label}\s*</a>', page.text)[1]
+    reply = http.get(unescape(address))
+    assert reply.status_code == 200
+    return reply
+
+
+def test_the_scope_follows_the_links_from_the_list_to_a_pattern_its_brief_and_its_runs(http):
+    staging = [timed_out(n, environment="staging", tags={"plan": "free" if n else "paid"}) for n in range(3)]
+    stored = ingest(http, [*staging, timed_out(3, agent="spa", environment="production"), passed(4)])
+    title = stored[0]["diagnosis"]["pattern_title"]
+
+    home = http.get("/", params={"environment": "staging", "tag": "plan=free"})
+    pattern = follow(http, home, title)
+
+    for listed in (follow(http, home, "2 failed"), follow(http, pattern, "All runs")):
+        assert re.findall(r'href="/runs/(run_\w+)', listed.text) == [stored[2]["id"], stored[1]["id"]]
+    brief = follow(http, pattern, "Brief for a fix")
+    assert "2 runs" in brief.text and "spa" not in re.findall(r"--agent=(\w+)", brief.text)
+    assert "4 runs" in follow(http, brief, "Show all").text
+    assert "2 runs" in http.get("/taxonomy?agent=hotel&tag=plan=free").text
+    assert http.get("/runs?since=yesterday").status_code == 422
