@@ -7,12 +7,14 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from failgraph.graph_schema import InvalidInput, Unavailable, one_line
+from cachetools import LRUCache, cached
+
+from failgraph.graph_schema import InvalidInput, Unavailable, one_line, stable_id
 
 if TYPE_CHECKING:  # a command that compares nothing should not wait for numpy
     import numpy as np
@@ -71,7 +73,9 @@ class _LazyEmbedder:
         self._folder = Path(model).expanduser()
         self._loading = threading.Lock()
         self._encode: Encode | None = None
-        self._vector = lru_cache(maxsize=_CACHED_TEXTS)(self._unit_vector)
+        # By digest, so that no text outlives its run here.
+        remembered = cached(LRUCache(_CACHED_TEXTS), lambda text: stable_id("text", text), threading.Lock())
+        self._vector = remembered(self._unit_vector)
 
     @cached_property
     def name(self) -> str:
@@ -128,8 +132,8 @@ def _largest_file(folder: Path) -> Path:
 def _default_file(name: str) -> Path:
     from huggingface_hub import try_to_load_from_cache
 
-    cached = try_to_load_from_cache(_DEFAULT_ONNX, name)
-    return Path(cached) if isinstance(cached, str) else _download(name)
+    path = try_to_load_from_cache(_DEFAULT_ONNX, name)
+    return Path(path) if isinstance(path, str) else _download(name)
 
 
 def _download(name: str) -> Path:

@@ -10,7 +10,6 @@ from failgraph.memory.patterns.decisions import (
 )
 from failgraph.memory.patterns.lookup import (
     cause_id_for,
-    cause_id_of,
     causes_of,
     is_watched,
     patterns_of_causes,
@@ -29,7 +28,6 @@ from failgraph.memory.patterns.summaries import (
     PatternOutline,
     PatternState,
     PatternSummary,
-    ReleaseCount,
     list_patterns,
     outline_patterns,
 )
@@ -44,10 +42,8 @@ __all__ = [
     "PatternProfile",
     "PatternState",
     "PatternSummary",
-    "ReleaseCount",
     "Taxonomy",
     "cause_id_for",
-    "cause_id_of",
     "causes_of",
     "count_category",
     "describe_pattern",

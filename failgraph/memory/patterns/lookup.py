@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from failgraph.graph_schema import Conflict, Fingerprint, NotFound, Verdict, stable_id
+from failgraph.graph_schema import Conflict, Fingerprint, NotFound, stable_id
 from failgraph.storage import Reader
 from failgraph.storage.models import FixNode, Pattern, RootCause
 
@@ -13,10 +13,6 @@ _SHORTEST_ID = 4
 
 def cause_id_for(team: str, fingerprint: Fingerprint) -> str:
     return stable_id(CAUSE_PREFIX, team, fingerprint.key or fingerprint.model_dump())
-
-
-def cause_id_of(team: str, verdict: Verdict | None) -> str | None:
-    return cause_id_for(team, verdict.fingerprint) if verdict and verdict.fingerprint else None
 
 
 def causes_of(tx: Reader, pattern: Pattern) -> list[RootCause]:
