@@ -1,7 +1,8 @@
 """The user's own constraints, from a YAML or JSON file."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -9,12 +10,14 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from failgraph.checks.cel.rules import STRING_LITERAL
 from failgraph.checks.cel.sandbox import CelSandbox
 from failgraph.graph_schema import Category, Constraint, ConstraintKind, InvalidInput, TooLarge, one_line
 
 MAX_FILE_BYTES = 1_000_000
 
 _KIND_BY_SCOPE: dict[str, ConstraintKind] = {"call": "arguments", "step": "output", "run": "execution"}
+_LITERAL = re.compile(STRING_LITERAL)
 _YAML_ADVICE = "indent with spaces, and put an expression in quotes if it starts with ! or holds ': '"
 
 
@@ -66,8 +69,11 @@ class UserConstraints:
         return [constraint for constraint, agents in self.rules if not agents or agent in agents]
 
 
-def load_constraints(path: Path, sandbox: CelSandbox) -> UserConstraints:
-    """Read and compile the file. Raises `InvalidInput` that names the file and the rule."""
+def load_constraints(path: Path, sandbox: CelSandbox, redact: Callable[[str], str] = str) -> UserConstraints:
+    """Read and compile the file. Raises `InvalidInput` that names the file and the rule.
+
+    Rules see runs after `redact`, so a literal that it would change can never match, and is refused.
+    """
     rules: dict[str, tuple[Constraint, list[str]]] = {}
     for number, fields in enumerate(_read(path), 1):
         name = fields.get("id") if isinstance(fields, dict) else None
@@ -75,6 +81,11 @@ def load_constraints(path: Path, sandbox: CelSandbox) -> UserConstraints:
             entry = _entry(fields)
             if entry.id in rules:
                 raise InvalidInput("an earlier rule has the same id")
+            if any(redact(text) != text for text in _LITERAL.findall(f"{entry.when} {entry.require}")):
+                raise InvalidInput(
+                    "it names a value that is redacted in runs, so it could never match; "
+                    "compare with another value of the run, or use seen()"
+                )
             rules[entry.id] = _constraint(entry, path, sandbox), entry.agents
         except InvalidInput as error:
             label = repr(one_line(name, 100)) if isinstance(name, str) else number

@@ -8,6 +8,7 @@ import yaml
 from failgraph.analysis import analyse
 from failgraph.checks.cel import load_constraints
 from failgraph.graph_schema import InvalidInput
+from failgraph.traces import Redactor
 from tests.checks.cel.test_rules import RUN
 
 FILE = """\
@@ -34,6 +35,14 @@ def load(tmp_path, sandbox):
         return load_constraints(path, sandbox)
 
     return load
+
+
+def test_a_literal_that_runs_never_keep_is_refused(tmp_path, sandbox):
+    path = tmp_path / "rules.yaml"
+    path.write_text("- {id: boss, require: \"args.to != 'ada@corp.example'\"}")
+
+    with pytest.raises(InvalidInput, match="rule 'boss': it names a value that is redacted"):
+        load_constraints(path, sandbox, Redactor(b"secret").text)
 
 
 def test_rules_reach_their_agents_and_run(load, sandbox):
