@@ -78,7 +78,9 @@ def test_python(page, tour):
 
 
 def test_the_ci_step_fails_on_a_regression_and_says_why(tour):
-    [[step]] = map(yaml.safe_load, blocks(DOCS / "releases.md", "yaml"))
+    [workflow] = map(yaml.safe_load, blocks(DOCS / "releases.md", "yaml"))
+    job = workflow["jobs"]["gate"]
+    step = next(step for step in job["steps"] if step.get("name") == "Gate")
     run_script(blocks(README, "sh")[1], tour)
     (tour / "evaluation").mkdir()
     shutil.copy(tour / "traces" / "1.3.0.jsonl", tour / "evaluation")
@@ -86,10 +88,10 @@ def test_the_ci_step_fails_on_a_regression_and_says_why(tour):
         key = service.keys.create().key
 
     with serving(tour / "tour") as http:
-        given = {"FAILGRAPH_URL": str(http.base_url), "FAILGRAPH_API_KEY": key, "RELEASE": "1.3.0"}
+        given = {"FAILGRAPH_URL": str(http.base_url), "FAILGRAPH_API_KEY": key, "RELEASE": "pr-7"}
         result = run(["bash", "-ec", step["run"]], tour, **given, GITHUB_STEP_SUMMARY="summary.md")
 
-    assert (set(step["env"]), result.returncode) == (set(given), 1)
+    assert (set(job["env"]), result.returncode) == (set(given), 1)
     assert "Never guess an order id" in (tour / "summary.md").read_text()
 
 

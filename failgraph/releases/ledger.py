@@ -19,6 +19,8 @@ FixState = Literal["waiting", "held", "did_not_work", "regressed"]
 Effect = Literal["removed", "reduced"]
 
 LEVEL = 0.04
+LUCKY_RATE_LEVEL = 0.1
+"""For Fisher's test of an absence, which allows for the old rate having been luck."""
 FEWEST_CLEAN_RUNS = 10
 CLEAN_RUNS_WITHOUT_A_RATE = 20
 CASES_TO_REFUTE = 3
@@ -75,10 +77,14 @@ class SuggestedFix(Record):
 def is_absent(pattern_id: str, before: Counts, since: Counts) -> bool:
     """Whether these runs lack the pattern and would have shown it.
 
-    Fisher's test holds at any time here, since a row of clean runs can reach a given length only once.
+    These tests hold at any time, since a row of clean runs can reach a given length only once.
     """
-    clean = not since.patterns[pattern_id] and since.runs >= FEWEST_CLEAN_RUNS
-    return clean and drop(before, since, pattern_id) <= LEVEL
+    if since.patterns[pattern_id] or since.runs < FEWEST_CLEAN_RUNS:
+        return False
+    old = before.rate(pattern_id)
+    runs = since.share(pattern_id).runs if since.is_measured else since.runs
+    would_show = (1 - max(old.estimate or 0, old.rate)) ** runs <= LEVEL
+    return would_show and drop(before, since, pattern_id) <= LUCKY_RATE_LEVEL
 
 
 def showing(pattern_id: str, releases: Sequence[Counts]) -> list[Counts]:
