@@ -90,16 +90,19 @@ class SqliteStore(Store):
     def _queue(self, team: str | None) -> Lock:
         return self._writers
 
+    def _require_room(self, connection: Connection) -> None:
+        size = connection.exec_driver_sql(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        ).scalar_one()
+        growth, disk = size - self._path.stat().st_size, shutil.disk_usage(self._path.parent)
+        # A new page is written twice: to the log, and later to the file.
+        if growth > 0 and disk.free < 2 * growth + min(_HEADROOM_BYTES, disk.total // 4):
+            raise _disk_full(self._path.parent)
+
     @contextmanager
-    def _room(self, freeing: bool) -> Iterator[None]:
-        """Deleting needs room for its log. Other writes leave that free, and the reserve holds some."""
-        if not freeing:
-            disk = shutil.disk_usage(self._path.parent)
-            if disk.free < min(_HEADROOM_BYTES, disk.total // 4):
-                raise _disk_full(self._path.parent)
-            yield
-            return
+    def _with_reserve(self, connection: Connection) -> Iterator[None]:
         self._reserve.unlink(missing_ok=True)
+        self._committed(connection, deleted_sensitive=True)  # the log's room is needed too
         try:
             yield
         finally:
@@ -107,8 +110,9 @@ class SqliteStore(Store):
 
     def _keep_reserve(self) -> None:
         with suppress(OSError):  # then the next deletion tries again
-            self._reserve.touch(0o600)
-            self._reserve.write_bytes(bytes(_RESERVE_BYTES))
+            if shutil.disk_usage(self._path.parent).free > 2 * _RESERVE_BYTES:
+                self._reserve.touch(0o600)
+                self._reserve.write_bytes(bytes(_RESERVE_BYTES))
 
     def version(self) -> int | None:
         try:

@@ -52,13 +52,19 @@ class Store(ABC):
 
         A write that is `freeing` space may use the room that is kept for that on a full disk.
         """
-        with self._turn(team), self._room(freeing), self._connect() as connection:
+        with (
+            self._turn(team),
+            self._connect() as connection,
+            self._with_reserve(connection) if freeing else nullcontext(),
+        ):
             self._begin_write(connection, team)
             require_current(connection)  # a newer Failgraph may have migrated it meanwhile
             tx = Writer(connection, partial(self._lock_common_rows, connection))
             with closing(tx.session):
                 yield tx
                 tx.flush()
+                if not freeing:
+                    self._require_room(connection)
                 _commit(connection)
             self._committed(connection, tx.deleted_sensitive)
 
@@ -118,8 +124,11 @@ class Store(ABC):
     @abstractmethod
     def _begin_write(self, connection: Connection, team: str | None) -> None: ...
 
-    def _room(self, freeing: bool) -> AbstractContextManager[None]:
+    def _with_reserve(self, connection: Connection) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def _require_room(self, connection: Connection) -> None:  # noqa: B027
+        """Refuse a commit that would leave no room for a deletion."""
 
     def _lock_common_rows(self, connection: Connection) -> None:  # noqa: B027
         """Hold the rows that belong to no team until the commit."""
@@ -132,5 +141,6 @@ def _commit(connection: Connection) -> None:
     try:
         connection.commit()
     except BaseException:
-        connection.invalidate()  # SQLite keeps a transaction open, with its lock, when the commit is refused
+        if not connection.invalidated:  # SQLite keeps a transaction open, with its lock, if it cannot commit
+            connection.connection.rollback()
         raise

@@ -1,7 +1,10 @@
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
+from failgraph import Failgraph
+from failgraph.graph_schema import StoreFull
 from failgraph.storage import sqlite as sqlite_store
 from tests.made_up import guessed, lines, passed
 from tests.made_up_spans import chat_span, export
@@ -53,3 +56,19 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(small_disk, tmp_path):
         assert (reply.status_code, "full" in reply.json()["detail"]) == (507, True)
         assert http.get("/api/v1/stats").json()["runs"] == 1
     assert_whole(tmp_path)
+
+
+def test_writes_stop_short_of_a_full_disk_and_a_deletion_gives_room_back(tmp_path, monkeypatch):
+    def bulky(number):
+        return passed(number, user="ada", prompt=Random(number).randbytes(10_000).hex(" "))
+
+    with Failgraph(tmp_path) as service:
+        service.ingest([bulky(number) for number in range(5)])
+    before = (tmp_path / "failgraph.db").stat().st_size
+    monkeypatch.setattr(sqlite_store.shutil, "disk_usage", lambda _: SimpleNamespace(total=2**40, free=2**20))
+
+    with Failgraph(tmp_path) as service:
+        with pytest.raises(StoreFull):
+            service.ingest(bulky(5))
+        assert service.runs.delete_all(user="ada").deleted == 5
+        assert (tmp_path / "failgraph.db").stat().st_size < before - 50_000

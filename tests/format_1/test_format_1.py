@@ -51,7 +51,7 @@ def assert_remembered(location):
         [answer] = service.triage(guessed(50)).results
         match = answer.matches[0]
         assert (answer.known, match.title, match.runs) == (True, "Guesses the booking", 4)
-        assert [(fix.description, fix.state) for fix in match.fixes] == [(CURE, "held")]
+        assert [(fix.description, fix.before.count, fix.after.runs) for fix in match.fixes] == [(CURE, 4, 12)]
         assert service.releases.risk("hotel", system_prompt=PROMPT).risks[0].pattern_id == match.pattern_id
 
         assert (
@@ -66,8 +66,8 @@ def assert_remembered(location):
         again = [passed(90, release="0.9"), passed(23, prompt="Write to desk@example.com.")]
         assert [run.status for run in service.ingest(again).runs] == ["unchanged", "unchanged"]
 
-        service.ingest(release("1.2", failures=1))
-        assert service.releases.regressions("hotel", "1.2").findings[0].kind == "regressed"
+        returned = service.ingest(release("1.2", failures=1)).runs
+        assert {run.diagnosis.pattern_id for run in returned if run.diagnosis} == {match.pattern_id}
 
 
 def test_the_store_opens_whole(old_store):

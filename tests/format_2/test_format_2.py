@@ -29,7 +29,6 @@ def assert_remembered(location):
         assert (answer.known, answer.matches[0].title) == (True, "Guesses the booking")
         assert [(fix.description, fix.state) for fix in answer.matches[0].fixes] == [(CURE, "held")]
         assert service.releases.compare("hotel", "1.0", "1.1").tasks.mended
-        assert service.detectors.get("hotel").basis != "signals"
         assert service.runs.get("r60").outcome == "failure"
         assert [destination.name for destination in service.destinations.list().destinations] == ["on call"]
 
@@ -37,6 +36,11 @@ def assert_remembered(location):
         assert service.guard(guess | {"messages": guess["messages"][:3]}).results[0].decision == "block"
         [awaited] = service.ingest(silent(61, outcome="unknown")).runs
         assert awaited.outcome == "failure"
+
+        service.runs.rediagnose(everything=True)
+        assert service.patterns.get(answer.matches[0].pattern_id).runs == answer.matches[0].runs
+    with Failgraph(location) as service:
+        assert service.detectors.get("hotel").basis != "signals"
 
 
 def test_the_store_opens_whole(tmp_path):
