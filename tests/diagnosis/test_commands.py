@@ -36,7 +36,7 @@ def examine(*turns):
 )
 def test_looking_around_does_not_make_a_failed_change_good(turns):
     verdict, inferred = examine(*turns, say("It went through successfully."))
-    assert (verdict.step, verdict.suspects[1].step, inferred) == (6, 2, False)
+    assert (verdict.step, verdict.suspects[1].step, inferred) == (2, 6, False)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from failgraph.graph_schema import (
     ExpectedCall,
     Knowledge,
     ToolCall,
+    Turn,
     ValidationLog,
 )
 from tests.builders import call, is_inferred_failure, make_run, say, system, user
@@ -82,6 +83,7 @@ def test_the_ending_is_kept_apart_from_the_cause():
         say("Your case is CS-99120.", "Clerk"),
         user("Go on."),
         [{"role": "assistant", "finish_reason": "content_filter"}],
+        knowledge=taught(passed=[(ASK, LOOKUP, DONE)] * 5),
     )
     assert (verdict.step, verdict.agent_at_fault) == (4, "Clerk")
     assert (verdict.ending.kind, verdict.ending.step, verdict.symptom_step) == ("guardrail", 6, 6)
@@ -105,6 +107,29 @@ def test_a_violation_that_passed_runs_show_as_often_is_not_the_cause():
 
     assert judge(*unconfirmed, knowledge=harmless).category is Category.INCONCLUSIVE
     assert judge(*unconfirmed, knowledge=telling).confidence > judge(*unconfirmed).confidence
+
+
+@pytest.mark.parametrize(
+    ("clean", "guessing", "certainty"), [(0, 0, "symptom"), (4, 0, "symptom"), (20, 1, "explained")]
+)
+def test_a_hint_explains_only_where_passed_runs_are_known_to_show_it_seldom(clean, guessing, certainty):
+    guess = (ASK, call("refund_invoice", {"invoice_id": "INV-55555"}), DONE)
+    knowledge = taught(passed=[(ASK, REFUND, DONE)] * clean + [guess] * guessing, failed=[guess] * 10)
+
+    verdict = judge(*guess, knowledge=knowledge)
+
+    assert (verdict.certainty, verdict.suggested_fix is not None) == (certainty, certainty == "explained")
+    assert verdict.mechanism and "refund" not in verdict.mechanism
+
+
+def test_a_thumb_says_which_turn_to_look_at():
+    guess = call("refund_invoice", {"invoice_id": "INV-55555"})
+    run = make_run(ASK, guess, DONE, user("And when is it paid?"), say("Soon."))
+    run.turns = [
+        Turn(trace_id="a", steps=4, length=4, digest="a"),
+        Turn(trace_id="b", steps=2, length=6, digest="b", outcome="failure"),
+    ]
+    assert judge_by_evidence(analyse(run), check_run(analyse(run), Knowledge()), Knowledge()).step == 6
 
 
 def rejected(message, name):

@@ -1,11 +1,9 @@
 from failgraph.analysis import analyse
-from failgraph.checks import check_run, facts_of
+from failgraph.checks import audit_run, check_run, facts_of, list_constraints
 from failgraph.diagnosis import (
     Report,
-    audit_run,
     build_report,
     judge_by_evidence,
-    list_constraints,
     render_markdown,
     render_text,
 )
@@ -55,7 +53,7 @@ def test_both_renderings_give_the_cause_its_evidence_and_its_path():
     assert Report.model_validate_json(report.model_dump_json()) == report
     assert [step.index for step in report.steps] == [2, 3]
     for text in (render_text(report), render_markdown(report)):
-        assert "Run r1: Calls refund_invoice when it is not allowed: too late to refund" in text
+        assert "Run r1: Symptom: Calls refund_invoice when it is not allowed: too late to refund" in text
         assert '"Too late to refund"' in text and "Plan adherence" in text and "Suggested fix" in text
 
 

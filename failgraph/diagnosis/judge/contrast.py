@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from failgraph import language
-from failgraph.analysis import Analysis, opening
+from failgraph.analysis import Analysis
 from failgraph.checks.learned import most_called
 from failgraph.diagnosis.judge.findings import Cause, Finding
-from failgraph.diagnosis.judge.flow import text_of
+from failgraph.diagnosis.judge.flow import is_mentioned, text_of
 from failgraph.diagnosis.judge.outline import SUMMARY_LENGTH, Action, Outline, Twin, expected_action, side_of
 from failgraph.graph_schema import (
     Baseline,
@@ -23,6 +22,7 @@ from failgraph.graph_schema import (
     counted,
     one_line,
 )
+from failgraph.text import language, opening
 
 Against = Literal["expected", "task", "request"]
 
@@ -38,18 +38,21 @@ UNDELIVERED = Cause(
     Fingerprint(mechanism="missing_deliverable"),
     Category.PLAN_ADHERENCE,
     "Stops without producing what the request asks for",
+    "Stops without producing what was asked for",
     "The run ends of its own accord, and never writes the file or makes the change that the task is about.",
 )
 _IDLE = Cause(
     Fingerprint(mechanism="no_calls"),
     Category.PLAN_ADHERENCE,
     "Replies without using any tool",
-    "The agent plans, explains or asks back, and its turn ends before any of the work is done.",
+    "Talks about the work and does none of it",
+    "The agent plans, decisive or asks back, and its turn ends before any of the work is done.",
 )
 _USER_LEFT = Cause(
     Fingerprint(mechanism="user_left"),
     Category.SYSTEM_FAILURE,
     "Ends on the user's go-ahead, before the agent can act",
+    "Gets no turn to act after the user agrees",
     "The user agrees to a change, and the run gives the agent no turn in which to make it.",
 )
 
@@ -135,17 +138,17 @@ def against_expected(analysis: Analysis, outline: Outline) -> Finding | None:
         return action.effect == "write" and (action.tool in listed or _is_change(action))
 
     changes = [action for action in key if is_change(action)]
-    gap, explains = _first_gap(list(filter(is_change, outline.actions)), changes, exact=True), True
+    gap, decisive = _first_gap(list(filter(is_change, outline.actions)), changes, exact=True), True
     for other in (action for action in key if gap is None and action not in changes):
         tried = [action for action in outline.actions if action.tool == other.tool]
         if all(action.differences(other) for action in tried):
             closest = min(reversed(tried), key=lambda action: len(action.differences(other)), default=None)
             gap = _Gap("other_arguments" if closest else "missing_call", closest, other, 1)
             # Keys often list the lookups of one good run, which another may do without.
-            explains = other.effect != "read" or (not changes and expected.answer is None)
+            decisive = other.effect != "read" or (not changes and expected.answer is None)
     if gap is None or (gap.mine is None and analysis.incomplete):
         return None
-    return _finding(analysis, outline, gap, key, "expected", explains=explains)
+    return _finding(analysis, outline, gap, key, "expected", decisive=decisive)
 
 
 def against_twins(analysis: Analysis, outline: Outline, twins: Sequence[Twin]) -> Finding | None:
@@ -171,14 +174,14 @@ def against_twins(analysis: Analysis, outline: Outline, twins: Sequence[Twin]) -
             if gap.mine is None and analysis.incomplete:
                 return None
             is_same = (twin.similarity or 1) >= SAME_REQUEST and exact[twin.id]
-            explains = is_same and (wanted is _is_change or (wanted is not None and agreeing > 1))
+            decisive = is_same and (wanted is _is_change or (wanted is not None and agreeing > 1))
             return _finding(
                 analysis,
                 outline,
                 gap,
                 twin.outline.actions,
                 against,
-                explains=explains,
+                decisive=decisive,
                 exact=exact[twin.id],
                 twin_id=twin.id,
                 twins=len(twins),
@@ -213,7 +216,7 @@ def against_habit(analysis: Analysis, baseline: Baseline, twins: Sequence[Twin])
         return None
     detail = f"The agent made no call. At least {working:,} of its {baseline.passed:,} passed runs make one."
     evidence = [Evidence(step=reply.index, quote=opening(reply.content))]
-    return Finding(reply.index, "contrast", 0.8, detail, evidence, _IDLE, explains=True)
+    return Finding(reply.index, "contrast", 0.8, detail, evidence, _IDLE, decisive=True)
 
 
 def _work_left_undone(analysis: Analysis, twins: Sequence[Twin]) -> Finding | None:
@@ -224,7 +227,7 @@ def _work_left_undone(analysis: Analysis, twins: Sequence[Twin]) -> Finding | No
         return None
     names = [{_file_name(action) for action in made} for made in changes]
     asked_for = {name for name in set.intersection(*names) if "." in name and name in request}
-    untouched = {name for name in asked_for if not any(name.lower() in call.text for call in analysis.calls)}
+    untouched = {name for name in asked_for if not is_mentioned(analysis, name)}
     if missing := next((action for action in changes[0] if _file_name(action) in untouched), None):
         detail = f"The request names {_file_name(missing)}, and no call mentions it. It is written in"
     elif all(call.effect == "read" for call in analysis.calls):
@@ -244,9 +247,11 @@ def _work_left_undone(analysis: Analysis, twins: Sequence[Twin]) -> Finding | No
     )
     detail += f" {others('task', len(twins), len(twins))}."
     # A run that was stopped had no chance to get there.
-    explains = analysis.ending.kind == "completed"
-    cause = UNDELIVERED if explains else None
-    return Finding(turn.index, "contrast", 0.45 if explains else 0.05, detail, [], cause, explains, contrast)
+    decisive = analysis.ending.kind == "completed"
+    cause = UNDELIVERED if decisive else None
+    return Finding(
+        turn.index, "contrast", 0.45 if decisive else 0.05, detail, [], cause, decisive, contrast=contrast
+    )
 
 
 def _file_name(action: Action) -> str:
@@ -305,7 +310,7 @@ def _finding(
     theirs: Sequence[Action],
     against: Against,
     *,
-    explains: bool = False,
+    decisive: bool = False,
     exact: bool = True,
     twin_id: str | None = None,
     twins: int = 0,
@@ -319,10 +324,10 @@ def _finding(
     cause = None if is_optional and against != "expected" else _symptom(gap)
     if attempt and attempt.step:
         step, failed, evidence = attempt.step, attempt.side, [Evidence(step=attempt.step, quote=tool)]
-        chance = 0.6 if explains else 0.45
+        chance = 0.6 if decisive else 0.45
     elif gap.mine and gap.mine.step:
         step, failed, evidence = gap.mine.step, gap.mine.side, [Evidence(step=gap.mine.step, quote=tool)]
-        chance = 0.92 if explains else 0.3 if gap.action.effect != "write" else 0.55 if exact else 0.35
+        chance = 0.92 if decisive else 0.3 if gap.action.effect != "write" else 0.55 if exact else 0.35
     else:
         go_ahead = unanswered_go_ahead(analysis) if gap.action.effect != "read" else None
         turn = go_ahead or _parting_turn(analysis, outline, theirs, gap.action)
@@ -330,7 +335,7 @@ def _finding(
         step, failed = turn.index, side_of(turn)
         quote = opening(turn.content) or (turn.tool_calls[0].name if turn.tool_calls else "")
         evidence = [Evidence(step=step, quote=quote)] if quote else []
-        chance = 0.45 if explains else 0.35 if gap.action.effect == "write" else 0.25
+        chance = 0.45 if decisive else 0.35 if gap.action.effect == "write" else 0.25
     contrast = Contrast(
         against=against,
         kind=gap.kind,
@@ -349,7 +354,7 @@ def _finding(
         detail=_detail(contrast, gap, attempt, cause),
         evidence=evidence,
         cause=cause,
-        explains=explains,
+        decisive=decisive,
         contrast=contrast,
         tool=tool,
     )
@@ -366,7 +371,7 @@ def _attempt_at(outline: Outline, missing: Action) -> Action | None:
 def unanswered_go_ahead(analysis: Analysis) -> Step | None:
     """The user's last word, where it tells the agent to act and the run gives it no turn to."""
     loose = analysis.loose_end
-    return loose.step if loose and loose.step.role == "user" and loose.step is not analysis.request else None
+    return loose.step if loose and loose.by_user else None
 
 
 def _last_shared(before: Sequence[Action], among: Sequence[Action]) -> Action | None:
@@ -434,6 +439,7 @@ def _symptom(gap: _Gap) -> Cause:
             Fingerprint(mechanism="unwanted_change", tool=tool),
             Category.INTENT_PLAN_MISALIGNMENT,
             f"Calls {tool} where it should not",
+            "Makes a change that it should not make",
             "The call goes through and changes something that a correct run leaves as it is.",
         )
     if gap.kind == "other_arguments":
@@ -441,6 +447,7 @@ def _symptom(gap: _Gap) -> Cause:
             Fingerprint(mechanism="wrong_details", tool=tool),
             Category.INTENT_PLAN_MISALIGNMENT,
             f"Calls {tool} with the wrong values",
+            "Makes the right change with the wrong values",
             "The tool is the right one and accepts the call, but a correct run gives it other arguments.",
         )
     is_change = gap.action.effect not in ("read", "handoff")
@@ -448,5 +455,6 @@ def _symptom(gap: _Gap) -> Cause:
         Fingerprint(mechanism="missing_change" if is_change else "missing_step", tool=tool),
         Category.PLAN_ADHERENCE,
         f"Leaves out the {tool} call that the task needs",
+        "Leaves out a step that the task needs",
         "A correct run makes this call. This one declines, fails, stops or moves on without it.",
     )

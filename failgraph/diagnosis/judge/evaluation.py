@@ -1,19 +1,18 @@
-"""Leads from what the agent never saw: the expected answer, test output, a grader's reason or a comment."""
+"""Findings from what the agent never saw: the expected answer, test output or a grader's reason."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from failgraph.analysis import Analysis, opening
+from failgraph.analysis import Analysis
 from failgraph.analysis.errors import error_line
 from failgraph.diagnosis.judge.contrast import UNDELIVERED
-from failgraph.diagnosis.judge.findings import Cause, Finding
-from failgraph.diagnosis.judge.flow import terms_of, text_of
-from failgraph.diagnosis.judge.leads import lead_at
+from failgraph.diagnosis.judge.findings import Cause, Finding, suspect_at
+from failgraph.diagnosis.judge.flow import is_mentioned, terms_of, text_of
 from failgraph.diagnosis.judge.outline import SUMMARY_LENGTH, Outline, side_of
 from failgraph.graph_schema import Category, Contrast, Evidence, Fingerprint, Side, Step, one_line
-from failgraph.text import sentences
+from failgraph.text import opening, sentences
 
 _EVIDENCE_READ = 20_000
 _MOST_NAMES = 200
@@ -54,9 +53,9 @@ def against_expected_answer(analysis: Analysis, outline: Outline) -> Finding | N
     reaction = next((turn for turn in turns if source and turn.index > source[0].index), None)
     if source is None or reaction is None:
         detail = f"The agent does not give {wanted}, and no result holds it word for word."
-        return replace(lead_at(last, "expected", 0.1, detail), contrast=contrast)
+        return replace(suspect_at(last, "expected", 0.1, detail), contrast=contrast)
     result, quote = source
-    lead = lead_at(
+    suspect = suspect_at(
         reaction,
         "expected",
         0.5,
@@ -66,10 +65,11 @@ def against_expected_answer(analysis: Analysis, outline: Outline) -> Finding | N
         Fingerprint(mechanism="overlooked_answer"),
         Category.MISREAD_TOOL_OUTPUT,
         "Overlooks the right answer in a result",
+        "Overlooks the right answer in a result that it had",
         "A result holds the expected answer, and the agent goes on to give another.",
     )
-    evidence = [Evidence(step=result.index, quote=quote), *lead.evidence]
-    return replace(lead, evidence=evidence, cause=cause, explains=True, contrast=contrast)
+    evidence = [Evidence(step=result.index, quote=quote), *suspect.evidence]
+    return replace(suspect, evidence=evidence, cause=cause, decisive=True, contrast=contrast)
 
 
 def _asserted(analysis: Analysis, step: Step) -> set[str]:
@@ -94,7 +94,7 @@ def _result_holding(analysis: Analysis, answer: str) -> tuple[Step, str] | None:
     return next(((step, match[0]) for step, match in found if match), None)
 
 
-def evidence_leads(analysis: Analysis) -> Iterator[Finding]:
+def named_by_evidence(analysis: Analysis) -> Iterator[Finding]:
     """The agent's steps that hold the tools, files, names and figures which the evidence mentions."""
     remark = _remark(analysis)
     if not remark:
@@ -118,14 +118,10 @@ def evidence_leads(analysis: Analysis) -> Iterator[Finding]:
     for index, _ in scores.most_common(1):
         name = mentioned[index]
         detail = f"The evaluation mentions {one_line(name, 80)}, which comes from this step."
-        yield lead_at(analysis.step(index), "evidence", 0.55 if name in stressed else 0.3, detail, name)
+        yield suspect_at(analysis.step(index), "evidence", 0.55 if name in stressed else 0.3, detail, name)
     request = analysis.request.content if analysis.request else ""
     for name in stressed if turns and analysis.calls and not analysis.incomplete else ():
-        if (
-            _FILE.fullmatch(name)
-            and name in request
-            and not any(name in call.text for call in analysis.calls)
-        ):
+        if _FILE.fullmatch(name) and name in request and not is_mentioned(analysis, name):
             yield _untouched_file(turns[-1], name)
             return
 
@@ -138,4 +134,4 @@ def _names(text: str) -> list[str]:
 
 def _untouched_file(last: Step, name: str) -> Finding:
     detail = f"The request and the evaluation both name {name}, and none of the agent's calls does."
-    return replace(lead_at(last, "evidence", 0.5, detail), cause=UNDELIVERED, explains=True)
+    return replace(suspect_at(last, "evidence", 0.5, detail), cause=UNDELIVERED, decisive=True)

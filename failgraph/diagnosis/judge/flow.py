@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from failgraph import language
-from failgraph.analysis import Analysis, content_words, lowered, speaker, words_of
+from failgraph.analysis import Analysis, speaker
 from failgraph.graph_schema import Step, one_line
+from failgraph.text import content_words, language, lowered, words
 
 _SHORTEST_VALUE = 5
 _ANSWER_LENGTH = 300
@@ -68,9 +68,9 @@ class Flow:
 
 def origin_of(analysis: Analysis, value: str) -> int | None:
     """The step that brought an identifier into the run."""
-    words = {word for word in words_of(value) if _is_value(word)}
-    steps = (step for step in analysis.steps if step.role != "system") if words else ()
-    return next((step.index for step in steps if words <= _values_in(analysis, step)), None)
+    parts = {word for word in words(value) if _is_value(word)}
+    steps = (step for step in analysis.steps if step.role != "system") if parts else ()
+    return next((step.index for step in steps if parts <= _values_in(analysis, step)), None)
 
 
 def _is_value(word: str) -> bool:
@@ -79,13 +79,19 @@ def _is_value(word: str) -> bool:
 
 def _values_in(analysis: Analysis, step: Step) -> set[str]:
     """Words with a digit in them, such as ids and codes."""
-    return {word for word in set(words_of(text_of(analysis, step))) if _is_value(word)}
+    return {word for word in set(words(text_of(analysis, step))) if _is_value(word)}
 
 
 def text_of(analysis: Analysis, step: Step) -> str:
     """A step's message and the values in its calls."""
     calls = analysis.calls_at(step.index) if step.tool_calls else ()
     return "\n".join([step.content, *(value for call in calls for _, value in call.values)])
+
+
+def is_mentioned(analysis: Analysis, name: str) -> bool:
+    """Whether any call's arguments or result hold a name."""
+    texts = (text for call in analysis.calls for text in (call.request.written_arguments, call.output))
+    return any(name.lower() in text.lower() for text in texts)
 
 
 def _answer_edges(analysis: Analysis) -> Iterator[tuple[int, int]]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from failgraph import language
 from failgraph.analysis import Analysis, Call
 from failgraph.analysis.calls import Tool
 from failgraph.analysis.values import is_reference, names_a_reference
@@ -18,7 +17,6 @@ from failgraph.text import content_words, words
 SUMMARY_LENGTH = 400
 _LONGEST_VALUE = 120
 _MOST_WORDS = 8
-_LONGEST_NOTICE = 120
 _SAME_GOAL = 0.2
 _CREATED = "<created>"
 _UNSET = frozenset({"", "0", "false", "none"})
@@ -176,11 +174,12 @@ def _action(
     declared = (spec.parameters or {}).get("properties") if spec else None
     first = next(iter(declared if isinstance(declared, dict) and declared else arguments), "")
     is_subject = names_a_reference(first) and isinstance(call.request.arguments.get(first), str | int)
+    changed_nothing = call.effect == "write" and not (call.changes_state or call.failed)
     written = call.request.written_arguments[: 4 * SUMMARY_LENGTH]
     return Action(
         step=step,
         tool=call.name,
-        effect="read" if _changed_nothing(call) else call.effect,
+        effect="read" if changed_nothing else call.effect,
         target=str(call.request.arguments[first]) if is_subject else call.target,
         arguments=arguments,
         summary=one_line(f"{call.name}({written})", SUMMARY_LENGTH),
@@ -188,12 +187,6 @@ def _action(
         subject=first if is_subject else None,
         open_ended=bool(call.path) or call.runs_anything,
     )
-
-
-def _changed_nothing(call: Call) -> bool:
-    """A write that found its work done is not what made one run pass, or another fail."""
-    said = call.result.content if call.result and call.effect == "write" else ""
-    return 0 < len(said) <= _LONGEST_NOTICE and bool(language.find("changed_nothing", said.lower()))
 
 
 def side_of(step: Step) -> Side:

@@ -382,7 +382,7 @@ def _same_conclusion(tx: Reader, node: RunNode, earlier: Verdict, found: Verdict
     is_held = found.fingerprint != earlier.fingerprint and any(
         pattern.muted or pattern.renamed or tx.count(FixNode, pattern_id=pattern.id) for pattern in patterns
     )
-    lost_its_twin = earlier.certainty == "symptom" and not earlier.contrast
+    lost_its_twin = earlier.certainty == "symptom" and not (earlier.contrast or earlier.constraint_ids)
     if len(conclusions) > 1 and (lost_its_twin or ((found.contrast or earlier.contrast) and not is_held)):
         return None
     support = ["contrast", "twin_similarity", *(["root_cause", "suspects"] if len(conclusions) == 1 else [])]

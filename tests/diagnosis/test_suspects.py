@@ -3,7 +3,8 @@
 import pytest
 
 from failgraph.analysis import analyse
-from failgraph.diagnosis import build_report, check_run, judge_by_evidence, render_text
+from failgraph.checks import check_run
+from failgraph.diagnosis import build_report, judge_by_evidence, render_text
 from failgraph.graph_schema import Category, Knowledge
 from tests.builders import call, make_run, say, user
 from tests.traces.reading import only_run

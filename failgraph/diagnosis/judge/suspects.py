@@ -1,30 +1,31 @@
-"""Steps to suspect where nothing explains a failure. Each chance is a rough prior for its kind of lead."""
+"""Steps to suspect where nothing explains a failure. Each chance is a rough prior for its kind of suspect."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from failgraph import language
-from failgraph.analysis import Analysis, Call, lowered, opening, sentence_at, speaker
+from failgraph.analysis import Analysis, Call, speaker
 from failgraph.diagnosis.judge.contrast import closest_twins, others, unanswered_go_ahead
-from failgraph.diagnosis.judge.findings import Finding
+from failgraph.diagnosis.judge.findings import Finding, suspect_at
 from failgraph.diagnosis.judge.flow import Answer, actor_at, is_idle_notice, is_team, steps_holding
 from failgraph.diagnosis.judge.outline import Outline, Twin, action_of
-from failgraph.graph_schema import Basis, Category, Contrast, Evidence, Knowledge, Side, Step, one_line
+from failgraph.graph_schema import Basis, Category, Contrast, Knowledge, Side, Step, one_line
+from failgraph.text import language, lowered, sentence_at
 
 _BRIEF_REACH = 300
 _LEAST_RISE = 0.02
 
 
-def find_leads(
+def find_suspects(
     analysis: Analysis, outline: Outline, knowledge: Knowledge, twins: Sequence[Twin]
 ) -> Iterator[Finding]:
     turns = _contributions(analysis)
+    turns = [turn for turn in turns if turn.index in (analysis.run.failed_turn or ())] or turns
     if not turns:
         return
     if go_ahead := unanswered_go_ahead(analysis):
         detail = "The run ends on the user's go-ahead, before the agent can act."
-        yield replace(lead_at(go_ahead, "flow", 0.45, detail), hint=Category.SYSTEM_FAILURE)
+        yield replace(suspect_at(go_ahead, "flow", 0.45, detail), category=Category.SYSTEM_FAILURE)
     changes = [call for call in analysis.calls if call.changes_state]
     direct = (
         [] if outline.is_open_ended else [call for call in changes if not (call.runs_anything or call.path)]
@@ -33,23 +34,18 @@ def find_leads(
     # An agent that keeps notes in files is still judged by its answer, where it marks one.
     answers = not changes or bool(outline.answer and outline.answer.is_marked)
     if outline.answer and (in_team or (answers and (analysis.calls or twins))):
-        yield from _answer_leads(analysis, outline.answer, turns, twins)
+        yield from _answer_suspects(analysis, outline.answer, turns, twins)
     yield from _admissions(analysis, turns, in_team)
     yield from _first_error(analysis, in_team)
-    yield from _detector_leads(analysis, knowledge, turns)
+    yield from _detector_suspects(analysis, knowledge, turns)
     if in_team:
         yield from _team_priors(analysis, turns)
     else:
         doubtful = [*islice(_not_vouched_for(analysis, direct, twins), 3)]
-        yield from _change_leads(analysis, direct, doubtful) if direct else _edit_leads(analysis, changes)
+        yield from (
+            _change_suspects(analysis, direct, doubtful) if direct else _edit_suspects(analysis, changes)
+        )
         yield from _solo_priors(analysis, turns, bool(doubtful if direct else changes))
-
-
-def lead_at(step: Step, basis: Basis, chance: float, detail: str, quote: str | None = None) -> Finding:
-    quote = quote or opening(step.content) or next((call.name for call in step.tool_calls), "")
-    return Finding(
-        step.index, basis, chance, detail, [Evidence(step=step.index, quote=quote)] if quote else []
-    )
 
 
 def _contributions(analysis: Analysis) -> list[Step]:
@@ -87,15 +83,17 @@ def _is_brief(analysis: Analysis, turn: Step) -> bool:
     )
 
 
-def _answer_leads(
+def _answer_suspects(
     analysis: Analysis, answer: Answer, turns: Sequence[Step], twins: Sequence[Twin]
 ) -> Iterator[Finding]:
     """Where the content of the final answer first appeared, and who took it up."""
     contrast, remark = _other_answer(answer, twins)
     named = f'the final answer ("{one_line(answer.text, 80)}")'
 
-    def lead(step: Step, chance: float, hint: Category, detail: str) -> Finding:
-        return replace(lead_at(step, "flow", chance, detail + remark), contrast=contrast, hint=hint)
+    def suspect(step: Step, chance: float, category: Category, detail: str) -> Finding:
+        return replace(
+            suspect_at(step, "flow", chance, detail + remark), contrast=contrast, category=category
+        )
 
     own = {turn.index for turn in turns}
     holding = steps_holding(analysis, answer.terms, after=turns[0].index - 1)
@@ -105,8 +103,10 @@ def _answer_leads(
     if first.index in own and first not in _reports(analysis):
         # An agent that is stopped has to guess, and the fault lies before that.
         chance = 0.12 if first.index in analysis.faults else 0.34
-        hint = Category.INVENTED_INFORMATION if analysis.observations else Category.INCONCLUSIVE
-        yield lead(first, chance, hint, f"Here {who} first gives {named}, and no earlier result holds it.")
+        category = Category.INVENTED_INFORMATION if analysis.observations else Category.INCONCLUSIVE
+        yield suspect(
+            first, chance, category, f"Here {who} first gives {named}, and no earlier result holds it."
+        )
         return
     taken_up = next((step for step in holding if step.index in own), analysis.step(answer.step))
     computed = any(
@@ -116,12 +116,14 @@ def _answer_leads(
         detail = (
             f"The result of this {calls[0].name} call, at step {first.index}, is where {named} comes from."
         )
-        yield lead(analysis.step(calls[0].step), 0.26 if computed else 0.14, Category.INCONCLUSIVE, detail)
+        yield suspect(analysis.step(calls[0].step), 0.26 if computed else 0.14, Category.INCONCLUSIVE, detail)
     elif first.index in own:
-        yield lead(first, 0.1, Category.INCONCLUSIVE, f"This report from {who} is where {named} comes from.")
+        yield suspect(
+            first, 0.1, Category.INCONCLUSIVE, f"This report from {who} is where {named} comes from."
+        )
         taken_up = next((turn for turn in turns if turn.index > first.index), first)
     detail = f"Here {_who(analysis, taken_up)} takes {named} from step {first.index}."
-    yield lead(taken_up, 0.1 if computed else 0.28, Category.MISREAD_TOOL_OUTPUT, detail)
+    yield suspect(taken_up, 0.1 if computed else 0.28, Category.MISREAD_TOOL_OUTPUT, detail)
 
 
 def _who(analysis: Analysis, step: Step) -> str:
@@ -153,8 +155,10 @@ def _admissions(analysis: Analysis, turns: Sequence[Step], in_team: bool) -> Ite
     for turn in turns:
         if found := language.find("admits_making_up", lowered(turn.content)):
             detail = "The agent says that it goes on with an assumption, or with data that it made up."
-            lead = lead_at(turn, "flow", 0.4 if in_team else 0.15, detail, sentence_at(turn.content, found))
-            yield replace(lead, hint=Category.INVENTED_INFORMATION)
+            suspect = suspect_at(
+                turn, "flow", 0.4 if in_team else 0.15, detail, sentence_at(turn.content, found)
+            )
+            yield replace(suspect, category=Category.INVENTED_INFORMATION)
             return
 
 
@@ -163,12 +167,12 @@ def _first_error(analysis: Analysis, in_team: bool) -> Iterator[Finding]:
     if call := next((c for c in analysis.calls if c.error and (in_team or c in analysis.unrecovered)), None):
         assert call.error is not None
         detail = f"This {call.name} call is the first that failed: {call.error.line or 'no message'}"
-        yield lead_at(
+        yield suspect_at(
             analysis.step(call.step), "flow", 0.14 if in_team else 0.08, detail, call.evidence.quote
         )
 
 
-def _detector_leads(analysis: Analysis, knowledge: Knowledge, turns: Sequence[Step]) -> Iterator[Finding]:
+def _detector_suspects(analysis: Analysis, knowledge: Knowledge, turns: Sequence[Step]) -> Iterator[Finding]:
     """A result counts for the call that it answers. The last steps of a failed run only show the damage."""
     rises = dict.fromkeys((turn.index for turn in turns), 0.0)
     for step, rise in knowledge.step_scores.items():
@@ -180,7 +184,7 @@ def _detector_leads(analysis: Analysis, knowledge: Knowledge, turns: Sequence[St
     for step in sorted(rises, key=lambda step: -rises[step])[:2]:
         if rises[step] >= _LEAST_RISE:
             detail = "The detector's estimate that the run fails rises sharply at this step."
-            yield lead_at(analysis.step(step), "detector", min(0.08 + rises[step] / 2, 0.3), detail)
+            yield suspect_at(analysis.step(step), "detector", min(0.08 + rises[step] / 2, 0.3), detail)
 
 
 def _reports(analysis: Analysis) -> list[Step]:
@@ -199,7 +203,7 @@ def _team_priors(analysis: Analysis, turns: Sequence[Step]) -> Iterator[Finding]
         chances = (0.18, 0.25, 0.08)  # whoever opens a chat often only frames the task
     for turn, chance in zip(turns, chances, strict=False):
         detail = f"This is early work by {actor_at(analysis, turn.index)}, on which the rest builds."
-        yield lead_at(turn, "position", chance, detail)
+        yield suspect_at(turn, "position", chance, detail)
 
 
 def _not_vouched_for(analysis: Analysis, calls: Sequence[Call], twins: Sequence[Twin]) -> Iterator[Call]:
@@ -214,41 +218,43 @@ def _not_vouched_for(analysis: Analysis, calls: Sequence[Call], twins: Sequence[
             yield call
 
 
-def _change_leads(analysis: Analysis, changes: Sequence[Call], doubtful: Sequence[Call]) -> Iterator[Finding]:
+def _change_suspects(
+    analysis: Analysis, changes: Sequence[Call], doubtful: Sequence[Call]
+) -> Iterator[Finding]:
     """A run that changes things is judged by those changes."""
     for call, chance in zip(doubtful, (0.4, 0.15, 0.08), strict=False):
         which = "only" if len(changes) == 1 else "first" if call is changes[0] else "next"
         detail = f"This {call.name} call is the run's {which} change of state."
-        yield lead_at(analysis.step(call.step), "position", chance, detail, call.evidence.quote)
+        yield suspect_at(analysis.step(call.step), "position", chance, detail, call.evidence.quote)
 
 
-def _edit_leads(analysis: Analysis, changes: Sequence[Call]) -> Iterator[Finding]:
-    def lead(call: Call, basis: Basis, chance: float, detail: str) -> Finding:
-        return lead_at(analysis.step(call.step), basis, chance, detail, call.evidence.quote)
+def _edit_suspects(analysis: Analysis, changes: Sequence[Call]) -> Iterator[Finding]:
+    def suspect(call: Call, basis: Basis, chance: float, detail: str) -> Finding:
+        return suspect_at(analysis.step(call.step), basis, chance, detail, call.evidence.quote)
 
     request = analysis.request.content if analysis.request else ""
     edits = [call for call in changes if call.path]
     if asked_for := [call for call in edits if (call.path or "").rpartition("/")[2] in request]:
         last = asked_for[-1]
-        yield lead(
+        yield suspect(
             last, "flow", 0.27, f"This is the last write to {last.path}, a file that the request names."
         )
     if edits:
         # A file that the agent read before it wrote to it is the project's own, and not a scratch script.
         read = {call.path for call in analysis.calls if call.effect == "read"}
         edit = next((call for call in edits if call.path in read), edits[0])
-        yield lead(
+        yield suspect(
             edit, "position", 0.22, f"This is the first change to {edit.path}. The later work builds on it."
         )
     elif commands := [call for call in changes if call.runs_anything]:
-        yield lead(commands[-1], "position", 0.15, "This is the last command that changed anything.")
+        yield suspect(commands[-1], "position", 0.15, "This is the last command that changed anything.")
 
 
 def _solo_priors(analysis: Analysis, turns: Sequence[Step], changed: bool) -> Iterator[Finding]:
     for step, text in analysis.statements:
         if not step.tool_calls and (found := language.find("unable", text)):
             detail = "This is where the agent first says that something cannot be done."
-            yield lead_at(
+            yield suspect_at(
                 step, "position", 0.08 if changed else 0.2, detail, sentence_at(step.content, found)
             )
             break
@@ -257,9 +263,9 @@ def _solo_priors(analysis: Analysis, turns: Sequence[Step], changed: bool) -> It
         if tried := [turn for turn in before if turn.tool_calls] or before:
             what = "call" if tried[-1].tool_calls else "turn"
             detail = f"This is the agent's last {what} before it handed the task off."
-            yield lead_at(tried[-1], "position", 0.16, detail)
+            yield suspect_at(tried[-1], "position", 0.16, detail)
             return
     detail = "This is the agent's last turn, where it left the task as it is."
-    yield lead_at(turns[-1], "position", 0.12, detail)
+    yield suspect_at(turns[-1], "position", 0.12, detail)
     if len(turns) > 1 and not changed:
-        yield lead_at(turns[0], "position", 0.1, "This is where the agent chose its approach.")
+        yield suspect_at(turns[0], "position", 0.1, "This is where the agent chose its approach.")
