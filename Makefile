@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install --quiet
 SCORER ?= ../shared/score.py
-CHECKS ?= detection triage honesty grouping guard releases diagnosis cases formats
+CHECKS ?= detection triage honesty grouping guard releases diagnosis cases formats safety verdicts causes filters more_formats
 QUICK := analysis checks detection diagnosis graph_schema memory released releases storage text traces test_layers.py
 
 .PHONY: install demo quick test lint score migration postgres neo4j pins

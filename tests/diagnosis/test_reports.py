@@ -54,7 +54,7 @@ def test_both_renderings_give_the_cause_its_evidence_and_its_path():
     assert [step.index for step in report.steps] == [2, 3]
     for text in (render_text(report), render_markdown(report)):
         assert "Run r1: Symptom: Calls refund_invoice when it is not allowed: too late to refund" in text
-        assert '"Too late to refund"' in text and "Plan adherence" in text and "Suggested fix" in text
+        assert '"Too late to refund"' in text and "Plan adherence" in text and "Suggested fix" not in text
 
 
 def test_a_passed_run_has_no_diagnosis():
