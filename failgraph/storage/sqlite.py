@@ -22,7 +22,7 @@ FILE_NAME = "failgraph.db"
 _LOG_BYTES_KEPT = 64 * 2**20
 _SCRUB_WAIT_SECONDS = 1
 _HEADROOM_BYTES = 32 * 2**20
-_RESERVE_BYTES = 2**19
+_RESERVE_BYTES = 2**20
 """A file that is given up for a deletion when another program has filled the disk."""
 _PROBLEMS = {
     sqlite3.SQLITE_BUSY: "is locked by another process",
@@ -61,7 +61,6 @@ class SqliteStore(Store):
             tx.flush()
         connection.exec_driver_sql(f"PRAGMA user_version = {migrations.FORMAT_VERSION}")
         connection.commit()
-        self._keep_reserve()
         if version in (1, 2):
             with suppress(Unavailable):  # the store is whole, only larger than it need be
                 connection.exec_driver_sql("PRAGMA auto_vacuum = FULL")
@@ -109,10 +108,14 @@ class SqliteStore(Store):
             self._keep_reserve()
 
     def _keep_reserve(self) -> None:
-        with suppress(OSError):  # then the next deletion tries again
-            if shutil.disk_usage(self._path.parent).free > 2 * _RESERVE_BYTES:
+        with suppress(OSError):  # it is tried again at the next opening
+            if not self._reserve.exists() and shutil.disk_usage(self._path.parent).free > 2 * _RESERVE_BYTES:
                 self._reserve.touch(0o600)
                 self._reserve.write_bytes(bytes(_RESERVE_BYTES))
+
+    def make_current(self) -> None:
+        super().make_current()
+        self._keep_reserve()
 
     def version(self) -> int | None:
         try:
