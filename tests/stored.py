@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from failgraph.memory.baselines import withdraw_validation
+from failgraph.memory.graph.projection import KINDS, RELATIONSHIPS
 from failgraph.storage import open_store
 from failgraph.storage.models import (
     NODE_KINDS,
@@ -41,9 +42,9 @@ def assert_whole(location):
     """No edge dangles, each run has all its parts, and the tallies agree with the runs."""
     nodes = all_nodes(location)
     ids = {kind.label: {node.id for node in found} for kind, found in nodes.items()}
-    for kind, found in nodes.items():
-        for link in kind.links:
-            assert {other for node in found for other in node.linked_ids(link)} <= ids[link.label], link
+    known = {node.id for kind in KINDS.values() for node in nodes[kind]}
+    for name, edge in RELATIONSHIPS.items():
+        assert {other for node in nodes[KINDS[edge.owner]] for other in edge.others(node)} <= known, name
     runs = nodes[RunNode]
     assert ids[Transcript.label] == ids[RunNode.label]
     assert {run.id for run in runs if run.stage != "stored"} <= ids[Validation.label]

@@ -100,8 +100,8 @@ def test_the_native_run_is_read_with_its_diagnosis(embedded):
     assert (stored.release, stored.diagnosis.step, stored.diagnosis.source) == ("1.4.0", 5, "imported")
 
 
-def test_the_cypher_recipes(neo4j_url):
-    with Failgraph(neo4j_url) as service:
+def test_the_cypher_recipes(neo4j_url, tmp_path):
+    with Failgraph(tmp_path, graph=neo4j_url) as service:
         runs = [
             run | {"task": f"t{max(number, 1)}"}
             for number, run in enumerate(release("1.0", failures=2, runs=5))
@@ -118,6 +118,7 @@ def test_the_cypher_recipes(neo4j_url):
         [["cancel_booking", 2]],
         [[CURE, "hotel", found.pattern_title]],
         [["t1", 2]],
+        [[found.pattern_title, 2, ["hotel"]]],
     ]
 
 

@@ -14,7 +14,7 @@ from failgraph.service.ingest.intake import ingest
 from failgraph.service.ingest.platforms import Platforms
 from failgraph.service.ingest.sources import Traces, read_traces
 from failgraph.service.investigate.agents import Agents, Stats, read_stats
-from failgraph.service.investigate.graph import Graph
+from failgraph.service.investigate.graph import Links
 from failgraph.service.investigate.inspection import Audits, Reports, audit_runs, diagnose_runs
 from failgraph.service.investigate.patterns import Patterns
 from failgraph.service.investigate.readings import Readings
@@ -45,7 +45,7 @@ class TeamService(TeamScope):
     detectors: Detectors
     feedback: Feedback
     fixes: Fixes
-    graph: Graph
+    graph: Links
     patterns: Patterns
     platforms: Platforms
     readings: Readings
@@ -159,7 +159,7 @@ class TeamService(TeamScope):
     @operation("GET", "/stats", "get_stats")
     def stats(self) -> Stats:
         with self._store.read() as tx:
-            return read_stats(tx, self._team)
+            return read_stats(tx, self._team, self._runtime.graph.status(self._team))
 
 
 class Failgraph(TeamService):
@@ -177,6 +177,7 @@ class Failgraph(TeamService):
     def close(self) -> None:
         with closing(self._runtime):
             train_before_closing(self._runtime)
+            self._runtime.graph.settle()
 
     def __enter__(self) -> Self:
         return self

@@ -15,7 +15,8 @@ from failgraph.guard.log import LogWriter
 from failgraph.llm import LlmClient, LlmSettings
 from failgraph.memory.catalog import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
-from failgraph.memory.index import FaissIndex
+from failgraph.memory.graph import KnowledgeGraph
+from failgraph.memory.graph.connection import Connection
 from failgraph.memory.leases import lease
 from failgraph.memory.matching import Matcher
 from failgraph.memory.patterns import require_pattern
@@ -42,8 +43,12 @@ class Runtime:
             else None
         )
         self.embedder = load_embedder(settings.embedding_model or DEFAULT_MODEL)
+        password = settings.neo4j_password
+        auth = (settings.neo4j_user, password.get_secret_value()) if password else None
+        neo4j = Connection(settings.graph, auth, settings.neo4j_database) if settings.graph else None
         self.store = open_store(settings.store)
-        self.matcher = Matcher(self.store, self.embedder, FaissIndex())
+        self.graph = KnowledgeGraph(self.store, neo4j)
+        self.matcher = Matcher(self.store, self.embedder, self.graph)
         self.stopping = threading.Event()
         """Set when a server shuts down, for background work to see."""
         self.has_worker = False
@@ -98,6 +103,7 @@ class Runtime:
         if self.llm:
             self.llm.close()
         self.sandbox.close()
+        self.graph.close()
         self.store.close()
 
 

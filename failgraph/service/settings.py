@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     )
 
     store: str = "~/.failgraph"
+    graph: str | None = None
     neo4j_user: str = "neo4j"
     neo4j_password: SecretStr | None = None
     neo4j_database: str | None = None

@@ -7,10 +7,11 @@ from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar, cast
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, event, func, select
 from sqlalchemy.orm import Session, make_transient, make_transient_to_detached
 from sqlalchemy.orm.attributes import flag_modified
 
+from failgraph.storage.changes import Changes
 from failgraph.storage.columns import Json, one_of
 from failgraph.storage.models import Node, TeamNode
 
@@ -96,13 +97,16 @@ class Reader:
 class Writer(Reader):
     """Sees its own writes, and one id always gives the same object.
 
-    `put` a row after changing it. SQLAlchemy cannot see a change inside a JSON value by itself.
+    `put` a row after changing it. SQLAlchemy cannot see a change inside a JSON value by itself. The graph
+    follows `put` and the two ways to delete, but not a statement of your own.
     """
 
     def __init__(self, connection: Connection, lock_common_rows: Callable[[], None]) -> None:
         super().__init__(connection)
         self.session.autoflush = True
         self.deleted_sensitive = False
+        self._changes = Changes()
+        event.listen(self.session, "after_flush", self._changes.note_flush)
         self._lock_common_rows = lock_common_rows
         # The session's own map is weak, and has neither new rows nor missing ones, which are None here.
         self._known: dict[type[Node], dict[str, Node | None]] = defaultdict(dict)
@@ -150,7 +154,9 @@ class Writer(Reader):
     def delete_where(self, kind: type[Node], *clauses: ColumnElement[bool], **where: Condition) -> int:
         """Returns how many rows went."""
         self._send()
-        statement = delete(kind).where(*clauses, *_conditions(kind, where)).returning(kind.id)
+        chosen = [*clauses, *_conditions(kind, where)]
+        self._changes.note_deletion(self.connection, kind, chosen)
+        statement = delete(kind).where(*chosen).returning(kind.id)
         ids = self.connection.scalars(statement).all()
         self._forget(kind, ids)
         self.deleted_sensitive |= kind.sensitive and bool(ids)
@@ -159,6 +165,7 @@ class Writer(Reader):
     def flush(self) -> None:
         """Send the changes, uncommitted, and let go of every object, to bound memory."""
         self._send()
+        self._changes.save(self.connection)
         self._known.clear()
         self.session.expunge_all()
 

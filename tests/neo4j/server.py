@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -68,6 +68,15 @@ class Neo4jServer:
         if self._process:
             self._process.kill()
         self.stop()
+
+    @contextmanager
+    def frozen(self):
+        """It takes connections, and answers nothing."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def restart(self, auth=False):
         self.stop()

@@ -1,13 +1,27 @@
-"""Questions that follow edges. Both stores give the same answers."""
+"""Questions that follow edges. Neo4j and this process give the same answers."""
 
 import pytest
 
 from failgraph import Failgraph, InvalidInput, NotFound
-from failgraph.storage.models import ConfigChange, Task
+from failgraph.memory.graph import connection
+from failgraph.memory.index import embed_description
+from failgraph.service.local import TeamService
+from failgraph.storage.models import ConfigChange, RootCause, Task
 from tests.made_up import CURE, PROMPT, guessed, release, timed_out
 from tests.stored import all_nodes, assert_whole
 
 OTHER_CAUSE = {"key": "stale", "root_cause": "It reuses an old reference.", "step": 3}
+
+
+@pytest.fixture(params=["networkx", "neo4j"])
+def graph(request, store_location, monkeypatch):
+    """With Neo4j, a question that this process had to answer fails the test."""
+    url = request.getfixturevalue("neo4j_url") if request.param == "neo4j" else None
+    with Failgraph(store_location, graph=url) as service:
+        if url:
+            monkeypatch.setattr(connection, "QUESTION_SECONDS", 60)
+            service._runtime.graph._local.paths = None
+        yield service
 
 
 def walk(path):
@@ -26,7 +40,7 @@ def mended_hotel_and_broken_spa(service):
 
 def test_patterns_are_reached_from_a_tool_a_model_a_line_a_category_or_a_pattern(graph, store_location):
     guess, stale, timeout = mended_hotel_and_broken_spa(graph)
-    with Failgraph(store_location, team="another") as other:
+    with Failgraph(store_location, team="another", graph=graph._runtime.settings.graph) as other:
         other.ingest(guessed(1))
 
     def found(**start):
@@ -63,7 +77,30 @@ def test_a_fix_that_held_elsewhere_is_offered_with_its_path(graph, store_locatio
     assert [node.name for node in offer.path if node.label in ("Tool", "Fix")] == ["cancel_booking", CURE]
     best = answer.matches[0]
     assert [fix.description for fix in [*best.fixes, *(offer.fix for offer in best.related_fixes)]] == [CURE]
+    assert graph.graph.related_fixes(stale).fixes == [offer]
     assert_whole(store_location)
+
+
+def test_the_nearest_mechanisms_are_the_teams_own_however_many_others_have(graph, store_location):
+    def told(number, mechanism):
+        return guessed(
+            number, diagnosis={"key": f"k{number}", "root_cause": "A fault.", "mechanism": mechanism}
+        )
+
+    mechanisms = ["Acts on an id that it made up", "Loops on a failing call", "Replies in the wrong language"]
+    graph.ingest([told(number, mechanism) for number, mechanism in enumerate(mechanisms)])
+    runtime = graph._runtime
+    TeamService(runtime, "crowd").ingest([told(number, "Invents an id") for number in range(20)])
+    if runtime.settings.graph:
+        runtime.graph._local.nearest = None
+
+    with runtime.store.read() as tx:
+        vector = embed_description(runtime.embedder, "Invents an id")
+        own, crowd = (runtime.graph.nearest(tx, team, vector, 2) for team in ("default", "crowd"))
+        assert [tx.get(RootCause, one).team for one in own + crowd] == ["default"] * 2 + ["crowd"] * 2
+        assert tx.get(RootCause, own[0]).mechanism == mechanisms[0]
+    [answer] = graph.triage_text("Keeps looping on a call that fails").results
+    assert answer.matches[0].mechanism == mechanisms[1]
 
 
 def test_tasks_and_changes_go_with_their_runs_and_fixes(embedded, tmp_path):

@@ -19,6 +19,7 @@ STARTS = {
 }
 """The kinds of node that can be opened, each with its argument of `graph.related`."""
 MOST_OPEN = 8
+FIRST_LIMIT, LAST_LIMIT = 8, 256
 _FEW = 3
 
 
@@ -39,6 +40,8 @@ class Node(NamedTuple):
 
 @dataclass
 class Graph:
+    limit: int = FIRST_LIMIT
+    """The most patterns that one node leads to."""
     opened: Sequence[Key] = ()
     """The nodes whose neighbours are shown."""
     nodes: dict[Key, Node] = field(default_factory=dict)
@@ -50,7 +53,12 @@ class Graph:
         if key.kind not in STARTS:
             return None
         keys = [each for each in self.opened if each != key] + [key] * (key not in self.opened)
-        return url("graph", open=[*map(str, keys[-MOST_OPEN:])])
+        return _address(keys[-MOST_OPEN:], self.limit)
+
+    @property
+    def more(self) -> str | None:
+        """The address of this graph with twice as many patterns, while that can still be drawn."""
+        return _address(self.opened, min(2 * self.limit, LAST_LIMIT)) if self.limit < LAST_LIMIT else None
 
     def add_pattern(self, pattern: PatternDetail) -> None:
         own = self._pattern(pattern.id, pattern.title, pattern.runs)
@@ -108,3 +116,7 @@ class Graph:
         key = Key(kind, name)
         self.nodes.setdefault(key, Node(one_line(label or name, 200), note, page))
         return key
+
+
+def _address(opened: Sequence[Key], limit: int) -> str:
+    return url("graph", open=[*map(str, opened)], limit=None if limit == FIRST_LIMIT else limit)

@@ -45,6 +45,10 @@ def show_constraints(listed: ConstraintList) -> None:
 
 def show_stats(stats: Stats) -> None:
     agreement = f"{stats.sample_agreed:,} of {stats.sampled:,} known failures that were read anyway"
+    graph = stats.graph
+    lag = f", {graph.lag_seconds:,.0f} s behind" * (graph.lag_seconds >= 1) + f": {graph.error}" * bool(
+        graph.error
+    )
     facts(
         ("Agents", stats.agents),
         ("Runs", f"{stats.runs:,} ({stats.failed:,} failed, {stats.pending:,} pending)"),
@@ -59,4 +63,5 @@ def show_stats(stats: Stats) -> None:
         ("LLM calls saved", f"{stats.llm_calls_saved:,}"),
         ("Tokens", f"{stats.prompt_tokens:,} in, {stats.completion_tokens:,} out"),
         ("Agreement", agreement if stats.sampled else None),
+        ("Graph", None if graph.state == "off" else graph.state + lag),
     )

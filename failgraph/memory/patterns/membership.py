@@ -52,6 +52,7 @@ def count_category(tx: Writer, root_cause_id: str, verdict: Verdict, runs: int) 
 def link_tool(tx: Writer, cause: RootCause, called: Iterable[str] = ()) -> None:
     """To the tool in its fingerprint or, failing that, the first that a critical step called."""
     if cause.tool_id is None and (name := cause.fingerprint.tool or next(iter(called), None)):
+        begin_change(tx, cause.team)
         cause.tool_id = ensure_named(tx, Tool, cause.team, name).id
         tx.put(cause)
 

@@ -6,6 +6,7 @@ from failgraph.checks import ConstraintUsage, list_constraints
 from failgraph.graph_schema import NotFound, Record, ToolSpec
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.catalog import require_agent
+from failgraph.memory.graph import GraphStatus
 from failgraph.memory.order import release_order
 from failgraph.memory.policies import load_policy
 from failgraph.memory.retention import delete_agent, delete_runs
@@ -76,9 +77,10 @@ class Stats(Record):
     """Known failures that were read anyway."""
     sample_agreed: int
     """Those of them that the LLM put in the same pattern as memory."""
+    graph: GraphStatus
 
 
-def read_stats(tx: Reader, team: str) -> Stats:
+def read_stats(tx: Reader, team: str, graph: GraphStatus) -> Stats:
     tallies, usage = tx.find(Tally, team=team), load_usage(tx, team)
     return Stats(
         agents=tx.count(Agent, team=team),
@@ -88,6 +90,7 @@ def read_stats(tx: Reader, team: str) -> Stats:
         pending=sum(tally.pending for tally in tallies),
         patterns=len({cause.pattern_id for cause in tx.find(RootCause, team=team)}),
         fixes=tx.count(FixNode, team=team),
+        graph=graph,
         waiting_to_be_read=count_waiting(tx, team=team),
         **{field: getattr(usage, field) for field in Stats.model_fields.keys() & dict(usage).keys()},
     )

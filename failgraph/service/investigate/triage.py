@@ -9,6 +9,7 @@ from failgraph.graph_schema import Category, InvalidInput, Outcome, Record, Reje
 from failgraph.graph_schema.detection import Detection
 from failgraph.graph_schema.verdicts import Certainty
 from failgraph.llm import LlmError
+from failgraph.memory.graph import Graph
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import PatternOutline, outline_patterns
 from failgraph.releases import Fix, list_fixes
@@ -84,7 +85,7 @@ def triage_runs(
         if partial:
             raise InvalidInput("only a finished run can be read")
     runtime.matcher.refresh(team)
-    triage, checker, patterns = Triage(), Checker(runtime, team), _Patterns(team)
+    triage, checker, patterns = Triage(), Checker(runtime, team), _Patterns(runtime.graph, team)
     learner = Learner(runtime, team)
     for run in redacted_runs(runtime, items, triage.errors):
         analysis = checker.analyse(run, partial=partial)
@@ -154,7 +155,7 @@ def triage_text(runtime: Runtime, team: str, text: str) -> Triage:
     redacted = runtime.redactor().text(text.encode(errors="replace").decode())
     with runtime.store.read() as tx:
         recognition = runtime.matcher.match_text(tx, team, redacted)
-        matches = _Patterns(team).describe(tx, recognition)
+        matches = _Patterns(runtime.graph, team).describe(tx, recognition)
     return Triage(
         results=[TriageResult(place="text", known=recognition.known and bool(matches), matches=matches)]
     )
@@ -163,8 +164,8 @@ def triage_text(runtime: Runtime, team: str, text: str) -> Triage:
 class _Patterns:
     """Reads each pattern once, however many runs of a request match it."""
 
-    def __init__(self, team: str) -> None:
-        self._team = team
+    def __init__(self, graph: Graph, team: str) -> None:
+        self._graph, self._team = graph, team
         self._outlines: dict[str, PatternOutline] = {}
         self._fixes: list[Fix] = []
         self._related: dict[str, list[RelatedFix]] = {}
@@ -190,7 +191,7 @@ class _Patterns:
         best = matches[0] if matches and recognition.known else None
         if best and not (best.shared_by or any(fix.state == "held" for fix in best.fixes)):
             if best.pattern_id not in self._related:
-                found_fixes = related_fixes(tx, self._team, "", [best.pattern_id])
+                found_fixes = related_fixes(tx, self._graph, self._team, None, [best.pattern_id])
                 self._related[best.pattern_id] = found_fixes.get(best.pattern_id, [])
             best.related_fixes = self._related[best.pattern_id]
         return matches

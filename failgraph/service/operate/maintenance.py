@@ -10,7 +10,7 @@ from typing import BinaryIO, cast
 
 from failgraph.graph_schema import Conflict, InvalidInput, Record
 from failgraph.memory.diagnoses import verdict_of
-from failgraph.memory.graphml import export_graphml
+from failgraph.memory.graph.projection import export_graphml
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.transcripts import load_runs
@@ -54,7 +54,7 @@ class Maintenance(TeamScope):
         return Transfer(path=str(path), nodes=nodes)
 
     def reindex(self, *, progress: Progress | None = None) -> Affected:
-        """Rebuild every signature and vector with today's embedding model. No run changes its pattern."""
+        """Rebuild signatures and vectors with today's model, and the graph. No run changes its pattern."""
         self._runtime.embedder.embed(["ready"])  # a model that cannot load must not cost the old index
         indexed = 0
         with self._store.write() as tx:
@@ -66,7 +66,12 @@ class Maintenance(TeamScope):
             indexed += self._index(page)
             if progress:
                 progress(len(page))
+        self._runtime.graph.rebuild()
         return Affected(runs=indexed)
+
+    def graph_differences(self) -> list[str]:
+        """Catch Neo4j up, and name each node that is not as a rebuild would make it. Stop writers first."""
+        return [*self._runtime.graph.differences()]
 
     def _import_neo4j(self, url: str) -> int:
         from failgraph.storage.legacy_neo4j import import_neo4j  # the driver is slow to import

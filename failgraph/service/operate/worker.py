@@ -46,6 +46,12 @@ def finish_pending_runs(runtime: Runtime) -> bool:
     return False
 
 
+def catch_up_graph(runtime: Runtime) -> bool:
+    """Each team has its turn, so that one's rebuild holds up no other."""
+    finished = [runtime.graph.catch_up(team, _IDLE_SECONDS) for team in runtime.graph.due()]
+    return not all(finished)
+
+
 JOBS: tuple[Callable[[Runtime], bool], ...] = (
     finish_pending_runs,
     read_waiting_runs,
@@ -54,6 +60,7 @@ JOBS: tuple[Callable[[Runtime], bool], ...] = (
     assemble_due_traces,
     retrain_detectors,
     apply_retention,
+    catch_up_graph,
 )
 """Each is called again and again, at once when it says that there is more to do."""
 

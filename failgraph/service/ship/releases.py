@@ -224,7 +224,8 @@ class Releases(TeamScope):
             unfixed = {
                 risk.pattern_id: risk for risk in report.risks[:10] if not (risk.fix or risk.shared_by)
             }
-            for pattern_id, fixes in related_fixes(tx, self._team, report.agent, [*unfixed]).items():
+            offered = related_fixes(tx, self._runtime.graph, self._team, report.agent, [*unfixed])
+            for pattern_id, fixes in offered.items():
                 unfixed[pattern_id].related_fixes = fixes
         return report
 

@@ -23,16 +23,7 @@ from failgraph.storage.models.alerts import (
     NewsKind,
     Watch,
 )
-from failgraph.storage.models.base import (
-    AgentNode,
-    Base,
-    Edge,
-    Hop,
-    Link,
-    Node,
-    RunPart,
-    TeamNode,
-)
+from failgraph.storage.models.base import AgentNode, Base, Node, RunPart, TeamNode
 from failgraph.storage.models.counters import (
     BaselineNode,
     CauseCount,
@@ -54,6 +45,7 @@ from failgraph.storage.models.detection import (
 )
 from failgraph.storage.models.exemplars import Exemplar, ExemplarFeed, IndexState
 from failgraph.storage.models.fixes import ConfigChange, ConfigDiff, FixNode
+from failgraph.storage.models.graph import GraphChange, GraphFeed
 from failgraph.storage.models.guard import GuardRule, RuleEffect, RuleEvent, RuleScope, RuleState, RuleText
 from failgraph.storage.models.patterns import (
     CatalogueStamp,

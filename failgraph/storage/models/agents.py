@@ -9,7 +9,7 @@ from failgraph.graph_schema.base import now, stable_id
 from failgraph.graph_schema.constraints import Constraint
 from failgraph.graph_schema.runs import ToolSpec
 from failgraph.storage.columns import Json, references
-from failgraph.storage.models.base import AgentNode, Link, Node, TeamNode
+from failgraph.storage.models.base import AgentNode, Node, TeamNode
 
 
 class Team(Node):
@@ -25,7 +25,6 @@ class Agent(TeamNode):
     indexes = ()
     schema_items = (UniqueConstraint("team", "name"),)
     sensitive = True
-    links = (Link("team_id", "OWNS", "Team", incoming=True),)
 
     name: Mapped[str]
     team_id: Mapped[str] = mapped_column(references("teams"))
@@ -43,7 +42,6 @@ class Release(AgentNode):
     label = "Release"
     indexes = ()
     schema_items = (UniqueConstraint("team", "agent", "name"),)
-    links = (Link("agent_id", "HAS_RELEASE", "Agent", incoming=True),)
 
     name: Mapped[str]
     agent_id: Mapped[str] = mapped_column(references("agents"))
@@ -108,11 +106,6 @@ class ConstraintNode(AgentNode):
 class AgentConfig(AgentNode):
     __tablename__ = "configs"
     label = "AgentConfig"
-    links = (
-        Link("model_id", "USES_MODEL", "Model"),
-        Link("tool_ids", "HAS_TOOL", "Tool"),
-        Link("constraint_ids", "REQUIRES", "Constraint"),
-    )
 
     name: Mapped[str | None] = mapped_column(default=None)
     model: Mapped[str | None] = mapped_column(default=None)

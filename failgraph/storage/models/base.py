@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import fields
 from datetime import datetime
 from functools import cache
-from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform, get_args, get_type_hints
+from typing import Any, ClassVar, Literal, Self, dataclass_transform, get_args, get_type_hints
 
 from pydantic import create_model
 from sqlalchemy import BigInteger, Double, Index, MetaData
@@ -14,21 +14,6 @@ from sqlalchemy.schema import SchemaItem
 
 from failgraph.graph_schema import Category, Record
 from failgraph.storage.columns import CategoryName, PlainText, UtcTime, references
-
-
-class Link(NamedTuple):
-    """A field that holds the id, or the ids, of the nodes at the other end of a relationship."""
-
-    field: str
-    type: str
-    label: str
-    incoming: bool = False
-
-
-class Edge(NamedTuple):
-    source: str
-    type: str
-    target: str
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(mapped_column,))
@@ -61,7 +46,6 @@ class Node(Base):
     indexes: ClassVar[tuple[tuple[str, ...], ...]] = ()
     schema_items: ClassVar[tuple[SchemaItem, ...]] = ()
     """The table's constraints and computed columns."""
-    links: ClassVar[tuple[Link, ...]] = ()
     sensitive: ClassVar[bool] = False
     """Deleting one also clears its text out of SQLite's log, which takes a moment."""
 
@@ -90,15 +74,6 @@ class Node(Base):
         """Unknown fields are left out, and missing ones get their defaults."""
         document = _document(cls).model_validate_json(text)
         return cls(**{name: getattr(document, name) for name in document.model_fields_set})
-
-    def linked_ids(self, link: Link) -> list[str]:
-        value = getattr(self, link.field)
-        return [*dict.fromkeys(value)] if isinstance(value, list) else [value] if value else []
-
-    def edges(self) -> Iterator[Edge]:
-        for link in self.links:
-            for other in self.linked_ids(link):
-                yield Edge(other, link.type, self.id) if link.incoming else Edge(self.id, link.type, other)
 
 
 class TeamNode(Node):
@@ -134,31 +109,3 @@ def _document(kind: type[Node]) -> type[Record]:
     hints = get_type_hints(kind)
     shapes: dict[str, Any] = {field.name: (get_args(hints[field.name])[0], None) for field in fields(kind)}
     return create_model(kind.label, __base__=Record, **shapes)
-
-
-class Hop(NamedTuple):
-    """One step of a traversal: from a node of `kind` to those that its `field` names, or `back` from them."""
-
-    kind: type[Node]
-    field: str
-    back: bool = False
-
-    @property
-    def link(self) -> Link:
-        return next(link for link in self.kind.links if link.field == self.field)
-
-    @property
-    def reverse(self) -> "Hop":
-        return self._replace(back=not self.back)
-
-    @property
-    def start_label(self) -> str:
-        return self.link.label if self.back else self.kind.label
-
-    @property
-    def end_label(self) -> str:
-        return self.reverse.start_label
-
-    @property
-    def against_arrow(self) -> bool:
-        return self.back != self.link.incoming

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.knowledge import Baseline
 from failgraph.storage.columns import Json, references
-from failgraph.storage.models.base import AgentNode, Link, TeamNode
+from failgraph.storage.models.base import AgentNode, TeamNode
 
 
 class CauseCount(Record):
@@ -61,7 +61,6 @@ class Tally(RateCounter):
     __tablename__ = "tallies"
     label = "Tally"
     indexes = (("team", "agent", "release"), ("config_id",))
-    links = (Link("config_id", "COUNTS", "AgentConfig"), Link("cause_ids", "SAW", "RootCause"))
 
     release: Mapped[str | None] = mapped_column(default=None)
     config_id: Mapped[str] = mapped_column(references("configs"))
@@ -71,11 +70,6 @@ class Tally(RateCounter):
     """`steps`, `tokens`, `cost` in millionths and `time` in milliseconds."""
     tools: Mapped[dict[str, int]] = mapped_column(Json(dict[str, int]), default_factory=dict)
     """The runs that called each tool and are not known to have failed."""
-
-    @property
-    def cause_ids(self) -> list[str]:
-        """Through these edges a traversal gets from a config to its failures, and visits no run."""
-        return sorted(self.causes)
 
 
 class DayTally(RateCounter):

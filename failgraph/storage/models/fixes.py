@@ -8,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.plain_text import counted, one_line
 from failgraph.storage.columns import Json, references
-from failgraph.storage.models.base import AgentNode, Link
+from failgraph.storage.models.base import AgentNode
 
 
 class ConfigDiff(Record):
@@ -56,7 +56,6 @@ class FixNode(AgentNode):
     label = "Fix"
     sensitive = True
     indexes = (("team", "agent"), ("pattern_id",))
-    links = (Link("pattern_id", "ADDRESSES", "Pattern"), Link("release_id", "SHIPPED_IN", "Release"))
 
     pattern_id: Mapped[str] = mapped_column(references("patterns"))
     release: Mapped[str]
@@ -75,11 +74,6 @@ class ConfigChange(AgentNode):
     __tablename__ = "config_changes"
     label = "Change"
     indexes = (("team", "agent"), ("fix_id",))
-    links = (
-        Link("fix_id", "MADE", "Fix", incoming=True),
-        Link("tool_id", "OF_TOOL", "Tool"),
-        Link("model_id", "OF_MODEL", "Model"),
-    )
 
     fix_id: Mapped[str] = mapped_column(references("fixes", cascade=True))
     part: Mapped[str]

@@ -9,7 +9,7 @@ from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.constraints import Constraint
 from failgraph.graph_schema.taxonomy import Category
 from failgraph.storage.columns import references
-from failgraph.storage.models.base import AgentNode, Link
+from failgraph.storage.models.base import AgentNode
 
 RuleState = Literal["proposed", "shadow", "enabled", "disabled"]
 RuleScope = Literal["call", "step"]
@@ -44,7 +44,6 @@ class GuardRule(AgentNode):
     __tablename__ = "guard_rules"
     label = "GuardRule"
     indexes = (("team", "agent", "state"), ("pattern_id",))
-    links = (Link("pattern_id", "PREVENTS", "Pattern"),)
 
     description: Mapped[str]
     scope: Mapped[RuleScope] = mapped_column(default="call")

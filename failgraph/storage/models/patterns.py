@@ -9,7 +9,7 @@ from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.taxonomy import Category
 from failgraph.graph_schema.verdicts import Certainty, Fingerprint
 from failgraph.storage.columns import Json, references
-from failgraph.storage.models.base import Link, Node, TeamNode
+from failgraph.storage.models.base import Node, TeamNode
 
 
 class FailureCategory(Node):
@@ -26,7 +26,6 @@ class Subcategory(TeamNode):
     __tablename__ = "subcategories"
     label = "Subcategory"
     indexes = (("team", "category"),)
-    links = (Link("category", "UNDER", "FailureCategory"),)
 
     category: Mapped[Category]
     code: Mapped[str]
@@ -68,7 +67,6 @@ class Pattern(TeamNode):
         ("shared",),
         ("merged_into",),
     )
-    links = (Link("subcategory_id", "IN", "Subcategory"), Link("category", "IS_A", "FailureCategory"))
 
     title: Mapped[str]
     category: Mapped[Category]
@@ -120,7 +118,6 @@ class RootCause(TeamNode):
         ("tool_id",),
         ("team", "revision"),
     )
-    links = (Link("pattern_id", "PART_OF", "Pattern"), Link("tool_id", "INVOLVES", "Tool"))
 
     pattern_id: Mapped[str] = mapped_column(references("patterns"))
     fingerprint: Mapped[Fingerprint] = mapped_column(Json(Fingerprint))

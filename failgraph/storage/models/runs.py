@@ -13,7 +13,7 @@ from failgraph.graph_schema.constraints import ValidationLog
 from failgraph.graph_schema.runs import Outcome, OutcomeSource, Run, ToolSpec
 from failgraph.graph_schema.verdicts import Certainty, Contrast, Ending, Fingerprint, Source, Suspect, Verdict
 from failgraph.storage.columns import CompressedJson, Json, PlainText, UtcTime, references
-from failgraph.storage.models.base import AgentNode, Base, Link, RunPart
+from failgraph.storage.models.base import AgentNode, Base, RunPart
 
 Stage = Literal["stored", "checked", "done"]
 
@@ -54,12 +54,6 @@ class RunNode(AgentNode):
         Column("occurred_at", UtcTime, Computed(_OCCURRED_AT, True), nullable=False),
     )
     __mapper_args__ = {"exclude_properties": ["failed", "occurred_at"]}  # noqa: RUF012
-    links = (
-        Link("release_id", "IN_RELEASE", "Release"),
-        Link("task_id", "OF_TASK", "Task"),
-        Link("domain_id", "IN_DOMAIN", "TaskDomain"),
-        Link("config_id", "USED", "AgentConfig"),
-    )
 
     external_id: Mapped[str | None] = mapped_column(default=None)
     release: Mapped[str | None] = mapped_column(default=None)
@@ -193,12 +187,6 @@ class DiagnosisNode(AgentNode):
     __tablename__ = "diagnoses"
     label = "Diagnosis"
     indexes = (("team", "agent"), ("run_id",), ("root_cause_id", "current", "source"), ("twin_id",))
-    links = (
-        Link("run_id", "OF", "Run"),
-        Link("category", "CLASSIFIED_AS", "FailureCategory"),
-        Link("root_cause_id", "CAUSED_BY", "RootCause"),
-        Link("cited_ids", "CITES", "Constraint"),
-    )
 
     source: Mapped[Source]
     certainty: Mapped[Certainty] = mapped_column(default="unknown")

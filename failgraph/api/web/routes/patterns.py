@@ -78,14 +78,16 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     listed = service.patterns.list(search=pattern.id, **scope)
     charted = shown.agents[:_CHARTED_AGENTS] if request.is_tallied else []
     others = service.patterns.list(limit=1000).patterns if request.may_write else []
+    elsewhere = service.patterns.elsewhere(pattern.id, shown.agents[0]).agents if shown.agents else []
+    offers = service.graph.related_fixes(pattern.id).fixes
+    on_page = [fix for other in elsewhere for fix in other.fixes]
     return request.render(
         "pattern.html",
         pattern=pattern,
         agent=agent,
         shown=shown,
-        elsewhere=[
-            one for name in shown.agents[:1] for one in service.patterns.elsewhere(pattern.id, name).agents
-        ],
+        elsewhere=elsewhere,
+        related_fixes=[offer for offer in offers if offer.fix not in on_page],
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
         trends=[service.releases.trends(name, environment=scope.get("environment")) for name in charted],

@@ -187,6 +187,23 @@ def upgrade() -> None:
     op.create_index(None, "exemplars", ["team", "revision"])
     op.create_index(None, "exemplars", ["variant_id"])
     op.create_table(
+        "graph_changes",
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("number", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("rows", sa.Text(), nullable=False),
+        sa.Column("made_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("team", "number"),
+    )
+    op.create_table(
+        "graph_feeds",
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("epoch", TEXT, nullable=False),
+        sa.Column("latest", sa.BigInteger(), nullable=False),
+        sa.Column("reshaped", sa.BigInteger(), nullable=False),
+        sa.Column("applied", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("team"),
+    )
+    op.create_table(
         "held_feedback",
         sa.Column("id", TEXT, nullable=False),
         sa.Column("team", TEXT, nullable=False),
