@@ -37,11 +37,10 @@ class Runtime:
         llm_settings = load_settings(LlmSettings)
         self.llm = LlmClient(llm_settings) if llm_settings.model else None
         self.sandbox = CelSandbox()
-        self._user_constraints = (
-            load_constraints(settings.constraints.expanduser(), self.sandbox)
-            if settings.constraints
-            else None
-        )
+        self._user_constraints = None
+        if settings.constraints:
+            redact = Redactor(b"unused", settings.redact_patterns, builtin=settings.redact).text
+            self._user_constraints = load_constraints(settings.constraints.expanduser(), self.sandbox, redact)
         self.embedder = load_embedder(settings.embedding_model or DEFAULT_MODEL)
         password = settings.neo4j_password
         auth = (settings.neo4j_user, password.get_secret_value()) if password else None
