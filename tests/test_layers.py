@@ -9,7 +9,7 @@ ROOT = Path(failgraph.__file__).parent
 # A package may import those of the rows above its own.
 LAYERS = [
     {"graph_schema", "integrations"},
-    {"text", "language"},
+    {"text"},
     {"traces"},
     {"analysis"},
     {"llm"},
@@ -46,4 +46,4 @@ def test_imports_point_one_way(package):
 
 def test_what_runs_inside_an_agent_imports_none_of_the_rest():
     assert imported_by("integrations") == set()
-    assert {"language", "graph_schema"} <= imported_by("analysis")
+    assert {"text", "graph_schema"} <= imported_by("analysis")

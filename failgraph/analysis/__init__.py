@@ -9,7 +9,6 @@ from failgraph.analysis.errors import Error, Fault, mask_error
 from failgraph.analysis.run import Analysis, Argument, analyse
 from failgraph.analysis.values import is_reference, words_of
 from failgraph.analysis.wording import quote_of, says
-from failgraph.text import content_words, lowered, opening, sentence_at, sentences, stem
 
 
 def __getattr__(name: str) -> object:

@@ -54,13 +54,3 @@ from failgraph.graph_schema.verdicts import (
     Suspect,
     Verdict,
 )
-from failgraph.text import (
-    ToolEffect,
-    is_identifier,
-    mask_dates,
-    mask_template,
-    mask_values,
-    name_words,
-    tool_effect,
-    tool_verb,
-)

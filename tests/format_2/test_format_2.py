@@ -40,7 +40,7 @@ def assert_remembered(location):
         service.runs.rediagnose(everything=True)
         assert service.patterns.get(answer.matches[0].pattern_id).runs == answer.matches[0].runs
     with Failgraph(location) as service:
-        assert service.detectors.get("hotel").basis != "signals"
+        assert service.detectors.train("hotel").basis != "signals"
 
 
 def test_the_store_opens_whole(tmp_path):

@@ -11,8 +11,8 @@ from failgraph.analysis import Analysis, Call
 from failgraph.analysis.calls import Tool
 from failgraph.analysis.values import is_reference, names_a_reference
 from failgraph.diagnosis.judge.flow import Answer, find_answer
-from failgraph.graph_schema import ExpectedCall, Run, Side, Step, ToolCall, ToolEffect, one_line
-from failgraph.text import content_words, words
+from failgraph.graph_schema import ExpectedCall, Run, Side, Step, ToolCall, one_line
+from failgraph.text import ToolEffect, content_words, words
 
 SUMMARY_LENGTH = 400
 _LONGEST_VALUE = 120

@@ -1,1 +1,0 @@
-from failgraph.text.language import captured, find, languages, numerals, pattern, words
