@@ -20,6 +20,8 @@ from failgraph.storage.models import (
     Base,
     CauseCount,
     DayTally,
+    FixNode,
+    GuardRule,
     Node,
     RootCause,
     RunNode,
@@ -113,6 +115,7 @@ def take_sqlite_rows(connection: Connection, version: int) -> Iterator[Node]:
 def complete(tx: Writer, version: int) -> None:
     """Once every row is in: fill in what the format lacked."""
     _drop_orphans(tx)
+    _withdraw_idle_rules(tx)
     if version == 1:
         _recount(tx)
         _link_tools(tx)
@@ -127,6 +130,15 @@ def _drop_orphans(tx: Writer) -> None:
                 tx.execute(table.delete().where(dangles))
             elif key.parent.nullable:
                 tx.execute(table.update().where(dangles).values({key.parent: None}))
+
+
+def _withdraw_idle_rules(tx: Writer) -> None:
+    """Format 2 kept the fix that enabling a guard rule had recorded, also once the rule was off."""
+    for rule in tx.find(GuardRule):
+        if rule.fix_id and rule.state != "enabled":
+            tx.delete(FixNode, [rule.fix_id])
+            rule.fix_id = None
+            tx.put(rule)
 
 
 def _link_tools(tx: Writer) -> None:

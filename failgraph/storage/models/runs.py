@@ -186,7 +186,7 @@ class DiagnosisNode(AgentNode):
 
     __tablename__ = "diagnoses"
     label = "Diagnosis"
-    indexes = (("team", "agent"), ("run_id",), ("root_cause_id", "current", "source"), ("twin_id",))
+    indexes = (("team", "agent", "id"), ("run_id",), ("root_cause_id", "current", "source"), ("twin_id",))
 
     source: Mapped[Source]
     certainty: Mapped[Certainty] = mapped_column(default="unknown")

@@ -1,7 +1,7 @@
 """The ranked patterns, one pattern, and what people decide about it."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import validate_call
@@ -73,7 +73,7 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     if pattern.id != pattern_id and not request.refusal:
         return redirect(url("patterns", pattern.id))
     agent = request.agent if request.agent in pattern.agents else None
-    scope = request.scope | {"agent": agent}
+    scope: dict[str, Any] = request.scope | {"agent": agent}
     shown = service.patterns.get(pattern.id, **scope) if any(scope.values()) else pattern
     listed = service.patterns.list(search=pattern.id, **scope)
     charted = shown.agents[:_CHARTED_AGENTS] if request.is_tallied else []

@@ -785,7 +785,7 @@ def upgrade() -> None:
     )
     op.create_index(None, "diagnoses", ["root_cause_id", "current", "source"])
     op.create_index(None, "diagnoses", ["run_id"])
-    op.create_index(None, "diagnoses", ["team", "agent"])
+    op.create_index(None, "diagnoses", ["team", "agent", "id"])
     op.create_index(None, "diagnoses", ["twin_id"])
     op.create_table(
         "llm_replies",
