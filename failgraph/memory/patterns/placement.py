@@ -175,13 +175,14 @@ def same_problem(
 
 
 def same_by_checks(cause: RootCause, other: RootCause, *, is_symptom: bool) -> str | None:
-    """A fault is one whatever the tool. A symptom says nothing of why, and a tool that is down is its own."""
+    """A fault is one whatever the tool. A bare difference is not, nor is a tool that is down."""
     ours, theirs = cause.fingerprint, other.fingerprint
     if ours.mechanism != theirs.mechanism:
         return None
     if ours.mechanism == NOT_INSTALLED:
         return f"Like {other.id}, it is something that the environment lacks."
-    if ours.tool != theirs.tool and (is_symptom or cause.category is Category.SYSTEM_FAILURE):
+    is_of_its_tool = (is_symptom and not ours.error) or cause.category is Category.SYSTEM_FAILURE
+    if ours.tool != theirs.tool and is_of_its_tool:
         return None
     if not differ_by_a_name(ours.error or "", theirs.error or ""):
         return None

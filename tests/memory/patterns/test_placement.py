@@ -77,6 +77,10 @@ def test_a_fault_is_one_pattern_whatever_the_tool_and_a_symptom_is_not(tx):
     causes = [place(tx, ruled("made_up", tool, "address", mechanism=general)) for tool in ("mail", "invite")]
     assert causes[0].id != causes[1].id
     assert {pattern_of(tx, cause).title for cause in causes} == {f"{general}: address"}
+    assert (
+        place(tx, ruled("made_up", "assign", "address", certainty="symptom")).pattern_id
+        == causes[0].pattern_id
+    )
     assert not together(tx, *(ruled("unwanted", tool, certainty="symptom") for tool in ("cancel", "refund")))
 
 
