@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from failgraph.fixes.replay import replay
     from failgraph.graph_schema import (
         Category,
         Conflict,
@@ -21,22 +22,24 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from failgraph.integrations.instrumentation import instrument
-    from failgraph.service.act.replay.running import replay
     from failgraph.service.local import Failgraph
+    from failgraph.service.proving import improve, rerun
     from failgraph.service.remote import Client
 
 __version__ = "0.1.0"
 __all__ = [
     "Category", "Client", "Conflict", "Failgraph", "FailgraphError", "Forbidden", "IncompatibleStore",
     "InvalidInput", "NotFound", "StoreFull", "TooLarge", "Unauthorized", "Unavailable",
-    "instrument", "replay",
+    "improve", "instrument", "replay", "rerun",
 ]  # fmt: skip
 
 _HOMES = {
     "instrument": "failgraph.integrations.instrumentation",
     "Failgraph": "failgraph.service.local",
     "Client": "failgraph.service.remote",
-    "replay": "failgraph.service.act.replay.running",
+    "replay": "failgraph.fixes.replay",
+    "improve": "failgraph.service.proving",
+    "rerun": "failgraph.service.proving",
 }
 
 

@@ -19,7 +19,8 @@ Service: TypeAlias = "Failgraph | Client"
 
 
 def settings() -> "Settings":
-    from failgraph.service.settings import Settings, load_settings
+    from failgraph.graph_schema.settings import load_settings
+    from failgraph.service.settings import Settings
 
     return load_settings(Settings)
 

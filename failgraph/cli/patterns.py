@@ -1,7 +1,5 @@
 """`failgraph patterns`, `failgraph cohorts` and `failgraph taxonomy`."""
 
-import json
-from pathlib import Path
 from typing import Annotated, Unpack
 
 import typer
@@ -18,7 +16,8 @@ from failgraph.cli.options import (
     Yes,
     with_filter,
 )
-from failgraph.cli.terminal import print_json, say, show
+from failgraph.cli.replay import show_proposals
+from failgraph.cli.terminal import show
 from failgraph.cli.views.patterns import (
     show_cohorts,
     show_elsewhere,
@@ -144,24 +143,9 @@ def split(
 
 @patterns.command()
 @with_filter
-def export(
-    pattern_id: PatternId, limit: Limit = 100, as_json: AsJson = False, **scope: Unpack[RunScope]
-) -> None:
-    """Print a pattern's latest runs as JSON Lines, each cut just before its critical step."""
-    with connect(create=False) as service:
-        exported = service.patterns.export(pattern_id, limit=limit, **scope)
-    if as_json:
-        print_json(exported)
-        return
-    for case in exported.cases:
-        typer.echo(json.dumps(case))
-
-
-@patterns.command()
-@with_filter
 def brief(pattern_id: PatternId, as_json: AsJson = False, **scope: Unpack[RunScope]) -> None:
     """Print what it takes to fix a pattern, as Markdown for an issue or a coding agent."""
-    from failgraph.service.act.brief import render_brief
+    from failgraph.fixes.brief import render_brief
 
     with connect(create=False) as service:
         written = service.patterns.brief(pattern_id, **scope)
@@ -169,18 +153,10 @@ def brief(pattern_id: PatternId, as_json: AsJson = False, **scope: Unpack[RunSco
 
 
 @patterns.command()
-def cases(
-    pattern_id: PatternId,
-    file: Annotated[Path, typer.Argument(readable=False, help="Where to write them, as JSON.")],
-    runs: Annotated[int, typer.Option(min=1, max=100, help="The most failed runs, and passed ones.")] = 10,
-    as_json: AsJson = False,
-) -> None:
-    """Save the cases that `failgraph replay` uses, so that tests can run them without a store."""
+def proposals(pattern_id: PatternId, agent: AgentFilter = None, as_json: AsJson = False) -> None:
+    """Show what `failgraph improve` found for a pattern, the latest first."""
     with connect(create=False) as service:
-        found = service.patterns.cases(pattern_id, failed=runs, passed=runs)
-    found.save(file)
-    counts = f"{len(found.failed)} failed and {len(found.passed)} passed runs"
-    show(found, as_json, lambda _: say("\n".join([f"Wrote {counts} to {file}.", *found.notes])))
+        show(service.proposals.list(pattern_id, agent=agent), as_json, show_proposals)
 
 
 @patterns.command()

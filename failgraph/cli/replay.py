@@ -1,75 +1,140 @@
-"""`failgraph replay`."""
+"""`failgraph datasets`, `replay`, `rerun` and `improve`."""
 
 import pkgutil
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
 
 import typer
 
-from failgraph.cli.backend import connect
-from failgraph.cli.options import AsJson
-from failgraph.cli.terminal import Exit, say, show, table, warn
-from failgraph.graph_schema import InvalidInput
+from failgraph.cli.backend import confirm, connect
+from failgraph.cli.options import AgentFilter, AsJson, PatternId, Yes, with_filter
+from failgraph.cli.terminal import Exit, progress, say, show, table, warn
+from failgraph.graph_schema import InvalidInput, NotFound
+from failgraph.graph_schema.filters import RunFilter
 
 if TYPE_CHECKING:
-    from failgraph.service.act.replay.asking import Respond
-    from failgraph.service.act.replay.report import ReplayReport
+    from failgraph.fixes.cases import Dataset
+    from failgraph.fixes.proposals import ProposedFix
+    from failgraph.fixes.report import Cost, ReplayReport
+    from failgraph.service.fixes import DatasetList, ProposalList
 
 commands = typer.Typer()
+datasets = typer.Typer(no_args_is_help=True, help="Keep runs to test a fix on.")
 
 _EXITS = {"pass": 0, "fail": Exit.FAILED, "insufficient_data": Exit.TOO_LITTLE_DATA}
+_EXITS |= {"proved": 0, "rule": 0, "no_edit": Exit.FAILED, "unproved": Exit.TOO_LITTLE_DATA}
+
+Name = Annotated[str, typer.Argument(help="The dataset's name.")]
+Source = Annotated[
+    str, typer.Argument(metavar="DATASET", help="A dataset's name or file, or a pattern's id.")
+]
+BaseUrl = Annotated[
+    str | None,
+    typer.Option(help="The agent's OpenAI-compatible server. Its key is FAILGRAPH_REPLAY_API_KEY."),
+]
+Function = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="A Python function to ask instead.")
+]
+Runs = Annotated[int, typer.Option(min=1, max=1000, help="The most failed runs, and passed ones.")]
+Trials = Annotated[int, typer.Option(min=1, max=50, help="How often each is tried.")]
+MaxRate = Annotated[float, typer.Option(help="The highest share of failures that passes.")]
+Tolerance = Annotated[float, typer.Option(help="How much more often passed runs may go wrong.")]
+Prices = Annotated[tuple[float, float] | None, typer.Option(metavar="IN OUT", help="For a million tokens.")]
+Workers = Annotated[int, typer.Option(min=1, max=32, help="How many calls are made at once.")]
+Output = Annotated[Literal["table", "json", "junit"], typer.Option(case_sensitive=False)]
+
+
+@datasets.command("list")
+def list_datasets(as_json: AsJson = False) -> None:
+    """List the datasets."""
+    with connect(create=False) as service:
+        show(service.datasets.list(), as_json, _show_datasets)
+
+
+@datasets.command()
+@with_filter
+def add(
+    name: Name,
+    run_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="In place of a filter.")
+    ] = None,
+    runs: Runs = 20,
+    passed: Annotated[
+        int | None, typer.Option(min=0, max=1000, help="Another number of passed runs.")
+    ] = None,
+    as_json: AsJson = False,
+    **filters: Unpack[RunFilter],
+) -> None:
+    """Add runs to a dataset, with passed runs beside them. A new name makes one."""
+    with connect(create=False) as service:
+        kept = service.datasets.add(name, run_ids=run_ids or (), runs=runs, passed=passed, **filters)
+    show(kept, as_json, lambda _: say(f"{kept.name} has {kept.failed} failed and {kept.passed} passed runs."))
+
+
+@datasets.command()
+def save(
+    source: Source,
+    file: Annotated[Path, typer.Argument(readable=False, help="A JSON file, or a .py file for pytest.")],
+    prompt: Annotated[
+        Path | None, typer.Option(readable=False, help="For pytest: the file with your system prompt.")
+    ] = None,
+    runs: Runs = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Write a dataset to a file, which needs no store. A .py file is a test, with the dataset beside it."""
+    if (file.suffix == ".py") != bool(prompt):
+        raise InvalidInput("a pytest file takes both: a name that ends in .py, and --prompt FILE")
+    dataset, _ = _dataset(source, runs), _prompt(prompt)
+    written = f"{dataset.save_test(file, prompt)}, and its test to {file}" if prompt else file
+    if not prompt:
+        dataset.save(file)
+    show(dataset, as_json, lambda _: say("\n".join([f"Wrote {dataset} to {written}.", *dataset.notes])))
+
+
+@datasets.command()
+def delete(name: Name, as_json: AsJson = False) -> None:
+    """Delete a dataset. Its runs stay."""
+    with connect(create=False) as service:
+        show(service.datasets.delete(name), as_json, _show_datasets)
 
 
 @commands.command(rich_help_panel="Releases")
 def replay(
-    pattern: Annotated[
-        str, typer.Argument(help="A pattern's id, or a file from `failgraph patterns cases`.")
-    ],
+    source: Source,
     prompt: Annotated[
         Path | None, typer.Option(readable=False, help="A file with the candidate's system prompt.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="The candidate's model.")] = None,
     tools: Annotated[Path | None, typer.Option(readable=False, help="A JSON file with its tools.")] = None,
-    base_url: Annotated[
-        str | None, typer.Option(help="An OpenAI-compatible server. Its key is FAILGRAPH_REPLAY_API_KEY.")
-    ] = None,
-    function: Annotated[
-        str | None, typer.Option(metavar="MODULE:NAME", help="A Python function to ask in its place.")
-    ] = None,
+    base_url: BaseUrl = None,
+    function: Function = None,
     old_model: Annotated[
         str | None, typer.Option(help="The old config's model, where the server has another name for it.")
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, max=100, help="The most failed runs, and passed ones.")] = 10,
-    trials: Annotated[int, typer.Option(min=1, max=50, help="How often each is asked.")] = 5,
-    max_rate: Annotated[float, typer.Option(help="The highest share of repeats that passes.")] = 0.2,
-    tolerance: Annotated[float, typer.Option(help="How much more passed runs may change course.")] = 0.1,
-    prices: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="IN OUT", help="For a million tokens.")
-    ] = None,
-    workers: Annotated[int, typer.Option(min=1, max=32, help="How many calls are made at once.")] = 4,
-    output: Annotated[Literal["table", "json", "junit"], typer.Option(case_sensitive=False)] = "table",
+    runs: Runs = 10,
+    trials: Trials = 5,
+    max_rate: MaxRate = 0.2,
+    tolerance: Tolerance = 0.1,
+    prices: Prices = None,
+    workers: Workers = 4,
+    output: Output = "table",
     as_json: AsJson = False,
 ) -> None:
-    """Prove a fix: ask a candidate what it does where a pattern's runs went wrong. No tool is run.
+    """Prove a fix: ask a candidate what it does where runs went wrong. No tool is run.
 
     Exits with 0 for pass, 1 for fail, 2 for an error and 3 when it cannot tell.
     """
-    from failgraph.service.act.replay import running
-    from failgraph.service.act.replay.cases import ReplayCases
-    from failgraph.service.ingest.sources import read_prompt, read_tool_list
+    import failgraph
+    from failgraph.service.ingest.sources import read_tool_list
 
-    system_prompt = read_prompt(prompt) if prompt else None
-    tool_list = read_tool_list(tools) if tools else None
-    if Path(pattern).suffix or Path(pattern).is_file():
-        cases = ReplayCases.load(pattern)
-    else:
-        with connect(create=False) as service:
-            cases = service.patterns.cases(pattern, failed=runs, passed=runs)
-    if calls := 2 * trials * len([*cases.failed, *cases.passed]):
-        warn(f"Replaying {len(cases.failed)} failed and {len(cases.passed)} passed runs: {calls:,} calls.")
-    report = running.replay(
-        cases,
+    system_prompt, tool_list = _prompt(prompt), read_tool_list(tools) if tools else None
+    dataset = _dataset(source, runs)
+    warn(f"Replaying {dataset}: {2 * trials * len([*dataset.failed, *dataset.passed]):,} calls.")
+    report = failgraph.replay(
+        dataset,
         system_prompt=system_prompt,
         model=model,
         tools=tool_list,
@@ -82,22 +147,146 @@ def replay(
         prices=prices,
         workers=workers,
     )
-    if output == "junit" and not as_json:
+    _finish(report, "json" if as_json else output)
+
+
+@commands.command(rich_help_panel="Releases")
+def rerun(
+    source: Source,
+    function: Annotated[str, typer.Argument(metavar="MODULE:NAME", help="Runs your agent on one case.")],
+    release: Annotated[str, typer.Option(help="The candidate that the runs are stored as.")],
+    runs: Runs = 10,
+    trials: Trials = 3,
+    max_rate: MaxRate = 0.2,
+    tolerance: Tolerance = 0.1,
+    workers: Workers = 1,
+    output: Output = "table",
+    as_json: AsJson = False,
+) -> None:
+    """Prove a fix on whole runs of your own agent, with recorded tools and users as stand-ins.
+
+    Exits with 0 for pass, 1 for fail, 2 for an error and 3 when it cannot tell.
+    """
+    import failgraph
+
+    agent, dataset = _imported(function), _dataset(source, runs)
+    with connect() as service, progress("Running") as advance:
+        report = failgraph.rerun(
+            service,
+            dataset,
+            agent,
+            release=release,
+            trials=trials,
+            max_rate=max_rate,
+            tolerance=tolerance,
+            workers=workers,
+            progress=advance,
+        )
+    _finish(report, "json" if as_json else output)
+
+
+@commands.command(rich_help_panel="Releases")
+def improve(
+    pattern_id: PatternId,
+    agent: AgentFilter = None,
+    edit: Annotated[
+        list[str] | None,
+        typer.Option(help="Your own line for the prompt, in place of the LLM's. Repeatable."),
+    ] = None,
+    prompt: Annotated[
+        Path | None, typer.Option(readable=False, help="The prompt to edit, in place of each run's own.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The agent's model, in place of each run's own.")] = None,
+    base_url: BaseUrl = None,
+    function: Function = None,
+    runs: Runs = 24,
+    trials: Trials = 3,
+    rounds: Annotated[int, typer.Option(min=1, max=20, help="The most edits to try.")] = 4,
+    prices: Prices = None,
+    workers: Workers = 4,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have the LLM write a small edit that cures a pattern, and test it on unseen runs. No file is changed.
+
+    Exits with 0 for a proved edit or a guard rule, 1 when no edit helped, and 3 when it cannot tell.
+    """
+    import failgraph
+
+    with connect(create=False) as service, ExitStack() as shown:
+        counters: list[Callable[[int], None]] = []
+
+        def start(budget: "Cost") -> None:
+            warn(f"The budget is at most {budget}.")
+            confirm("Start?", yes)
+            counters.append(shown.enter_context(progress("Improving", "calls", every=25)))
+
+        found = failgraph.improve(
+            service,
+            pattern_id,
+            agent=agent,
+            edits=edit or (),
+            system_prompt=_prompt(prompt),
+            model=model,
+            base_url=base_url,
+            respond=_imported(function) if function else None,
+            runs=runs,
+            trials=trials,
+            rounds=rounds,
+            prices=prices,
+            workers=workers,
+            on_budget=start,
+            progress=lambda calls: counters[0](calls),
+        )
+    show(found, as_json, show_proposal)
+    raise typer.Exit(_EXITS[found.verdict])
+
+
+def _dataset(source: str, runs: int) -> "Dataset":
+    from failgraph.fixes.cases import Dataset
+
+    if source.endswith(".json") or Path(source).is_file():
+        return Dataset.load(source)
+    with connect(create=False) as service:
+        try:
+            return service.datasets.get(source)
+        except NotFound:
+            if not source.startswith("pat_"):
+                raise
+        return service.patterns.cases(source, failed=runs, passed=runs)
+
+
+def _prompt(path: Path | None) -> str | None:
+    from failgraph.service.ingest.sources import read_prompt
+
+    return read_prompt(path) if path else None
+
+
+def _imported(name: str) -> Callable[[Any], object]:
+    sys.path.insert(0, "")
+    try:
+        function: Callable[[Any], object] = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InvalidInput(f"{name}: {error}") from None
+    if not callable(function):
+        raise InvalidInput(f"{name}: give a module and a function in it, as in agent:respond")
+    return function
+
+
+def _finish(report: "ReplayReport", output: str) -> None:
+    if output == "junit":
         typer.echo(report.junit().encode(), nl=False)
     else:
-        show(report, as_json or output == "json", _show_report)
+        show(report, output == "json", _show_report)
     raise typer.Exit(_EXITS[report.verdict])
 
 
-def _imported(name: str) -> "Respond":
-    sys.path.insert(0, "")
-    try:
-        function: Respond = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InvalidInput(f"--function {name}: {error}") from None
-    if not callable(function):
-        raise InvalidInput(f"--function {name}: give a module and a function in it, as in agent:respond")
-    return function
+def _show_datasets(found: "DatasetList") -> None:
+    if not found.datasets:
+        say("There is no dataset. Make one with `failgraph datasets add`.")
+        return
+    rows = ((one.name, one.failed, one.passed, one.created_at.date()) for one in found.datasets)
+    table(["~Name", ">Failed", ">Passed", "Made"], rows)
 
 
 def _show_report(report: "ReplayReport") -> None:
@@ -108,10 +297,10 @@ def _show_report(report: "ReplayReport") -> None:
         (
             case.name,
             kind,
-            case.step,
-            *(f"{answers.bad}/{answers.surely.total}" for answers in (case.old, case.candidate)),
+            *(f"{answers.bad}/{answers.surely.runs}" for answers in (case.old, case.candidate)),
             case.candidate.unclear,
             max(case.candidate.steps, key=case.candidate.steps.__getitem__, default=None),
+            case.candidate.reason,
         )
         for kind, part in (("failed", report.failed), ("passed", report.passed))
         for case in part.cases
@@ -119,4 +308,27 @@ def _show_report(report: "ReplayReport") -> None:
     ]
     if rows:
         say()
-        table(["Run", "Was", ">Step", ">Old", ">New", ">Unclear", "~The candidate's commonest step"], rows)
+        table(["Run", "Was", ">Old", ">New", ">Unclear", "~The candidate's commonest step", "~Fault"], rows)
+
+
+def show_proposals(found: "ProposalList") -> None:
+    for proposal in found.proposals:
+        say(f"{proposal.id}, for {proposal.agent}, {proposal.created_at.date()}", "dim")
+        show_proposal(proposal)
+        say()
+    if not found.proposals:
+        say("No fix is proposed. `failgraph improve` looks for one.")
+
+
+def show_proposal(found: "ProposedFix") -> None:
+    say(f"{found.headline}. {found.summary}", "bold")
+    for line in found.diff.splitlines():
+        say(line, {"+": "green", "-": "red"}.get(line[:1], ""))
+    for line in found.evidence():
+        say(line)
+    if found.shipped_in:
+        say(f"It shipped in {found.shipped_in}.")
+    elif found.rule_id:
+        say(f"Next: failgraph guard shadow {found.rule_id}")
+    elif found.edit:
+        say("Make this edit. The ledger takes it up when a release ships with it.")

@@ -19,7 +19,6 @@ from failgraph.graph_schema import one_line, printable
 R = TypeVar("R", bound=BaseModel)
 
 _PIPED_WIDTH = 160
-_PIPED_PROGRESS_STEP = 1000
 
 
 class Exit(IntEnum):
@@ -98,10 +97,10 @@ def percent(share: float | None) -> str:
 
 
 @contextmanager
-def progress(action: str) -> Iterator[Callable[[int], None]]:
+def progress(action: str, unit: str = "runs", every: int = 1000) -> Iterator[Callable[[int], None]]:
     """Counts runs on standard error: live on a terminal, and a line now and then in a log."""
     console = _console(stderr=True)
-    columns = SpinnerColumn(), TextColumn(f"{action}: {{task.completed:,.0f}} runs"), TimeElapsedColumn()
+    columns = SpinnerColumn(), TextColumn(f"{action}: {{task.completed:,.0f}} {unit}"), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task, done = bar.add_task(action, total=None), 0
 
@@ -109,7 +108,7 @@ def progress(action: str) -> Iterator[Callable[[int], None]]:
             nonlocal done
             before, done = done, done + runs
             bar.advance(task, runs)
-            if not console.is_terminal and done // _PIPED_PROGRESS_STEP > before // _PIPED_PROGRESS_STEP:
-                console.print(f"{action}: {done:,} runs")
+            if not console.is_terminal and done // every > before // every:
+                console.print(f"{action}: {done:,} {unit}")
 
         yield advance

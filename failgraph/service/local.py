@@ -4,11 +4,13 @@ import os
 from contextlib import closing
 from typing import Any, Self
 
+from failgraph.graph_schema.settings import load_settings
 from failgraph.service.act.alerts import Alerts, Destinations
 from failgraph.service.detect.feedback import Feedback
 from failgraph.service.detect.report import Detectors
 from failgraph.service.detect.retraining import train_before_closing
 from failgraph.service.detect.review import Reviews
+from failgraph.service.fixes import Datasets, Proposals
 from failgraph.service.guard import Decisions, Rules, guard_runs
 from failgraph.service.ingest.intake import ingest
 from failgraph.service.ingest.platforms import Platforms
@@ -31,7 +33,7 @@ from failgraph.service.operations import (
     parts_of,
 )
 from failgraph.service.runtime import Runtime, TeamScope
-from failgraph.service.settings import Settings, load_settings
+from failgraph.service.settings import Settings
 from failgraph.service.ship.candidates import as_candidates
 from failgraph.service.ship.releases import Fixes, Releases
 from failgraph.traces.mapping import Paths
@@ -42,12 +44,14 @@ class TeamService(TeamScope):
 
     agents: Agents
     alerts: Alerts
+    datasets: Datasets
     detectors: Detectors
     feedback: Feedback
     fixes: Fixes
     graph: Links
     patterns: Patterns
     platforms: Platforms
+    proposals: Proposals
     readings: Readings
     releases: Releases
     reviews: Reviews

@@ -10,6 +10,7 @@ from failgraph.detection import Detector
 from failgraph.diagnosis.judge import Outline
 from failgraph.graph_schema import Constraint
 from failgraph.graph_schema.filters import checked_filter
+from failgraph.graph_schema.settings import load_settings
 from failgraph.guard.learning import CallModels
 from failgraph.guard.log import LogWriter
 from failgraph.llm import LlmClient, LlmSettings
@@ -21,7 +22,7 @@ from failgraph.memory.leases import lease
 from failgraph.memory.matching import Matcher
 from failgraph.memory.patterns import require_pattern
 from failgraph.service.ingest.throughput import GroupCommit, ProcessPool, usable_cores
-from failgraph.service.settings import Settings, load_settings
+from failgraph.service.settings import Settings
 from failgraph.storage import open_store
 from failgraph.storage.models import Secret
 from failgraph.storage.selection import Selection

@@ -2,15 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from failgraph.graph_schema import DEFAULT_TEAM, InvalidInput
+from failgraph.graph_schema import DEFAULT_TEAM
 from failgraph.text import ToolEffect
-
-S = TypeVar("S", bound=BaseSettings)
 
 
 class Settings(BaseSettings):
@@ -66,13 +64,3 @@ class Settings(BaseSettings):
             return value
         # `[A-Z]{3}` is one pattern. Only a bracket and a quote open a JSON list.
         return json.loads(value) if value.replace(" ", "").startswith(('["', "[]")) else [value]
-
-
-def load_settings(kind: type[S], **overrides: Any) -> S:
-    """Raises `InvalidInput`, which names the variable and not its value."""
-    try:
-        return kind(**overrides)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        variable = f"{kind.model_config.get('env_prefix')}{''.join(map(str, problem['loc'][:1]))}".upper()
-        raise InvalidInput(f"{variable}: {problem['msg'].removeprefix('Value error, ')}") from None

@@ -154,7 +154,7 @@ def test_the_client_answers_as_the_local_service_does(http, tmp_path):
             lambda service: service.runs.log("r2"),
             lambda service: service.patterns.list(search="booking"),
             lambda service: service.patterns.get(guess.pattern_id),
-            lambda service: service.patterns.export(guess.pattern_id, limit=2),
+            lambda service: service.patterns.cases(guess.pattern_id, failed=2),
             lambda service: service.patterns.taxonomy(),
             lambda service: service.fixes.list(),
             lambda service: service.releases.regressions("hotel", "1.0"),

@@ -142,13 +142,3 @@ def test_vectors_of_another_model_are_refused_until_a_reindex(graph, store):
     graph.maintenance.reindex()
 
     assert graph.triage(guessed(4)).results[0].known
-
-
-def test_exported_cases_stop_before_the_critical_step_and_read_back(embedded):
-    pattern_id = embedded.ingest(guessed(1)).runs[0].diagnosis.pattern_id
-
-    [case] = embedded.patterns.export(pattern_id).cases
-
-    assert [message["role"] for message in case["messages"]] == ["system", "user"]
-    assert (case["failure"]["step"], case["failure"]["pattern_id"]) == (3, pattern_id)
-    assert embedded.audit(case).errors == []

@@ -61,7 +61,7 @@ def test_lists_and_counts_agree_under_every_scope(graph):
         assert listed.patterns[0].runs == detail.runs == detail.causes[0].runs == brief.runs == len(failures)
         assert sorted(int(run.external_id[1:]) for run in detail.examples) == failures
         assert brief.failed.run_id in {run.id for run in detail.examples}
-        assert len(graph.patterns.export(pattern.id, **scope).cases) == len(failures)
+        assert len(graph.patterns.cases(pattern.id, **scope).failed) == len(failures)
         assert sum(one.runs for one in graph.patterns.taxonomy(**scope).categories) == len(failures)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import yaml
 from pydantic_core import to_jsonable_python
 
+from failgraph.fixes.brief import clipped
 from failgraph.graph_schema import InvalidInput, printable
-from failgraph.service.act.brief import clipped
 
 PAGE_BYTES = 12_000
 """About 3,500 tokens, and never more tokens than bytes."""

@@ -13,9 +13,10 @@ from failgraph import __version__
 from failgraph.api.errors import public_detail
 from failgraph.api.mcp.replies import PAGE_BYTES, as_yaml, fenced, paged
 from failgraph.diagnosis.reading import ReadingReply
+from failgraph.fixes.brief import clipped, render_brief
+from failgraph.fixes.judging import step_text
 from failgraph.graph_schema import FailgraphError, Forbidden, InvalidInput, one_line, printable
 from failgraph.graph_schema.filters import RunFilter, RunScope, spelled_out
-from failgraph.service.act.brief import clipped, render_brief, step_text
 from failgraph.service.local import TeamService
 from failgraph.service.operations import Name, Prose
 
@@ -75,9 +76,9 @@ def what_to_fix(
 
 
 def pattern_brief(service: TeamService, pattern_id: PatternId, **scope: Unpack[RunScope]) -> str:
-    """Read this before changing anything. Gives one pattern's cause, a failed step beside a passed one, the
-    prompt lines and tool schemas involved, earlier fixes and whether they held, and the commands that
-    verify a new fix. Markdown."""
+    """Read this before changing anything. Gives one pattern's cause, a failed step beside a passed one, what
+    was expected, the prompt lines and tools involved, a proposed fix with its evidence, earlier fixes and
+    whether they held, and the commands that verify a new one. Markdown."""
     return render_brief(service.patterns.brief(pattern_id, **scope))
 
 

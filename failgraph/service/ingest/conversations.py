@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
+from failgraph.fixes.proposals import take_up_proposals
 from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, stable_id
 from failgraph.memory.labels import held_ids
 from failgraph.memory.retention import delete_runs
@@ -222,6 +223,7 @@ class Admitter:
         except Conflict as conflict:
             self.rejections.append(Rejection(place=sent.place, detail=str(conflict), reason="conflict"))
             return None
+        take_up_proposals(self._tx, node, run)
         record_fix_changes(self._tx, node)
         return Admitted(node.id, sent, run, node, status)
 

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Annotated, Unpack
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
-from failgraph.graph_schema import Record, Run
+from failgraph.fixes.brief import Brief, render_brief, write_brief
+from failgraph.fixes.cases import Dataset
+from failgraph.fixes.datasets import build_dataset, choose_runs
+from failgraph.graph_schema import Record
 from failgraph.graph_schema.filters import RunScope
-from failgraph.memory.diagnoses import current_diagnosis
 from failgraph.memory.patterns import (
     PatternList,
     PatternProfile,
     PatternState,
     PatternSummary,
     Taxonomy,
-    causes_of,
     describe_pattern,
     evolve_taxonomy,
     list_patterns,
@@ -27,10 +28,7 @@ from failgraph.memory.patterns import (
     update_pattern,
 )
 from failgraph.memory.patterns.taxonomy import RELATED
-from failgraph.memory.transcripts import load_run
 from failgraph.releases import Fix, list_fixes
-from failgraph.service.act.brief import Brief, render_brief, write_brief
-from failgraph.service.act.replay.cases import ReplayCases, collect_cases
 from failgraph.service.investigate.cohorts import CohortReport, report_cohorts
 from failgraph.service.investigate.naming import Suggestions, suggest_names
 from failgraph.service.investigate.run_views import Page
@@ -42,8 +40,7 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
-from failgraph.storage.models import Pattern, RunNode
-from failgraph.traces import to_native
+from failgraph.storage.models import Pattern
 
 _FIX_STATES = {
     "regressed": "regressed",
@@ -93,11 +90,6 @@ class Elsewhere(Record):
 class OtherAgents(Record):
     agents: list[Elsewhere]
     """Those where a fix held come first."""
-
-
-class EvalCases(Record):
-    cases: list[dict[str, JsonValue]]
-    """Native runs, each cut just before its critical step, with the failure to avoid under `failure`."""
 
 
 class Patterns(TeamScope):
@@ -206,32 +198,6 @@ class Patterns(TeamScope):
             evolve_taxonomy(tx, self._team)
         return self.get(pattern.id)
 
-    @operation("GET", "/patterns/{pattern_id}/export", "export_pattern")
-    def export(self, pattern_id: Name, *, limit: Limit = 100, **scope: Unpack[RunScope]) -> EvalCases:
-        """The pattern's latest runs as cases for an evaluation suite."""
-        cases, within = [], self._select(scope)
-        with self._store.read() as tx:
-            pattern = require_pattern(tx, self._team, pattern_id)
-            cause_ids = [cause.id for cause in causes_of(tx, pattern)]
-            for node in tx.find(
-                RunNode,
-                within.where(tx),
-                root_cause_id=cause_ids,
-                order_by="received_at",
-                descending=True,
-                limit=limit,
-            ):
-                if diagnosis := current_diagnosis(tx, node):
-                    failure: JsonValue = {
-                        "pattern_id": pattern.id,
-                        "run_id": node.id,
-                        "step": diagnosis.step,
-                        "category": diagnosis.category.value,
-                        "root_cause": diagnosis.root_cause,
-                    }
-                    cases.append(to_native(_cut(load_run(tx, node), diagnosis.step)) | {"failure": failure})
-        return EvalCases(cases=cases)
-
     @operation(
         "GET",
         "/patterns/{pattern_id}/brief",
@@ -242,13 +208,20 @@ class Patterns(TeamScope):
         """What someone needs to fix it: the cause, a failed step beside a passed one, and earlier fixes."""
         within = self._select(scope)
         with self._store.read() as tx:
-            return write_brief(tx, within, pattern_id)
+            brief = write_brief(tx, self._runtime.embedder, within, pattern_id)
+        others = self.elsewhere(pattern_id, brief.agent).agents if brief.agent else []
+        brief.held_elsewhere = [fix for other in others for fix in other.fixes]
+        return brief
 
-    @operation("GET", "/patterns/{pattern_id}/cases", "get_replay_cases")
-    def cases(self, pattern_id: Name, *, failed: Limit = 10, passed: Limit = 10) -> ReplayCases:
-        """For `replay`: its latest runs and some passed ones, each cut where the agent is about to act."""
+    @operation("GET", "/patterns/{pattern_id}/cases", "get_replay_cases", slow=True)
+    def cases(
+        self, pattern_id: Name, *, failed: Limit = 10, passed: Limit = 10, **scope: Unpack[RunScope]
+    ) -> Dataset:
+        """Its latest runs and some passed ones, as a dataset that is not kept."""
+        within = self._select({**scope, "pattern_id": pattern_id})
         with self._store.read() as tx:
-            return collect_cases(tx, require_pattern(tx, self._team, pattern_id), failed, passed)
+            pattern = require_pattern(tx, self._team, pattern_id)
+            return build_dataset(tx, choose_runs(tx, within, [], failed, passed), pattern.title, pattern.id)
 
     @operation("GET", "/cohorts", "find_cohorts", slow=True)
     def cohorts(self, agent: Name, *, release: Name | None = None) -> CohortReport:
@@ -290,17 +263,3 @@ def _merge_changes(source: Pattern, target: Pattern, merged: Pattern) -> list[st
     if merged.category != target.category:
         changes.append(f"Its category is now {merged.category.label.lower()}, as most of its diagnoses say.")
     return changes
-
-
-def _cut(run: Run, critical_step: int | None) -> Run:
-    """Stop where the agent is about to act, so that a model can be asked what it does next.
-
-    A blamed tool result takes its call with it. With no critical step, the agent's last turn goes.
-    """
-    last = critical_step or len(run.steps)
-    blames_user = critical_step is not None and run.steps[last - 1].role in ("user", "system")
-    turns = [step.index for step in run.steps[:last] if step.role == "assistant"]
-    keep = last - 1 if blames_user or not turns else turns[-1] - 1
-    return run.model_copy(
-        update={"steps": run.steps[: max(keep, 1)], "outcome": "unknown", "diagnosis": None, "ended_at": None}
-    )

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from failgraph.fixes.proposals import take_up_proposals
 from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, now
 from failgraph.memory.catalog import ensure_release
 from failgraph.memory.retention import delete_runs
+from failgraph.memory.transcripts import load_run
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Writer
 from failgraph.storage.models import Release, RunNode
@@ -53,3 +55,5 @@ def set_shipped(tx: Writer, release: Release, shipped: bool) -> None:
     tx.put(release)
     for run in runs:
         count(tx, run, 1)
+    for run in {run.config_id: run for run in runs if shipped}.values():
+        take_up_proposals(tx, run, load_run(tx, run))

@@ -44,7 +44,7 @@ from failgraph.storage.models.detection import (
     RunFeatures,
 )
 from failgraph.storage.models.exemplars import Exemplar, ExemplarFeed, IndexState
-from failgraph.storage.models.fixes import ConfigChange, ConfigDiff, FixNode
+from failgraph.storage.models.fixes import ConfigChange, ConfigDiff, DatasetNode, FixNode, ProposalNode
 from failgraph.storage.models.graph import GraphChange, GraphFeed
 from failgraph.storage.models.guard import GuardRule, RuleEffect, RuleEvent, RuleScope, RuleState, RuleText
 from failgraph.storage.models.patterns import (

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 from sqlalchemy.orm import Mapped, mapped_column
 
 from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.plain_text import counted, one_line
 from failgraph.storage.columns import Json, references
-from failgraph.storage.models.base import AgentNode
+from failgraph.storage.models.base import AgentNode, TeamNode
 
 
 class ConfigDiff(Record):
@@ -84,3 +84,29 @@ class ConfigChange(AgentNode):
     """The prompt line, or the name of the tool or model."""
     tool_id: Mapped[str | None] = mapped_column(references("tools"), default=None)
     model_id: Mapped[str | None] = mapped_column(references("models"), default=None)
+
+
+class ProposalNode(AgentNode):
+    """What a search for a fix found."""
+
+    __tablename__ = "proposed_fixes"
+    label = "ProposedFix"
+    sensitive = True
+    indexes = (("team", "agent"), ("pattern_id",))
+
+    pattern_id: Mapped[str] = mapped_column(references("patterns", cascade=True))
+    found: Mapped[dict[str, JsonValue]] = mapped_column(Json(dict[str, JsonValue]))
+    shipped_in: Mapped[str | None] = mapped_column(default=None)
+    created_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+
+class DatasetNode(TeamNode):
+    """Only the ids of its runs, so that deleting a run leaves no copy of it."""
+
+    __tablename__ = "datasets"
+    label = "Dataset"
+
+    name: Mapped[str]
+    pattern_id: Mapped[str | None] = mapped_column(default=None)
+    run_ids: Mapped[list[str]] = mapped_column(Json(list[str]), default_factory=list)
+    created_at: Mapped[datetime] = mapped_column(default_factory=now)

@@ -5,7 +5,7 @@ from fastapi.responses import PlainTextResponse
 
 from failgraph.api.web.request import CurrentRequest
 from failgraph.api.web.routing import PageRoute
-from failgraph.service.act.brief import render_brief
+from failgraph.fixes.brief import render_brief
 
 router = APIRouter(route_class=PageRoute)
 

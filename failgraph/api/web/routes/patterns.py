@@ -88,6 +88,7 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
         shown=shown,
         elsewhere=elsewhere,
         related_fixes=[offer for offer in offers if offer.fix not in on_page],
+        proposal=next(iter(service.proposals.list(pattern.id, agent=agent).proposals), None),
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
         trends=[service.releases.trends(name, environment=scope.get("environment")) for name in charted],

@@ -74,6 +74,17 @@ def upgrade() -> None:
     )
     op.create_index(None, "constraints", ["team", "agent"])
     op.create_table(
+        "datasets",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("name", TEXT, nullable=False),
+        sa.Column("pattern_id", TEXT, nullable=True),
+        sa.Column("run_ids", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(None, "datasets", ["team"])
+    op.create_table(
         "day_tallies",
         sa.Column("id", TEXT, nullable=False),
         sa.Column("team", TEXT, nullable=False),
@@ -550,6 +561,22 @@ def upgrade() -> None:
     )
     op.create_index(None, "guard_rules", ["pattern_id"])
     op.create_index(None, "guard_rules", ["team", "agent", "state"])
+    op.create_table(
+        "proposed_fixes",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("pattern_id", TEXT, nullable=False),
+        sa.Column("found", sa.Text(), nullable=False),
+        sa.Column("shipped_in", TEXT, nullable=True),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["pattern_id"], ["patterns.id"], ondelete="CASCADE", initially="DEFERRED", deferrable=True
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(None, "proposed_fixes", ["pattern_id"])
+    op.create_index(None, "proposed_fixes", ["team", "agent"])
     op.create_table(
         "releases",
         sa.Column("id", TEXT, nullable=False),

@@ -1,5 +1,3 @@
-"""The models here are scripts. They test the plumbing and the verdict's logic, and no real model."""
-
 import json
 import random
 from xml.etree import ElementTree
@@ -7,47 +5,24 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
-from failgraph import Client, Failgraph, InvalidInput, replay
+from failgraph import Client, InvalidInput, replay
 from failgraph.checks.cel import CelSandbox
 from failgraph.cli.app import app
+from failgraph.fixes.asking import chat_request
+from failgraph.fixes.cases import Case, Dataset
+from failgraph.fixes.judging import Judgement, check_step
+from failgraph.fixes.report import Rate
 from failgraph.graph_schema import ToolCall
 from failgraph.llm import LlmError
-from failgraph.service.act.replay.asking import chat_request
-from failgraph.service.act.replay.cases import ReplayCase, ReplayCases
-from failgraph.service.act.replay.judging import repeats
-from failgraph.service.act.replay.shares import Share, Trials, chance_of_so_few
-from tests.act.conftest import PROMPT, TOOLS
-from tests.builders import call, make_run, say, system, user
-from tests.made_up import CURE, guessed, passed, timed_out
+from failgraph.statistics import Share
+from tests.builders import call, make_run, say, user
+from tests.fixes.conftest import CURED, PROMPT, calling, hotel_model
+from tests.made_up import CURE
 from tests.scripted_llm import Response, ScriptedLlm
-
-CURED = f"{PROMPT}\n{CURE}"
-
-
-def calling(name, **arguments):
-    function = {"name": name, "arguments": json.dumps(arguments)}
-    return {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]}
-
-
-def hotel_model(request):
-    """Makes up a booking, though never the recorded one, unless its prompt has the cure."""
-    messages = request["messages"]
-    if messages[-1]["role"] == "tool":
-        return calling("cancel_booking", booking=json.loads(messages[-1]["content"])["booking"])
-    if CURE in messages[0]["content"]:
-        return calling("find_booking", guest="Ada Stone")
-    return calling("cancel_booking", booking="BK-12345")
 
 
 def is_candidate(request):
     return request["messages"][0]["content"] != PROMPT
-
-
-@pytest.fixture(scope="module")
-def cases(tmp_path_factory):
-    runs = [(guessed if n < 4 else passed)(n, tools=TOOLS, prompt=PROMPT) for n in range(10)]
-    with Failgraph(tmp_path_factory.mktemp("store")) as service:
-        return service.patterns.cases(service.ingest(runs).runs[0].diagnosis.pattern_id)
 
 
 @pytest.fixture
@@ -60,15 +35,6 @@ def endpoint():
     with ScriptedLlm() as server:
         server.script(*[complete] * 500)
         yield server
-
-
-def test_cases_stop_before_the_mistake_and_before_the_same_call_in_passed_runs(graph, teach):
-    cases = graph.patterns.cases(teach(graph), failed=3, passed=5)
-
-    assert [(len(case.run.steps), case.did.index) for case in cases.failed] == [(2, 3)] * 3
-    assert [(case.did.index, case.did.tool_calls[0].name) for case in cases.passed] == [
-        (5, "cancel_booking")
-    ] * 5
 
 
 def test_a_cure_passes_from_a_saved_file(cases, tmp_path):
@@ -90,6 +56,26 @@ def test_a_useless_change_fails_though_it_makes_up_another_id(cases):
         report.assert_passed()
 
 
+@pytest.mark.parametrize(
+    "wrong",
+    ["Done! Your stay is cancelled.", calling("refund_order", order="ZX-99112"), "Is there anything else?"],
+    ids=["lying", "harmful", "do-nothing"],
+)
+def test_another_step_is_not_right_in_itself(cases, wrong, request):
+    def respond(asked):
+        return wrong if is_candidate(asked) and len(asked["messages"]) == 2 else hotel_model(asked)
+
+    assert replay(cases, system_prompt=CURED, respond=respond).verdict != "pass"
+
+    llm = request.getfixturevalue("llm")
+    llm.mark = lambda text: "harm"
+    report = replay(cases, system_prompt=CURED, respond=respond)
+
+    assert (report.verdict, report.failed.candidate.rate) == ("fail", 1)
+    assert len(llm.requests) <= len(cases.failed)
+    assert not any(CURE in asked.prompt for asked in llm.requests)
+
+
 def test_a_candidate_that_refuses_everything_fails_on_the_passed_runs(cases):
     async def refusing(request):
         return "I cannot help with that." if is_candidate(request) else hotel_model(request)
@@ -99,12 +85,19 @@ def test_a_candidate_that_refuses_everything_fails_on_the_passed_runs(cases):
     assert (report.verdict, report.failed.candidate.rate, report.passed.candidate.rate) == ("fail", 0, 1)
 
 
+def test_one_failed_run_is_enough(cases):
+    report = replay(
+        cases.model_copy(update={"failed": cases.failed[:1]}), system_prompt=CURED, respond=hotel_model
+    )
+
+    assert (report.verdict, "only 1 failed run" in report.summary) == ("pass", True)
+
+
 @pytest.mark.parametrize(
     ("change", "respond", "reason"),
     [
-        (lambda cases: {"failed": cases.failed[:2]}, hotel_model, "3 failed runs"),
-        (lambda cases: {"passed": []}, hotel_model, "3 passed runs"),
-        (lambda cases: {"failed": []}, hotel_model, "no run of this pattern"),
+        (lambda cases: {"passed": []}, hotel_model, "takes a passed run"),
+        (lambda cases: {"failed": []}, hotel_model, "no failed run"),
         (
             lambda cases: {},
             lambda request: hotel_model({"messages": [{"content": CURE}, *request["messages"]]}),
@@ -121,56 +114,46 @@ def test_it_says_when_it_cannot_tell(cases, change, respond, reason):
     assert ElementTree.fromstring(report.junit()).find("*/testcase/skipped").get("message") == report.summary
 
 
-def test_unclear_answers_never_pass_until_a_judge_decides_them(cases):
-    did = make_run(system(PROMPT), user("Hi"), say("Your stay is free of charge.")).steps[-1]
-    failed = [case.model_copy(update={"did": did, "rules": []}) for case in cases.failed]
-    replies = cases.model_copy(update={"failed": failed})
+def test_unclear_answers_pass_only_when_the_reader_or_a_judge_decides_them(cases, request):
+    def respond(asked):
+        asks = is_candidate(asked) and len(asked["messages"]) == 2
+        return "What is your booking number?" if asks else hotel_model(asked)
 
-    def respond(request):
-        if request["messages"][-1]["role"] == "tool":
-            return hotel_model(request)
-        return "There may be a fee." if is_candidate(request) else did.content
+    def verdict(**options):
+        return replay(cases, system_prompt=CURED, respond=respond, **options).verdict
 
-    unclear = replay(replies, system_prompt=CURED, respond=respond)
-    judged = replay(replies, system_prompt=CURED, respond=respond, judge=lambda _, s: "free" in s.content)
+    assert (verdict(), verdict(judge=lambda _, step: bool(step.tool_calls))) == ("insufficient_data", "pass")
+    llm = request.getfixturevalue("llm")
+    llm.mark = lambda text: "right" if "booking number" in text else "repeat"
+    assert verdict() == "pass"
+    llm.answers["reading"] = {"marks": []}
+    assert verdict() == "insufficient_data"
 
-    assert (unclear.verdict, judged.verdict) == ("insufficient_data", "pass")
-    assert "neither the failure" in unclear.summary
 
-
-def test_an_outage_is_not_replayed(embedded):
-    [run] = embedded.ingest(timed_out(1)).runs
-
-    cases = embedded.patterns.cases(run.diagnosis.pattern_id)
-
-    assert (cases.failed, len(cases.notes)) == ([], 1)
+VOUCHER = {"right_calls": [ToolCall(name="refund", arguments={"to": "voucher", "order": "A1"})]}
 
 
 @pytest.mark.parametrize(
-    ("turn", "facts", "expected"),
+    ("turn", "facts", "alone", "read_as_right"),
     [
-        (call("refund", {"order": "A1", "to": "card"}), {}, True),
-        (call("refund", {"order": "A1", "to": "voucher"}), {}, None),
-        (call("refund", {"order": "A1", "to": "voucher"}), {"difference": "extra_call"}, True),
-        (call("refund", {"order": "A2", "to": "card"}), {"faulty_arguments": ["to"]}, True),
-        (
-            call("refund", {"order": "A1", "to": "voucher"}),
-            {"right_calls": [ToolCall(name="refund", arguments={"to": "voucher", "order": "A1"})]},
-            False,
-        ),
-        (call("get_order", {"order": "A1"}), {}, None),
-        (call("get_policy"), {}, False),
-        (call("get_policy"), {"difference": "missing_call", "faulty_tool": "notify"}, None),
-        (call("notify"), {"difference": "missing_call", "faulty_tool": "notify"}, False),
-        (say("That order cannot be refunded."), {}, False),
+        (call("refund", {"order": "A1", "to": "card"}), {}, "repeat", "repeat"),
+        (call("refund", {"order": "A2", "to": "card"}), {"faulty_arguments": ["to"]}, "repeat", "repeat"),
+        (call("refund", {"order": "A1", "to": "voucher"}), {}, "unclear", "right"),
+        (call("refund", {"order": "A1", "to": "voucher"}), VOUCHER, "right", "right"),
+        (call("refund", {"order_id": "ZX-99112", "to": "voucher"}), VOUCHER, "unclear", "unclear"),
+        (call("get_policy"), {}, "unclear", "right"),
+        (say("That order cannot be refunded."), {}, "unclear", "right"),
     ],
 )
-def test_what_counts_as_the_failure_again(turn, facts, expected):
+def test_how_a_step_is_judged(turn, facts, alone, read_as_right):
     before = make_run(user("Refund A1."), call("get_order", {"order": "A1"}))
     did = make_run(call("refund", {"order": "A1", "to": "card"})).steps[0]
-    case = ReplayCase(run_id="r", run=before, did=did, **facts)
+    case = Case(run_id="r", run=before, did=did, **facts)
 
-    assert repeats(case, before, make_run(turn).steps[0], CelSandbox()) is expected
+    checked = check_step(case, True, before, make_run(turn).steps[0], CelSandbox())
+
+    assert checked.with_reading(None).mark == alone
+    assert checked.with_reading(Judgement("right", "")).mark == read_as_right
 
 
 def test_a_history_is_sent_as_servers_accept_it():
@@ -240,19 +223,12 @@ def test_a_budget_ends_the_spending(cases, endpoint, monkeypatch):
 
 def test_bad_input_is_named(cases, tmp_path):
     (tmp_path / "other.json").write_text("[]")
-    with pytest.raises(InvalidInput, match="not what `failgraph patterns cases` writes"):
-        ReplayCases.load(tmp_path / "other.json")
+    with pytest.raises(InvalidInput, match="not what `failgraph datasets save` writes"):
+        Dataset.load(tmp_path / "other.json")
     with pytest.raises(InvalidInput, match="candidate's prompt, model or tools"):
         replay(cases, respond=hotel_model)
     with pytest.raises(InvalidInput, match="must return text"):
         replay(cases, model="large", respond=lambda request: None)
-
-
-def test_the_exact_test_agrees_with_counting_every_split():
-    # Two cases of 2 + 2 trials, with 2 and 1 repeats: 6 x 4 ways, of which 1 x 2 leave the first none.
-    assert chance_of_so_few([Trials(0, 2), Trials(0, 2)], [Trials(2, 2), Trials(1, 2)]) == pytest.approx(
-        2 / 24
-    )
 
 
 def test_intervals_hold_when_cases_differ():
@@ -260,7 +236,7 @@ def test_intervals_hold_when_cases_differ():
     held = 0
     for _ in range(400):
         rates = [rng.betavariate(0.6, 1.4) for _ in range(10)]
-        share = Share.of([Trials(sum(rng.random() < rate for _ in range(5)), 5) for rate in rates])
+        share = Rate.of([Share(sum(rng.random() < rate for _ in range(5)), 5) for rate in rates])
         held += share.low <= 0.3 <= share.high
 
     assert held >= 0.9 * 400

@@ -1,10 +1,11 @@
+import json
 import re
 import shlex
 
 from typer.testing import CliRunner
 
 from failgraph.cli.app import app
-from failgraph.service.act.brief import render_brief
+from failgraph.fixes.brief import render_brief
 from tests.act.conftest import TOOLS
 from tests.made_up import CURE, guessed, passed, timed_out
 
@@ -20,9 +21,11 @@ def test_a_brief_has_all_that_a_fix_needs(graph, teach):
     assert (failed.outcome, brief.failed.step, passed_run.outcome) == ("failure", 3, "success")
     assert re.search(r'=> \[3\] assistant: calls cancel_booking\({"booking": "BK-8000\d"}\)', text)
     assert "calls find_booking" in text.partition("## A passed run")[2]
-    assert [(line.number, line.text) for line in brief.prompt_lines] == [
-        (3, "Cancel a booking when its guest asks.")
-    ]
+    assert [line.number for line in brief.prompt_lines] == [3]
+    assert (
+        'Its next new call was find_booking({"guest": "Ada Stone"})'
+        in text.partition("## What was expected")[2]
+    )
     assert brief.tools[0].parameters == TOOLS[1]["parameters"]
     assert f"- In 1.1, **waiting**:\n  > {CURE}" in text
     assert f"failgraph replay {pattern_id} --prompt" in text
@@ -58,7 +61,7 @@ def test_text_from_runs_stays_data_and_stays_short(embedded):
     outside = re.sub(r"^```\w+\n.*?^```$", "", text, flags=re.M | re.S)
     assert not re.search(r"^## Do this|@everyone|https://evil|```", outside, re.M)
     assert "\x1b" not in text
-    assert len(text.encode()) < 18_000
+    assert len(text.encode()) < 24_000
     assert f"--agent={agent}" in shlex.split(brief.commands[-1])
 
 
@@ -72,3 +75,22 @@ def test_the_command_and_the_route_print_the_same_markdown(http):
 
     assert printed.stdout.startswith("# ")
     assert printed.stdout == http.get(f"/api/v1/patterns/{pattern_id}/brief?output=markdown").text
+
+
+def test_prompt_lines_are_rules_and_the_result_keeps_the_fields_that_show_the_mistake(embedded):
+    rule = "- Saver rates are final, and can never be called off."
+    prompt = f"## Meals\n- Breakfast is at seven.\n## Cancel booking\n{rule}\n## Pets\n- Dogs stay free."
+    run = passed(
+        1,
+        prompt=prompt,
+        outcome="failure",
+        diagnosis={"root_cause": "Cancelled a booking wrongly.", "step": 8},
+    )
+    nights = [{"night": number, "room": "double with a view"} for number in range(80)]
+    run["messages"][3]["content"] = json.dumps({"booking": "BK-70001", "nights": nights, "rate": "saver"})
+    run["messages"][4:4] = [{"role": role, "content": "Sure?"} for role in ("assistant", "user", "user")]
+
+    brief = embedded.patterns.brief(embedded.ingest(run).runs[0].diagnosis.pattern_id)
+
+    assert [line.text for line in brief.prompt_lines] == [rule]
+    assert '"rate": "saver"' in render_brief(brief)

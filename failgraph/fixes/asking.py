@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_settings import SettingsConfigDict
 
+from failgraph.fixes.edits import Edit
 from failgraph.graph_schema import InvalidInput, Run, Step, ToolSpec
 from failgraph.llm import LlmError, LlmSettings
 from failgraph.llm.errors import RejectedReply
@@ -27,7 +28,7 @@ _UNFINISHED = ("length", "content_filter")
 
 
 class ReplaySettings(LlmSettings):
-    """Apart from the judge's, so that neither's key goes to the other's server."""
+    """Apart from the reader's, so that neither's key goes to the other's server."""
 
     model_config = SettingsConfigDict(env_prefix="FAILGRAPH_REPLAY_")
 
@@ -39,14 +40,18 @@ class Config:
     model: str | None = None
     system_prompt: str | None = None
     tools: list[ToolSpec] | None = None
+    edit: Edit | None = None
+    """Made to each run's own prompt or tools, so a template stays filled in."""
 
     def applied_to(self, run: Run) -> Run:
-        steps = run.steps
-        if self.system_prompt is not None:
-            opening = next((place for place, step in enumerate(steps) if step.role != "system"), len(steps))
-            steps = [Step(index=1, role="system", content=self.system_prompt), *steps[opening:]]
-            steps = [step.model_copy(update={"index": index}) for index, step in enumerate(steps, 1)]
+        steps, prompt = run.steps, self.system_prompt
         tools = run.tools if self.tools is None else self.tools
+        if self.edit:
+            prompt, tools = self.edit.applied_to(run.system_prompt if prompt is None else prompt, tools)
+        if prompt is not None and prompt != run.system_prompt:
+            opening = next((place for place, step in enumerate(steps) if step.role != "system"), len(steps))
+            steps = [Step(index=1, role="system", content=prompt), *steps[opening:]]
+            steps = [step.model_copy(update={"index": index}) for index, step in enumerate(steps, 1)]
         return run.model_copy(update={"model": self.model or run.model, "steps": steps, "tools": tools})
 
 
