@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES
+from failgraph.api.web.menu import MENU, tab_of
 from failgraph.graph_schema import Category, counted, one_line, printable
 from failgraph.graph_schema.paths import describe_path
 from failgraph.graph_schema.plain_text import short_names
@@ -94,6 +95,8 @@ templates.globals.update(
     url=url,
     asset=asset_url,
     categories=list(Category),
+    MENU=MENU,
+    tab_of=tab_of,
     SURE=SURE,
     MOST_FORM_BYTES=MAX_SMALL_BODY_BYTES,
     MOST_FILE_BYTES=MAX_REQUEST_BYTES,
