@@ -181,7 +181,7 @@ def test_a_fix_can_be_withdrawn(http):
 
 def test_runs_are_found_by_id_session_task_and_words_and_failed_takes_in_the_inferred(http):
     claims = made_up.guessed(3, outcome="unknown")
-    claims["messages"][-1]["content"] = "I have cancelled your booking."
+    claims["messages"][-1]["content"] = ""
     stored = ingest(http, [made_up.passed(1, session="chat-7", task="cancel"), made_up.timed_out(2), claims])
     assert stored[2]["inferred_failure"]
 
