@@ -123,6 +123,12 @@ def changes_after(connection: Connection, team: str, number: int) -> tuple[int, 
     return number, rows
 
 
+def made_at(connection: Connection, team: str, number: int) -> str | None:
+    """When a change that still waits was made."""
+    time = connection.scalar(select(GraphChange.c.made_at).filter_by(team=team, number=number))
+    return time.isoformat() if time else None
+
+
 def acknowledge(connection: Connection, team: str, epoch: str, number: int) -> None:
     """Forget the changes that the graph has taken."""
     feed = read_feed(connection, team)

@@ -18,7 +18,7 @@ OLD_STORE = "MATCH (n:FailgraphStore) RETURN n.format_version LIMIT 1"
 
 LOCK = """
 MERGE (feed:FailgraphFeed {team: $team}) SET feed.updated_at = datetime()
-RETURN feed.epoch, feed.applied
+RETURN feed.epoch, feed.applied, feed.made_at
 """
 """Writing to the team's feed node holds it until the commit, so a team's catch-ups take turns."""
 
@@ -28,7 +28,7 @@ MATCH (n:Failgraph {team: $team}) WITH n LIMIT 2000 DETACH DELETE n RETURN count
 
 _WRITE_NODES = """
 CALL () {{
-  UNWIND ${label} AS row
+  UNWIND $batch.{label} AS row
   MERGE (n:Failgraph {{id: row.properties.id}}) SET n:{label}, n = row.properties
   {relationships}
 }}"""
@@ -52,12 +52,13 @@ def _write(label: str) -> str:
     return _WRITE_NODES.format(label=label, relationships=relationships)
 
 
-APPLY = f"""
-CALL () {{ UNWIND $deleted AS id MATCH (n:Failgraph {{id: id}}) DETACH DELETE n }}
+APPLY = f"""CYPHER replan=skip
+CALL () {{ UNWIND $batch.deleted AS id MATCH (n:Failgraph {{id: id}}) DETACH DELETE n }}
 {"".join(map(_write, OWNED))}
-MATCH (feed:FailgraphFeed {{team: $team}}) SET feed.epoch = $epoch, feed.applied = $applied
+MATCH (feed:FailgraphFeed {{team: $team}}) SET feed += $batch.feed
 """
-"""One statement for any batch, so that it takes one round trip and is planned once."""
+"""One statement for any batch, so that it takes one round trip. Planning it is slow, so all is in one map:
+Neo4j would plan it anew for each combination of the sizes of several lists."""
 
 READ_ALL = """
 MATCH (n:Failgraph {team: $team})

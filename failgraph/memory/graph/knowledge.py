@@ -150,23 +150,25 @@ class KnowledgeGraph:
 
     def _advance(self, team: str, graph: "ManagedTransaction") -> tuple[Feed, int]:
         """Apply one batch. SQL is read under Neo4j's lock, so older rows never overwrite newer ones."""
-        [(epoch, applied)] = graph.run(cypher.LOCK, team=team).values()
+        [(epoch, applied, made_at)] = graph.run(cypher.LOCK, team=team).values()
         with self._store.read() as tx:
             feed = changes.read_feed(tx.connection, team)
             applied = applied if feed and epoch == feed.epoch else 0
-            if can_follow := feed is not None and feed.applied <= applied <= feed.latest:
+            # A store that was restored from a backup gives the same numbers to other changes.
+            if feed and applied != feed.applied and changes.made_at(tx.connection, team, applied) != made_at:
+                feed = None
+            if feed:
                 number, rows = changes.changes_after(tx.connection, team, applied)
-                nodes, deleted = _read_changed(tx, rows)
-        if not (feed and can_follow):
+                batch = _read_batch(tx, rows)
+                made_at = changes.made_at(tx.connection, team, number)
+        if feed is None or applied < feed.applied:
             with self._store.write(team) as writer:
                 return changes.restart_feed(writer.connection, team), 0
         if epoch != feed.epoch and graph.run(cypher.CLEAR, team=team).value()[0]:
             return feed, 0
         if number > applied:
-            batch: dict[str, Any] = {label: [] for label in KINDS}
-            for node in nodes:
-                batch[node.label].append({"properties": node.properties, "others": node.others})
-            graph.run(cypher.APPLY, batch, team=team, epoch=feed.epoch, applied=number, deleted=deleted)
+            batch["feed"] = {"epoch": feed.epoch, "applied": number, "made_at": made_at}
+            graph.run(cypher.APPLY, team=team, batch=batch)
         return feed, number
 
     def _waiting(self) -> dict[str, datetime | None]:
@@ -180,8 +182,8 @@ class KnowledgeGraph:
             return [team.name for team in tx.find(Team)]
 
 
-def _read_changed(tx: Reader, rows: Collection[changes.Row]) -> tuple[list[GraphNode], list[str]]:
-    """The nodes as they are now, and the ids of those that are gone."""
+def _read_batch(tx: Reader, rows: Collection[changes.Row]) -> dict[str, Any]:
+    """The nodes as they are now, by label, and the ids of those that are gone."""
     ids = defaultdict(set)
     for label, row_id in rows:
         ids[label].add(row_id)
@@ -189,7 +191,10 @@ def _read_changed(tx: Reader, rows: Collection[changes.Row]) -> tuple[list[Graph
     ids["Pattern"] |= {cause.pattern_id for cause in causes}  # whose counts are theirs
     ids["Team"] |= {agent.team_id for agent in tx.get_many(Agent, ids["Agent"]).values()}
     found = [row for label in ids for row in tx.get_many(KINDS[label], sorted(ids[label])).values()]
-    return project(tx, found), sorted({row_id for _, row_id in rows} - {row.id for row in found})
+    batch: dict[str, Any] = {label: [] for label in KINDS}
+    for node in project(tx, found):
+        batch[node.label].append({"properties": node.properties, "others": node.others})
+    return batch | {"deleted": sorted({row_id for _, row_id in rows} - {row.id for row in found})}
 
 
 def _read_nodes(team: str, graph: "ManagedTransaction") -> dict[str, GraphNode]:
