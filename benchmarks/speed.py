@@ -1,8 +1,9 @@
 """Time Failgraph behind real servers, each figure beside its floor or its rival in the same run.
 
-python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--released COMMIT]
+python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--neo4j URL] [--released COMMIT]
 
-The database is wiped. Where two things are compared, their requests take turns, so that noise falls on both.
+Those two databases are wiped. Where two things are compared, their requests take turns, so that noise falls
+on both.
 """
 
 import argparse
@@ -26,6 +27,7 @@ from benchmarks.varied_runs import load_sources, varied_runs
 from failgraph.memory.embeddings import load_embedder
 from failgraph.traces import read_runs
 from tests.made_up import lines
+from tests.neo4j import server as neo4j
 from tests.postgres.server import wipe
 from tests.servers import ServerProcess, environment
 
@@ -96,9 +98,11 @@ class Bench:
         path.write_bytes(lines(islice(self.runs(1), BULK)))
         return path
 
-    def command(self, store: object, *words: object, code: Path = ROOT, stdin: bytes = b"") -> None:
+    def command(
+        self, store: object, *words: object, code: Path = ROOT, stdin: bytes = b"", **settings: str
+    ) -> None:
         command = [sys.executable, "-m", "failgraph", *map(str, words)]
-        variables = environment(store=store) | {"PYTHONPATH": str(code)}
+        variables = environment(store=store, **settings) | {"PYTHONPATH": str(code)}
         subprocess.run(command, cwd=code, env=variables, input=stdin, capture_output=True, check=True)
 
     def bulk_rate(self, store: object, code: Path = ROOT) -> float:
@@ -178,6 +182,24 @@ class Bench:
             ]
             report("Triage on PostgreSQL", *medians(rivals), "ms", "SQLite")
 
+    def neo4j(self) -> None:
+        """Each side gets the same runs, and an ingest ends only when the graph has them."""
+        url, linked, alone = self.arguments.neo4j, self.folder / "linked", self.folder / "alone"
+        for store in (self.folder / "warm-up", linked):  # Neo4j plans its queries in the first
+            neo4j.wipe(url)
+            ours = timed(partial(self.command, store, "ingest", self.bulk_file, graph=url))
+        other = timed(partial(self.command, alone, "ingest", self.bulk_file))
+        report("Bulk ingest with Neo4j", ours, other, "s", "as long as without")
+        requests = {
+            "Triage of a run": ("triage", self.questions),
+            "Triage of a text": ("triage", [b'{"text": "It acts on an id that it made up"}']),
+            "Ingest of one run": ("runs?wait=true", [lines([run]) for run in islice(self.runs(8), 101)]),
+        }
+        with ServerProcess(linked, graph=url) as first, ServerProcess(alone) as second:
+            for name, (route, bodies) in requests.items():
+                rivals = [in_turn(partial(post, server, route), bodies) for server in (first, second)]
+                report(f"{name} with Neo4j", *medians(rivals), "ms", "as long as without")
+
     def growth(self) -> None:
         """Stores of short made-up runs, each with ten times as much of one thing as the one before."""
         shapes = [("releases", [50, 500]), ("prompts", [500, 5000]), ("patterns", [300, 3000])]
@@ -206,17 +228,18 @@ def _requests(what: str, question: bytes) -> dict[str, Callable[[ServerProcess],
 
 
 def main() -> None:
-    parts = ["ingest", "disk", "cold", "triage", "postgres", "load", "growth"]
+    parts = ["ingest", "disk", "cold", "triage", "postgres", "neo4j", "load", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--postgres", help="a PostgreSQL database, such as the one from `make postgres`")
+    parser.add_argument("--neo4j", help="a Neo4j without a password, such as the one from `make neo4j`")
     parser.add_argument("--released", default="be208fe", help="the commit to compare with")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:
         bench = Bench(arguments, Path(folder))
-        for part in arguments.parts or [part for part in parts if part != "postgres" or arguments.postgres]:
+        for part in arguments.parts or [part for part in parts if vars(arguments).get(part, True)]:
             getattr(bench, part)()
 
 

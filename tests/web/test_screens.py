@@ -7,6 +7,7 @@ from tests import made_up
 from tests.act.receivers import Receiver
 from tests.detection.bookings import bookings
 from tests.made_up import guessed, passed
+from tests.service.test_graph import mended_hotel_and_broken_spa
 from tests.web.browsing import HOSTILE, Html, add_rule, ingest, sign_in, submit
 
 CANCEL = 'tool == "cancel_booking"'
@@ -200,6 +201,25 @@ def test_the_graph_opens_from_a_model_to_a_pattern_and_its_tool(http, broke, pag
 
     unknown = http.get("/graph?kind=tool&name=cancel")
     assert unknown.status_code == 404 and "cancel_booking" in unknown.text
+
+
+def test_the_graph_leads_on_to_rarer_patterns(http):
+    ingest(http, [guessed(n, diagnosis={"key": f"k{n}", "root_cause": f"Fault {n}."}) for n in range(10)])
+
+    def follow(path):
+        page = Html(http.get(path))
+        more = [link["href"] for link in page.all("a") if "limit=" in link["href"] and "class" not in link]
+        patterns = sum(item.get("data-kind") == "pattern" for item in page.all("li"))
+        return [patterns, *follow(more[0])] if "Show more" in page.text else [patterns]
+
+    assert (follow("/graph?model=small"), follow("/graph")) == ([8, 10], [4, 8, 10])
+
+
+def test_a_pattern_shows_the_fixes_that_held_for_related_ones(http, embedded):
+    mended, related, unrelated = mended_hotel_and_broken_spa(embedded)
+    texts = {one: Html(http.get(f"/patterns/{one}")).text for one in (mended, related, unrelated)}
+    assert [one for one, text in texts.items() if "held for related patterns" in text] == [related]
+    assert made_up.CURE in texts[related]
 
 
 def test_users_text_stays_text_and_a_read_key_changes_nothing(http, embedded, receiver):

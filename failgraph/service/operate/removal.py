@@ -39,6 +39,7 @@ def delete_selected(runtime: Runtime, selection: Selection, *, for_good: bool = 
         return nodes
 
     agents = _in_batches(runtime, selection.team, run_ids, delete)
+    runtime.graph.settle(selection.team)
     return Deletion(deleted=agents.total(), agents=agents)
 
 
