@@ -1,5 +1,6 @@
 """Failgraph in this process, on a store that it opens itself."""
 
+import math
 import os
 from contextlib import closing
 from typing import Any, Self
@@ -181,7 +182,7 @@ class Failgraph(TeamService):
     def close(self) -> None:
         with closing(self._runtime):
             train_before_closing(self._runtime)
-            self._runtime.graph.settle()
+            self._runtime.graph.settle(seconds=math.inf)
 
     def __enter__(self) -> Self:
         return self

@@ -130,6 +130,8 @@ def test_catch_ups_side_by_side_lose_nothing(neo4j_url, tmp_path):
 
 
 def test_damage_is_found_and_reindex_mends_it_and_spares_other_nodes(neo4j_url, tmp_path):
+    with Failgraph(tmp_path / "earlier", graph=neo4j_url, team="gone") as earlier:
+        earlier.ingest(guessed(9))
     with Failgraph(tmp_path, graph=neo4j_url) as service:
         service.ingest([guessed(1), passed(2)])
         ask(neo4j_url, "MATCH (d:Diagnosis)-[r:OF]->(), (m:Model) DELETE r SET m.name = 'x'")
@@ -137,6 +139,7 @@ def test_damage_is_found_and_reindex_mends_it_and_spares_other_nodes(neo4j_url, 
         found = [line.split()[0] for line in service.maintenance.graph_differences()]
         service.maintenance.reindex()
         assert (found, service.maintenance.graph_differences()) == (["Model", "Diagnosis", "Task"], [])
+    assert runs_in(neo4j_url) == ["r1", "r2"]
     assert ask(neo4j_url, "MATCH (own:Tool&!Failgraph) RETURN count(own)") == [[1]]
 
 

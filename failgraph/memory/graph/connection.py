@@ -1,29 +1,27 @@
 """A connection to Neo4j that never keeps its caller waiting for a server that is down or frozen."""
 
-import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from failgraph.graph_schema import FailgraphError, InvalidInput, Unavailable
+from failgraph.graph_schema import InvalidInput, Unavailable
 from failgraph.memory.graph import cypher
 from failgraph.storage.locations import is_neo4j_url
 
 if TYPE_CHECKING:
     from neo4j import Driver, ManagedTransaction, Session
 
-logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 QUESTION_SECONDS = 0.5
 _PING_SECONDS = 2.0
 _PAUSE_SECONDS = 0.5
+_QUESTION_LIMIT_SECONDS = 10
 _TRANSACTION_SECONDS = 120
-"""After this Neo4j ends a transaction, and so frees the locks of a process that has frozen."""
+"""After these two Neo4j ends what nobody waits for, and so frees the locks of a process that has frozen."""
 
 
 class Connection:
@@ -43,22 +41,27 @@ class Connection:
         """Why calls are refused."""
         self._is_prepared = False
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._recovery: Future[None] = Future()
-        self._failed_at = 0.0
 
     def ask(self, query: str, **parameters: Any) -> list[list[Any]]:
         """Raises `Unavailable` rather than keep a request waiting."""
-        return self._ask(QUESTION_SECONDS, query, parameters)
+        answer = self._start(partial(self._read, query, parameters, _QUESTION_LIMIT_SECONDS))
+        if wait([answer], QUESTION_SECONDS).not_done:
+            _in_thread(self.ping)  # which tells a frozen server from a slow query
+            raise Unavailable("Neo4j is slow to answer")
+        return self._result(answer)
 
     def transact(self, work: "Callable[[ManagedTransaction], T]") -> T:
         """Waits for as long as Neo4j shows that it is alive."""
-        if self.outage:  # which may be no more than one slow question
-            wait([self._recovery], max(0.0, self._failed_at + _PAUSE_SECONDS - time.monotonic()))
-        self._require_up()
-        answer = _in_thread(partial(self._write, work))
+        answer = self._start(partial(self._write, work))
         while wait([answer], _PAUSE_SECONDS).not_done:
-            self._ask(_PING_SECONDS, "RETURN 1", {})
+            self.ping()
         return self._result(answer)
+
+    def ping(self) -> None:
+        answer = self._start(partial(self._read, "RETURN 1"))
+        if wait([answer], _PING_SECONDS).not_done:
+            raise self._fail(f"Neo4j gave no answer in {_PING_SECONDS:g} seconds")
+        self._result(answer)
 
     def close(self) -> None:
         self._closed.set()
@@ -72,16 +75,13 @@ class Connection:
         options = {"notifications_min_severity": "OFF", "telemetry_disabled": True}
         return GraphDatabase.driver(self._url, auth=self._auth, max_transaction_retry_time=2, **options)  # type: ignore[arg-type]
 
-    def _ask(self, seconds: float, query: str, parameters: dict[str, Any]) -> list[list[Any]]:
-        self._require_up()
-        answer = _in_thread(partial(self._read, query, parameters))
-        if wait([answer], seconds).not_done:
-            raise self._fail(Unavailable(f"Neo4j gave no answer in {seconds:g} seconds"))
-        return self._result(answer)
+    def _read(
+        self, query: Any, parameters: dict[str, Any] | None = None, seconds: float | None = None
+    ) -> list[list[Any]]:
+        from neo4j import Query
 
-    def _read(self, query: str, parameters: dict[str, Any]) -> list[list[Any]]:
         with self._session() as session:
-            return session.run(query, parameters).values()
+            return session.run(Query(query, timeout=seconds), parameters).values()
 
     def _write(self, work: "Callable[[ManagedTransaction], T]") -> T:
         from neo4j import unit_of_work
@@ -93,13 +93,13 @@ class Connection:
     def _prepare(self) -> None:
         if self._is_prepared:
             return
-        if self._read(cypher.OLD_STORE, {}):
+        if self._read(cypher.OLD_STORE):
             raise _Refused(
                 "that Neo4j database is the store of an earlier Failgraph, and is left alone; bring it over "
                 "with `failgraph import NEO4J_URL`, and give FAILGRAPH_GRAPH an empty one"
             )
         for statement in cypher.SCHEMA:
-            self._read(statement, {})
+            self._read(statement)
         self._is_prepared = True
 
     @contextmanager
@@ -118,25 +118,25 @@ class Connection:
         except Neo4jError as error:  # whose message may quote a diagnosis
             raise _Refused(f"Neo4j failed with {error.code}; its log has the details") from None
 
-    def _require_up(self) -> None:
+    def _start(self, work: Callable[[], T]) -> Future[T]:
         if outage := self.outage:
             raise Unavailable(outage)
-        with self._lock, suppress(FailgraphError), self._session():
+        with self._lock, suppress(_Refused), self._session():
             pass  # the driver loads here, so that its import does not count as Neo4j's silence
+        return _in_thread(work)
 
     def _result(self, answer: Future[T]) -> T:
         try:
             return answer.result()
         except _Refused as error:
-            raise self._fail(error) from None
+            raise self._fail(error.detail) from None
 
-    def _fail(self, error: Unavailable) -> Unavailable:
+    def _fail(self, reason: str) -> Unavailable:
         with self._lock:
-            is_new, self.outage = self.outage is None, error.detail
-            if is_new:
-                logger.info("going on without the graph: %s", error)
-                self._failed_at, self._recovery = time.monotonic(), _in_thread(self._recover)
-        return Unavailable(error.detail)
+            is_new, self.outage = self.outage is None, reason
+        if is_new:
+            _in_thread(self._recover)
+        return Unavailable(reason)
 
     def _recover(self) -> None:
         while not self._closed.is_set():

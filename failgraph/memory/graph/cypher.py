@@ -15,6 +15,7 @@ SCHEMA = (
     "{`vector.similarity_function`: 'cosine', `vector.quantization.enabled`: false}}",
 )
 OLD_STORE = "MATCH (n:FailgraphStore) RETURN n.format_version LIMIT 1"
+TEAMS = "MATCH (feed:FailgraphFeed) RETURN feed.team"
 
 LOCK = """
 MERGE (feed:FailgraphFeed {team: $team}) SET feed.updated_at = datetime()

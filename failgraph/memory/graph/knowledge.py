@@ -78,8 +78,8 @@ class KnowledgeGraph:
             if applied >= goal.latest or time.monotonic() > deadline:
                 return applied >= goal.latest
 
-    def settle(self, team: str | None = None, seconds: float = math.inf) -> None:
-        """Catch up one team or all, if they are behind. An outage leaves the changes waiting."""
+    def settle(self, team: str | None = None, seconds: float = 30) -> None:
+        """Catch up one team or all, if behind. A request sits out neither an outage nor a long rebuild."""
         try:
             for name in self.behind():
                 if team in (None, name):
@@ -93,8 +93,10 @@ class KnowledgeGraph:
         for team in self._teams():
             with self._store.write(team) as tx:
                 changes.drop_feed(tx.connection, team)
-        for team in self.behind():
-            self.catch_up(team)
+        if self._neo4j:
+            held = self._neo4j.transact(lambda graph: graph.run(cypher.TEAMS).value())
+            for team in sorted({*self._teams(), *held}):  # which empties those of an earlier store
+                self.catch_up(team)
 
     def behind(self) -> list[str]:
         """The teams that have something to catch up with."""
@@ -110,9 +112,12 @@ class KnowledgeGraph:
         return self._teams()
 
     def status(self, team: str | None = None) -> GraphStatus:
-        """Of one team, or the worst of all. It does not wait for Neo4j."""
+        """Of one team, for which Neo4j is tried now. Or else the worst of all, as it was last seen."""
         if self._neo4j is None:
             return GraphStatus(state="off")
+        if team is not None:
+            with suppress(Unavailable):
+                self._neo4j.ping()
         waiting = [since for name, since in self._waiting().items() if team in (None, name)]
         lag = max(((now() - since).total_seconds() for since in waiting if since), default=0.0)
         state: GraphState = "lagging" if None in waiting or lag > LAGGING_SECONDS else "ok"

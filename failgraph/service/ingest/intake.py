@@ -23,8 +23,6 @@ from failgraph.storage import Writer
 from failgraph.storage.models import RunNode
 from failgraph.traces import is_trace
 
-_GRAPH_SECONDS = 30
-"""A request does not sit out a long rebuild."""
 _SMALL_PART = 10
 _BULK_PART = 100
 _IN_ORDER = 1000
@@ -59,7 +57,7 @@ def ingest(
     if wait and not runtime.has_worker:
         train_if_due(runtime, team, {run.agent for run in result.runs if run.status != "unchanged"})
     if wait:
-        runtime.graph.settle(team, _GRAPH_SECONDS)
+        runtime.graph.settle(team)
     return result
 
 
