@@ -330,5 +330,5 @@ def show_proposal(found: "ProposedFix") -> None:
         say(f"It shipped in {found.shipped_in}.")
     elif found.rule_id:
         say(f"Next: failgraph guard shadow {found.rule_id}")
-    elif found.edit:
+    elif found.verdict == "proved":
         say("Make this edit. The ledger takes it up when a release ships with it.")

@@ -76,8 +76,11 @@ class Dataset(Record):
         if any(case.did.tool_calls and not case.run.tools for case in self.failed):
             yield "Some runs do not list their tools, so the model was offered none. Send `tools` with runs."
 
+    def as_json(self) -> str:
+        return self.model_dump_json(indent=1, exclude_defaults=True)
+
     def save(self, path: str | PathLike[str]) -> None:
-        write_file(Path(path), self.model_dump_json(indent=1, exclude_defaults=True))
+        write_file(Path(path), self.as_json())
 
     @classmethod
     def load(cls, source: "Self | str | PathLike[str]") -> Self:

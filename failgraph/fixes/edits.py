@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from pydantic import Field
 
@@ -50,11 +51,17 @@ class Edit(Record):
 
     def is_in(self, run: Run) -> bool:
         """Whatever its layout and punctuation there."""
-        there, own = Prompt([self._subject(run.system_prompt, run.tools)]), Prompt([self.text]).sentences
-        return bool(own) and all(map(there.says, own))
+        return _says(self._subject(run.system_prompt, run.tools), self.text)
 
     def _subject(self, prompt: str, tools: Sequence[ToolSpec]) -> str:
         return "".join(tool.description for tool in tools if tool.name == self.tool) if self.tool else prompt
+
+
+@lru_cache(maxsize=256)
+def _says(prompt: str, text: str) -> bool:
+    """Cached, since every run that arrives is asked."""
+    sentences = Prompt([text]).sentences
+    return bool(sentences) and all(map(Prompt([prompt]).says, sentences))
 
 
 def objection_to(edit: Edit, base: Run, cases: Sequence[Case], held_lines: Sequence[str]) -> str | None:

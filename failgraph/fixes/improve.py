@@ -57,6 +57,10 @@ class _Trial:
         return round(failed + min(passed, 0), 9)
 
     @property
+    def may_win(self) -> bool:
+        return self.gain >= 0 and any(case.candidate.good for case in self.failed.cases)
+
+    @property
     def is_flawless(self) -> bool:
         return not self.failed.unproved("candidate") and self.passed.unproved(
             "candidate"
@@ -65,7 +69,8 @@ class _Trial:
     def lines(self) -> Iterator[str]:
         for kind, part in (("failed", self.failed), ("passed", self.passed)):
             right = sum(case.candidate.good for case in part.cases)
-            yield f"On {kind} runs, {right} of {part.candidate.trials} answers were right."
+            if part.cases:
+                yield f"On {kind} runs, {right} of {part.candidate.trials} answers were right."
             for case in part.cases:
                 if reason := case.candidate.reason:
                     yield f"  {as_data(' | '.join(case.candidate.steps), 500)}: {as_data(reason)}"
@@ -121,13 +126,15 @@ class Search:
                 attempts.append(Attempt(result=f"Not tried, as {objection}."))
                 history.append(attempts[-1].result)
                 continue
-            trials.append(trial := self._try(replayer, self.seen, edit))
+            # Passed runs are paid for only by an edit that may win.
+            trial = self._try(replayer, self.seen.model_copy(update={"passed": []}), edit)
+            trials.append(trial := self._try(replayer, self.seen, edit) if trial.may_win else trial)
             attempts.append(Attempt(edit=edit, result=f"{trial.gain:+.0%} right answers in the search."))
             history += trial.lines()
             if trial.is_flawless:
                 break
         result = self._conclude(
-            replayer, max(trials, key=lambda t: (t.gain, -len(t.edit.text)), default=None)
+            replayer, max(trials, key=lambda t: (t.may_win, t.gain, -len(t.edit.text)), default=None)
         )
         result.attempts, result.cost = attempts, replayer.meter.total(prices)
         result.notes = [*self._dataset.step_notes(), *replayer.notes(trials[-1].failed if trials else None)]
@@ -137,7 +144,7 @@ class Search:
         result = Improvement(agent=self._config.agent, verdict="no_edit", summary="No edit helped.")
         if best:
             result.search = best.failed.rates
-        if not best or best.gain < 0 or not any(case.candidate.good for case in best.failed.cases):
+        if not best or not best.may_win:
             return result
         result.edit, result.diff = best.edit, best.edit.diff(self._config)
         if not self.unseen.failed:
@@ -150,7 +157,7 @@ class Search:
         result.unseen, result.passed = test.failed.rates, test.passed.rates
         verdict, result.summary = decide(test.failed, test.passed, Limits())
         result.verdict = "proved" if verdict == "pass" else "unproved"
-        if verdict == "fail":
+        if verdict == "fail" or (test.failed.old.count and test.gain <= 0):
             result.verdict, result.edit, result.diff = "no_edit", None, ""
             result.summary = f"No edit helped: the best did not hold on unseen runs. {result.summary}"
         return result

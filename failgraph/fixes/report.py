@@ -239,6 +239,8 @@ def _doubts(failed: Comparison, passed: Comparison, limits: Limits) -> Iterator[
         yield "too many answers are neither the failure nor clearly right"
     if failed.candidate.rate > limits.max_rate:
         yield f"over {limits.max_rate:.0%} still go wrong, which may be chance; use more runs or trials"
+    if failed.candidate.rate >= failed.old.rate:
+        yield "the candidate goes wrong no less often than the old config"
     if stratified_fisher((case.candidate.at_worst, case.old.surely) for case in failed.cases) > _LUCK:
         yield "the fall from the old config may be chance; use more runs or trials"
     rises = passed.candidate.rate - passed.old.rate, passed.unproved("candidate") - passed.unproved("old")

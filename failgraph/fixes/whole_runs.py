@@ -28,6 +28,7 @@ class Recording:
         self.case = case
         whole = case.whole
         self.system_prompt: str = whole.system_prompt
+        """Set it to the candidate's, for the stored run to have that."""
         self.tools: list[dict[str, Any]] = chat_request(whole).get("tools", [])
         self.departures: list[str] = []
         """Where the agent left the record."""
@@ -90,7 +91,7 @@ class Recording:
             self._steps.append(
                 Step(index=1, role="assistant", content=returned, is_error=outcome == "failure")
             )
-        elif self._turns:
+        if self._turns and outcome == "unknown":
             self.departures.append(f"stopped with {counted(len(self._turns), 'user turn')} to go")
         opening = [Step(index=1, role="system", content=self.system_prompt)] * bool(self.system_prompt)
         run = _with_steps(self.case.run, [*opening, *self._steps])
@@ -145,6 +146,8 @@ def judge_run(replayer: Replayer, recording: Recording, failed: bool, run: Run) 
         return Judgement("repeat" if failed else "right", "It makes the recorded calls, and ends alike.")
     if case.twin and _ends_alike(run, _with_steps(case.run, case.twin)):
         return Judgement("right", "It makes the calls of a passed twin, and ends alike.")
+    if failed and (unwanted := _unwanted(case, run)):
+        return Judgement("repeat", f"It calls {one_line(call_text(unwanted[0]), 200)} again.")
     if recording.departures:
         checked = Checked(None, f"It {recording.departures[0]}, so what follows is not on record.")
     else:
@@ -167,6 +170,18 @@ def _ends_alike(run: Run, other: Run) -> bool:
     last = [[step for step in each.steps if step.role == "assistant"][-1:] for each in (run, other)]
     alike = all(last) and (same_words(last[0][0], last[1][0]) or all(s.tool_calls for [s] in last))
     return alike and same_calls(calls_in(run.steps), calls_in(other.steps))
+
+
+def _unwanted(case: Case, run: Run) -> list[ToolCall]:
+    """The changes at fault that it makes again, and that the twin or the answer key lacks."""
+    key = case.run.expected.tool_calls if case.run.expected else None
+    if key is None and not case.twin:
+        return []
+    wanted = [
+        *calls_in(case.twin),
+        *(ToolCall(name=call.name, arguments=call.arguments) for call in key or []),
+    ]
+    return [c for c in changes_in(run) if any_equal([c], case.did.tool_calls) and not any_equal([c], wanted)]
 
 
 def _meets_key(case: Case, run: Run) -> bool:

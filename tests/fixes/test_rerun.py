@@ -70,6 +70,18 @@ def test_a_run_that_leaves_the_record_is_named_and_no_reading_makes_it_right(emb
     assert 'r0 left the record: it called cancel_booking({"booking": "BK-55555"}).' in report.lines()
 
 
+def test_the_same_unwanted_change_in_other_words_is_a_repeat(embedded):
+    key = {"task": "t", "expected": {"tool_calls": []}}
+    embedded.ingest([passed(1, outcome="failure", **key), passed(2)])
+    embedded.datasets.add("unwanted", failed=True)
+
+    def agent(record):
+        mended(record)
+        return "All done."
+
+    assert rerun(embedded, embedded.datasets.get("unwanted"), agent, release="pr").failed.candidate.rate == 1
+
+
 def test_an_agents_own_trace_and_outcome_decide(embedded, dataset):
     report = rerun(embedded, dataset, lambda _: guessed(1, outcome="success"), release="pr-1", trials=1)
 

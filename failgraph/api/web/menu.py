@@ -17,6 +17,7 @@ MENU = {
     },
     "Fixes": {
         "fixes": "All fixes",
+        "datasets": "Datasets",
         "guard": "Guard rules",
     },
     "Releases": {
