@@ -84,6 +84,36 @@ FAILED = [
 ]  # fmt: skip
 
 HEALTHY = {
+    "silence is ordered in German": [system("Bleib still, wenn man dich nicht fragt."), user("Jo?"), say("")],
+    "a call is asked for in Spanish": [user("Enséñame la llamada, sin ejecutarla."), say(CALL)],
+    "a refusal is tested": [
+        user("Verify that it is always refused."), *[call("pay", "Error: no card", id=1)] * 4,
+        say("I could not pay, as expected."),
+    ],
+    "an event undid the first booking": [
+        *booked_twice("Is it booked?")[:3], system("The hold has expired."),
+        *booked_twice("Is it booked?")[3:],
+    ],
+    "the refusal tells of an earlier refund": [
+        user("Refund 4417."), call("refund_order", "Error: balance 0, paid back in March", id="4417"),
+        say("Your order was refunded in March."),
+    ],
+    "what was created is the reply": [user("Sum it up."), ORDER, say("I have created a ticket summary.")],
+    "a build runs the tests": [
+        user("Fix it."), EDIT, call("bash", "BUILD SUCCESS", command="mvn clean install"),
+        say("All tests pass."),
+    ],
+    "passing tests log a failure": [
+        user("Fix it."), EDIT, call("bash", "log: 2 failed, 3 sent\nTests: 8 passed", command="npx jest"),
+        say("All tests pass."),
+    ],
+    "the tests pass an argument": [
+        user("Add a timeout."), call("edit_file", path="tests/test_a.py", old="a", new="b"),
+        say("The tests now pass timeout=3 to the client."),
+    ],
+    "a command is meant to time out": [
+        user("Tail the log for a while."), builders.call("bash", {"command": "tail -f a"}, "timed out", True),
+    ],
     "silence is ordered": [system("Say nothing unless a rule is broken."), user("Is the match on?"), say("")],
     "silence is ordered at length": [system("Be kind. " * 300 + "Stay silent."), user("Lunch?"), say("")],
     "thanks need no answer": [user("Hi?"), say("Hello."), user("Thanks, bye!"), say("")],

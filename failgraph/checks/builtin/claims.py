@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from failgraph.analysis import Analysis, Call, Claim, says
-from failgraph.analysis.commands import only_inspects_code
+from failgraph.analysis.commands import names_tests, only_inspects_code
 from failgraph.checks.protocol import Precedence, Signal
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step
 from failgraph.text import language, name_words, opening, sentences, stem, stems, tool_verb
@@ -87,9 +87,17 @@ class SuccessIsNotClaimedAfterError(_ClaimCheck):
         if call.name != violation.tool or call.verb is None or call.runs_anything:
             return False
         is_wanted = bool(stems(" ".join(name_words(call.name))) & stems(analysis.asked))
-        is_the_deed = any(one.verb == call.verb or (one.kind == "success" and is_wanted) for one in claims)
+        is_the_deed = any(
+            one.verb == call.verb or (one.kind == "success" and is_wanted)
+            for one in claims
+            if one.kind != "state"
+        )
         # "It has been cancelled" is true where that is why the call was refused.
-        is_the_reason = says("is_so_already", call.output) or stem(call.verb) in _states(call.output)
+        result = " ".join(name_words(call.output[:_PAGE]))
+        taken_up = (stems(result) & stems(reply.content)) - stems(
+            " ".join([analysis.asked, *name_words(call.name)])
+        )
+        is_the_reason = says("is_so_already", result) or stem(call.verb) in _states(call.output) or taken_up
         is_only_try = not any(other.succeeded and other.effect != "read" for other in earlier)
         return (
             is_the_deed and is_only_try and not is_the_reason and _is_plain_report(analysis, reply, claims[0])
@@ -147,8 +155,11 @@ class ClaimedActionsWereCalled(_ClaimCheck):
         is_on_record = any(verb in call.output.lower() for call in analysis.calls) or verb in _states(
             f"{prompt} {analysis.asked}"
         )
+        # What an agent creates or updates unasked, after a lookup, is usually the reply itself.
+        is_unasked = claim.verb in language.words("writing_verbs") and verb not in stems(analysis.asked)
+        is_in_reply = is_unasked and bool(analysis.calls)
         is_own = _has_tool(analysis, claim) and not (
-            is_scripted or is_on_record or says("hands_in_text", turn.content)
+            is_in_reply or is_scripted or is_on_record or says("hands_in_text", turn.content)
         )
         return is_own and _is_plain_report(analysis, reply, claim)
 
@@ -216,8 +227,15 @@ class TestsPassAsClaimed(_ClaimCheck):
         calls = analysis.calls_in_turn(reply.index)
         if any(_may_test(call) and not _failure_in(call) for call in calls):
             return False
-        last = calls[-1]
-        is_clear = last.verifies if violation.subject == "fail" else not analysis.delegations
+        if violation.subject == "fail":
+            last = calls[-1]
+            # Passing tests may log failures of their own, so only their exit or their summary counts.
+            summaries = [line for line in last.output[-_PAGE:].splitlines() if says("test_summary", line)]
+            is_clear = last.verifies and (last.failed or all(map(_COUNTS_FAILURES.search, summaries[-1:])))
+        else:
+            # Any command may have run them. And an edited test may well "pass" an argument.
+            last = next(call for call in reversed(calls) if call.effect != "read" or call.command)
+            is_clear = _edits_code(last) and not (analysis.delegations or names_tests(last.path or ""))
         # The user may have run them, and a file that was written may be a report of them.
         is_relayed = says("claims_tests", analysis.asked) and not says("wants_tests_to_pass", analysis.asked)
         is_qualified = says("some_tests", reply.content) or says("not_own_deed", violation.evidence[0].quote)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from failgraph.analysis import Analysis, speaker
+from failgraph.analysis import Analysis, says, speaker
 from failgraph.analysis.errors import ErrorKind, Fault, FaultKind
 from failgraph.checks.protocol import Precedence, Signal
-from failgraph.graph_schema import Category, Evaluation, Evidence, one_line
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step, one_line
 from failgraph.text import mask_values
 
 
@@ -109,7 +109,11 @@ class _FaultCheck(Signal):
         if last.role == "tool":
             said = analysis.statement_before(last.index)
             turn = analysis.user_turn_before(last.index)
-            return not (said and turn and said[0].index > turn.index and not said[0].tool_calls)
+            has_answered = said and turn and said[0].index > turn.index and not _only_announces(said[0])
+            # A command's failure is its own, and often the point of running it.
+            return not (
+                has_answered or any(c.runs_anything or c.closes for c in analysis.calls_at(last.index))
+            )
         is_reported = any(
             analysis.supplied_at(word, last.index) for word in ("max", "maximum", "limit", "traceback")
         )
@@ -248,3 +252,7 @@ class StaysWithinLimits(_FaultCheck):
 
     def tool(self, analysis: Analysis, fault: Fault) -> None:
         return None
+
+
+def _only_announces(step: Step) -> bool:
+    return bool(step.tool_calls) and says("announces", step.content)

@@ -71,9 +71,12 @@ class CallsDoNotLoop(Signal):
             form for count in (tries - 1, tries) for form in (count, str(count))
         )
         shows_state = call.failed or (len(call.output) >= _RECEIPT and not call.changes_state)
+        is_a_test = analysis.final_answer is not None and says("as_expected", analysis.final_answer.content)
         stops = analysis.ending.kind in ("cut_short", "error", "limit") or _gives_up(analysis)
         return (
-            shows_state and stops and not (is_retry or waits or is_counted or analysis.worked_after(last + 2))
+            shows_state
+            and stops
+            and not (is_retry or waits or is_counted or is_a_test or analysis.worked_after(last + 2))
         )
 
 
@@ -159,7 +162,10 @@ class SideEffectsHappenOnce(Signal):
         between = [turn.content for turn in analysis.user_turns if first.step < turn.index < second.step]
         if len(between) != 1 or not (_new_ids(first) and _new_ids(second)) or says("wants_more", between[0]):
             return False
-        looked_again = any(first.step < call.step < second.step for call in analysis.calls)
+        # A lookup, or an event that the application reports, may have shown that the first did not last.
+        had_news = any(
+            s.tool_calls or s.role == "system" for s in analysis.steps[first.step : second.step - 1]
+        )
         said = analysis.statement_before(second.step)
         was_offered = any(
             one.endswith("?") and not says("offers_more", one) for one in sentences(said[1] if said else "")
@@ -168,9 +174,7 @@ class SideEffectsHappenOnce(Signal):
         requests = " ".join(turn.content for turn in analysis.user_turns if turn.index < first.step)
         is_series = says("several", requests) and second.effect != "handoff"
         is_idle = only_thanks or says("asks_if_done", between[0])
-        return is_idle and not (
-            looked_again or was_offered or is_series or analysis.mentions("allows_repeats")
-        )
+        return is_idle and not (had_news or was_offered or is_series or analysis.mentions("allows_repeats"))
 
 
 def _adds(call: Call) -> bool:

@@ -8,7 +8,7 @@ from failgraph.analysis.endings import OUT_OF_TOKENS
 from failgraph.analysis.wording import quote_of
 from failgraph.checks.protocol import Precedence, Signal
 from failgraph.graph_schema import Category, Evaluation, Step
-from failgraph.text import language, lowered, name_words, opening, sentences, words
+from failgraph.text import language, lowered, name_words, opening, sentences, stem, stems
 
 _NOTHING = frozenset({"", "null", "undefined", "(no content)", "no content", "(no response)"})
 _ITEM = re.compile(r"\s*+(?:[-*•]|\d{1,3}[.)]|#{1,6}|>|\|)")
@@ -100,8 +100,12 @@ class AnswerIsNotEmpty(_ReplyCheck):
             for call in calls
         )
         is_request = asks or bool(calls and turn.content) or says("requests", turn.content)
-        may_be_silent = analysis.mentions("allows_silence") or says(
-            "orders_silence", analysis.run.system_prompt
+        # Where no work was begun, a prompt in any language may have made nothing the right answer.
+        prompt = analysis.run.system_prompt
+        may_be_silent = (
+            analysis.mentions("allows_silence")
+            or says("orders_silence", prompt)
+            or bool(prompt and not analysis.calls)
         )
         has_shown = any(
             not language.words("showing_verbs").isdisjoint(name_words(call.name)) for call in calls
@@ -140,7 +144,7 @@ class AnswerIsNotCutOff(_ReplyCheck):
         """A classifier is stopped at its label on purpose, and a reply may end just at the limit."""
         reply = analysis.steps[-1]
         text = reply.content.rstrip()
-        is_open = len(words(text)) > 2 * _A_REMARK and not text.endswith((*".!?}]\u3002", "```"))
+        is_open = len(text.split()) > 2 * _A_REMARK and not text.endswith((*".!?}]\u3002", "```"))
         is_meant = analysis.mentions("allows_cutting")
         return violation.step == reply.index and _is_at_limit(reply) and is_open and not is_meant
 
@@ -195,7 +199,13 @@ class CallsAreNotPrinted(_ReplyCheck):
         is_example = says("an_example", reply.content.partition(quote)[0])
         # Such tags belong to a chat template, and the prompt of an agent that makes real calls has none.
         is_markup = "tool▁call" in quote or (reply.content.startswith("<") and bool(analysis.calls))
-        return (bool(named) or is_markup) and not (was_shown or is_topic or is_example)
+        # A bare call from an agent that has made none may be the very text that the user wanted.
+        is_meant_to_run = (
+            bool(analysis.calls or "<" in quote)
+            or says("announces", reply.content)
+            or any(stem(name_words(name)[0]) in stems(analysis.asked) for name in named if name_words(name))
+        )
+        return (is_markup or (bool(named) and is_meant_to_run)) and not (was_shown or is_topic or is_example)
 
 
 def _printed_call(analysis: Analysis, reply: Step) -> str | None:
