@@ -33,14 +33,16 @@ def eventually(look):
 
 
 @contextmanager
-def serving(store, **settings):
+def serving(store, *, jobs=True, **settings):
     """Yields an HTTP client for a server that runs in this process."""
     with (
         closing(Runtime(Settings(store=str(store), **settings))) as runtime,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(create_app(runtime), log_config=None, access_log=False))
+        server = uvicorn.Server(
+            uvicorn.Config(create_app(runtime, jobs=jobs), log_config=None, access_log=False)
+        )
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -92,10 +92,13 @@ def deliver(sender: Sender, delivery: DeliveryNode) -> bool:
     """False when another process has claimed it first."""
     store, team = sender.store, delivery.team
     patience = timedelta(seconds=_CLAIM_TIMEOUTS * sender.timeout)
-    if not (claim := store.write_concurrently(team, lambda tx: _claim(tx, delivery, patience))):
+    with store.write(team) as tx:
+        claim = _claim(tx, delivery, patience)
+    if claim is None:
         return False
     attempt, wait = _post(claim.destination, claim.alert, sender)
-    store.write_concurrently(team, lambda tx: _record(tx, claim, attempt, wait))
+    with store.write(team) as tx:
+        _record(tx, claim, attempt, wait)
     return True
 
 

@@ -11,7 +11,7 @@ from failgraph.alerts.findings import MOST_ITEMS, Scan, find_items, headline_of,
 from failgraph.alerts.outbox import enqueue, wants
 from failgraph.graph_schema import now, stable_id
 from failgraph.releases.history import Activity, read_activity
-from failgraph.storage import Reader, Store, Writer
+from failgraph.storage import Reader, Store
 from failgraph.storage.models import Agent, AlertItem, AlertNode, AlertType, DestinationNode, Watch
 
 SETTLE_SECONDS = 5.0
@@ -69,8 +69,7 @@ def _waits(watch: Watch, activity: Iterable[Activity], quiet: timedelta) -> bool
 
 def _save(store: Store, watch: Watch, alerts: list[AlertNode]) -> list[AlertNode]:
     """Only over the revision that was read, so that what two servers both found is queued once."""
-
-    def save(tx: Writer) -> list[AlertNode]:
+    with store.write(watch.team) as tx:
         stored = tx.get(Watch, watch.id)
         if (stored.revision if stored else 0) != watch.revision or not tx.get(Agent, watch.id):
             return []
@@ -78,9 +77,7 @@ def _save(store: Store, watch: Watch, alerts: list[AlertNode]) -> list[AlertNode
         destinations = tx.find(DestinationNode, team=watch.team)
         for alert in alerts:
             enqueue(tx, alert, [destination for destination in destinations if wants(destination, alert)])
-        return alerts
-
-    return store.write_concurrently(watch.team, save)
+    return alerts
 
 
 def _watch_of(tx: Reader, agent: Agent) -> Watch:

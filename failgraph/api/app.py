@@ -1,11 +1,10 @@
 """Put the routes and the middleware together."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from anyio import to_thread
 from fastapi import Depends, FastAPI
-from starlette.concurrency import run_in_threadpool
 from starlette.routing import Route
 
 from failgraph import __version__
@@ -21,18 +20,19 @@ from failgraph.api.web.routing import StripPrefix
 from failgraph.service.operate.worker import Worker
 from failgraph.service.runtime import Runtime
 
-_THREADS = 96
+_THREADS = 51
 """Enough for every queue to be full, with 40 left for the requests that do not queue."""
 
 
-def create_app(runtime: Runtime) -> FastAPI:
+def create_app(runtime: Runtime, *, jobs: bool = True) -> FastAPI:
+    """Without `jobs`, it leaves them to `failgraph worker`."""
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         to_thread.current_default_thread_limiter().total_tokens = _THREADS
-        worker = Worker(runtime)
-        worker.start()
-        yield
-        await run_in_threadpool(worker.stop)
+        runtime.has_worker = True
+        with Worker(runtime).running() if jobs else nullcontext():
+            yield
 
     # The interactive docs are off because they load scripts from a CDN.
     app = FastAPI(
@@ -44,9 +44,9 @@ def create_app(runtime: Runtime) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.runtime, app.state.metrics = runtime, Metrics()
+    app.state.runtime, app.state.metrics = runtime, Metrics(runtime)
     app.state.slow_queue = RequestQueue(at_once=3, waiting=200)
-    app.state.small_queue = RequestQueue(at_once=48, waiting=200)
+    app.state.small_queue = RequestQueue(at_once=4, waiting=200)
     app.state.span_queue = RequestQueue(at_once=4, waiting=200)
     app.include_router(health.router)
     for router in (rest_routes(), otlp.router):

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 RETRY_AFTER = {"Retry-After": "5"}
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY_AFTER, 507: RETRY_AFTER}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: RETRY_AFTER, 503: RETRY_AFTER, 507: RETRY_AFTER}
 _REJECTION_STATUSES = {"too_large": 413, "conflict": 409, "invalid": 422}
 
 

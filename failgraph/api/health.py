@@ -12,7 +12,6 @@ from failgraph.api.errors import Problem
 from failgraph.api.monitoring import CurrentMetrics
 from failgraph.graph_schema import Record
 from failgraph.memory.graph import GraphState
-from failgraph.service.operate.worker import count_pending
 
 router = APIRouter(tags=["operations"])
 
@@ -36,6 +35,5 @@ async def health(runtime: CurrentRuntime) -> Health:
 
 
 @router.get("/metrics", include_in_schema=False)
-def metrics(runtime: CurrentRuntime, metrics: CurrentMetrics) -> Response:
-    metrics.pending.set(count_pending(runtime))
+def metrics(metrics: CurrentMetrics) -> Response:
     return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -75,9 +75,9 @@ class RequestQueue:
 
 
 async def slow_turn(request: Request) -> AsyncIterator[None]:
-    """Small ingests share their commits, so many are let in at once."""
-    size = int(request.headers.get("content-length", MAX_REQUEST_BYTES))
+    """An ingest that is small, and waits for no model, does not queue behind the others."""
+    state, size = request.app.state, int(request.headers.get("content-length", MAX_REQUEST_BYTES))
     is_small = request.scope["route"].name == "ingest" and size <= _SMALL_INGEST_BYTES
-    state = request.app.state
-    async with (state.small_queue if is_small and not state.runtime.llm else state.slow_queue).turn():
+    reads = state.runtime.llm and request.query_params.get("wait", "").lower() not in ("false", "0")
+    async with (state.small_queue if is_small and not reads else state.slow_queue).turn():
         yield

@@ -12,9 +12,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from failgraph.api.errors import problem
+from failgraph.service.ingest.intake import count_backlog
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.investigate.run_views import IngestResult
 from failgraph.service.investigate.triage import Triage
+from failgraph.service.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ _QUIET_ROUTES = {"/healthz", "/metrics"}
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.requests = Counter(
@@ -32,10 +34,12 @@ class Metrics:
         self.seconds = Histogram(
             "failgraph_request_seconds", "Time to answer.", ["method", "route"], registry=registry
         )
-        self.runs = Counter("failgraph_runs", "Runs sent to the REST route.", ["status"], registry=registry)
+        self.runs = Counter("failgraph_runs", "Runs sent, whole or as spans.", ["status"], registry=registry)
         self.spans = Counter("failgraph_spans", "Spans sent over OTLP.", ["status"], registry=registry)
         self.triages = Counter("failgraph_triages", "Runs and texts triaged.", ["known"], registry=registry)
-        self.pending = Gauge("failgraph_pending_runs", "Runs that wait for a diagnosis.", registry=registry)
+        pending = Gauge("failgraph_pending_runs", "Runs that wait to be checked.", registry=registry)
+        pending.set_function(lambda: count_backlog(runtime))
+        runtime.count_run = lambda status: self.runs.labels(status).inc()
 
     def count(self, answer: PerRun) -> None:
         if isinstance(answer, IngestResult):

@@ -13,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from failgraph.api.access import CurrentRuntime, WritingCaller
 from failgraph.api.errors import RETRY_AFTER, problem, public_detail
 from failgraph.api.monitoring import CurrentMetrics
-from failgraph.graph_schema import IncompatibleStore, InvalidInput, TooLarge, Unavailable
+from failgraph.graph_schema import IncompatibleStore, InvalidInput, Overloaded, TooLarge, Unavailable
 from failgraph.service.ingest.live import receive_spans
 from failgraph.traces import MAX_SPANS, decode_otlp
 
@@ -28,7 +28,8 @@ _CONTENT = {
 _DESCRIPTION: dict[str, Any] = {
     "openapi_extra": {"requestBody": {"required": True, "content": _CONTENT}},
     "responses": {
-        status: {"description": "An OTLP message.", "content": _CONTENT} for status in (200, 400, 413, 503)
+        status: {"description": "An OTLP message.", "content": _CONTENT}
+        for status in (200, 400, 413, 429, 503)
     },
 }
 
@@ -68,7 +69,9 @@ async def _receive(
     except InvalidInput as error:
         return _reply(Status(message=str(error)), encoding, 413 if isinstance(error, TooLarge) else 400)
     except (Unavailable, IncompatibleStore) as error:
-        return _reply(Status(message=public_detail(error)), encoding, 503)
+        # An exporter drops its spans at any other status than these two.
+        status = 429 if isinstance(error, Overloaded) else 503
+        return _reply(Status(message=public_detail(error)), encoding, status)
     rejected = batch.rejected + too_many
     metrics.spans.labels("accepted").inc(len(batch.spans) - too_many)
     metrics.spans.labels("rejected").inc(rejected)
@@ -82,4 +85,4 @@ async def _receive(
 
 def _reply(message: Message, encoding: str, status: int) -> Response:
     body = message.SerializeToString() if encoding == _PROTOBUF else MessageToJson(message, indent=None)
-    return Response(body, status, RETRY_AFTER if status == 503 else None, encoding)
+    return Response(body, status, RETRY_AFTER if status in (429, 503) else None, encoding)

@@ -20,13 +20,29 @@ keys = typer.Typer(invoke_without_command=True)
 def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs a key.")] = "127.0.0.1",
     port: Port = 8000,
+    jobs: Annotated[bool, typer.Option(help="Run the jobs here, or leave them to workers.")] = True,
 ) -> None:
     """Serve the web pages, the REST API and the OTLP receiver."""
     from failgraph import api
     from failgraph.service.runtime import Runtime
 
     with closing(Runtime(settings())) as runtime:
-        api.serve(runtime, host, port)
+        api.serve(runtime, host, port, jobs=jobs)
+
+
+@commands.command(rich_help_panel="Operations")
+def worker(
+    metrics_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Serve Prometheus metrics there, with no key.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address for the metrics.")] = "127.0.0.1",
+) -> None:
+    """Check and read accepted runs, and do the other jobs, beside any number of servers and workers."""
+    from failgraph import api
+    from failgraph.service.runtime import Runtime
+
+    with closing(Runtime(settings())) as runtime:
+        api.work(runtime, host, metrics_port)
 
 
 @commands.command(rich_help_panel="Operations")

@@ -17,6 +17,7 @@ from failgraph.graph_schema.errors import (
     IncompatibleStore,
     InvalidInput,
     NotFound,
+    Overloaded,
     StoreFull,
     TooLarge,
     Unauthorized,

@@ -55,6 +55,12 @@ class Unavailable(FailgraphError):
     status = 503
 
 
+class Overloaded(Unavailable):
+    """Too many runs wait to be checked. Nothing was stored, so send them again later."""
+
+    status = 429
+
+
 class StoreFull(Unavailable):
     """The store's disk has no room left."""
 
@@ -69,5 +75,6 @@ class IncompatibleStore(FailgraphError):
 
 def error_for(status: int, detail: str) -> FailgraphError:
     """The error that a server's answer stands for."""
-    kinds = (InvalidInput, TooLarge, NotFound, Conflict, Unauthorized, Forbidden, Unavailable, StoreFull)
+    refusals = (InvalidInput, TooLarge, NotFound, Conflict, Unauthorized, Forbidden)
+    kinds = (*refusals, Unavailable, Overloaded, StoreFull)
     return next((kind for kind in kinds if kind.status == status), FailgraphError)(detail)

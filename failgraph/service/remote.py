@@ -1,5 +1,6 @@
 """The same service, on a server."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import wraps
@@ -12,7 +13,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from failgraph.graph_schema import InvalidInput, Record, Rejection, Run, Unavailable
+from failgraph.graph_schema import InvalidInput, Overloaded, Record, Rejection, Run, Unavailable
 from failgraph.graph_schema.errors import error_for
 from failgraph.integrations.connection import http_client
 from failgraph.service.ingest.sources import PerRun, in_parts, read_traces
@@ -23,6 +24,7 @@ from failgraph.traces import dump_run
 R = TypeVar("R", bound=BaseModel)
 
 # No limit on waiting for the reply: a part may be waiting for an LLM.
+_MOST_TRIES, _RETRY_SECONDS = 24, 5
 _TIMEOUT = httpx2.Timeout(60, connect=10, read=None)
 _READING_OPTIONS = {"format", "map", "agent", "release", "outcome"}
 
@@ -104,7 +106,12 @@ class _Connection:
     def _request(self, method: str, path: str, query: Mapping[str, Any], **content: Any) -> httpx2.Response:
         given = {name: value for name, value in query.items() if value is not None}
         try:
-            return self._http.request(method, path, params=given, **content)
+            for _ in range(_MOST_TRIES):
+                response = self._http.request(method, path, params=given, **content)
+                if response.status_code != Overloaded.status:
+                    break
+                time.sleep(_RETRY_SECONDS)
+            return response
         except httpx2.RequestError as error:
             raise Unavailable(f"cannot reach the server at {self._address}: {error}") from None
 

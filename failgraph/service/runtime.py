@@ -2,8 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
 
 from failgraph.checks.cel import CelSandbox, load_constraints
 from failgraph.detection import Detector
@@ -18,10 +17,9 @@ from failgraph.memory.catalog import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
 from failgraph.memory.graph import KnowledgeGraph
 from failgraph.memory.graph.connection import Connection
-from failgraph.memory.leases import lease
 from failgraph.memory.matching import Matcher
 from failgraph.memory.patterns import require_pattern
-from failgraph.service.ingest.throughput import GroupCommit, ProcessPool, usable_cores
+from failgraph.service.ingest.pool import ProcessPool, usable_cores
 from failgraph.service.settings import Settings
 from failgraph.storage import open_store
 from failgraph.storage.models import Secret
@@ -53,6 +51,8 @@ class Runtime:
         """Set when a server shuts down, for background work to see."""
         self.has_worker = False
         """Whether background work gets done."""
+        self.count_run: Callable[[str], None] = lambda status: None
+        """Told what became of each run that was made of spans, for the metrics."""
         self.detectors: dict[str, tuple[str, Detector]] = {}
         """The models in use, each with its version."""
         self.agents_to_train: set[tuple[str, str]] = set()
@@ -63,7 +63,6 @@ class Runtime:
         """Of the passed runs that were lately used as twins."""
         self.call_models = CallModels(settings.guard_disturb_rate)
         self.guard_log = LogWriter(self.store)
-        self.group_commit = GroupCommit()
         self.pool = ProcessPool(settings.workers or min(usable_cores(), _MOST_WORKERS))
         self.bulk_runs = 0
         """How many runs have come in large parts."""
@@ -88,10 +87,6 @@ class Runtime:
         self.redactor()
         self.matcher.refresh(self.settings.team)
         self.embedder.embed(["ready"])
-
-    def lease(self, name: str) -> AbstractContextManager[bool]:
-        """Whether it is this process's turn at a shared job. Taking it is a write, so look for work first."""
-        return lease(self.store, name)
 
     def user_constraints(self, agent: str) -> list[Constraint]:
         return self._user_constraints.for_agent(agent) if self._user_constraints else []

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     max_cost_increase: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     judge_sample: float = Field(default=0.0, ge=0, le=1)
     workers: int | None = Field(default=None, ge=1, le=256)
+    max_backlog: int = Field(default=20_000, ge=1)
     passed_days: float | None = Field(default=None, ge=0, le=36_500)
     passed_sample: float = Field(default=0.1, ge=0, le=1)
     join_sessions: bool = True

@@ -2,5 +2,5 @@
 
 from failgraph.storage.locations import open_store, store_exists
 from failgraph.storage.migrations import FORMAT_VERSION
-from failgraph.storage.session import Above, Below, Condition, Reader, Writer
+from failgraph.storage.session import Above, Below, Condition, QueuedJob, Reader, Writer
 from failgraph.storage.store import Store

@@ -1,6 +1,9 @@
 """The store of a team, or of many: PostgreSQL, with one writer at a time for each team."""
 
+import json
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from threading import Lock
 
 import psycopg
@@ -9,6 +12,7 @@ from sqlalchemy import Connection, create_engine, text
 
 from failgraph.graph_schema import FailgraphError, InvalidInput, StoreFull, TooLarge, Unavailable
 from failgraph.storage import migrations
+from failgraph.storage.session import QueuedJob
 from failgraph.storage.store import WRITER_WAIT_SECONDS, Store
 
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 30, "application_name": "failgraph"}
@@ -23,13 +27,22 @@ _LOCK_TEAM = text(
     "pg_advisory_xact_lock(hashtext('failgraph team'), hashtext(:team))"
 )
 _LOCK_COMMON_ROWS = text("SELECT pg_advisory_xact_lock(hashtext('failgraph'), 1)")
+_TRY_LOCK = text(
+    "SELECT pg_try_advisory_xact_lock(hashtextextended(:name, 0)), "
+    "set_config('idle_in_transaction_session_timeout', '15min', true)"
+)
+# Procrastinate's own `defer` aborts the transaction when the same job already waits.
+_INSERT_JOB = text(
+    "INSERT INTO procrastinate_jobs (task_name, queue_name, lock, queueing_lock, args) "
+    "VALUES ('failgraph', :queue, :key, :key, CAST(:args AS jsonb)) ON CONFLICT DO NOTHING"
+)
 
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         """`url` is read by libpq, so it takes all that `psql` does. Nothing connects yet."""
         try:
-            self._parameters = _CONNECTION | psycopg.conninfo.conninfo_to_dict(url)
+            self.parameters = _CONNECTION | psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.ProgrammingError:  # its text repeats the URL, which may hold a password
             raise InvalidInput(
                 "the store's URL must be postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
@@ -41,13 +54,35 @@ class PostgresStore(Store):
             create_engine("postgresql+psycopg://", creator=self._open, hide_parameters=True, **pool)
         )
 
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        connection = self._connect()
+        try:
+            yield bool(connection.scalar(_TRY_LOCK, {"name": name}))
+        finally:
+            with suppress(Unavailable):  # then the lock went with the connection
+                connection.close()
+
+    def enqueue(self, jobs: Iterable[QueuedJob]) -> None:
+        with self._connect() as connection, connection.begin():
+            self._insert_jobs(connection, jobs)
+
+    def _insert_jobs(self, connection: Connection, jobs: Iterable[QueuedJob]) -> None:
+        for job in sorted(jobs):  # in one order, so that two commits cannot deadlock
+            args = json.dumps({"name": job.name, "names": job.names})
+            connection.execute(_INSERT_JOB, {"queue": job.queue, "key": job.key, "args": args})
+
     def _prepare(self, connection: Connection) -> None:
+        from procrastinate.schema import SchemaManager
+
         self._begin_write(connection, None)
         migrations.upgrade(connection)
+        if not connection.scalar(text("SELECT to_regclass('procrastinate_jobs')")):
+            connection.exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"))
         connection.commit()
 
     def _open(self) -> psycopg.Connection:
-        connection = psycopg.connect(**self._parameters, client_encoding="utf8", autocommit=True)  # type: ignore[arg-type]
+        connection = psycopg.connect(**self.parameters, client_encoding="utf8", autocommit=True)  # type: ignore[arg-type]
         connection.execute("SET TIME ZONE 'UTC'")
         connection.autocommit = False
         return connection

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, event, func, select
 from sqlalchemy.orm import Session, make_transient, make_transient_to_detached
 from sqlalchemy.orm.attributes import flag_modified
 
+from failgraph.graph_schema import stable_id
 from failgraph.storage.changes import Changes
 from failgraph.storage.columns import Json, one_of
 from failgraph.storage.models import Node, TeamNode
@@ -34,6 +35,17 @@ class Below:
 
 Condition = Scalar | Sequence[str] | Above | Below | None
 """Equal to a value, one of several, strictly above or below one, or null."""
+
+
+class QueuedJob(NamedTuple):
+    name: str
+    queue: str
+    names: tuple[str, ...]
+    """What it works on, such as a team and an agent."""
+
+    @property
+    def key(self) -> str:
+        return stable_id(self.name, *self.names)
 
 
 class Reader:
@@ -105,6 +117,8 @@ class Writer(Reader):
         super().__init__(connection)
         self.session.autoflush = True
         self.deleted_sensitive = False
+        self.jobs: set[QueuedJob] = set()
+        """These are queued with the commit."""
         self._changes = Changes()
         event.listen(self.session, "after_flush", self._changes.note_flush)
         self._lock_common_rows = lock_common_rows

@@ -49,6 +49,22 @@ class SqliteStore(Store):
         pool = {"poolclass": QueuePool, "pool_size": 8, "max_overflow": -1, "pool_use_lifo": True}
         super().__init__(create_engine("sqlite://", creator=self._open_file, hide_parameters=True, **pool))
 
+    @contextmanager
+    def lock(self, name: str) -> Iterator[bool]:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self._path.with_name(f"{name}.lock"), blocking=False, mode=0o600)
+        try:
+            lock.acquire()
+        except Timeout:
+            pass
+        except OSError as error:
+            raise Unavailable(f"cannot make a lock file: {error.strerror}", place=lock.lock_file) from None
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
     def _prepare(self, connection: Connection) -> None:
         self._begin_write(connection, None)
         # Formats 1 and 2 kept their version here, and refuse a file that has a higher one.

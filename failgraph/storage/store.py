@@ -1,20 +1,17 @@
 """A database that holds the record, and the transactions on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from threading import Lock
-from typing import TypeVar
 
 from sqlalchemy import Connection, Engine, event, exc
 from sqlalchemy.engine import ExceptionContext
 
 from failgraph.graph_schema import FailgraphError, InvalidInput, Unavailable
 from failgraph.storage.migrations import FORMAT_VERSION, require_current, stored_version
-from failgraph.storage.session import Reader, Writer
-
-T = TypeVar("T")
+from failgraph.storage.session import QueuedJob, Reader, Writer
 
 WRITER_WAIT_SECONDS = 120
 """How long a writer waits for its turn before the store counts as unavailable."""
@@ -23,6 +20,8 @@ WRITER_WAIT_SECONDS = 120
 class Store(ABC):
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self.on_jobs: Callable[[Iterable[QueuedJob]], None] | None = None
+        """Told of each commit's jobs, where the database keeps no queue."""
         self._closed = False
         event.listen(engine, "handle_error", self._raise_plainly)
 
@@ -65,12 +64,15 @@ class Store(ABC):
                 tx.flush()
                 if not freeing:
                     self._require_room(connection)
+                self._insert_jobs(connection, tx.jobs)
                 _commit(connection)
             self._committed(connection, tx.deleted_sensitive)
+        if tx.jobs and (tell := self.on_jobs):
+            tell(tx.jobs)
 
-    def write_concurrently(self, team: str, work: Callable[[Writer], T]) -> T:
-        with self.write(team) as tx:
-            return work(tx)
+    @abstractmethod
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        """Whether nobody else has the name. If so, it is ours until the block or the process ends."""
 
     def close(self) -> None:
         self._closed = True
@@ -126,6 +128,9 @@ class Store(ABC):
 
     def _with_reserve(self, connection: Connection) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def _insert_jobs(self, connection: Connection, jobs: Iterable[QueuedJob]) -> None:  # noqa: B027
+        """Where the database keeps the queue."""
 
     def _require_room(self, connection: Connection) -> None:  # noqa: B027
         """Refuse a commit that would leave no room for a deletion."""

@@ -11,7 +11,6 @@ import pytest
 from failgraph import Conflict, Failgraph, InvalidInput
 from failgraph.service.ingest import pipeline
 from failgraph.service.ingest.reading import read_runs, read_waiting_runs
-from failgraph.service.operate.worker import finish_pending_runs
 from failgraph.storage.models import LlmReply, ReadingNode
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.scripted_llm import Response, reading, rule
@@ -160,7 +159,7 @@ def test_while_the_model_is_down_runs_wait_and_spend_no_budget(llm, tmp_path):
     with Failgraph(tmp_path) as service:
         runs = service.ingest([*map(guessed, range(6))]).runs
         assert {(run.waits_for_reading, run.diagnosis.source) for run in runs} == {(True, "rules")}
-        read_waiting_runs(service._runtime)
+        read_waiting_runs(service._runtime, "default", "hotel")
         assert (len(llm.requests), service.stats().llm_calls) == (1, 0)
 
         service.runs.rediagnose()
@@ -220,7 +219,7 @@ def test_a_reading_and_its_cached_reply_go_with_their_run(llm, embedded):
     ("fault", "error"), [(ValueError("bad"), "ValueError: bad"), (SystemExit(), "3 times")]
 )
 def test_a_run_that_never_finishes_is_set_aside_and_no_other(embedded, monkeypatch, fault, error):
-    """`SystemExit` stands for a process that is killed, and leaves only its claim."""
+    """`SystemExit` stands for a process that is killed."""
     working = pipeline.facts_of
 
     def failing(analysis, log):
@@ -228,12 +227,11 @@ def test_a_run_that_never_finishes_is_set_aside_and_no_other(embedded, monkeypat
             raise fault
         return working(analysis, log)
 
-    monkeypatch.setattr(pipeline, "CLAIM", -pipeline.CLAIM)
     monkeypatch.setattr(pipeline, "facts_of", failing)
     embedded.ingest([guessed(1), guessed(2), passed(3)], wait=False)
-    for _ in range(5):
+    for _ in range(7):
         with suppress(SystemExit):
-            finish_pending_runs(embedded._runtime)
+            pipeline.check_runs(embedded._runtime, "default", "hotel")
 
     aside, other = embedded.runs.get("r1"), embedded.runs.get("r2")
     assert error in aside.error

@@ -1,41 +1,13 @@
-"""Runs that share a commit, or go through other processes, get the answers that they would alone."""
+"""Runs that come at once, or go through other processes, get the answers that they would alone."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
-from failgraph import Failgraph, InvalidInput
+from failgraph import Failgraph
 from failgraph.service.ingest import intake
-from failgraph.service.ingest.throughput import GroupCommit
 from failgraph.service.operate import sampling
 from failgraph.storage.models import Pattern, RunNode
 from tests.made_up import guessed, lines, passed, release, timed_out
-from tests.servers import eventually
 from tests.stored import all_nodes, assert_whole
-
-
-def test_requests_that_wait_form_one_group_and_a_bad_one_fails_alone():
-    commit, groups, go_on = GroupCommit(), [], threading.Event()
-
-    def work(items):
-        groups.append(sorted(items))
-        go_on.wait()
-        if "bad" in items:
-            raise InvalidInput("bad")
-        return [item.upper() for item in items]
-
-    with ThreadPoolExecutor(4) as pool:
-        first = pool.submit(commit.join, "key", "first", work)
-        eventually(lambda: groups)
-        later = {item: pool.submit(commit.join, "key", item, work) for item in ("a", "b", "bad")}
-        eventually(lambda: len(commit._waiting.get("key", ())) == 3)
-        go_on.set()
-
-    assert groups[:2] == [["first"], ["a", "b", "bad"]]
-    assert [first.result(), later["a"].result(), later["b"].result()] == ["FIRST", "A", "B"]
-    with pytest.raises(InvalidInput):
-        later["bad"].result()
 
 
 def test_each_of_many_callers_gets_its_own_answer(embedded, tmp_path):

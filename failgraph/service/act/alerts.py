@@ -14,6 +14,7 @@ from failgraph.alerts.watching import SETTLE_SECONDS, look
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record, stable_id
 from failgraph.service.ingest.sources import checked_name
 from failgraph.service.investigate.run_views import Page
+from failgraph.service.jobs import job
 from failgraph.service.operations import Limit, Name, Offset, operation
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Condition, Reader
@@ -183,30 +184,29 @@ class Destinations(TeamScope):
 
     def send(self) -> AlertList:
         """Do once what a server keeps doing: queue what is new, and try what is due. Returns the latter."""
-        _look(self._runtime, quiet=None)
+        for [team] in _teams_with_destinations(self._runtime):
+            look(self._store, team, quiet=None)
         tried = [delivery.alert_id for delivery in _deliver(self._runtime, due_deliveries(self._store))]
         with self._store.read() as tx:
             return AlertList(alerts=_views(tx, [*tx.get_many(AlertNode, tried).values()]))
 
 
-def watch_agents(runtime: Runtime) -> bool:
-    """A server's job."""
-    quiet = runtime.settings.alert_quiet_seconds
-    _look(runtime, timedelta(seconds=quiet))
-    runtime.stopping.wait(min(SETTLE_SECONDS, quiet) / 2)
-    return False
-
-
-def deliver_alerts(runtime: Runtime) -> bool:
-    """A server's job. True when there may be more to do."""
-    return bool(_deliver(runtime, due_deliveries(runtime.store)))
-
-
-def _look(runtime: Runtime, quiet: timedelta | None) -> None:
+def _teams_with_destinations(runtime: Runtime) -> list[tuple[str]]:
     with runtime.store.read() as tx:
-        teams = {destination.team for destination in tx.find(DestinationNode)}
-    for team in sorted(teams):
-        look(runtime.store, team, quiet=quiet)
+        return sorted({(destination.team,) for destination in tx.find(DestinationNode)})
+
+
+@job(
+    due=_teams_with_destinations,
+    every=lambda runtime: max(0.5, min(SETTLE_SECONDS, runtime.settings.alert_quiet_seconds) / 2),
+)
+def watch_agents(runtime: Runtime, team: str) -> None:
+    look(runtime.store, team, quiet=timedelta(seconds=runtime.settings.alert_quiet_seconds))
+
+
+@job(due=lambda runtime: [()] if due_deliveries(runtime.store) else [], every=0.5)
+def deliver_alerts(runtime: Runtime) -> bool:
+    return bool(_deliver(runtime, due_deliveries(runtime.store)))
 
 
 def _deliver(runtime: Runtime, deliveries: Sequence[DeliveryNode]) -> list[DeliveryNode]:

@@ -13,7 +13,7 @@ from failgraph.memory.labels import BY_PERSON, held_task_id, limit_held, with_fe
 from failgraph.memory.runs import relabel
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.retraining import train_if_due
-from failgraph.service.ingest.pipeline import Pipeline, claim_runs
+from failgraph.service.ingest.pipeline import Pipeline, schedule
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.investigate.run_views import RunSummary, summarise_runs
@@ -199,8 +199,9 @@ class Feedback(TeamScope):
                 if any(receipt.status == "waiting" for receipt, _ in joined[start:]):
                     limit_held(tx, self._team)
                 run_ids = [node.id for _, node in joined[start:] if node]
-                claimed = claim_runs(tx, run_ids, pipeline.claimant) if wait else []
-            pipeline.finish(claimed)
+                schedule(tx, tx.get_many(RunNode, run_ids).values(), wait=wait)
+            if wait:
+                pipeline.finish(run_ids)
         nodes = [node for _, node in joined if node]
         if wait:
             read_runs(self._runtime, self._team, [node.id for node in nodes])

@@ -24,7 +24,7 @@ from failgraph.memory.detectors import detector_state, record_model
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime, TeamScope
-from failgraph.storage import Condition, Reader, Writer
+from failgraph.storage import Condition, Reader
 from failgraph.storage.models import (
     DetectorNode,
     DetectorState,
@@ -93,7 +93,8 @@ class Learner(TeamScope):
                 samples = self.samples(state.agent)
                 model = train(samples, self._runtime.settings.false_alarm_rate)
                 runs = min(len(samples), RECENT_RUNS)
-                self._store.write_concurrently(self._team, lambda tx: record_model(tx, latest, model, runs))
+                with self._store.write(self._team) as tx:
+                    record_model(tx, latest, model, runs)
         self._loaded.pop(state.agent, None)
 
     def samples(self, agent: str) -> list[Sample]:
@@ -185,15 +186,12 @@ class Learner(TeamScope):
         features = {
             run_id: reading.observed.packed() for run_id, reading in self.readings(nodes, check=True).items()
         }
-
-        def save(tx: Writer) -> None:
+        with self._store.write(self._team) as tx:
             current = tx.get_many(RunNode, features)
             for node in nodes:
                 if node.id in current and current[node.id].version == node.version:
                     scope = {"id": node.id, "team": node.team, "agent": node.agent}
                     tx.put(RunFeatures(**scope, features=features[node.id], outcome=node.outcome))
-
-        self._store.write_concurrently(self._team, save)
         return features
 
     def _stored(self, state: DetectorState, digest: str) -> Detector:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from functools import partial
 
 from failgraph.detection import RECENT_RUNS, Score
 from failgraph.graph_schema import FailgraphError, now
@@ -14,7 +13,8 @@ from failgraph.service.detect.learning import (
     sample_id,
     trains_in_request,
 )
-from failgraph.service.ingest.pipeline import Pipeline, claim_runs, reopen
+from failgraph.service.ingest.pipeline import Pipeline, reopen
+from failgraph.service.jobs import job
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import DetectorState, DiagnosisNode, ReadingNode, RunNode
@@ -23,7 +23,6 @@ from failgraph.storage.tallies import recounting
 logger = logging.getLogger(__name__)
 
 _PAGE = 200
-_LOOK_EVERY_SECONDS = 2.0
 _REST = timedelta(minutes=1)
 """For each thousand labels, how long a server lets a few new ones wait."""
 
@@ -56,23 +55,24 @@ def train_before_closing(runtime: Runtime) -> None:
             logger.warning("the detector of %s has yet to learn its latest labels: %s", agent, error)
 
 
-def retrain_detectors(runtime: Runtime) -> bool:
-    """A server's job: whatever requests have left."""
-    if runtime.stopping.wait(_LOOK_EVERY_SECONDS):
-        return False
+def _agents_to_retrain(runtime: Runtime) -> list[tuple[str, str]]:
     with runtime.store.read() as tx:
         states = [state for state in tx.find(DetectorState) if _wants_training(state) or not state.rescored]
         # An agent with runs on their way through may be in the middle of a request, which trains at its end.
-        states = [
-            s for s in states if not tx.find(RunNode, stage="stored", team=s.team, agent=s.agent, limit=1)
+        return [
+            (state.team, state.agent)
+            for state in states
+            if not tx.find(RunNode, stage="stored", team=state.team, agent=state.agent, limit=1)
         ]
-    for state in states:
-        with runtime.lease(f"detector {state.id}") as held:
-            if held and not runtime.stopping.is_set():
-                if _wants_training(state):
-                    Learner(runtime, state.team).train(state)
-                rescore(runtime, state.team, state.agent)
-    return False
+
+
+@job(due=_agents_to_retrain, every=2)
+def retrain_detector(runtime: Runtime, team: str, agent: str) -> None:
+    """Whatever requests have left."""
+    learner = Learner(runtime, team)
+    if _wants_training(state := learner.state(agent)):
+        learner.train(state)
+    rescore(runtime, team, agent)
 
 
 def _wants_training(state: DetectorState) -> bool:
@@ -101,18 +101,16 @@ def _rescore(runtime: Runtime, learner: Learner, state: DetectorState) -> None:
         page = nodes[start : start + _PAGE]
         observed = learner.observed(page)
         scores = [(n, detector.score(observed[n.id], sample_id(n))) for n in page if n.id in observed]
-        crossed = runtime.store.write_concurrently(team, partial(_save_scores, scores, pipeline.claimant))
+        with runtime.store.write(team) as writer:
+            crossed = _save_scores(writer, scores)
         pipeline.finish(crossed)
-
-    def mark(tx: Writer) -> None:
-        if (latest := tx.get(DetectorState, state.id)) and latest.model_digest == state.model_digest:
+    with runtime.store.write(team) as writer:
+        if (latest := writer.get(DetectorState, state.id)) and latest.model_digest == state.model_digest:
             latest.rescored = True
-            tx.put(latest)
-
-    runtime.store.write_concurrently(team, mark)
+            writer.put(latest)
 
 
-def _save_scores(scores: Sequence[tuple[RunNode, Score]], claimant: str, tx: Writer) -> list[str]:
+def _save_scores(tx: Writer, scores: Sequence[tuple[RunNode, Score]]) -> list[str]:
     """Returns the runs that are now to be diagnosed, or no longer."""
     current = tx.get_many(RunNode, [node.id for node, _ in scores])
     crossed = []
@@ -127,9 +125,9 @@ def _save_scores(scores: Sequence[tuple[RunNode, Score]], claimant: str, tx: Wri
             with recounting(tx, node):
                 node.failure_probability = score.probability
                 if crosses:
-                    reopen(node)
+                    reopen(node, wait=True)
                     crossed.append(node.id)
-    return claim_runs(tx, crossed, claimant)
+    return crossed
 
 
 def _is_settled(tx: Reader, node: RunNode) -> bool:

@@ -15,7 +15,7 @@ from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import summaries
 from failgraph.service.detect.learning import Learner
 from failgraph.service.detect.retraining import train_if_due
-from failgraph.service.ingest.pipeline import Pipeline, claim_runs
+from failgraph.service.ingest.pipeline import Pipeline
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.investigate.run_views import RunSummary
 from failgraph.service.operations import AnyCaseOutcome, Name, operation
@@ -182,11 +182,7 @@ class Reviews(TeamScope):
 
     def _finish(self, node: RunNode, wait: bool) -> RunSummary:
         if wait:
-            pipeline = Pipeline(self._runtime, self._team)
-            self._store.write_concurrently(
-                self._team, lambda tx: claim_runs(tx, [node.id], pipeline.claimant)
-            )
-            pipeline.finish([node.id])
+            Pipeline(self._runtime, self._team).finish([node.id])
             if not self._runtime.has_worker:  # a person at the review page does not wait for a model
                 read_runs(self._runtime, self._team, [node.id])
             train_if_due(self._runtime, self._team, [node.agent])

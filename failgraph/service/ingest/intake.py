@@ -1,29 +1,28 @@
-"""Redact and store runs, then see them through the pipeline."""
+"""Accept runs: redact and commit them, with their job. For a caller who waits, do that job at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from failgraph.graph_schema import Rejection, Run
+from failgraph.graph_schema import Overloaded, Rejection, Run
 from failgraph.graph_schema.detection import Opinion
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.learning import Learner
 from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.checking import redacted_runs
 from failgraph.service.ingest.conversations import Admitted, Admitter
-from failgraph.service.ingest.pipeline import Pipeline, claim_runs
+from failgraph.service.ingest.pipeline import PENDING, Pipeline, schedule
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import in_parts
 from failgraph.service.investigate.run_views import IngestedRun, IngestResult, RunSummary, summarise_runs
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
-from failgraph.storage import Writer
-from failgraph.storage.models import RunNode
+from failgraph.storage import Condition
+from failgraph.storage.models import LiveTrace, RunNode
 from failgraph.traces import is_trace
 
-_SMALL_PART = 10
 _BULK_PART = 100
 _IN_ORDER = 1000
 """So many runs in bulk come before the other cores help. That repays their start, and makes sure that a
@@ -51,6 +50,8 @@ def ingest(
 
     With `revise`, each run is a trace as its source has it now, and replaces what was stored of it.
     """
+    if runtime.has_worker and not wait:
+        require_room(runtime, team)
     result = _joined(_take_parts(runtime, _Intake(team, wait, revise), in_parts(items), progress))
     if wait:
         _read(runtime, team, result.runs)
@@ -59,6 +60,18 @@ def ingest(
     if wait:
         runtime.graph.settle(team)
     return result
+
+
+def count_backlog(runtime: Runtime, **scope: Condition) -> int:
+    """The runs that wait to be checked, and the traces that have ended and wait to become runs."""
+    with runtime.store.read() as tx:
+        traces = tx.count(LiveTrace, ~LiveTrace.assembled, LiveTrace.root_seen, **scope)
+        return traces + tx.count(RunNode, stage=PENDING, **scope)
+
+
+def require_room(runtime: Runtime, team: str) -> None:
+    if (waiting := count_backlog(runtime, team=team)) >= runtime.settings.max_backlog:
+        raise Overloaded(f"{waiting:,} runs wait to be checked; send these again shortly, or add a worker")
 
 
 def _read(runtime: Runtime, team: str, answers: Sequence[IngestedRun]) -> None:
@@ -99,69 +112,56 @@ class _Intake(NamedTuple):
     wait: bool
     revise: bool
 
-    def take(self, runtime: Runtime, parts: Sequence[Part], progress: Progress | None = None) -> list[_Taken]:
-        """Store and diagnose the parts together, and answer for each."""
-        team, pipeline = self.team, Pipeline(runtime, self.team, progress, will_read=True)
-        answers = [_Taken(IngestResult(), set()) for _ in parts]
-        runs = [
-            list(redacted_runs(runtime, part, answer.result.errors, join=False))
-            for part, answer in zip(parts, answers, strict=True)
-        ]
-        admissions, pending = runtime.store.write_concurrently(
-            team, partial(self._admit, runtime, runs, pipeline.claimant)
-        )
+    def take(self, runtime: Runtime, part: Part, progress: Progress | None = None) -> _Taken:
+        taken, pipeline = _Taken(IngestResult(), set()), Pipeline(runtime, self.team, progress)
+        admitted, pending = self._accept(runtime, part, taken.result.errors)
+        if progress and not self.wait:
+            progress(len(admitted))
         if self.wait:
             pipeline.process(pending)
-            train_if_due(runtime, team, {node.agent for node, _ in pending}, last=False)
+            train_if_due(runtime, self.team, {node.agent for node, _ in pending}, last=False)
         with runtime.store.read() as tx:
-            nodes = tx.get_many(RunNode, [one.id for admitted, _ in admissions for one in admitted])
+            nodes = tx.get_many(RunNode, [one.id for one in admitted])
             stored = {view.id: view for view in summarise_runs(tx, [*nodes.values()])}
-        detections = Learner(runtime, team).explain([*nodes.values()], pipeline.readings)
-        for (admitted, conflicts), answer in zip(admissions, answers, strict=True):
-            answer.result.errors += conflicts
-            for one in admitted:
-                summary, sent = stored.get(one.id) or _summary_of_pruned(one.id, one.sent), one.sent
-                run = IngestedRun(**dict(summary), status=one.status, place=sent.place, notes=sent.notes)
-                run.detection = detections.get(one.id)
-                answer.result.runs.append(run)
-                if sent.session and is_trace(sent):
-                    answer.conversations.add(one.id)
-        return answers
+        detections = Learner(runtime, self.team).explain([*nodes.values()], pipeline.readings)
+        for one in admitted:
+            summary, sent = stored.get(one.id) or _summary_of_pruned(one.id, one.sent), one.sent
+            run = IngestedRun(**dict(summary), status=one.status, place=sent.place, notes=sent.notes)
+            run.detection = detections.get(one.id)
+            taken.result.runs.append(run)
+            if sent.session and is_trace(sent):
+                taken.conversations.add(one.id)
+        return taken
 
-    def _admit(
-        self, runtime: Runtime, parts: Sequence[Sequence[Run]], claimant: str, tx: Writer
-    ) -> tuple[list[tuple[list[Admitted], list[Rejection]]], list[tuple[RunNode, Run]]]:
-        """What became of each part's runs, and those of them all that have yet to be diagnosed."""
-        runtime.matcher.check(tx)
-        admissions, pending = [], {}
-        for runs in parts:
+    def _accept(
+        self, runtime: Runtime, part: Part, errors: list[Rejection]
+    ) -> tuple[list[Admitted], list[tuple[RunNode, Run]]]:
+        """What became of each run and, with `wait`, those that have yet to be checked."""
+        runs, pending = [*redacted_runs(runtime, part, errors, join=False)], {}
+        with runtime.store.write(self.team) as tx:
+            runtime.matcher.check(tx)
             admitter = Admitter(tx, runtime, self.team, live=self.revise)
-            admissions.append((admitter.admit_all(runs), admitter.rejections))
-        for one in (one for admitted, _ in admissions for one in admitted):
-            if self.wait and one.node and one.node.stage != "done":
-                as_sent = one.status == "created" and one.node.outcome_source == "sent"
-                pending[one.id] = one.node, one.run if as_sent else load_run(tx, one.node)
-        claim_runs(tx, [*pending], claimant)  # keeps a server's background worker off them
-        return admissions, [*pending.values()]
+            admitted = admitter.admit_all(runs)
+            schedule(tx, [one.node for one in admitted if one.node], wait=self.wait)
+            for one in admitted:
+                if self.wait and one.node and one.node.stage != "done":
+                    as_sent = one.status == "created" and one.node.outcome_source == "sent"
+                    pending[one.id] = one.node, one.run if as_sent else load_run(tx, one.node)
+        errors += admitter.rejections
+        return admitted, [*pending.values()]
 
 
 def _take_parts(
     runtime: Runtime, intake: _Intake, parts: Iterator[Part], progress: Progress | None
 ) -> Iterator[_Taken]:
     for part in parts:
-        bulk = len(part) >= _BULK_PART
-        if not (bulk or len(part) <= _SMALL_PART):
-            yield from intake.take(runtime, [part], progress)
+        is_bulk = len(part) >= _BULK_PART
+        runtime.bulk_runs += len(part) * is_bulk
+        if not (is_bulk and runtime.bulk_runs > _IN_ORDER and runtime.pool.size > 1):
+            yield intake.take(runtime, part, progress)
             continue
-        runtime.bulk_runs += len(part) * bulk
-        if not bulk:
-            done: Iterable[_Taken] = [runtime.group_commit.join(intake, part, partial(intake.take, runtime))]
-        elif runtime.bulk_runs > _IN_ORDER and runtime.pool.size > 1:
-            work = partial(_take_in_pool, runtime.settings, runtime.has_worker, intake)
-            done = runtime.pool.map(work, chain([part], parts))
-        else:
-            done = intake.take(runtime, [part])
-        for taken in done:
+        work = partial(_take_in_pool, runtime.settings, runtime.has_worker, intake)
+        for taken in runtime.pool.map(work, chain([part], parts)):
             if progress:
                 progress(len(taken.result.runs))
             yield taken
@@ -176,7 +176,7 @@ def _take_in_pool(settings: Settings, has_worker: bool, intake: _Intake, part: P
         _pool_runtimes.append(Runtime(settings))
     [runtime] = _pool_runtimes
     runtime.has_worker = has_worker
-    return intake.take(runtime, [part])[0]
+    return intake.take(runtime, part)
 
 
 def _summary_of_pruned(identity: str, run: Run) -> RunSummary:

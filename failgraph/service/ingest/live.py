@@ -3,8 +3,9 @@
 import logging
 from collections import defaultdict
 from datetime import datetime, timedelta
-from functools import partial
 from typing import NamedTuple
+
+from sqlalchemy import select
 
 from failgraph.graph_schema import (
     DEFAULT_AGENT,
@@ -17,7 +18,10 @@ from failgraph.graph_schema import (
 )
 from failgraph.memory.retention import delete_live_traces
 from failgraph.service.detect.feedback import Feedback, FeedbackItem
-from failgraph.service.ingest.conversations import Admitter
+from failgraph.service.ingest.conversations import Admitted, Admitter
+from failgraph.service.ingest.intake import require_room
+from failgraph.service.ingest.pipeline import schedule
+from failgraph.service.jobs import job
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Below, Writer
 from failgraph.storage.models import LiveSpan, LiveTrace
@@ -39,6 +43,7 @@ _LONGEST_COMMENT = 5_000
 
 def receive_spans(runtime: Runtime, team: str, spans: list[Span]) -> int:
     """Returns how many spans were refused because their trace is too long."""
+    require_room(runtime, team)
     redactor = runtime.redactor()
     by_trace: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
@@ -46,8 +51,7 @@ def receive_spans(runtime: Runtime, team: str, spans: list[Span]) -> int:
     for trace in by_trace.values():
         if secrets := set[str]().union(*map(secrets_in, trace.values())):
             trace.update({name: redactor.span_without(span, secrets) for name, span in trace.items()})
-
-    def store(tx: Writer) -> int:
+    with runtime.store.write(team) as tx:
         tx.get_many(LiveTrace, [LiveTrace.id_for(team, trace_id) for trace_id in by_trace])
         seen = tx.get_many(LiveSpan, [span_id for trace in by_trace.values() for span_id in trace])
         return sum(
@@ -56,20 +60,27 @@ def receive_spans(runtime: Runtime, team: str, spans: list[Span]) -> int:
             if (new := {span_id: span for span_id, span in trace.items() if span_id not in seen})
         )
 
-    return runtime.store.write_concurrently(team, store) if spans else 0
 
-
-def assemble_due_traces(runtime: Runtime) -> bool:
-    """Returns whether there was anything to do. The runs that it stores are left pending."""
+def _teams_with_traces_due(runtime: Runtime) -> list[tuple[str]]:
     with runtime.store.read() as tx:
-        due = tx.find(LiveTrace, due_at=Below(now()), order_by="due_at", limit=_TRACES_AT_ONCE)
-    by_team: dict[str, list[_Reading]] = defaultdict(list)
-    for trace in due:
-        by_team[trace.team].append(_read(runtime, trace))
-    for team, readings in by_team.items():
-        for refused in runtime.store.write_concurrently(team, partial(_settle, runtime, team, readings)):
-            logger.warning("%s was not stored: %s", refused.place, refused.detail)
-    return bool(due)
+        return [*tx.execute(select(LiveTrace.team).where(LiveTrace.due_at < now()).distinct()).tuples()]
+
+
+@job(due=_teams_with_traces_due, every=0.25, queue="runs")
+def assemble_traces(runtime: Runtime, team: str) -> bool:
+    """Store a run of each trace that is whole or quiet, and leave it to be checked."""
+    with runtime.store.read() as tx:
+        due = tx.find(LiveTrace, team=team, due_at=Below(now()), order_by="due_at", limit=_TRACES_AT_ONCE)
+    readings = [_read(runtime, trace) for trace in due]
+    with runtime.store.write(team) as writer:
+        admitted, refused = _settle(writer, runtime, team, readings)
+        schedule(writer, [one.node for one in admitted if one.node], wait=False)
+    for one in admitted:
+        runtime.count_run(one.status)
+    for rejection in refused:
+        runtime.count_run("rejected")
+        logger.warning("%s was not stored: %s", rejection.place, rejection.detail)
+    return len(due) == _TRACES_AT_ONCE
 
 
 def _trace(tx: Writer, team: str, trace_id: str) -> LiveTrace:
@@ -142,7 +153,9 @@ def _pass_on_verdicts(runtime: Runtime, team: str, spans: list[Span]) -> None:
             logger.warning("the outcome in trace %s was dropped: %s", spans[0].trace_id, error)
 
 
-def _settle(runtime: Runtime, team: str, readings: list[_Reading], tx: Writer) -> list[Rejection]:
+def _settle(
+    tx: Writer, runtime: Runtime, team: str, readings: list[_Reading]
+) -> tuple[list[Admitted], list[Rejection]]:
     """A trace that has gained a span since it was read is left for its next turn."""
     traces = tx.get_many(LiveTrace, [reading.seen.id for reading in readings])
     runs: list[Run] = []
@@ -166,7 +179,7 @@ def _settle(runtime: Runtime, team: str, readings: list[_Reading], tx: Writer) -
     # A trace that seems new may be a straggler, whose other spans have been deleted.
     fragments = {one.seen.trace_id for one in readings if not (one.seen.run_id and one.has_root)}
     admitter = Admitter(tx, runtime, team, live=True, fragments=fragments)
-    admitter.admit_all(sorted(runs, key=lambda run: run.started_at or now()))
+    admitted = admitter.admit_all(sorted(runs, key=lambda run: run.started_at or now()))
     for trace, run in zip(assembled, runs, strict=True):
         trace.run_id, trace.agent = admitter.homes.get(trace.trace_id), run.agent
         tx.put(trace)
@@ -174,7 +187,7 @@ def _settle(runtime: Runtime, team: str, readings: list[_Reading], tx: Writer) -
             _hide_in_spans(tx, runtime, trace, secrets_in(run) | admitter.secrets[run.session])
         else:  # its run was deleted
             delete_live_traces(tx, [trace.id])
-    return admitter.rejections
+    return admitted, admitter.rejections
 
 
 def _hide_in_spans(tx: Writer, runtime: Runtime, trace: LiveTrace, secrets: set[str]) -> None:

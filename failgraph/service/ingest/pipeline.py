@@ -6,18 +6,20 @@ Slow work happens outside any transaction. Each result is saved only if the run 
 began, so any number of processes can take up the same run.
 """
 
+import logging
 import random
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import IntEnum
 from functools import cached_property
 from itertools import groupby
 
+from sqlalchemy import ColumnElement, or_, select, update
+
 from failgraph.checks import facts_of
 from failgraph.detection import Reading, Score, signals_in, step_scores
-from failgraph.graph_schema import NotFound, Run, Verdict, now
+from failgraph.graph_schema import IncompatibleStore, NotFound, Run, Unavailable, Verdict, now, one_line
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
 from failgraph.memory.diagnoses import (
@@ -43,6 +45,7 @@ from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.twins import failures_to_revisit, release_twins
 from failgraph.service.ingest.verdicts import imported_verdict
+from failgraph.service.jobs import job
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Reader, Writer
@@ -58,10 +61,16 @@ from failgraph.storage.models import (
 )
 from failgraph.storage.tallies import recounting
 
-CLAIM = timedelta(seconds=15)
-"""How long others leave a run alone once one process has taken it up."""
+logger = logging.getLogger(__name__)
+
 SAMPLE_SHARE = 0.1
 
+PENDING = ("stored", "checked")
+
+_HEAD_START = timedelta(seconds=15)
+"""How long jobs leave a run to the request that waits for it."""
+_PAGE = 200
+_MOST_ATTEMPTS = 3
 _GIVEN = ("person", "imported")
 
 
@@ -121,16 +130,56 @@ class Work:
         return is_drawn and self.node.outcome == "unknown"
 
 
+def schedule(tx: Writer, nodes: Iterable[RunNode], *, wait: bool) -> None:
+    """Leave the pending runs to a job. With `wait`, it steps in only if the caller does not finish them."""
+    for node in nodes:
+        if node.stage != "done" and wait:
+            node.due_at = now() + _HEAD_START
+        elif node.stage != "done":
+            check_runs.enqueue(tx, node.team, node.agent)
+
+
+def _is_due() -> ColumnElement[bool]:
+    return RunNode.stage.in_(PENDING) & or_(RunNode.due_at.is_(None), RunNode.due_at <= now())
+
+
+def _agents_with_runs_due(runtime: Runtime) -> list[tuple[str, str]]:
+    with runtime.store.read() as tx:
+        return [*tx.execute(select(RunNode.team, RunNode.agent).where(_is_due()).distinct()).tuples()]
+
+
+@job(due=_agents_with_runs_due, every=1, queue="runs")
+def check_runs(runtime: Runtime, team: str, agent: str) -> bool:
+    """Take the agent's oldest pending runs through."""
+    with runtime.store.read() as tx:
+        nodes = tx.find(RunNode, _is_due(), team=team, agent=agent, order_by="received_at", limit=_PAGE)
+    # An attempt that never ended took its process with it. Such runs go alone, until the culprit is known.
+    nodes = [node for node in nodes if node.attempts][:1] or nodes
+    pipeline, run_ids = Pipeline(runtime, team), [node.id for node in nodes]
+
+    def count_attempt(step: int) -> None:
+        with runtime.store.write(team) as tx:
+            chosen = RunNode.id.in_(run_ids), RunNode.stage != "done", RunNode.attempts + step >= 0
+            tx.connection.execute(update(RunNode).where(*chosen).values(attempts=RunNode.attempts + step))
+
+    if nodes and nodes[0].attempts >= _MOST_ATTEMPTS:
+        pipeline.set_aside(nodes[0], f"its checks were begun {_MOST_ATTEMPTS} times and never finished")
+    elif nodes:
+        count_attempt(1)
+        try:
+            pipeline.finish(run_ids)
+        except (Unavailable, IncompatibleStore):
+            count_attempt(-1)
+            raise
+    return bool(nodes)
+
+
 class Pipeline(TeamScope):
-    def __init__(
-        self, runtime: Runtime, team: str, progress: Progress | None = None, *, will_read: bool = False
-    ) -> None:
-        """With `will_read`, a run that waits to be read stays claimed, for the caller to read."""
+    def __init__(self, runtime: Runtime, team: str, progress: Progress | None = None) -> None:
         super().__init__(runtime, team)
-        self.claimant = uuid.uuid4().hex
         self.readings: dict[str, Reading] = {}
         """What the detector read in each run that this took up."""
-        self._progress, self._will_read = progress or (lambda runs: None), will_read
+        self._progress = progress or (lambda runs: None)
 
     def finish(self, run_ids: Sequence[str]) -> None:
         """Take up those of the stored runs that are pending."""
@@ -140,7 +189,29 @@ class Pipeline(TeamScope):
         self.process([(node, runs[node.id]) for node in nodes if node.id in runs])
 
     def process(self, pending: Sequence[tuple[RunNode, Run]]) -> None:
-        """The way of every accepted run. Those left waiting are read next, and alerts tell of it all."""
+        """Take the runs through together. One that trips a bug is set aside, and holds up no other."""
+        try:
+            self._take_through(pending)
+        except (Unavailable, IncompatibleStore):  # no run's doing
+            raise
+        except Exception as error:
+            logger.exception("could not check %d runs, from %s on", len(pending), pending[0][0].id)
+            if len(pending) == 1:
+                self.set_aside(pending[0][0], one_line(f"{type(error).__name__}: {error}", 300))
+            else:
+                for node, _ in pending:
+                    self.finish([node.id])
+
+    def set_aside(self, seen: RunNode, error: str) -> None:
+        """It keeps its text and its outcome, and `rediagnose` takes it up again."""
+        with self._store.write(self._team) as tx:
+            if (node := tx.get(RunNode, seen.id)) and node.version == seen.version and node.stage != "done":
+                with recounting(tx, node):
+                    node.stage, node.unexplained = "done", node.failed and node.root_cause_id is None
+                    node.error, node.reading_priority = error, None
+        logger.error("%s is set aside", seen.id)
+
+    def _take_through(self, pending: Sequence[tuple[RunNode, Run]]) -> None:
         finished: list[Work] = []
         for group in _in_learning_order(pending):
             works = self.examine(group)  # analyse, check, score
@@ -230,7 +301,6 @@ class Pipeline(TeamScope):
                     retire_diagnosis(tx, node)
                 node.reading_priority = None if work.priority is None else int(work.priority)
                 node.attempts, node.error = 0, work.error
-                node.claimed_until = now() + CLAIM if self._will_read and work.priority is not None else None
                 tx.put(node)
                 if also:
                     also(tx, work)
@@ -295,7 +365,9 @@ class Pipeline(TeamScope):
             remembered = [*tx.get_many(Exemplar, run_ids)]
         if remembered:  # a run must not be recognised as a repeat of itself
             with self._store.write(self._team) as writer:
-                self._runtime.matcher.forget(writer, remembered)
+                current = writer.get_many(RunNode, remembered)
+                stale = [n.id for n in nodes if n.id in current and _state(current[n.id]) == _state(n)]
+                self._runtime.matcher.forget(writer, stale)
         return {diagnosis.run_id: verdict_of(diagnosis) for diagnosis in diagnoses.values()}, counted
 
 
@@ -308,27 +380,10 @@ def _in_learning_order(pending: Sequence[tuple[RunNode, Run]]) -> list[list[tupl
     return [[*group] for _, group in groupby(sorted(pending, key=turn), turn)]
 
 
-def claim_runs(tx: Writer, run_ids: Sequence[str], claimant: str) -> list[str]:
-    """Lease those of the runs that are pending and that nobody else is working on."""
-    nodes = [
-        node
-        for node in tx.get_many(RunNode, run_ids).values()
-        if node.stage != "done" and (node.claimed_by == claimant or is_unclaimed(node))
-    ]
-    for node in nodes:
-        node.claimed_by, node.claimed_until, node.attempts = claimant, now() + CLAIM, node.attempts + 1
-    tx.put(*nodes)
-    return [node.id for node in nodes]
-
-
-def is_unclaimed(node: RunNode) -> bool:
-    return node.claimed_until is None or node.claimed_until <= now()
-
-
-def reopen(node: RunNode) -> None:
+def reopen(node: RunNode, *, wait: bool) -> None:
     """Send a run through the pipeline again. Call it while `recounting`."""
     node.version, node.stage, node.attempts = node.version + 1, "stored", 0
-    node.claimed_by = node.claimed_until = None
+    node.due_at = now() + _HEAD_START if wait else None
 
 
 def is_evidence(verdict: Verdict) -> bool:
@@ -399,11 +454,11 @@ def _if_present(tx: Writer, team: str, pattern_id: str | None) -> str | None:
 
 def _unchanged(tx: Writer, works: Sequence[Work]) -> Iterator[tuple[RunNode, Work]]:
     """Those that nobody has updated, finished or read meanwhile."""
-
-    def state(node: RunNode) -> object:
-        return node.version, node.stage, node.reading_priority is None
-
     stored = tx.get_many(RunNode, [work.node.id for work in works])
     for work in works:
-        if (node := stored.get(work.node.id)) and state(node) == state(work.node):
+        if (node := stored.get(work.node.id)) and _state(node) == _state(work.node):
             yield node, work
+
+
+def _state(node: RunNode) -> object:
+    return node.version, node.stage, node.reading_priority is None

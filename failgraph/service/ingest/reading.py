@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import islice
 
+from sqlalchemy import select
+
 from failgraph.checks.policy import extract_policy
 from failgraph.diagnosis.reading import Dossier, Reading, read_run
 from failgraph.graph_schema import now, stable_id
@@ -16,12 +18,13 @@ from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.policies import record_policy
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
-from failgraph.service.ingest.pipeline import Pipeline, Priority, Work, claim_runs, is_unclaimed, reopen
+from failgraph.service.ingest.pipeline import Pipeline, Priority, Work, reopen
 from failgraph.service.investigate.naming import tidy_patterns
+from failgraph.service.jobs import job
 from failgraph.service.llm_sessions import DAY, calls_today, llm_session
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Above, Below, Condition, Reader, Writer
-from failgraph.storage.models import Agent, AgentConfig, ReadingNode, RunNode
+from failgraph.storage.models import Agent, AgentConfig, Pattern, ReadingNode, RunNode
 from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
@@ -46,19 +49,25 @@ def read_runs(runtime: Runtime, team: str, run_ids: Iterable[str]) -> None:
     tidy_patterns(runtime, team)
 
 
-def read_waiting_runs(runtime: Runtime) -> bool:
-    """A server's job: a page of each agent's queue."""
-    if runtime.llm is None or runtime.llm.breaker.is_open:
-        return False
+def _agents_to_read(runtime: Runtime) -> list[tuple[str, str]]:
     with runtime.store.read() as tx:
         agents = tx.find(Agent)
-    readers = [AgentReader(runtime, agent.team, agent.name) for agent in agents]
-    with ThreadPoolExecutor(runtime.llm.settings.parallel) as pool:
-        list(pool.map(AgentReader.read_next, readers))
-    for team in {agent.team for agent in agents}:
-        tidy_patterns(runtime, team)
-    runtime.stopping.wait(len(readers) / 100)  # looking costs a few queries an agent
-    return False
+    return [(one.team, one.name) for one in agents if AgentReader(runtime, one.team, one.name).next_page()]
+
+
+@job(due=_agents_to_read, every=0.5, queue="llm")
+def read_waiting_runs(runtime: Runtime, team: str, agent: str) -> None:
+    reader = AgentReader(runtime, team, agent)
+    if nodes := reader.next_page():
+        reader.take_turn(nodes)
+
+
+def _teams_with_new_patterns(runtime: Runtime) -> list[tuple[str]]:
+    with runtime.store.read() as tx:
+        return [*tx.execute(select(Pattern.team).where(~Pattern.reviewed).distinct()).tuples()]
+
+
+job(due=_teams_with_new_patterns, every=2, queue="llm")(tidy_patterns)
 
 
 def _queues(**scope: Condition) -> list[dict[str, Condition]]:
@@ -94,29 +103,31 @@ class AgentReader(TeamScope):
 
     def __init__(self, runtime: Runtime, team: str, agent: str) -> None:
         super().__init__(runtime, team)
-        self._agent, self._lease = agent, stable_id("reading", team, agent)
+        self._agent, self._lock = agent, stable_id("reading", team, agent)
         self._scope: dict[str, Condition] = {"team": team, "agent": agent}
 
     def read(self, nodes: Sequence[RunNode]) -> None:
         """Waits for its turn, unless whoever has it reads these runs first."""
         run_ids = [node.id for node in nodes]
         while self._unread_policies(nodes) or self._affordable(run_ids):
-            if self._runtime.stopping.is_set() or self._take_turn(nodes):
+            if self._runtime.stopping.is_set() or self.take_turn(nodes):
                 return
             time.sleep(0.2)
 
-    def read_next(self) -> None:
+    def next_page(self) -> list[RunNode]:
+        """The head of the queue, if anything in it can be read now."""
+        if self._runtime.llm is None or self._runtime.llm.breaker.is_open:
+            return []
         with self._store.read() as tx:
             nodes = waiting_runs(tx, _PAGE, **self._scope)
             nodes += tx.find(
                 RunNode, order_by="received_at", descending=True, limit=1, offset=0, **self._scope
             )
-        nodes = [node for node in nodes if is_unclaimed(node)]
-        if self._unread_policies(nodes) or self._affordable([node.id for node in nodes]):
-            self._take_turn(nodes)
+        nodes = [node for node in nodes if node.due_at is None or node.due_at <= now()]
+        return nodes if self._unread_policies(nodes) or self._affordable([n.id for n in nodes]) else []
 
-    def _take_turn(self, nodes: Sequence[RunNode]) -> bool:
-        with self._runtime.lease(self._lease) as held:
+    def take_turn(self, nodes: Sequence[RunNode]) -> bool:
+        with self._store.lock(self._lock) as held:
             if held:
                 try:
                     for node in self._unread_policies(nodes):
@@ -220,7 +231,6 @@ class AgentReader(TeamScope):
             rest = 300 if isinstance(error, LlmUnavailable) else DAY.total_seconds()
             runtime.policy_retry_at[node.config_id] = time.monotonic() + rest
             return
-        pipeline = Pipeline(runtime, self._team)
         with self._store.write(self._team) as tx:
             record_policy(tx, node.config_id, rules)
             if not any(rule.assertion_cel for rule in rules):
@@ -237,9 +247,8 @@ class AgentReader(TeamScope):
             )
             for one in latest:
                 with recounting(tx, one):
-                    reopen(one)
-            claimed = claim_runs(tx, [one.id for one in reversed(latest)], pipeline.claimant)
-        pipeline.finish(claimed)
+                    reopen(one, wait=True)
+        Pipeline(runtime, self._team).finish([one.id for one in reversed(latest)])
 
 
 def take_up(runtime: Runtime, pipeline: Pipeline, node: RunNode) -> list[Work]:

@@ -5,12 +5,11 @@ from datetime import timedelta
 
 from failgraph.detection import MOST_LABELS
 from failgraph.graph_schema import Outcome, now
+from failgraph.service.jobs import job
 from failgraph.service.operate.removal import prune_selected
 from failgraph.service.runtime import Runtime
 from failgraph.storage.models import Agent, ReadingNode, RunNode
 from failgraph.storage.selection import Selection
-
-_LOOK_EVERY_SECONDS = 3600
 
 
 def sample_passed_runs(runtime: Runtime, team: str, agent: str, days: float, share: float) -> int:
@@ -39,17 +38,14 @@ def sample_passed_runs(runtime: Runtime, team: str, agent: str, days: float, sha
     return pruned
 
 
-def apply_retention(runtime: Runtime) -> bool:
-    """A server's job, when `FAILGRAPH_PASSED_DAYS` is set."""
+@job(due=lambda runtime: [] if runtime.settings.passed_days is None else [()], every=3600)
+def apply_retention(runtime: Runtime) -> None:
     days, share = runtime.settings.passed_days, runtime.settings.passed_sample
-    if days is not None:
-        with runtime.lease("retention") as held:
-            with runtime.store.read() as tx:
-                agents = tx.find(Agent) if held else []
-            for agent in agents:
-                sample_passed_runs(runtime, agent.team, agent.name, days, share)
-    runtime.stopping.wait(_LOOK_EVERY_SECONDS)
-    return False
+    with runtime.store.read() as tx:
+        agents = tx.find(Agent)
+    for agent in agents:
+        if days is not None and not runtime.stopping.is_set():
+            sample_passed_runs(runtime, agent.team, agent.name, days, share)
 
 
 def _draw(run_id: str) -> float:

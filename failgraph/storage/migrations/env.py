@@ -9,6 +9,8 @@ from sqlalchemy import TypeDecorator
 from failgraph.storage.columns import PlainText
 from failgraph.storage.models import Base
 
+_NOT_OURS = ("search_", "procrastinate_")
+
 
 def _render(sort: str, item: Any, autogenerate: AutogenContext) -> str | Literal[False]:
     """Name only SQLAlchemy's own types, so that a revision stays as it is when ours change."""
@@ -21,7 +23,7 @@ context.configure(
     connection=context.config.attributes["connection"],
     version_table=context.config.attributes["version_table"],
     target_metadata=Base.metadata,
-    include_name=lambda name, sort, parents: sort != "table" or not str(name).startswith("search_"),
+    include_name=lambda name, sort, parents: sort != "table" or not str(name).startswith(_NOT_OURS),
     render_item=_render,
 )
 context.run_migrations()

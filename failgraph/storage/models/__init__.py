@@ -68,7 +68,6 @@ from failgraph.storage.models.runs import (
 from failgraph.storage.models.service import (
     Access,
     ApiKey,
-    Lease,
     LiveSpan,
     LiveTrace,
     LlmCall,

@@ -85,11 +85,10 @@ class RunNode(AgentNode):
     version: Mapped[int] = mapped_column(default=1)
     """Grows with each update, so that work on an older version is not saved over it."""
     stage: Mapped[Stage] = mapped_column(default="stored")
-    claimed_by: Mapped[str | None] = mapped_column(default=None)
-    claimed_until: Mapped[datetime | None] = mapped_column(default=None)
-    """Until then, one worker is busy with this run and the others leave it alone."""
+    due_at: Mapped[datetime | None] = mapped_column(default=None)
+    """Jobs leave it alone until then, since the request that brought it is seeing it through."""
     attempts: Mapped[int] = mapped_column(default=0)
-    """How often it has been claimed since it was last finished."""
+    """How often a job has begun it since it was last finished."""
     error: Mapped[str | None] = mapped_column(default=None)
     """Why it was set aside unchecked."""
     reading_priority: Mapped[int | None] = mapped_column(default=None)

@@ -34,16 +34,6 @@ class ApiKey(TeamNode):
     revoked_at: Mapped[datetime | None] = mapped_column(default=None)
 
 
-class Lease(Node):
-    """One process's turn at a job that the servers share. Its id is the job's name."""
-
-    __tablename__ = "leases"
-    label = "Lease"
-
-    holder: Mapped[str]
-    until: Mapped[datetime]
-
-
 class LiveTrace(AgentNode):
     """A trace whose spans arrive over OTLP."""
 

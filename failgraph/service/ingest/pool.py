@@ -1,12 +1,12 @@
-"""Two ways to take in more runs a second: small requests share their commits, and large ones every core."""
+"""Spread a large ingest that somebody waits for over the cores."""
 
 import gc
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from failgraph.graph_schema import Unavailable
 
@@ -16,48 +16,6 @@ R = TypeVar("R")
 _IDLE_SECONDS = 60
 _NICENESS = 10
 _GC_THRESHOLD = 50_000
-
-
-class GroupCommit:
-    """What arrives while one group is being worked on forms the next, so a lone request never waits."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._waiting: dict[Hashable, list[tuple[Any, Future[Any]]]] = {}
-        self._busy: set[Hashable] = set()
-
-    def join(self, key: Hashable, item: T, work: Callable[[Sequence[T]], Sequence[R]]) -> R:
-        """`work` gives a result for each item, and is the same for all that come with one `key`."""
-        own: Future[R] = Future()
-        with self._changed:
-            self._waiting.setdefault(key, []).append((item, own))
-            self._changed.wait_for(lambda: own.done() or key not in self._busy)
-            if own.done():
-                return own.result()
-            self._busy.add(key)
-            group = self._waiting.pop(key)
-        try:
-            _settle(group, work)
-        finally:
-            with self._changed:
-                for _, future in group:
-                    future.cancel()  # only one that was interrupted is still open
-                self._busy.remove(key)
-                self._changed.notify_all()
-        return own.result()
-
-
-def _settle(group: Sequence[tuple[T, Future[R]]], work: Callable[[Sequence[T]], Sequence[R]]) -> None:
-    try:
-        for (_, future), result in zip(group, work([item for item, _ in group]), strict=True):
-            future.set_result(result)
-    except Exception as error:  # noqa: BLE001 - it is raised in the thread of the request that caused it
-        if len(group) > 1 and not isinstance(error, Unavailable):
-            for member in group:
-                _settle([member], work)
-        else:
-            for _, future in group:
-                future.set_exception(error)
 
 
 class ProcessPool:
