@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from sqlalchemy import Select
 
 from failgraph.service.runtime import Runtime
 from failgraph.storage import QueuedJob, Writer
@@ -47,3 +49,13 @@ def job(
         return JOBS[work.__name__]
 
     return declare
+
+
+def rows_of(query: Callable[[], "Select[*tuple[Any, ...]]"]) -> Due:
+    """A job's `due`, from a query that selects its names."""
+
+    def due(runtime: Runtime) -> list[tuple[str, ...]]:
+        with runtime.store.read() as tx:
+            return [tuple(row) for row in tx.execute(query().distinct())]
+
+    return due

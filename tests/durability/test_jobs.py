@@ -13,9 +13,7 @@ from failgraph.service.operate.worker import Worker
 from failgraph.storage import jobs, open_store
 from tests.made_up import guessed, lines, passed
 from tests.servers import environment, eventually, serving
-from tests.stored import assert_whole
-
-on_both_databases = pytest.mark.parametrize("store_location", ["sqlite", "postgres"], indirect=True)
+from tests.stored import assert_whole, on_both_databases
 
 
 @contextmanager

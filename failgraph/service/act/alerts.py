@@ -8,13 +8,14 @@ from typing import Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AwareDatetime
+from sqlalchemy import select
 
 from failgraph.alerts.outbox import Sender, deliver, due_deliveries, enqueue, last_error
 from failgraph.alerts.watching import SETTLE_SECONDS, look
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record, stable_id
 from failgraph.service.ingest.sources import checked_name
 from failgraph.service.investigate.run_views import Page
-from failgraph.service.jobs import job
+from failgraph.service.jobs import job, rows_of
 from failgraph.service.operations import Limit, Name, Offset, operation
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Condition, Reader
@@ -191,9 +192,7 @@ class Destinations(TeamScope):
             return AlertList(alerts=_views(tx, [*tx.get_many(AlertNode, tried).values()]))
 
 
-def _teams_with_destinations(runtime: Runtime) -> list[tuple[str]]:
-    with runtime.store.read() as tx:
-        return sorted({(destination.team,) for destination in tx.find(DestinationNode)})
+_teams_with_destinations = rows_of(lambda: select(DestinationNode.team))
 
 
 @job(

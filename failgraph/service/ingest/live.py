@@ -21,7 +21,7 @@ from failgraph.service.detect.feedback import Feedback, FeedbackItem
 from failgraph.service.ingest.conversations import Admitted, Admitter
 from failgraph.service.ingest.intake import require_room
 from failgraph.service.ingest.pipeline import schedule
-from failgraph.service.jobs import job
+from failgraph.service.jobs import job, rows_of
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Below, Writer
 from failgraph.storage.models import LiveSpan, LiveTrace
@@ -61,12 +61,7 @@ def receive_spans(runtime: Runtime, team: str, spans: list[Span]) -> int:
         )
 
 
-def _teams_with_traces_due(runtime: Runtime) -> list[tuple[str]]:
-    with runtime.store.read() as tx:
-        return [*tx.execute(select(LiveTrace.team).where(LiveTrace.due_at < now()).distinct()).tuples()]
-
-
-@job(due=_teams_with_traces_due, every=0.25, queue="runs")
+@job(due=rows_of(lambda: select(LiveTrace.team).where(LiveTrace.due_at < now())), every=0.25, queue="runs")
 def assemble_traces(runtime: Runtime, team: str) -> bool:
     """Store a run of each trace that is whole or quiet, and leave it to be checked."""
     with runtime.store.read() as tx:

@@ -45,7 +45,7 @@ from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.twins import failures_to_revisit, release_twins
 from failgraph.service.ingest.verdicts import imported_verdict
-from failgraph.service.jobs import job
+from failgraph.service.jobs import job, rows_of
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Reader, Writer
@@ -143,12 +143,7 @@ def _is_due() -> ColumnElement[bool]:
     return RunNode.stage.in_(PENDING) & or_(RunNode.due_at.is_(None), RunNode.due_at <= now())
 
 
-def _agents_with_runs_due(runtime: Runtime) -> list[tuple[str, str]]:
-    with runtime.store.read() as tx:
-        return [*tx.execute(select(RunNode.team, RunNode.agent).where(_is_due()).distinct()).tuples()]
-
-
-@job(due=_agents_with_runs_due, every=1, queue="runs")
+@job(due=rows_of(lambda: select(RunNode.team, RunNode.agent).where(_is_due())), every=1, queue="runs")
 def check_runs(runtime: Runtime, team: str, agent: str) -> bool:
     """Take the agent's oldest pending runs through."""
     with runtime.store.read() as tx:
@@ -175,7 +170,7 @@ def check_runs(runtime: Runtime, team: str, agent: str) -> bool:
 
 
 class Pipeline(TeamScope):
-    def __init__(self, runtime: Runtime, team: str, progress: Progress | None = None) -> None:
+    def __init__(self, runtime: Runtime, team: str, progress: Progress | None = None, **_: bool) -> None:
         super().__init__(runtime, team)
         self.readings: dict[str, Reading] = {}
         """What the detector read in each run that this took up."""
@@ -380,7 +375,7 @@ def _in_learning_order(pending: Sequence[tuple[RunNode, Run]]) -> list[list[tupl
     return [[*group] for _, group in groupby(sorted(pending, key=turn), turn)]
 
 
-def reopen(node: RunNode, *, wait: bool) -> None:
+def reopen(node: RunNode, *, wait: bool = False) -> None:
     """Send a run through the pipeline again. Call it while `recounting`."""
     node.version, node.stage, node.attempts = node.version + 1, "stored", 0
     node.due_at = now() + _HEAD_START if wait else None

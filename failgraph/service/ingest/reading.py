@@ -20,7 +20,7 @@ from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
 from failgraph.service.ingest.pipeline import Pipeline, Priority, Work, reopen
 from failgraph.service.investigate.naming import tidy_patterns
-from failgraph.service.jobs import job
+from failgraph.service.jobs import job, rows_of
 from failgraph.service.llm_sessions import DAY, calls_today, llm_session
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Above, Below, Condition, Reader, Writer
@@ -62,12 +62,7 @@ def read_waiting_runs(runtime: Runtime, team: str, agent: str) -> None:
         reader.take_turn(nodes)
 
 
-def _teams_with_new_patterns(runtime: Runtime) -> list[tuple[str]]:
-    with runtime.store.read() as tx:
-        return [*tx.execute(select(Pattern.team).where(~Pattern.reviewed).distinct()).tuples()]
-
-
-job(due=_teams_with_new_patterns, every=2, queue="llm")(tidy_patterns)
+job(due=rows_of(lambda: select(Pattern.team).where(~Pattern.reviewed)), every=2, queue="llm")(tidy_patterns)
 
 
 def _queues(**scope: Condition) -> list[dict[str, Condition]]:

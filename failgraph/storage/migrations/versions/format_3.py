@@ -234,13 +234,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
-        "leases",
-        sa.Column("id", TEXT, nullable=False),
-        sa.Column("holder", TEXT, nullable=False),
-        sa.Column("until", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
-    )
-    op.create_table(
         "live_traces",
         sa.Column("id", TEXT, nullable=False),
         sa.Column("team", TEXT, nullable=False),
@@ -701,8 +694,7 @@ def upgrade() -> None:
         sa.Column("tally_id", TEXT, nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.Column("stage", TEXT, nullable=False),
-        sa.Column("claimed_by", TEXT, nullable=True),
-        sa.Column("claimed_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("attempts", sa.BigInteger(), nullable=False),
         sa.Column("error", TEXT, nullable=True),
         sa.Column("reading_priority", sa.BigInteger(), nullable=True),
