@@ -12,7 +12,6 @@ from failgraph.cli.options import (
     Offset,
     OneAgent,
     PatternId,
-    ReleaseFilter,
     Yes,
     with_filter,
 )
@@ -29,7 +28,7 @@ from failgraph.cli.views.patterns import (
 )
 from failgraph.cli.views.releases import describe_fix
 from failgraph.graph_schema import printable
-from failgraph.graph_schema.filters import RunScope
+from failgraph.graph_schema.filters import AgentScope, RunScope
 
 commands = typer.Typer()
 patterns = typer.Typer(invoke_without_command=True)
@@ -171,10 +170,11 @@ def suggest(
 
 
 @commands.command(rich_help_panel="Memory")
-def cohorts(agent: OneAgent = None, release: ReleaseFilter = None, as_json: AsJson = False) -> None:
+@with_filter
+def cohorts(agent: OneAgent = None, as_json: AsJson = False, **scope: Unpack[AgentScope]) -> None:
     """Find the conditions under which an agent's runs fail far more often."""
     with connect(create=False) as service:
-        show(service.patterns.cohorts(choose_agent(service, agent), release=release), as_json, show_cohorts)
+        show(service.patterns.cohorts(choose_agent(service, agent), **scope), as_json, show_cohorts)
 
 
 @taxonomy.callback()

@@ -1,14 +1,15 @@
 """The commands about releases: fixes, the gate, trends and risk."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Unpack
 
 import typer
 
 from failgraph.cli.backend import choose_agent, connect
-from failgraph.cli.options import AgentFilter, AsJson, OneAgent, PatternId
+from failgraph.cli.options import AgentFilter, AsJson, OneAgent, PatternId, with_filter
 from failgraph.cli.terminal import Exit, show
 from failgraph.cli.views import releases as views
+from failgraph.graph_schema.filters import AgentScope
 
 commands = typer.Typer()
 fixes = typer.Typer(invoke_without_command=True)
@@ -120,23 +121,25 @@ def compare(
 
 
 @commands.command(rich_help_panel="Releases")
+@with_filter
 def overview(
     agent: OneAgent = None,
     days: Annotated[int, typer.Option(help="How many days, up to the last with runs.")] = 30,
-    environment: Environment = None,
     as_json: AsJson = False,
+    **scope: Unpack[AgentScope],
 ) -> None:
     """Show an agent's failure rate by day, and how many runs have an outcome."""
     with connect(create=False) as service:
-        found = service.releases.overview(choose_agent(service, agent), days=days, environment=environment)
+        found = service.releases.overview(choose_agent(service, agent), days=days, **scope)
     show(found, as_json, views.show_overview)
 
 
 @commands.command(rich_help_panel="Releases")
-def trends(agent: OneAgent = None, environment: Environment = None, as_json: AsJson = False) -> None:
+@with_filter
+def trends(agent: OneAgent = None, as_json: AsJson = False, **scope: Unpack[AgentScope]) -> None:
     """Show each pattern's rate by release."""
     with connect(create=False) as service:
-        found = service.releases.trends(choose_agent(service, agent), environment=environment)
+        found = service.releases.trends(choose_agent(service, agent), **scope)
     show(found, as_json, views.show_trends)
 
 

@@ -37,10 +37,13 @@ AnyCaseOutcome = Annotated[Outcome, BeforeValidator(lambda value: str(value).str
 _Moment = Annotated[datetime, BeforeValidator(_moment)]
 
 
-class RunScope(TypedDict, total=False):
-    """The runs that counts and rates are taken over."""
-
+class _OfAgent(TypedDict, total=False):
     agent: Annotated[Name | None, Field(description="Only this agent.")]
+
+
+class AgentScope(TypedDict, total=False):
+    """The scope of an answer about one agent, which is named apart."""
+
     release: Annotated[Name | None, Field(description="Only this release.")]
     environment: Annotated[Name | None, Field(description="Only this environment.")]
     user: Annotated[Name | None, Field(description="Only this end user's runs.")]
@@ -53,6 +56,10 @@ class RunScope(TypedDict, total=False):
     until: Annotated[_Moment | None, Field(description="Only runs that started before this time.")]
     task: Annotated[Name | None, Field(description="Only this task's runs.")]
     session: Annotated[Name | None, Field(description="Only this session's runs.")]
+
+
+class RunScope(_OfAgent, AgentScope):
+    """The runs that counts and rates are taken over."""
 
 
 class RunFilter(RunScope, total=False):

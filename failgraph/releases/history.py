@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
 from failgraph.graph_schema import stable_id
 from failgraph.memory.catalog import require_agent
@@ -31,6 +31,7 @@ from failgraph.storage.models import (
     Tally,
     TaskTally,
 )
+from failgraph.storage.selection import Selection
 from failgraph.storage.tallies import COST_UNITS
 
 MOST_TASKS = 1_000
@@ -169,14 +170,7 @@ def read_history(
     )
     tallies = [tally for tally in tx.find(Tally, team=team, agent=agent) if tally.runs]
     tallies = [tally for tally in tallies if domain and tally.domain == domain] or tallies
-    by_release = defaultdict(list)
-    for tally in tallies:
-        by_release[tally.release or ""].append(tally)
-    for release, own in by_release.items():
-        history.releases[release] = _by_environment(release, own, catalogue.pattern_ids)
-    for release, environment, outcome, runs in _sampled_readings(tx, team, agent):
-        if counts := history.releases.get(release or "", {}).get(environment or ""):
-            counts.reviews[f"read_{outcome}"] += runs
+    history.releases = _by_release(tx, team, agent, tallies)
     if tx.find(TaskTally, team=team, agent=agent, limit=1):
         limits = dict.fromkeys(["", *history.order[-_RELEASES_FOR_REPEATS:]], _TASKS_FOR_REPEATS)
         limits |= dict.fromkeys(["", *history.order] if tasks_of is None else tasks_of, MOST_TASKS)
@@ -184,18 +178,39 @@ def read_history(
     return history
 
 
-def _sampled_readings(tx: Reader, team: str, agent: str, since: date | None = None) -> Iterable[Any]:
-    """What the LLM made of the random sample of runs with no outcome. With `since`, each run's time too."""
-    groups = [RunNode.release, RunNode.environment, ReadingNode.outcome, *[RunNode.occurred_at] * bool(since)]
-    query = (
+def narrowed(tx: Reader, history: History, selection: Selection) -> History:
+    """With the counts of the selected runs alone."""
+    releases = _by_release(tx, history.team, history.agent, selection.tallies(tx), selection.where(tx))
+    for name, parts in releases.items():
+        for environment, counts in parts.items():
+            # That all of one user's runs failed does not mean that only failures were sent.
+            counts.is_whole = history.counts(name, environment).has_rates
+    order = [name for name in history.order if selection.filters.get("release") in (None, name)]
+    return replace(history, releases=releases, order=order)
+
+
+def _by_release(
+    tx: Reader, team: str, agent: str, tallies: Iterable[Tally], *chosen: ColumnElement[bool]
+) -> dict[str, ByEnvironment]:
+    pattern_ids, by_release = read_catalogue(tx, team).pattern_ids, defaultdict(list)
+    for tally in tallies:
+        by_release[tally.release or ""].append(tally)
+    releases = {name: _by_environment(name, own, pattern_ids) for name, own in by_release.items()}
+    for release, environment, outcome, runs in tx.execute(_sampled_readings(team, agent).where(*chosen)):
+        if counts := releases.get(release or "", {}).get(environment or ""):
+            counts.reviews[f"read_{outcome}"] += runs
+    return releases
+
+
+def _sampled_readings(team: str, agent: str, *also_by: Any) -> Any:
+    """What the LLM made of the random sample of runs with no outcome."""
+    groups = [RunNode.release, RunNode.environment, ReadingNode.outcome, *also_by]
+    return (
         select(*groups, func.count())
         .join_from(ReadingNode, RunNode, ReadingNode.id == RunNode.id)
         .where(ReadingNode.team == team, ReadingNode.agent == agent, ReadingNode.random)
         .where(RunNode.outcome == "unknown")
         .group_by(*groups)
-    )
-    return tx.execute(
-        query.where(RunNode.occurred_at >= datetime.combine(since, time(), UTC)) if since else query
     )
 
 
@@ -224,15 +239,26 @@ def _read_tasks(tx: Reader, history: History, limits: dict[str, int], pattern_id
             earlier = set(counts.tasks) if counts.has_rates and counts.tasks else earlier
 
 
-def read_days(tx: Reader, team: str, agent: str, after: date) -> dict[date, ByEnvironment]:
+def read_days(
+    tx: Reader, team: str, agent: str, after: date, selection: Selection | None = None
+) -> dict[date, ByEnvironment]:
     """The days with runs, oldest first, without the runs of candidates."""
+    start = datetime.combine(after + timedelta(days=1), time(), UTC)
+    readings = _sampled_readings(team, agent, RunNode.occurred_at).where(RunNode.occurred_at >= start)
+    candidates = _candidates(tx, team, agent)
+    if selection:
+        since = max(start, selection.filters.get("since") or start)
+        tallies = replace(selection, filters={**selection.filters, "since": since}).days(tx)
+        readings = readings.where(selection.where(tx))
+        candidates -= {selection.filters.get("release")}
+    else:
+        tallies = tx.find(DayTally, team=team, agent=agent, day=Above(after.isoformat()), order_by="day")
     pattern_ids, by_day = read_catalogue(tx, team).pattern_ids, defaultdict(list)
-    for tally in tx.find(DayTally, team=team, agent=agent, day=Above(after.isoformat()), order_by="day"):
+    for tally in tallies:
         if tally.runs:
             by_day[tally.day].append(tally)
     days = {date.fromisoformat(day): _by_environment(day, own, pattern_ids) for day, own in by_day.items()}
-    candidates = _candidates(tx, team, agent)
-    for release, environment, outcome, at, runs in _sampled_readings(tx, team, agent, after):
+    for release, environment, outcome, at, runs in tx.execute(readings):
         if release not in candidates and (
             counts := days.get(at.astimezone(UTC).date(), {}).get(environment or "")
         ):
@@ -244,7 +270,10 @@ def _candidates(tx: Reader, team: str, agent: str) -> set[str]:
     return {node.name for node in tx.find(Release, team=team, agent=agent, candidate=True)}
 
 
-def last_day(tx: Reader, team: str, agent: str) -> date | None:
+def last_day(tx: Reader, team: str, agent: str, selection: Selection | None = None) -> date | None:
+    if selection:
+        latest = tx.find(RunNode, selection.where(tx), order_by="occurred_at", descending=True, limit=1)
+        return latest[0].occurred_at.astimezone(UTC).date() if latest else None
     found = tx.find(DayTally, team=team, agent=agent, order_by="day", descending=True, limit=1)
     return date.fromisoformat(found[0].day) if found else None
 

@@ -77,12 +77,15 @@ class Overview(Record):
     """Oldest first, in UTC. Days without runs are left out."""
 
 
-def agent_overview(agent: str, days: Mapping[date, ByEnvironment], environment: str | None) -> Overview:
+def agent_overview(
+    agent: str, days: Mapping[date, ByEnvironment], environment: str | None, *, is_whole: bool = False
+) -> Overview:
+    """With `is_whole`, the runs have a rate even if every one failed."""
     chosen = {
         day: pooled(counts for name, counts in parts.items() if environment in (None, name))
         for day, parts in days.items()
     }
-    total = pooled(chosen.values())
+    total = replace(pooled(chosen.values()), is_whole=is_whole)
     # Among days with other runs, one on which every run failed is just a bad day.
     periods = [
         _period(day, replace(own, is_whole=total.has_rates)) for day, own in chosen.items() if own.runs
@@ -128,8 +131,8 @@ def list_releases(history: History, environment: str | None = None) -> list[Rele
     return found
 
 
-def release_trends(history: History, environment: str | None = None) -> Trends:
-    releases = [history.counts(name, environment) for name in history.order if name not in history.candidates]
+def release_trends(history: History) -> Trends:
+    releases = [history.counts(name) for name in history.order if name not in history.candidates]
     totals = Counter({fix.pattern_id: 0 for fix in history.fixes})
     for counts in releases:
         totals.update(counts.patterns)

@@ -1,6 +1,6 @@
 """A `RunFilter` as SQL. Every list, count and deletion of runs goes through here, so they all agree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, and_, func, select, union
 
 from failgraph.graph_schema.filters import RunFilter
 from failgraph.storage.columns import one_of
-from failgraph.storage.models import PrunedRun, RootCause, RunNode, RunTag, Tally
+from failgraph.storage.models import DayTally, PrunedRun, Release, RootCause, RunNode, RunTag, Tally
 from failgraph.storage.search import runs_with_words
 from failgraph.storage.session import Reader
-from failgraph.storage.tallies import add_run
+from failgraph.storage.tallies import add_run, empty_day
 from failgraph.traces import Redactor
 
 _TALLIED = {"agent", "release", "environment"}
@@ -60,10 +60,22 @@ class Selection:
             for tally in tx.get_many(Tally, sorted({group.tally_id for group in groups})).values()
         }
         for runs, tally_id, *values in groups:
-            alike = dict(zip(_COUNTED, values, strict=True))
-            run = RunNode(id="", team="", agent="", config_id="", tally_id=tally_id, **alike)
-            add_run(counted[tally_id], run, runs)
+            add_run(counted[tally_id], _run_like(values), runs)
         return [tally.model_copy(update={"costs": {}}) for tally in counted.values()]
+
+    def days(self, tx: Reader) -> list[DayTally]:
+        """Counted from the stored runs, oldest first. Candidates count only where the release is named."""
+        by = [RunNode.occurred_at, RunNode.environment, *(getattr(RunNode, name) for name in _COUNTED)]
+        query = select(func.count(), *by).where(self.where(tx)).group_by(*by).order_by(RunNode.occurred_at)
+        if "release" not in self.filters:
+            candidates = select(Release.id).where(Release.team == self.team, Release.candidate)
+            query = query.where(RunNode.release_id.is_(None) | RunNode.release_id.not_in(candidates))
+        days: dict[str, DayTally] = {}
+        for runs, at, environment, *values in tx.execute(query):
+            run = _run_like(values, received_at=at, environment=environment)
+            day = empty_day(run)
+            add_run(days.setdefault(day.id, day), run, runs)
+        return [*days.values()]
 
     def count(self, tx: Reader, where: ColumnElement[bool]) -> tuple[int, int]:
         """The stored runs, and the pruned ones that a count with this filter also takes in."""
@@ -115,3 +127,9 @@ class Selection:
 
     def _spellings(self, name: str, under: str = "") -> list[str]:
         return self.redactor.spellings(name, under) if self.redactor else [name]
+
+
+def _run_like(counted: Sequence[Any], **labels: Any) -> RunNode:
+    """Stands for a group of runs that are alike in all that a tally counts."""
+    alike = dict(zip(_COUNTED, counted, strict=True))
+    return RunNode(id="", team="", agent="", config_id="", tally_id="", **alike, **labels)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from failgraph import Failgraph, InvalidInput
+from failgraph import Failgraph, InvalidInput, NotFound
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.stored import all_text, assert_whole, on_both_databases
 
@@ -143,3 +143,43 @@ def test_rest_takes_the_filter_and_refuses_a_misspelt_one(http):
     for query in ("", "?agent=hotel&usr=bo", "?user=bo&user=al"):
         assert http.delete(f"/api/v1/runs{query}").status_code == 422
     assert http.delete("/api/v1/runs", params={"user": ADA}).json()["deleted"] == 4
+
+
+@on_both_databases
+def test_trends_the_overview_and_cohorts_count_what_the_list_shows(graph):
+    graph.ingest(traffic())
+    graph.ingest(passed(99, release="2.0", user=ADA), candidate=True)
+    for scope in [
+        {"user": ADA, "until": "2025-04-01"},
+        {"release": "1.1", "environment": "production"},
+        {"tag": ["plan=free"], "since": "2025-03-04", "until": "2025-03-11"},
+    ]:
+        runs = len(numbers(graph, agent="hotel", **scope))
+        failed = len(numbers(graph, agent="hotel", failed=True, **scope))
+        trends, days = graph.releases.trends("hotel", **scope), graph.releases.overview("hotel", **scope).days
+        cohorts = graph.patterns.cohorts("hotel", **scope)
+
+        assert 0 < failed < runs < 12
+        assert (sum(one.runs for one in trends.releases), sum(trends.patterns[0].runs)) == (runs, failed)
+        assert (len(days), sum(day.confirmed for day in days)) == (runs, failed)
+        assert (cohorts.runs, cohorts.failed) == (runs, failed)
+
+
+def test_a_user_whose_runs_all_failed_has_a_failure_rate(embedded):
+    embedded.ingest([passed(1, user="bo"), guessed(2, user=ADA)])
+
+    assert embedded.releases.trends("hotel", user=ADA).releases[0].failure_rate == 1
+    assert embedded.releases.overview("hotel", user=ADA).total.failure_rate.estimate == 1
+
+
+def test_a_filtered_export_holds_those_runs_and_can_be_ingested(embedded, tmp_path):
+    embedded.ingest(traffic())
+    file = tmp_path / "ada.jsonl.gz"
+
+    assert embedded.maintenance.export_runs(file, user=ADA).nodes == 4
+    with pytest.raises(NotFound):
+        embedded.maintenance.export_runs(file, user="nobody")
+
+    with Failgraph(tmp_path / "copy") as copy:
+        copy.ingest(file)
+        assert (numbers(copy), numbers(copy, failed=True)) == ([0, 4, 8, 12], [0, 12])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from cachetools import LRUCache
 
 from failgraph.analysis import Analysis
 from failgraph.graph_schema import NotFound, Record
@@ -20,6 +22,7 @@ from failgraph.service.runtime import Runtime
 from failgraph.statistics import Share, fisher
 from failgraph.storage import Reader
 from failgraph.storage.models import RunNode
+from failgraph.storage.selection import Selection
 from failgraph.text import content_words
 
 if TYPE_CHECKING:
@@ -54,6 +57,9 @@ _SAME_RUNS = 0.7
 _MOST_COHORTS = 8
 _MOST_ALIKE = 4
 _EXAMPLES = 5
+_RUNS_AT_ONCE = 50
+_kept: LRUCache[object, frozenset[Condition]] = LRUCache(12 * SAMPLE)
+_keeping = Lock()
 
 
 class Condition(NamedTuple):
@@ -109,22 +115,8 @@ def conditions_of(analysis: Analysis) -> frozenset[Condition]:
     )
 
 
-def sample_runs(tx: Reader, team: str, agent: str, release: str | None) -> Sample:
-    where = {"release": release} if release else {}
-    failed, passed = (
-        tx.find(
-            RunNode,
-            team=team,
-            agent=agent,
-            outcome=outcome,
-            order_by="received_at",
-            descending=True,
-            limit=WINDOW,
-            offset=0,
-            **where,
-        )
-        for outcome in ("failure", "success")
-    )
+def sample_runs(tx: Reader, selection: Selection) -> Sample:
+    failed, passed = (_latest(tx, selection, WINDOW, outcome=outcome) for outcome in ("failure", "success"))
     # Both must cover the same time, or whatever is new would go with the commoner outcome.
     if starts := [nodes[-1].received_at for nodes in (failed, passed) if len(nodes) == WINDOW]:
         start = max(starts)
@@ -219,13 +211,6 @@ def _test(holds: Flags, failed: Flags, weights: Numbers) -> tuple[Numbers, Numbe
     return p_values, false_discovery_control(p_values)
 
 
-_RUNS_AT_ONCE = 50
-_RUNS_KEPT = 12 * SAMPLE
-
-_kept: OrderedDict[object, frozenset[Condition]] = OrderedDict()
-_keeping = Lock()
-
-
 class CohortReport(Record):
     agent: str
     runs: int
@@ -239,25 +224,14 @@ class CohortReport(Record):
     """The latest failures that are in no pattern, the largest group first."""
 
 
-def report_cohorts(runtime: Runtime, team: str, agent: str, release: str | None) -> CohortReport:
-    where = {"release": release} if release else {}
+def report_cohorts(runtime: Runtime, agent: str, selection: Selection) -> CohortReport:
+    team, release = selection.team, selection.filters.get("release")
     with runtime.store.read() as tx:
         require_agent(tx, team, agent)
         if release and release not in release_order(tx, team, agent):
             raise NotFound(f"agent {agent!r} has no release named {release!r}")
-        sample = sample_runs(tx, team, agent, release)
-        unexplained = tx.find(
-            RunNode,
-            team=team,
-            agent=agent,
-            unexplained=True,
-            order_by="received_at",
-            descending=True,
-            limit=GROUPED,
-            offset=0,
-            **where,
-        )
-        groups = group_unexplained(tx, unexplained)
+        sample = sample_runs(tx, selection)
+        groups = group_unexplained(tx, _latest(tx, selection, GROUPED, unexplained=True))
     cohorts = find_cohorts(sample, _conditions(runtime, team, sample.nodes))
     return CohortReport(
         agent=agent,
@@ -269,11 +243,17 @@ def report_cohorts(runtime: Runtime, team: str, agent: str, release: str | None)
     )
 
 
+def _latest(tx: Reader, selection: Selection, limit: int, **where: Any) -> list[RunNode]:
+    return tx.find(
+        RunNode, selection.where(tx), order_by="received_at", descending=True, limit=limit, **where
+    )
+
+
 def _conditions(runtime: Runtime, team: str, nodes: Sequence[RunNode]) -> dict[str, frozenset[Condition]]:
     """Reading the transcripts is nearly all of the cost, so a process does it once for each run."""
     keys = {node.id: (node.id, node.version, node.received_at) for node in nodes}
     with _keeping:
-        found = {run_id: _kept.pop(key) for run_id, key in keys.items() if key in _kept}
+        found = {run_id: _kept[key] for run_id, key in keys.items() if key in _kept}
     missing, checker = [run_id for run_id in keys if run_id not in found], Checker(runtime, team)
     for start in range(0, len(missing), _RUNS_AT_ONCE):
         with runtime.store.read() as tx:
@@ -281,6 +261,4 @@ def _conditions(runtime: Runtime, team: str, nodes: Sequence[RunNode]) -> dict[s
         found |= {run_id: conditions_of(checker.analyse(run)) for run_id, run in runs.items()}
     with _keeping:
         _kept.update((keys[run_id], conditions) for run_id, conditions in found.items())
-        while len(_kept) > _RUNS_KEPT:
-            _kept.popitem(last=False)
     return found

@@ -9,7 +9,7 @@ from failgraph.fixes.brief import Brief, render_brief, write_brief
 from failgraph.fixes.cases import Dataset
 from failgraph.fixes.datasets import build_dataset, choose_runs
 from failgraph.graph_schema import Record
-from failgraph.graph_schema.filters import RunScope
+from failgraph.graph_schema.filters import AgentScope, RunScope
 from failgraph.memory.patterns import (
     PatternList,
     PatternProfile,
@@ -224,9 +224,9 @@ class Patterns(TeamScope):
             return build_dataset(tx, choose_runs(tx, within, [], failed, passed), pattern.title, pattern.id)
 
     @operation("GET", "/cohorts", "find_cohorts", slow=True)
-    def cohorts(self, agent: Name, *, release: Name | None = None) -> CohortReport:
+    def cohorts(self, agent: Name, **scope: Unpack[AgentScope]) -> CohortReport:
         """The conditions under which an agent's runs fail far more often, and its unexplained failures."""
-        return report_cohorts(self._runtime, self._team, agent, release)
+        return report_cohorts(self._runtime, agent, self._select({"agent": agent, **scope}))
 
     @operation("POST", "/patterns/suggest", "suggest_patterns", slow=True)
     def suggest(self, *, agent: Name | None = None, rename: bool = False) -> Suggestions:

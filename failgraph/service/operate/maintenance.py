@@ -6,14 +6,17 @@ from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import BinaryIO, cast
+from typing import BinaryIO, Unpack, cast
 
-from failgraph.graph_schema import Conflict, InvalidInput, Record
+from pydantic_core import to_json
+
+from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record
+from failgraph.graph_schema.filters import RunFilter
 from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.graph.projection import export_graphml
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.runs import walk_runs
-from failgraph.memory.transcripts import load_runs
+from failgraph.memory.transcripts import load_run, load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.pipeline import is_evidence
 from failgraph.service.investigate.runs import Affected
@@ -23,6 +26,7 @@ from failgraph.storage import Store
 from failgraph.storage.archive import export_store, import_export
 from failgraph.storage.locations import is_neo4j_url
 from failgraph.storage.models import Agent, DiagnosisNode, RootCause, RunNode, Validation
+from failgraph.traces.export import to_native
 
 
 class Transfer(Record):
@@ -34,6 +38,22 @@ class Maintenance(TeamScope):
     def export(self, path: str | PathLike[str]) -> Transfer:
         """Write everything as JSON Lines, compressed when the name ends in `.gz`."""
         return self._write(Path(path), export_store)
+
+    def export_runs(self, path: str | PathLike[str], **filters: Unpack[RunFilter]) -> Transfer:
+        """Write the team's runs that meet the filter, redacted, in the native format that `ingest` reads."""
+        selection = self._select(filters)
+
+        def write(store: Store, out: BinaryIO) -> int:
+            written = 0
+            with store.read() as tx:
+                for node in tx.every(RunNode, selection.where(tx)):
+                    written += 1
+                    out.write(to_json(to_native(load_run(tx, node))) + b"\n")
+            if not written:
+                raise NotFound("no run meets the filter, so nothing was written")
+            return written
+
+        return self._write(Path(path), write)
 
     def export_graphml(self, path: str | PathLike[str]) -> Transfer:
         return self._write(Path(path), export_graphml)

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from pydantic import Field, JsonValue
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record, TooLarge, now
+from failgraph.graph_schema.filters import AgentScope
 from failgraph.memory.catalog import require_agent
 from failgraph.memory.order import set_release_order
 from failgraph.memory.patterns import require_pattern
 from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
 from failgraph.releases.comparison import Comparison, compare_releases, pair_runs
+from failgraph.releases.counts import Counts
 from failgraph.releases.fixes import save_changes
 from failgraph.releases.gate import MARGIN, Limits
-from failgraph.releases.history import History, last_day, read_days, read_history
+from failgraph.releases.history import History, last_day, narrowed, read_agent_counts, read_days, read_history
 from failgraph.releases.ledger import SuggestedFix, suggest_fixes
 from failgraph.releases.rendering import render_junit, render_markdown
 from failgraph.releases.report import GateReport, check_release
@@ -163,9 +165,10 @@ class Releases(TeamScope):
         return found
 
     @operation("GET", "/trends", "get_trends")
-    def trends(self, agent: Name, *, environment: Name | None = None) -> Trends:
+    def trends(self, agent: Name, **scope: Unpack[AgentScope]) -> Trends:
+        selection = self._select({"agent": agent, **scope})
         with self._store.read() as tx:
-            return release_trends(read_history(tx, self._team, agent), environment)
+            return release_trends(narrowed(tx, read_history(tx, self._team, agent), selection))
 
     @operation("GET", "/overview", "get_overview")
     def overview(
@@ -173,15 +176,23 @@ class Releases(TeamScope):
         agent: Name,
         *,
         days: Annotated[int, Field(ge=1, le=MOST_DAYS)] = 30,
-        environment: Name | None = None,
+        **scope: Unpack[AgentScope],
     ) -> Overview:
         """The failure rate by day, with its interval and coverage, up to the agent's last day with runs."""
         if not 1 <= days <= MOST_DAYS:
             raise InvalidInput(f"an overview covers 1 to {MOST_DAYS} days")
+        selection = self._select({"agent": agent, **scope})
+        environment = selection.filters.get("environment")
+        # The stored days go by agent and environment, and count pruned runs too.
+        narrower = (
+            selection.without("environment") if selection.without("agent", "environment").filters else None
+        )
         with self._store.read() as tx:
             require_agent(tx, self._team, agent)
-            before = (last_day(tx, self._team, agent) or now().date()) - timedelta(days=days)
-            return agent_overview(agent, read_days(tx, self._team, agent, before), environment)
+            before = (last_day(tx, self._team, agent, narrower) or now().date()) - timedelta(days=days)
+            by_day = read_days(tx, self._team, agent, before, narrower)
+            is_whole = bool(narrower) and read_agent_counts(tx, self._team).get(agent, Counts()).has_rates
+        return agent_overview(agent, by_day, environment, is_whole=is_whole)
 
     @operation("POST", "/risk", "assess_risk", read_only=True)
     def risk(
