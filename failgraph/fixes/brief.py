@@ -127,7 +127,8 @@ def _clearest(tx: Reader, run_ids: Sequence[str]) -> tuple[RunNode | None, Diagn
 def _add_example(tx: Reader, brief: Brief, node: RunNode, verdict: Verdict, case: Case) -> None:
     run, contrast = case.whole, verdict.contrast
     brief.what_happened, brief.failed = verdict.root_cause, _excerpt(node.id, run, verdict.step)
-    brief.expected = [clipped(line, 500) for line in expected_of(case)[:_MOST_FIXES]]
+    expected = expected_of(case) or ([contrast.passed.summary] if contrast else [])
+    brief.expected = [clipped(line, 500) for line in expected[:_MOST_FIXES]]
     names = [name for name in (case.faulty_tool, *(call.name for call in case.did.tool_calls)) if name]
     if contrast and contrast.twin_id and (twin := load_runs(tx, [contrast.twin_id]).get(contrast.twin_id)):
         brief.passed = _excerpt(contrast.twin_id, twin, contrast.passed.step)

@@ -18,6 +18,7 @@ from failgraph.releases.report import GateReport
 from failgraph.traces import read_runs
 
 MOST_STEPS = 1000
+_MOST_NAMED = 5
 OFF_RECORD = "Error: this call is not in the recording."
 
 
@@ -111,8 +112,10 @@ class RerunReport(ReplayReport):
 
     def lines(self) -> Iterator[str]:
         yield from super().lines()
-        for name, departures in self.departures.items():
+        for name, departures in [*self.departures.items()][:_MOST_NAMED]:
             yield f"{name} left the record: it {'; '.join(departures[:3])}."
+        if more := len([*self.departures][_MOST_NAMED:]):
+            yield f"So did {more:,} more."
         yield f"The runs are stored as the candidate {self.release}."
         if self.gate:
             yield f"The gate: {self.gate.summary}"

@@ -67,7 +67,7 @@ def test_a_run_that_leaves_the_record_is_named_and_no_reading_makes_it_right(emb
     report = rerun(embedded, dataset, harmful, release="pr-1", trials=1)
 
     assert (report.verdict, report.failed.unclear[1]) == ("insufficient_data", 6)
-    assert 'r0 left the record: it called cancel_booking({"booking": "BK-55555"}).' in report.lines()
+    assert 'r5 left the record: it called cancel_booking({"booking": "BK-55555"}).' in report.lines()
 
 
 def test_the_same_unwanted_change_in_other_words_is_a_repeat(embedded):
