@@ -65,7 +65,7 @@ def review(
     undo: Annotated[bool, typer.Option("--undo", help="Only take back the latest answer.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Label the runs that would teach the detector most, with one key each."""
+    """Give runs an outcome with one key each: a random sample first, then those that teach most."""
     with connect(create=False) as service:
         if undo:
             show(service.reviews.undo(), as_json, show_summary)
@@ -100,7 +100,8 @@ def _ask(
             return False
         if key == "u":
             items.insert(0, answered.pop())
-            service.reviews.undo(items[0].run.id)
+            run = service.reviews.undo(items[0].run.id)
+            say(f"Your answer about {run.external_id or run.id} is undone.")
         elif key in _ANSWERS:
             service.reviews.answer(items[0].run.id, _ANSWERS[key], picked=items[0].picked)
             answered.append(items.pop(0))

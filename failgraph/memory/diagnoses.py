@@ -1,5 +1,7 @@
 """Attach verdicts to runs. A new verdict replaces the current one, which stays in the history."""
 
+from collections.abc import Sequence
+
 from failgraph.graph_schema import SURE, ValidationLog, Verdict, stable_id
 from failgraph.memory.patterns import Drafts, count_category, ensure_categories
 from failgraph.memory.policies import save_constraints
@@ -10,6 +12,12 @@ from failgraph.storage.tallies import recounting
 
 def current_diagnosis(tx: Reader, node: RunNode) -> DiagnosisNode | None:
     return tx.get(DiagnosisNode, node.diagnosis_id) if node.diagnosis_id else None
+
+
+def latest_diagnoses(tx: Reader, nodes: Sequence[RunNode]) -> dict[str, DiagnosisNode]:
+    """By run: its diagnosis or, while it counts as passed, the last that it had."""
+    found = tx.find(DiagnosisNode, run_id=[node.id for node in nodes])
+    return {one.run_id: one for one in sorted(found, key=lambda one: (one.current, one.created_at))}
 
 
 def verdict_of(diagnosis: DiagnosisNode) -> Verdict:
@@ -35,6 +43,8 @@ def record_diagnosis(
 ) -> None:
     """Make `verdict` the run's diagnosis and the run done."""
     diagnosis = current_diagnosis(tx, node)
+    if diagnosis is None and node.version > 1:
+        diagnosis = _restored(tx, node, verdict, cause)
     if diagnosis is None or verdict_of(diagnosis) != verdict:
         earlier = retire_diagnosis(tx, node)
         # A per-run constraint quotes its run, so it stays in the log and goes when the run does.
@@ -61,6 +71,18 @@ def record_diagnosis(
         node.diagnosis_id, node.root_cause_id = diagnosis.id, diagnosis.root_cause_id
         node.sure = verdict.confidence >= SURE
         node.unexplained = diagnosis.root_cause_id is None
+
+
+def _restored(tx: Writer, node: RunNode, verdict: Verdict, cause: RootCause | None) -> DiagnosisNode | None:
+    """A run that fails again with the verdict that it had gets that diagnosis back, with its author."""
+    last = latest_diagnoses(tx, [node]).get(node.id)
+    if last is None or verdict_of(last) != verdict:
+        return None
+    last.current, last.root_cause_id = True, cause.id if cause else None
+    tx.put(last)
+    if cause:
+        count_category(tx, cause.id, verdict, 1)
+    return last
 
 
 def refine_diagnosis(tx: Writer, diagnosis: DiagnosisNode, verdict: Verdict) -> None:

@@ -7,7 +7,7 @@ from failgraph.api.web import page_routers
 from tests import made_up
 
 HOSTILE = "\"'></textarea></title><script>alert(1)</script><img src=x onerror=alert(2)>{{7*7}}"
-SECTIONS = ["/", "/runs", "/releases", "/triage", "/risk", "/taxonomy"]
+SECTIONS = ["/", "/runs", "/fixes", "/releases", "/triage", "/risk", "/taxonomy"]
 
 
 class Html(HTMLParser):

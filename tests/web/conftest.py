@@ -10,7 +10,7 @@ def chromium():
     """For one module only, since Playwright keeps an event loop running that other tests would trip on."""
     if not (executable := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=15_000)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=executable) as browser:
         yield browser
 
@@ -29,6 +29,7 @@ def open_page(chromium, request):
     def opener(http=None, **options):
         http = http or request.getfixturevalue("http")
         page = chromium.new_page(base_url=str(http.base_url), **options)
+        page.set_default_timeout(15_000)
         page.on("console", note)
         page.on("pageerror", lambda error: problems.append(error))
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))

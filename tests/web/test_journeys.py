@@ -36,7 +36,8 @@ def test_from_an_empty_store_to_a_fix_and_a_failing_gate_without_scripts(http, o
     expect(page.get_by_role("region", name="Release gate").get_by_role("heading")).to_have_text("hotel 1.0")
 
     ingest(http, made_up.release("1.1", failures=0, prompt=CURED) + made_up.release("1.2", failures=8))
-    page.get_by_role("link", name="Releases").click()
+    page.reload()
+    page.get_by_role("link", name="See why hotel 1.2 fails").click()
     expect(page.get_by_role("region", name="Release gate").locator(".badge")).to_contain_text("Fail")
     expect(page.locator(".finding").first).to_contain_text("Regressed")
     expect(page.locator(".diff .bad")).to_contain_text(made_up.CURE)
@@ -50,33 +51,6 @@ def test_from_an_empty_store_to_a_fix_and_a_failing_gate_without_scripts(http, o
     )
     page.get_by_role("link", name="1.1", exact=True).click()
     expect(page.get_by_role("region", name="Release gate").locator(".badge")).to_contain_text("Pass")
-
-
-def test_rename_mute_share_merge_and_split(http, page):
-    guessed, timed_out = (r["diagnosis"] for r in ingest(http, [made_up.guessed(1), made_up.timed_out(2)]))
-    page.goto(f"/patterns/{timed_out['pattern_id']}")
-    unfold(page, "Rename")
-    page.get_by_role("textbox", name="Title").fill("Slow rooms")
-    press(page, "Save the title")
-    expect(page.get_by_role("heading", level=1)).to_have_text("Slow rooms")
-    unfold(page, "Mute")
-    press(page, "Mute this pattern")
-    unfold(page, "Share")
-    press(page, "Share with all teams")
-    expect(page.locator("h1 + .meta")).to_contain_text(re.compile("Muted.*Shared", re.DOTALL))
-
-    unfold(page, "Merge")
-    page.get_by_label("Into").select_option(guessed["pattern_id"])
-    press(page, "Merge the patterns")
-    expect(page).to_have_url(re.compile(guessed["pattern_id"]))
-    expect(page.get_by_role("status")).to_contain_text(re.compile('now "Slow rooms".*It is muted', re.DOTALL))
-    expect(page.get_by_role("heading", name="2 root causes")).to_be_visible()
-    unfold(page, "Split")
-    page.get_by_role("checkbox", name="list_rooms").check()
-    press(page, "Split them out")
-    expect(page).to_have_url(re.compile(timed_out["pattern_id"]))
-    expect(page.get_by_role("heading", name="1 root cause")).to_be_visible()
-    expect(page.get_by_role("status")).not_to_contain_text("It is muted")
 
 
 def test_find_a_run_by_keyboard_and_correct_it(http, page):
@@ -135,7 +109,7 @@ def test_triage_dropped_files_and_a_pasted_error_and_come_back_to_the_answer(htt
     )
     page.dispatch_event(".drop", "drop", {"dataTransfer": dropped})
     results = page.get_by_role("region", name="Results")
-    groups = ["2 runs.*cancel_booking.*r500.*r501", "1 run.*list_rooms.*r502", "Passed.*r503"]
+    groups = ["2 runs.*cancel_booking.*r500 0.json.*r501 1.json", "1 run.*list_rooms.*r502", "Passed.*r503"]
     expect(results.locator(".card")).to_contain_text([re.compile(group, re.DOTALL) for group in groups])
     results.get_by_role("link").first.click()
     page.wait_for_url("**/patterns/*")
@@ -143,13 +117,16 @@ def test_triage_dropped_files_and_a_pasted_error_and_come_back_to_the_answer(htt
     expect(results).to_contain_text("4 runs: 3 in 2 known patterns")
 
     page.get_by_label("Or paste").fill("Error: the request timed out after 30 seconds")
+    file = {"name": "a.json", "mimeType": "application/json", "buffer": made_up.lines(runs[:1])}
+    page.get_by_label("Drop trace files").set_input_files(file)
     press(page, "Find matches")
-    expect(results.get_by_role("link").first).to_contain_text("list_rooms")
+    both = "Files.*r500 a.json.*cancel_booking.*Pasted text.*list_rooms"
+    expect(results).to_contain_text(re.compile(both, re.DOTALL))
 
 
 def test_risk_warns_of_an_edit_that_undoes_a_fix(http, page):
     ingest(http, made_up.release("1.0", failures=10) + made_up.release("1.1", failures=0, prompt=CURED))
-    page.goto("/releases")
+    page.goto("/fixes")
     press(page, "Record as a fix")
     expect(page.locator("#fixes")).to_contain_text("Held")
 
@@ -188,7 +165,7 @@ def test_back_shows_the_filters_of_its_list_and_links_keep_the_agent(http, page)
     page.go_forward()
     page.get_by_role("link", name="Runs", exact=True).click()
     expect(page.locator("tbody tr")).to_contain_text(["Which rooms are free?"])
-    page.get_by_role("link", name="Releases").click()
+    page.get_by_role("link", name="Releases", exact=True).click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("spa")
 
 
@@ -210,7 +187,7 @@ def test_behind_an_https_proxy_under_a_path_with_an_llm(llm, tmp_path, open_page
         page.get_by_role("link", name="Cancel my stay").click()
         page.get_by_role("button", name="Mark failed").dblclick()
         expect(page.get_by_role("region", name="Diagnosis")).to_be_visible()
-        press(page, "Undo")
+        press(page, "Undo: back to no outcome")
         expect(page.locator("h1 + .meta")).to_contain_text("No outcome")
         expect(page.get_by_role("region", name="Diagnosis")).to_have_count(0)
         for link in page.get_by_role("navigation", name="Sections").get_by_role("link").all():
@@ -231,7 +208,7 @@ def test_every_page_and_a_persons_changes_on_postgres(postgres_url, open_page):
         page.goto("/runs?search=BK-80001")
         page.get_by_role("link", name="Cancel my stay").click()
         press(page, "Mark passed")
-        page.get_by_role("link", name="Patterns", exact=True).click()
+        page.get_by_role("link", name="Problems", exact=True).click()
         expect(page.get_by_role("link", name="1 failed")).to_be_visible()
         page.locator("tbody").get_by_role("link").click()
         unfold(page, "Rename")

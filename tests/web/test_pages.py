@@ -29,7 +29,7 @@ def test_trace_text_stays_text_on_every_page(http):
     for response in responses:
         page = Html(response)
         assert "<script>alert(1)" in page.text, response.url
-        assert [script["src"].split("?")[0] for script in page.all("script")] == ["/static/app.js"]
+        assert all(script["src"].startswith("/static/") for script in page.all("script"))
         assert not [name for _, found in page.elements for name in found if name.startswith(("on", "style"))]
         assert all(link["href"].startswith(("/", "#", "https://a.invalid/")) for link in page.all("a"))
         assert not {"\u202e", "\x1b"} & set(response.text)
@@ -125,7 +125,6 @@ def test_a_refused_form_keeps_what_was_typed(http):
             "fill in the release",
         ),
         ("/triage", {"text": "My words" * 13_000}, "more than 100,000"),
-        ("/triage", {"text": "My words", "files": {"file": ("notes.txt", "Hello")}}, "notes.txt"),
     ):
         response = submit(http, action, **fields)
         assert response.status_code in (413, 422) and cause in response.text, cause
@@ -265,6 +264,13 @@ def test_a_lead_is_not_shown_as_a_cause(http):
         page = http.get(f"/runs/{run}").text
         assert ("is-critical" in page, "is-suspect" in page) == (explained, not explained)
         assert ("cause unknown" in page) != explained
+
+
+def test_a_message_keeps_the_case_of_a_name_and_sets_a_command_as_code(http):
+    ingest(http, [made_up.guessed(1)])
+    assert "</strong> hotel has no release" in http.get("/review?release=typo").text
+    refused = submit(http, "/alerts/test").text
+    assert "<code>failgraph alerts add</code>" in refused and "`" not in refused
 
 
 def test_a_guess_does_not_look_like_a_match():

@@ -38,7 +38,8 @@ def test_review_from_the_keyboard_with_undo_feeds_the_overview(http, embedded, p
     ingest(http, [*bookings(range(12)), *bookings(range(12, 30), labelled=False)])
     page.goto("/overview")
     expect(stat(page, "With an outcome")).to_contain_text("40%")
-    page.get_by_role("link", name="Review some runs").click()
+    page.goto("/")
+    page.get_by_role("region", name="What to do next").get_by_role("link", name="Review").click()
     shown, seen = page.locator("input[name=run]"), []
     for number, key in enumerate("fps", 1):
         page.wait_for_load_state()
@@ -64,8 +65,8 @@ def test_review_from_the_keyboard_with_undo_feeds_the_overview(http, embedded, p
 def test_the_overview_claims_no_rate_and_no_all_clear_without_evidence(http, embedded):
     ingest(http, [guessed(1, release="1"), guessed(2, release="2"), passed(3, agent="desk", release=None)])
     assert embedded.releases.overview("hotel").total.failure_rate.estimate is None
-    shown = http.get("/overview?agent=hotel&by=release").text
-    assert "Send passed runs too" in shown and "has no verdict yet" in shown
+    shown = http.get("/?agent=hotel").text
+    assert "Add passed runs of hotel" in shown and "Nothing needs you" not in shown
     for query in ("agent=hotel&by=day", "agent=desk&by=release", "agent=hotel&environment=none"):
         assert http.get(f"/overview?{query}").status_code == 200
     assert http.get("/review?agent=hotel&release=typo").status_code == 404
@@ -80,7 +81,7 @@ def test_the_queue_hides_the_guess_and_a_stale_answer_changes_nothing(http, embe
 
     refused = submit(http, "/review/answer", run=run["id"], answer="pass")
     assert refused.status_code == 409 and "your answer was not saved" in refused.text
-    assert submit(http, "/review/undo").status_code == 422
+    assert submit(http, "/review/undo", run=run["id"]).status_code == 409
     assert embedded.runs.get(run["id"]).outcome == "failure"
 
 
@@ -162,12 +163,12 @@ def test_a_bad_rule_keeps_what_was_typed_and_a_stale_switch_is_refused(http, emb
 
 def test_the_test_button_tells_whether_the_alert_arrived(http, embedded, receiver):
     embedded.destinations.add(receiver.url, name="pager")
-    answers = [submit(http, "/alerts/test?agent=hotel")]
+    arrived = http.get(submit(http, "/alerts/test?agent=hotel").headers["location"]).text
     receiver.script.append(500)
-    answers.append(submit(http, "/alerts/test"))
+    lost = http.get(submit(http, "/alerts/test").headers["location"]).text
 
-    arrived, lost = (http.get(answer.headers["location"]).text for answer in answers)
-    assert "The test arrived" in arrived and "did not arrive" in lost and "500" in lost
+    assert "the test arrived" in arrived and "did not arrive" in lost and "500" in lost
+    assert "The last attempt failed" in lost and "The last attempt failed" not in arrived
     assert receiver.url not in lost
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES
 from failgraph.api.web.menu import MENU, tab_of
@@ -22,6 +23,7 @@ from failgraph.graph_schema.verdicts import SURE
 from failgraph.releases.counts import percent
 from failgraph.traces import MAX_REQUEST_BYTES
 
+_CODE = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -79,6 +81,11 @@ def _shown(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _message(text: str) -> Markup:
+    """The service's words, with what they put in backticks set as code. No letter changes its case."""
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(printable(text)))))
+
+
 def _timestamp(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
@@ -102,6 +109,7 @@ templates.globals.update(
     MOST_FILE_BYTES=MAX_REQUEST_BYTES,
 )
 templates.filters.update(
+    message=_message,
     percent=percent,
     counted=counted,
     one_line=one_line,

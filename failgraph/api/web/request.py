@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, BinaryIO, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import ValidationError
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 
 from failgraph.api.access import Caller
 from failgraph.api.web.rendering import LinkBase, link_base, templates
@@ -174,6 +174,10 @@ class PageRequest:
         """Browsers send every line break as CRLF."""
         value = self.form.get(field)
         return value.replace("\r\n", "\n").strip() if isinstance(value, str) else ""
+
+    def files(self) -> list[tuple[str, BinaryIO]]:
+        uploads = [file for file in self.form.getlist("file") if isinstance(file, UploadFile)]
+        return [(upload.filename, upload.file) for upload in uploads if upload.filename]
 
     def sent_to(self, action: str) -> bool:
         """Whether this request is that form's."""

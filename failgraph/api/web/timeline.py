@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from failgraph.analysis import analyse
@@ -16,7 +17,7 @@ WINDOW = 150
 _CONTEXT = 2
 _MOST_KEY_STEPS = 30
 _MINIMAP_CELLS = 200
-_PROMINENCE = ("critical", "suspect", "symptom", "path", "violation", "error")
+_PROMINENCE = ("critical", "suspect", "showed", "path", "violation", "error")
 LONGEST = 20_000
 """Text past this is left to the step's own page."""
 _FOLD_CHARACTERS, _FOLD_LINES = 900, 12
@@ -66,8 +67,16 @@ class Gap(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, run: RunDetail, around: int | None = None) -> None:
-        self._run, self.around = run, around
+    def __init__(
+        self,
+        run: RunDetail,
+        around: int | None = None,
+        window: int = WINDOW,
+        page: Callable[..., str] | None = None,
+    ) -> None:
+        """`page` gives the address that shows another `step`, where that is not the run's own page."""
+        self._run, self.around, self._window = run, around, window
+        self._page = page or partial(url, "runs", run.id)
         self._analysis = analyse(Run(steps=run.steps, tools=run.tools))
         self._violations: dict[int | None, list[Evaluation]] = defaultdict(list)
         self._quotes: dict[int, list[str]] = defaultdict(list)
@@ -83,7 +92,7 @@ class Timeline:
         self._marked: dict[str, set[int | None]] = {
             "critical": {critical} if explained else set(),
             "suspect": set() if explained else {critical},
-            "symptom": {symptom},
+            "showed": {symptom},
             "path": {index for index in (found.path if found else []) if index not in (critical, symptom)},
             "violation": {*self._violations},
             "error": {*self._analysis.errors},
@@ -104,7 +113,7 @@ class Timeline:
         return self._violations.get(None, [])
 
     def address(self, index: int) -> str:
-        page = "" if index in self.shown else url("runs", self._run.id, step=index)
+        page = "" if index in self.shown else self._page(step=index)
         return f"{page}#step-{index}"
 
     def entries(self) -> list[Row | Gap]:
@@ -131,11 +140,11 @@ class Timeline:
     def _choose(self) -> set[int]:
         """All of a short run. Of a long one, the part asked for, or else its ends and its key steps."""
         count = len(self._run.steps)
-        if count <= WINDOW:
+        if count <= self._window:
             return {*range(1, count + 1)}
         if self.around:
-            first = max(1, min(self.around - WINDOW // 2, count - WINDOW + 1))
-            return {*range(first, first + WINDOW)}
+            first = max(1, min(self.around - self._window // 2, count - self._window + 1))
+            return {*range(first, first + self._window)}
         offsets = range(-_CONTEXT, _CONTEXT + 1)
         nearby = {index + offset for index in (1, count, *self.key_steps) for offset in offsets}
         return {index for index in nearby if 1 <= index <= count}

@@ -143,7 +143,7 @@ def show_triage(triage: Triage) -> None:
 
 
 def _show_result(result: TriageResult, *, alone: bool) -> None:
-    name = one_line(result.external_id or result.place)
+    name = one_line(f"{result.external_id} ({result.place})" if result.external_id else result.place)
     near = [
         f"{percent(match.confidence)} {match.pattern_id} {match.title}"
         for match in result.matches[result.known :]

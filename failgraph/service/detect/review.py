@@ -1,14 +1,14 @@
 """Offer runs to a person for a label, and take the answers, which outrank any other."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from failgraph.detection import RECENT_RUNS, is_random_turn, most_instructive
 from failgraph.graph_schema import NotFound, Outcome, Record, Step
 from failgraph.graph_schema.detection import Checkpoint, Detection
 from failgraph.graph_schema.runs import OutcomeSource
-from failgraph.memory.catalog import require_agent
 from failgraph.memory.labels import BY_PERSON
 from failgraph.memory.runs import relabel, require_run
 from failgraph.memory.transcripts import load_run
@@ -20,6 +20,7 @@ from failgraph.service.ingest.reading import read_runs
 from failgraph.service.investigate.run_views import RunSummary
 from failgraph.service.operations import AnyCaseOutcome, Name, operation
 from failgraph.service.runtime import TeamScope
+from failgraph.service.ship.releases import Releases
 from failgraph.storage import Above, Condition, Reader, Writer
 from failgraph.storage.models import ReadingNode, Review, RunNode
 
@@ -44,7 +45,9 @@ class GivenAnswer(Record):
     run: RunSummary
     outcome: Outcome
     """Unknown means that the run was skipped."""
+    outcome_before: Outcome
     probability_before: float | None
+    answered_at: AwareDatetime
 
 
 class ReviewQueue(Record):
@@ -67,11 +70,15 @@ class Reviews(TeamScope):
         random: bool = False,
         limit: Annotated[int, Field(ge=1, le=100)] = 10,
     ) -> ReviewQueue:
-        """Runs with no outcome: two that would teach most to one drawn at random, or all `random`."""
+        """Runs with no outcome: two that would teach most to one drawn at random, or all `random`.
+
+        Only random answers measure the failure rate, so all are random until it has an estimate.
+        """
+        total = Releases(self._runtime, self._team).overview(agent).total
+        random = random or (total is not None and total.failure_rate.estimate is None)
         learner = Learner(self._runtime, self._team)
         where: dict[str, Condition] = {"outcome": "unknown", **({"release": release} if release else {})}
         with self._store.read() as tx:
-            require_agent(tx, self._team, agent)
             answered = tx.count(Review, team=self._team, agent=agent)
             # The turns go on from the earlier answers, or asking for one run at a time would never draw any.
             turns = [random or is_random_turn(answered + turn) for turn in range(limit)]
@@ -146,6 +153,12 @@ class Reviews(TeamScope):
                 _set(tx, node, review.outcome_before, review.source_before)
         return self._finish(node, wait)
 
+    def answers(self, run_ids: Sequence[str]) -> list[GivenAnswer]:
+        """What `undo` would take back for each of these runs, newest first."""
+        with self._store.read() as tx:
+            reviews = [one for one in tx.get_many(Review, run_ids).values() if one.team == self._team]
+            return _given(tx, sorted(reviews, key=lambda one: one.created_at, reverse=True))
+
     def _latest_answers(self, tx: Reader, agent: str) -> list[GivenAnswer]:
         reviews = tx.find(
             Review,
@@ -155,12 +168,7 @@ class Reviews(TeamScope):
             descending=True,
             limit=_LATEST_ANSWERS,
         )
-        runs = summaries(tx, [review.id for review in reviews])
-        return [
-            GivenAnswer(run=runs[one.id], outcome=one.outcome, probability_before=one.probability_before)
-            for one in reviews
-            if one.id in runs
-        ]
+        return _given(tx, reviews)
 
     def _draw(self, tx: Reader, count: int, where: dict[str, Condition]) -> list[RunNode]:
         """Ids are hashes, so the lowest are a uniform sample, and the same one at each call."""
@@ -188,6 +196,21 @@ class Reviews(TeamScope):
             train_if_due(self._runtime, self._team, [node.agent])
         with self._store.read() as tx:
             return summaries(tx, [require_run(tx, self._team, node.id).id])[node.id]
+
+
+def _given(tx: Reader, reviews: Sequence[Review]) -> list[GivenAnswer]:
+    runs = summaries(tx, [review.id for review in reviews])
+    return [
+        GivenAnswer(
+            run=runs[one.id],
+            outcome=one.outcome,
+            outcome_before=one.outcome_before,
+            probability_before=one.probability_before,
+            answered_at=one.created_at,
+        )
+        for one in reviews
+        if one.id in runs
+    ]
 
 
 def _unseen(tx: Reader, nodes: list[RunNode]) -> list[RunNode]:

@@ -24,6 +24,7 @@ from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
 from failgraph.memory.diagnoses import (
     current_diagnosis,
+    latest_diagnoses,
     record_diagnosis,
     refine_diagnosis,
     retire_diagnosis,
@@ -50,7 +51,6 @@ from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import (
-    DiagnosisNode,
     Exemplar,
     FixNode,
     ReadingNode,
@@ -353,7 +353,7 @@ class Pipeline(TeamScope):
             return {}, set()
         run_ids = [node.id for node in nodes]
         with self._store.read() as tx:
-            diagnoses = tx.get_many(DiagnosisNode, [node.diagnosis_id for node in nodes if node.diagnosis_id])
+            diagnoses = latest_diagnoses(tx, nodes)
             counted = {
                 one.id for one in tx.get_many(Validation, run_ids).values() if one.outcome == "failure"
             }

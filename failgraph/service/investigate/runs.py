@@ -173,7 +173,10 @@ class Runs(TeamScope):
         pattern_id: Name | None = None,
         author: Name | None = None,
     ) -> RunSummary:
-        """Replace the diagnosis with a person's. What is left out stays as it was."""
+        """Replace the diagnosis with a person's. What is left out stays as it was.
+
+        A new step alone drops what the checks or a reading found about the old one.
+        """
         root_cause = self._runtime.redactor().text((root_cause or "").strip())
         if not (root_cause or category or pattern_id or step is not None):
             raise InvalidInput("a correction needs a root cause, a step, a category or a pattern")
@@ -321,6 +324,9 @@ def _corrected(
         root_cause, category = root_cause or cause.description, category or cause.category
     elif root_cause and root_cause != before.root_cause:
         fingerprint, title = described(root_cause), None
+    elif step not in (None, before.step) and before.source not in ("person", "imported"):
+        # The cause, its category and its pattern were found for the old step.
+        return restate(run, before, "person", step, "A person named this step, and no cause.", category, None)
     step = before.step if step is None else step
     root_cause, category = root_cause or before.root_cause, Category(category or before.category)
     verdict = restate(run, before, "person", step, root_cause, category, fingerprint)

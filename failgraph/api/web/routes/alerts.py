@@ -3,27 +3,28 @@
 from fastapi import APIRouter, Response
 
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, PageNumber
+from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, Done, PageNumber
 from failgraph.api.web.routing import PageRoute
 
 router = APIRouter(route_class=PageRoute)
 
 
 @router.get("/alerts")
-def alerts_page(request: CurrentRequest, page: PageNumber = 1, tested: str = "") -> Response:
-    alerts = request.service.alerts
-    listed = alerts.list(agent=request.agent or None, limit=PAGE_SIZE, offset=(page - 1) * PAGE_SIZE)
-    # A test has no agent, so the list may leave it out.
-    latest = alerts.list(limit=PAGE_SIZE).alerts if tested else []
-    return request.render(
-        "alerts.html", listed=listed, tested=next((alert for alert in latest if alert.id == tested), None)
+def alerts_page(request: CurrentRequest, page: PageNumber = 1) -> Response:
+    listed = request.service.alerts.list(
+        agent=request.agent or None, limit=PAGE_SIZE, offset=(page - 1) * PAGE_SIZE
     )
+    return request.render("alerts.html", listed=listed)
 
 
 @router.post("/alerts/test")
 def test_form(request: CurrentRequest) -> Response:
-    def test() -> str:
+    def test() -> Done:
         alert = request.service.alerts.test(destination=request.typed("destination") or None)
-        return url("alerts", tested=alert.id)
+        notes = [
+            f"{one.destination_name}: the test {'arrived' if one.state == 'delivered' else 'did not arrive'}."
+            for one in alert.deliveries
+        ]
+        return Done(url("alerts"), notes)
 
     return request.change(test, retry=lambda: alerts_page(request))

@@ -48,12 +48,8 @@ def overview_page(
         listed=service.patterns.list(
             agent=agent.name, environment=environment or None, state="active", limit=_PATTERNS
         ),
-        gate=service.releases.regressions(agent.name, releases[-1].name, environment=environment or None)
-        if releases
-        else None,
         reading=service.readings.status(agent.name),
         stats=service.stats(),
-        destinations=service.alerts.list(limit=1).destinations,
     )
 
 

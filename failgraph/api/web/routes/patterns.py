@@ -6,15 +6,18 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 from pydantic import validate_call
 
+from failgraph.api.web.next_steps import next_steps
 from failgraph.api.web.rendering import url
 from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, Done, PageNumber, PageRequest, redirect
 from failgraph.api.web.routing import PageRoute
 from failgraph.graph_schema import Conflict, InvalidInput
 from failgraph.releases.report import GateReport
+from failgraph.service.investigate.agents import AgentSummary
 
 router = APIRouter(route_class=PageRoute)
 
-_CHARTED_AGENTS = 5
+_MOST_AGENTS = 5
+"""How many one page charts or gates."""
 
 
 @router.get("/")
@@ -31,7 +34,7 @@ def patterns_page(
     agents = request.agents
     if not any(each.runs for each in agents):
         return request.render("welcome.html")
-    listed = first = gate = None
+    listed = first = gate = steps = None
     with request.noting_refusal():
         listed = validate_call(service.patterns.list)(
             **request.scope,
@@ -44,25 +47,30 @@ def patterns_page(
         )
         if page == 1 and not (search or category or state):
             first = next((each for each in listed.patterns if each.state == "active"), None)
-            name = agent or (first.agents[0] if first else request.one_agent().name)
-            releases = [each for one in agents if one.name == name for each in one.releases]
             if request.is_tallied:
-                gate = _gate(request, name, [each for each in releases if release in ("", each)])
+                name = agent or (first.agents[0] if first else request.one_agent().name)
+                busiest = sorted(agents, key=lambda one: (one.name != name, -one.runs))
+                watched = [one for one in busiest[:_MOST_AGENTS] if agent in ("", one.name)]
+                gates = {one.name: found for one in watched if (found := _gate(request, one, release))}
+                gate = gates.get(name)
+                steps = None if release else next_steps(request, listed, watched, gates)
     return request.render(
         "patterns.html",
         listed=listed,
         first=first,
         gate=gate,
+        steps=steps,
         agents=agents,
         releases=request.release_names,
         filters={"search": search, "agent": agent, "release": release, "category": category, "state": state},
     )
 
 
-def _gate(request: PageRequest, agent: str, releases: list[str]) -> GateReport | None:
-    """The verdict on the last of these releases that has runs."""
+def _gate(request: PageRequest, agent: AgentSummary, release: str) -> GateReport | None:
+    """The verdict on that release, or else on the last that has runs."""
     gate, environment = request.service.releases.regressions, request.scope.get("environment")
-    reports = (gate(agent, name, environment=environment) for name in reversed(releases))
+    names = [name for name in reversed(agent.releases) if release in ("", name)]
+    reports = (gate(agent.name, name, environment=environment) for name in names)
     return next((report for report in reports if report.runs), None)
 
 
@@ -76,7 +84,7 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     scope: dict[str, Any] = request.scope | {"agent": agent}
     shown = service.patterns.get(pattern.id, **scope) if any(scope.values()) else pattern
     listed = service.patterns.list(search=pattern.id, **scope)
-    charted = shown.agents[:_CHARTED_AGENTS] if request.is_tallied else []
+    charted = shown.agents[:_MOST_AGENTS] if request.is_tallied else []
     others = service.patterns.list(limit=1000).patterns if request.may_write else []
     elsewhere = service.patterns.elsewhere(pattern.id, shown.agents[0]).agents if shown.agents else []
     offers = service.graph.related_fixes(pattern.id).fixes
@@ -112,7 +120,8 @@ def fix_form(request: CurrentRequest, pattern_id: str) -> Response:
             f"No run of {fix.agent} has the release {fix.release} yet. "
             "If that name is a slip, withdraw the fix, and the release goes with it."
         )
-        return _done(fix.pattern_id, "fixed", *([] if shipped else [unknown]))
+        recorded = "The fix is recorded. The runs of its release will show whether it holds."
+        return _done(fix.pattern_id, recorded, *([] if shipped else [unknown]))
 
     return _decide(request, pattern_id, record)
 
@@ -121,7 +130,7 @@ def fix_form(request: CurrentRequest, pattern_id: str) -> Response:
 def withdraw_form(request: CurrentRequest, pattern_id: str) -> Response:
     def withdraw() -> Done:
         request.service.fixes.delete(request.typed("fix"))
-        return _done(pattern_id, "withdrawn")
+        return _done(pattern_id, "The fix is withdrawn.")
 
     return _decide(request, pattern_id, withdraw)
 
@@ -131,7 +140,7 @@ def rename_form(request: CurrentRequest, pattern_id: str) -> Response:
     def rename() -> Done:
         request.require_unchanged(request.service.patterns.get(pattern_id).title, "the title")
         validate_call(request.service.patterns.update)(pattern_id, title=request.typed("title"))
-        return _done(pattern_id, "renamed")
+        return _done(pattern_id, "Renamed.")
 
     return _decide(request, pattern_id, rename)
 
@@ -140,7 +149,9 @@ def rename_form(request: CurrentRequest, pattern_id: str) -> Response:
 def mute_form(request: CurrentRequest, pattern_id: str) -> Response:
     def mute() -> Done:
         pattern = request.service.patterns.update(pattern_id, muted=request.typed("muted") == "yes")
-        return _done(pattern_id, "muted" if pattern.muted else "unmuted")
+        if pattern.muted:
+            return _done(pattern_id, "Muted. This pattern no longer blocks a release.")
+        return _done(pattern_id, "Unmuted. This pattern can block a release again.")
 
     return _decide(request, pattern_id, mute)
 
@@ -151,7 +162,7 @@ def share_form(request: CurrentRequest, pattern_id: str) -> Response:
         pattern = validate_call(request.service.patterns.update)(
             pattern_id, shared=request.typed("shared") == "yes", shared_text=request.typed("text") or None
         )
-        return _done(pattern_id, "shared" if pattern.shared else "unshared")
+        return _done(pattern_id, "Shared with the other teams." if pattern.shared else "No longer shared.")
 
     return _decide(request, pattern_id, share)
 
@@ -163,17 +174,19 @@ def merge_form(request: CurrentRequest, pattern_id: str) -> Response:
             raise InvalidInput("choose the pattern to merge this one into")
         _require_unmerged(request, request.typed("into"))
         merged = request.service.patterns.merge(pattern_id, request.typed("into"))
-        return _done(merged.id, "merged", *merged.changes)
+        return _done(merged.id, "Merged. To undo that, split its root causes out again.", *merged.changes)
 
     return _decide(request, pattern_id, merge)
 
 
 @router.post("/patterns/{pattern_id}/split")
 def split_form(request: CurrentRequest, pattern_id: str) -> Response:
-    causes = [cause for cause in request.form.getlist("cause") if isinstance(cause, str)]
-    return _decide(
-        request, pattern_id, lambda: _done(request.service.patterns.split(pattern_id, causes).id, "split")
-    )
+    def split() -> Done:
+        causes = [cause for cause in request.form.getlist("cause") if isinstance(cause, str)]
+        pattern = request.service.patterns.split(pattern_id, causes)
+        return _done(pattern.id, "The root causes that you chose are now this pattern.")
+
+    return _decide(request, pattern_id, split)
 
 
 def _decide(request: PageRequest, pattern_id: str, decision: Callable[[], Done]) -> Response:
@@ -193,5 +206,5 @@ def _require_unmerged(request: PageRequest, pattern_id: str) -> None:
         )
 
 
-def _done(pattern_id: str, what: str, *notes: str) -> Done:
-    return Done(url("patterns", pattern_id, done=what), notes)
+def _done(pattern_id: str, *notes: str) -> Done:
+    return Done(url("patterns", pattern_id), notes)

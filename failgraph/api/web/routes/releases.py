@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import CurrentRequest
+from failgraph.api.web.request import CurrentRequest, Done
 from failgraph.api.web.routing import PageRoute
 
 router = APIRouter(route_class=PageRoute)
@@ -54,21 +54,20 @@ def releases_page(
 
 @router.post("/releases/accept")
 def accept_form(request: CurrentRequest, release: str = "", environment: str = "") -> Response:
-    def accept() -> str:
+    def accept() -> Done:
         accepted = request.typed("accepted") == "yes"
         request.service.releases.accept(request.one_agent().name, release, accepted=accepted)
-        return url(
-            "releases", release=release, environment=environment, done="accepted" if accepted else "withdrawn"
-        )
+        note = "Accepted. Later releases are compared with it." if accepted else "No longer accepted."
+        return Done(url("releases", release=release, environment=environment), [note])
 
     return request.change(accept, retry=lambda: releases_page(request, release, environment))
 
 
 @router.post("/releases/ship")
 def ship_form(request: CurrentRequest, release: str = "", environment: str = "") -> Response:
-    def ship() -> str:
+    def ship() -> Done:
         request.service.releases.ship(request.one_agent().name, release)
-        return url("releases", release=release, environment=environment, done="shipped")
+        return Done(url("releases", release=release, environment=environment), ["Marked as shipped."])
 
     return request.change(ship, retry=lambda: releases_page(request, release, environment))
 

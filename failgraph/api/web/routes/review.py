@@ -1,34 +1,42 @@
 """The review queue: one run at a time, for a person to say whether it failed."""
 
-from typing import get_args
+from functools import partial
+from typing import Annotated, get_args
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import CurrentRequest, PageRequest
+from failgraph.api.web.request import CurrentRequest, Done, PageRequest
 from failgraph.api.web.routing import PageRoute
 from failgraph.api.web.timeline import Timeline
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound
-from failgraph.service.detect.review import Answer, Pick
+from failgraph.service.detect.review import Answer, GivenAnswer, Pick
 
 router = APIRouter(route_class=PageRoute)
 
+_STEPS_AT_ONCE = 500
+_ANSWERS_COOKIE = "failgraph_answers"
+"""The answers that this browser gave, newest first, so that Undo never takes back a colleague's."""
+_UNDOABLE = 30
+
 
 @router.get("/review")
-def review_page(request: CurrentRequest, again: str = "") -> Response:
-    """`again` is a run whose answer was just undone. It comes before the queue."""
+def review_page(request: CurrentRequest, again: str = "", step: Annotated[int, Query(ge=1)] = 1) -> Response:
+    """`again` comes before the queue: a long run that is being read on, or one whose answer was undone."""
     if not request.agents:
         return request.render("welcome.html")
     service, agent, scope = request.service, request.one_agent(), _scope(request)
     if scope["release"] and scope["release"] not in agent.releases:
         raise NotFound(f"{agent.name} has no release {scope['release']!r}")
-    total = service.releases.overview(agent.name).total
-    # Only random answers measure the failure rate, so they come first until there are enough of them.
-    random = bool(scope["random"] or (total and total.failure_rate.estimate is None))
-    queue = service.reviews.queue(agent.name, release=scope["release"], random=random, limit=1)
+    queue = service.reviews.queue(agent.name, release=scope["release"], random=bool(scope["random"]), limit=1)
     picks = {item.run.id: item.picked for item in queue.items}
     runs = (service.runs.get(run_id) for run_id in (again, *picks) if run_id)
     run = next((run for run in runs if run.outcome == "unknown"), None)
+    timeline = None
+    if run:
+        # Without the diagnosis and the violations, which would sway the answer.
+        bare = run.model_copy(update={"diagnosis": None, "violations": []})
+        timeline = Timeline(bare, step, _STEPS_AT_ONCE, partial(url, "review", again=run.id, **scope))
     return request.render(
         "review.html",
         agent=agent,
@@ -36,9 +44,9 @@ def review_page(request: CurrentRequest, again: str = "") -> Response:
         queue=queue,
         run=run,
         picked=run and picks.get(run.id, "uncertain"),
-        # Without the diagnosis and the violations, which would sway the answer.
-        timeline=run and Timeline(run.model_copy(update={"diagnosis": None, "violations": []})),
-        total=total,
+        timeline=timeline,
+        undoable=_own_latest(request),
+        total=service.releases.overview(agent.name).total,
         reading=service.readings.status(agent.name),
     )
 
@@ -64,19 +72,40 @@ def answer_form(request: CurrentRequest) -> Response:
         request.service.reviews.answer(run.id, given, picked=picked)
         return url("review", **_scope(request))
 
-    return request.change(answer, retry=lambda: review_page(request))
+    response = request.change(answer, retry=lambda: review_page(request))
+    if not request.refusal:
+        given = request.service.reviews.answers([request.typed("run")])
+        stamps = dict.fromkeys([*map(_stamp, given), *_stamps(request)])
+        request.set_cookie(response, _ANSWERS_COOKIE, "|".join([*stamps][:_UNDOABLE]))
+    return response
 
 
 @router.post("/review/undo")
 def undo_form(request: CurrentRequest) -> Response:
-    def undo() -> str:
-        # With no run named, the service would undo the team's latest answer, which may be someone else's.
-        if not request.typed("run"):
-            raise InvalidInput("name the run whose answer to undo")
-        run = request.service.reviews.undo(request.typed("run"))
-        return url("review", again=run.id, done="undone", **_scope(request))
+    def undo() -> Done:
+        own = _own_latest(request)
+        if own is None or own.run.id != request.typed("run"):
+            raise Conflict("that is no longer your latest answer, so nothing was undone")
+        run = request.service.reviews.undo(own.run.id)
+        note = f"Your answer about {run.external_id or run.id} is undone."
+        return Done(url("review", again=run.id, **_scope(request)), [note])
 
     return request.change(undo, retry=lambda: review_page(request))
+
+
+def _own_latest(request: PageRequest) -> GivenAnswer | None:
+    """This browser's latest answer about the agent that nobody has undone or overruled."""
+    stamps, agent = _stamps(request), request.one_agent().name
+    answers = request.service.reviews.answers([stamp.partition(".")[0] for stamp in stamps])
+    return next((one for one in answers if one.run.agent == agent and _stamp(one) in stamps), None)
+
+
+def _stamps(request: PageRequest) -> list[str]:
+    return [*filter(None, request.http.cookies.get(_ANSWERS_COOKIE, "").split("|"))][:_UNDOABLE]
+
+
+def _stamp(answer: GivenAnswer) -> str:
+    return f"{answer.run.id}.{answer.answered_at.timestamp()}"
 
 
 def _scope(request: PageRequest) -> dict[str, str | None]:

@@ -8,10 +8,11 @@ from fastapi.responses import PlainTextResponse
 from pydantic import validate_call
 
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, PageNumber, PageRequest
+from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, Done, PageNumber, PageRequest
 from failgraph.api.web.routing import PageRoute
 from failgraph.api.web.timeline import Timeline, arguments_text
 from failgraph.graph_schema import Category, Conflict, InvalidInput, NotFound, Outcome, printable
+from failgraph.service.detect.review import GivenAnswer
 from failgraph.service.investigate.run_views import RunDetail
 
 router = APIRouter(route_class=PageRoute)
@@ -68,6 +69,7 @@ def run_page(
         "run.html",
         run=run,
         elsewhere=service.patterns.elsewhere(pattern_id, run.agent).agents if pattern_id else [],
+        answer=_answer(request, run),
         timeline=Timeline(run, around=step),
         constraints=service.runs.log(run.id).constraints,
         patterns=service.patterns.list(limit=1000).patterns if request.may_write and run.diagnosis else [],
@@ -88,14 +90,15 @@ def step_text(request: CurrentRequest, run_id: str, index: int) -> Response:
 @router.post("/runs/{run_id}/outcome")
 def outcome_form(request: CurrentRequest, run_id: str) -> Response:
     def mark(run: RunDetail) -> str:
-        request.require_unchanged(run.outcome, "the outcome")
+        answer = _answer(request, run)
+        request.require_unchanged((run.outcome, answer and answer.answered_at), "the outcome")
         if request.typed("outcome") == "undo":
             request.service.reviews.undo(run.id)
-            return "undone"
+            return "The outcome is as it was before."
         validate_call(request.service.reviews.overrule)(
             run.id, outcome=cast(Outcome, request.typed("outcome"))
         )
-        return "marked"
+        return "The outcome is saved."
 
     return _decide(request, run_id, mark)
 
@@ -105,10 +108,16 @@ def correct_form(request: CurrentRequest, run_id: str) -> Response:
     return _decide(request, run_id, lambda run: _correct(request, run))
 
 
+def _answer(request: PageRequest, run: RunDetail) -> GivenAnswer | None:
+    """The answer that gave the run its outcome, if a person's did."""
+    answers = request.service.reviews.answers([run.id])
+    return next((one for one in answers if one.outcome == run.outcome != one.outcome_before), None)
+
+
 def _decide(request: PageRequest, run_id: str, decision: Callable[[RunDetail], str]) -> Response:
-    def act() -> str:
+    def act() -> Done:
         run = request.service.runs.get(run_id)
-        return url("runs", run.id, done=decision(run))
+        return Done(url("runs", run.id), [decision(run)])
 
     return request.change(act, retry=lambda: run_page(request, run_id))
 
@@ -132,8 +141,8 @@ def _correct(request: PageRequest, run: RunDetail) -> str:
         run.id,
         root_cause=root_cause if reworded else None,
         step=int(step) if step else None,
-        category=Category(category) if recategorised or (category and not moved) else None,
+        category=Category(category) if recategorised or (category and reworded and not moved) else None,
         pattern_id=pattern_id or None,
         author=request.typed("author") or None,
     )
-    return "corrected"
+    return "The diagnosis is corrected."

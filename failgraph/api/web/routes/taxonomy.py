@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from pydantic import validate_call
 
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import CurrentRequest
+from failgraph.api.web.request import CurrentRequest, Done
 from failgraph.api.web.routing import PageRoute
 
 router = APIRouter(route_class=PageRoute)
@@ -17,11 +17,11 @@ def taxonomy_page(request: CurrentRequest) -> Response:
 
 @router.post("/taxonomy/{code}/rename")
 def rename_subcategory_form(request: CurrentRequest, code: str) -> Response:
-    def rename() -> str:
+    def rename() -> Done:
         patterns = request.service.patterns
         names = {sub.code: sub.name for each in patterns.taxonomy().categories for sub in each.subcategories}
         request.require_unchanged(names.get(code), "the name")
         validate_call(patterns.rename_subcategory)(code, name=request.typed("name"))
-        return url("taxonomy", done="renamed")
+        return Done(url("taxonomy"), ["Renamed."])
 
     return request.change(rename, retry=lambda: taxonomy_page(request))

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from fastapi import APIRouter, Response
-from starlette.datastructures import UploadFile
 
 from failgraph.api.web.request import CurrentRequest, PageRequest
 from failgraph.api.web.routing import PageRoute
@@ -29,41 +28,50 @@ class Groups(NamedTuple):
     passed: list[TriageResult]
 
 
+class Answer(NamedTuple):
+    about: str
+    triage: Triage
+    groups: Groups
+    stopped_at: int | None = None
+    """How many runs were read, if more were sent."""
+
+
 @router.get("/triage")
 def triage_page(request: CurrentRequest) -> Response:
-    return request.render("triage.html", triage=None)
+    return request.render("triage.html", answers=[])
 
 
 @router.post("/triage")
 def triage_form(request: CurrentRequest) -> Response:
     with request.noting_refusal():
-        triage, more = _triage(request)
-        if not triage.results:
-            cause = next(iter(triage.errors), Rejection(place="the file", detail="it holds no runs"))
+        if not (answers := [*_answers(request)]):
+            raise InvalidInput("choose a trace file, or paste an error")
+        if not any(answer.triage.results for answer in answers):
+            cause = next(
+                iter(answers[0].triage.errors), Rejection(place="the file", detail="it holds no runs")
+            )
             raise InvalidInput(f"{cause.place}: {cause.detail}")
-        groups = _grouped(triage.results)
-        return request.render("triage.html", triage=triage, groups=groups, stopped_at=more and MOST_RUNS)
+        return request.render("triage.html", answers=answers)
     return triage_page(request)
 
 
-def _triage(request: PageRequest) -> tuple[Triage, bool]:
-    """The answer, and whether runs were left unread."""
-    if (items := _traces(request)) is None:
-        return request.service.triage_text(request.typed("text")), False
+def _answers(request: PageRequest) -> Iterator[Answer]:
+    """One for the files and one for the text, which may be a trace. An error message may be JSON too."""
+    if files := request.files():
+        yield _of_runs(request, "Files", read_uploads(files))
+    if text := request.typed("text"):
+        pasted = [*islice(read_runs(text.encode(), "pasted text"), MOST_RUNS + 1)]
+        if any(isinstance(item, Run) for item in pasted):
+            yield _of_runs(request, "Pasted text", iter(pasted))
+        else:
+            triage = request.service.triage_text(text)
+            yield Answer("Pasted text", triage, _grouped(triage.results))
+
+
+def _of_runs(request: PageRequest, about: str, items: Iterator[Run | Rejection]) -> Answer:
     agent, partial = request.typed("agent"), bool(request.typed("partial"))
     triage = request.service.triage(islice(items, MOST_RUNS), agent=agent, partial=partial)
-    return triage, next(items, None) is not None
-
-
-def _traces(request: PageRequest) -> Iterator[Run | Rejection] | None:
-    """The runs of the files, or of the text if that is a trace. An error message may be JSON too."""
-    uploads = [file for file in request.form.getlist("file") if isinstance(file, UploadFile)]
-    if files := [(upload.filename, upload.file) for upload in uploads if upload.filename]:
-        return read_uploads(files)
-    if not (text := request.typed("text")):
-        raise InvalidInput("choose a trace file, or paste an error")
-    pasted = [*islice(read_runs(text.encode(), "pasted text"), MOST_RUNS + 1)]
-    return iter(pasted) if any(isinstance(item, Run) for item in pasted) else None
+    return Answer(about, triage, _grouped(triage.results), MOST_RUNS if next(items, None) else None)
 
 
 def _grouped(results: Sequence[TriageResult]) -> Groups:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from fastapi import APIRouter, Response
-from starlette.datastructures import UploadFile
 
 from failgraph.api.web.request import CurrentRequest, PageRequest
 from failgraph.api.web.routing import PageRoute
@@ -36,8 +35,7 @@ def upload_form(request: CurrentRequest) -> Response:
 
 
 def _runs(request: PageRequest) -> Iterator[Run | Rejection]:
-    uploads = [file for file in request.form.getlist("file") if isinstance(file, UploadFile)]
-    if not (files := [(upload.filename, upload.file) for upload in uploads if upload.filename]):
+    if not (files := request.files()):
         raise InvalidInput("choose trace files or a folder")
     items = read_uploads(files, map=typed_paths(request.typed("map")))
     return read_traces(items, agent=request.typed("as_agent"), release=request.typed("as_release"))

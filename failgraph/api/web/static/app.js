@@ -30,13 +30,21 @@ document.addEventListener("keydown", (event) => {
   const command = event.ctrlKey || event.metaKey;
   if (command && event.key === "Enter" && event.target.matches("textarea")) event.target.form.requestSubmit();
   if (command || event.altKey || event.target.matches("input, textarea, select")) return;
-  if (shortcuts.has(event.key)) {
+  const key = event.key.toLowerCase();
+  if (shortcuts.has(key)) {
     event.preventDefault();
-    shortcuts.get(event.key)();
+    shortcuts.get(key)();
   } else if (!event.repeat) {
     // A key that is held down must not answer for run after run.
-    document.querySelector(`[data-key="${CSS.escape(event.key)}"]`)?.click();
+    document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
   }
+});
+
+// Once an answer is on its way, this page's Undo names the answer before it. So the buttons wait for the next page.
+document.addEventListener("submit", (event) => {
+  const answers = event.target.closest(".answers");
+  if (answers?.ariaBusy === "true") event.preventDefault();
+  else if (answers) answers.ariaBusy = "true";
 });
 
 function acceptDrops(zone) {
@@ -99,9 +107,10 @@ document.addEventListener("submit", (event) => {
   refusal.focus();
 });
 
-// Back may bring a page out of memory, with its filters as they were left for the next page.
+// Back may bring a page out of memory, with the state and the notice that it had. A form's answer stays.
 window.addEventListener("pageshow", (event) => {
-  if (event.persisted) document.querySelectorAll("form.filters").forEach((form) => form.reset());
+  if (event.persisted && document.body.dataset.method === "GET") location.reload();
+  if (event.persisted) document.querySelector(".answers")?.removeAttribute("aria-busy");
 });
 
 document.addEventListener("DOMContentLoaded", () => {
