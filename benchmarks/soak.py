@@ -1,8 +1,9 @@
-"""Kill one of two servers again and again under mixed load, and then audit the store.
+"""Kill servers, workers and databases again and again under mixed load, and then audit the store.
 
-python -m benchmarks.soak [--store URL] [--kills 200] [--seed 1]
+python -m benchmarks.soak [--postgres] [--kills 200] [--seed 1]
 
-The store must be empty. The seed fixes what is sent and which server dies, though not how threads interleave.
+Two servers share a SQLite store. With `--postgres`, two servers that run no jobs and two workers share a
+throwaway PostgreSQL and Neo4j. The seed fixes what is sent and what dies, though not how threads interleave.
 """
 
 import argparse
@@ -13,17 +14,20 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from random import Random
 from tempfile import TemporaryDirectory
 
 import httpx2
 
-from failgraph.api import serve
+from failgraph import Failgraph
+from failgraph.api import serve, work
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
 from failgraph.storage.models import DiagnosisNode, Pattern, RootCause, RunNode
 from tests.made_up import guessed, lines, passed, silent, timed_out
+from tests.neo4j.server import Neo4jServer
+from tests.postgres.server import PostgresServer
 from tests.servers import eventually
 from tests.stored import all_nodes, assert_whole
 
@@ -34,30 +38,42 @@ MOST_REQUESTS = 20_000
 # Forked from a process that has done the imports, a server is back in a second.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["failgraph.api", "tests.stored", "onnxruntime", "neo4j", "sklearn.linear_model"]
+    ["failgraph.api", "tests.stored", "onnxruntime", "neo4j", "procrastinate", "sklearn.linear_model"]
 )
 
 
-def _serve(store: str, port: int) -> None:
+def _run_process(settings: dict, port: int | None) -> None:
     logging.disable(logging.WARNING)
-    serve(Runtime(Settings(store=store, workers=1)), "127.0.0.1", port)
+    runtime = Runtime(Settings(**settings, workers=1))
+    if port:
+        serve(runtime, "127.0.0.1", port, jobs=not runtime.settings.graph)
+    else:
+        work(runtime, "127.0.0.1", None)
 
 
-class Server:
-    def __init__(self, store: str) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._store, self._port = store, probe.getsockname()[1]
-        self.http = httpx2.Client(base_url=f"http://127.0.0.1:{self._port}", timeout=120, trust_env=False)
-        self.start()
+class Worker:
+    def __init__(self, settings: dict, port: int | None = None) -> None:
+        self._arguments = settings, port
 
     def start(self) -> None:
-        self._process = _processes.Process(target=_serve, args=(self._store, self._port), daemon=True)
+        self._process = _processes.Process(target=_run_process, args=self._arguments, daemon=True)
         self._process.start()
-        eventually(self._is_up)
 
     def kill(self) -> None:
         self._process.kill()
         self._process.join()
+
+
+class Server(Worker):
+    def __init__(self, settings: dict) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        super().__init__(settings, port)
+        self.http = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+
+    def start(self) -> None:
+        super().start()
+        eventually(self._is_up)
 
     def _is_up(self) -> bool:
         assert self._process.is_alive(), "the server did not start"
@@ -94,7 +110,8 @@ class Client:
                 self._request("POST", "/triage", content=lines([guessed(own)]))
 
     def _ingest(self, numbers, **facts: str) -> list[str]:
-        reply = self._request("POST", "/runs", content=lines(_run(number) | facts for number in numbers))
+        runs = lines(_run(number) | facts for number in numbers)
+        reply = self._request("POST", "/runs", content=runs, params={"wait": self._random.random() < 0.5})
         run_ids = [run["id"] for run in reply["runs"]] if reply else []
         self.acknowledged.update(run_ids)
         return run_ids
@@ -145,38 +162,59 @@ def audit(store: str, clients: list[Client]) -> None:
     votes = Counter(one.root_cause_id for one in voters if one.category != "inconclusive")
     assert all(sum(cause.votes.judges.values()) == votes[cause.id] for cause in causes)
     assert_whole(store)
-    print(f"{len(runs):,} runs and {len(nodes[Pattern])} patterns. Every counter equals its recount.")
+    set_aside = sum(bool(run.error) for run in runs.values())
+    print(f"{len(runs):,} runs, {set_aside} of them set aside. Every counter equals its recount.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--store", help="by default an embedded one in a temporary folder")
+    parser.add_argument("--postgres", action="store_true", help="with workers and Neo4j")
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     random, done = Random(arguments.seed), threading.Event()
-    with TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS) as pool:
-        store = arguments.store or folder
-        servers = [Server(store), Server(store)]
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(CLIENTS) as pool, ExitStack() as stack:
+        settings, odds = {"store": folder}, {}
+        if arguments.postgres:
+            postgres, neo4j = stack.enter_context(closing(PostgresServer())), Neo4jServer(f"{folder}/neo4j")
+            settings = {"store": postgres.url, "graph": neo4j.url}
+            odds = {postgres: 8, neo4j: 2, Worker(settings): 20, Worker(settings): 20}
+        servers = [Server(settings), Server(settings)]
+        odds |= dict.fromkeys(servers, 25)
+        for process in odds:
+            process.start()
+            stack.callback(process.kill)
         clients = [Client(number, arguments.seed, servers) for number in range(CLIENTS)]
         working = [pool.submit(client.work, done) for client in clients]
+        victims = random.choices([*odds], [*odds.values()], k=arguments.kills)
         try:
-            for _ in range(arguments.kills):
+            for number, victim in enumerate(victims, 1):
                 time.sleep(random.uniform(0.1, 0.9))
-                victim = random.choice(servers)
                 victim.kill()
                 victim.start()
+                print(f"\r{number} kills", end="", flush=True)
         finally:
             done.set()
-        for work in working:
-            work.result()
-        eventually(lambda: not servers[0].http.get("/api/v1/stats").json()["pending"])
-        for server in servers:
-            server.kill()
+        for client in working:
+            client.result()
         answers = sum((client.answers for client in clients), Counter())
-        print(f"{arguments.kills} kills. Requests: {dict(answers)}")
-        audit(store, clients)
-        assert not any(status.isdigit() and status != "200" for status in answers)
+        print(f": {dict(Counter(type(victim).__name__ for victim in victims))}. Requests: {dict(answers)}")
+        while pending := _pending(servers[0]):
+            eventually(lambda: _pending(servers[0]) < pending)
+        for process in odds:
+            if isinstance(process, Worker):
+                process.kill()
+        audit(settings["store"], clients)
+        assert {status for status in answers if status.isdigit()} <= {"200", arguments.postgres and "503"}
+        if arguments.postgres:
+            with Failgraph(**settings) as service:
+                differences = service.maintenance.graph_differences()
+            assert not differences, differences
+            print("The graph equals a rebuild.")
+
+
+def _pending(server: Server) -> int:
+    return server.http.get("/api/v1/stats").json()["pending"]
 
 
 if __name__ == "__main__":
