@@ -1,5 +1,6 @@
 """Serve requests, or run jobs, until told to stop."""
 
+import gc
 import logging
 import signal
 import socket
@@ -48,6 +49,8 @@ def serve(runtime: Runtime, host: str, port: int, *, jobs: bool = True) -> None:
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     server = uvicorn.Server(config)
+    gc.freeze()  # a collection stops every request, so keep each one short
+    gc.set_threshold(50_000)
     # Uvicorn raises the signal again once it has stopped, which by default would skip closing the store.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)

@@ -83,7 +83,7 @@ def _root(
 
 def main() -> None:
     # Ingest makes many objects and few cycles, and at the default of 700 spends a sixth of its time here.
-    gc.set_threshold(50_000)
+    gc.set_threshold(400_000)
     # Embedding and triage give up the GIL often, and each time wait this long for an ingest to hand it back.
     sys.setswitchinterval(0.001)
     logging.basicConfig(format="warning: %(message)s")
@@ -101,3 +101,5 @@ def main() -> None:
     except Exception:  # Python's own exit code for a bug is 1, which CI would read as a failed gate
         logging.getLogger(__name__).exception("this is a bug in Failgraph")
         sys.exit(Exit.ERROR)
+    finally:
+        gc.freeze()  # or the interpreter walks every object once more as it ends

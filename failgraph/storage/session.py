@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, event, func, select
@@ -80,17 +80,11 @@ class Reader:
         **where: Condition,
     ) -> list[N]:
         """Ties, and no order, go by `id`. Null comes last, and `descending` reverses the whole order."""
-        statement = select(kind).where(*clauses, *_conditions(kind, where))
-        for name in dict.fromkeys([order_by or "id", "id"]):
-            column = kind.__table__.c[name]
-            order = column.desc() if descending else column.asc()
-            if column.nullable:
-                order = order.nulls_first() if descending else order.nulls_last()
-            statement = statement.order_by(order)
-        if limit is not None or offset:
-            most = _MOST_ROWS if limit is None else min(limit, _MOST_ROWS)
-            statement = statement.limit(most).offset(min(offset, _MOST_ROWS))
-        return list(self.scalars(statement))
+        equal = {name: value for name, value in where.items() if isinstance(value, str | int)}
+        statement = _finding(kind, tuple(equal), order_by or "id", descending, limit, offset)
+        if more := [*clauses, *_conditions(kind, {name: where[name] for name in where if name not in equal})]:
+            statement = statement.where(*more)
+        return list(self.scalars(statement, equal))
 
     def every(self, kind: type[N], *clauses: ColumnElement[bool]) -> Iterator[N]:
         """Any number of rows, a few in memory at a time."""
@@ -211,6 +205,24 @@ class Writer(Reader):
 @cache
 def _by_ids(kind: type[N]) -> Select[Any]:
     return select(kind).where(kind.id.in_(bindparam("ids", expanding=True)))
+
+
+@lru_cache(1024)
+def _finding(
+    kind: type[N], equal: tuple[str, ...], order_by: str, descending: bool, limit: int | None, offset: int
+) -> Select[Any]:
+    """Building a statement takes longer than running it."""
+    columns = kind.__table__.c
+    statement = select(kind).where(*(columns[name] == bindparam(name) for name in equal))
+    for name in dict.fromkeys([order_by, "id"]):
+        order = columns[name].desc() if descending else columns[name].asc()
+        if columns[name].nullable:
+            order = order.nulls_first() if descending else order.nulls_last()
+        statement = statement.order_by(order)
+    if limit is None and not offset:
+        return statement
+    most = _MOST_ROWS if limit is None else min(limit, _MOST_ROWS)
+    return statement.limit(most).offset(min(offset, _MOST_ROWS))
 
 
 @cache

@@ -9,7 +9,7 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chin
 _WORD = re.compile(
     rf"(?=([{_UNSPACED}]{{2}}))|(?<![{_UNSPACED}])([{_UNSPACED}])(?![{_UNSPACED}])|([^\W_{_UNSPACED}]+)"
 )
-_MARKS_TO_SPACES = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
+_MARKS_TO_SPACES = bytes(code if code > 127 or chr(code).isalnum() else ord(" ") for code in range(256))
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LONGEST_WORD = 30
 
@@ -20,9 +20,14 @@ _QUOTE_REACH = 240
 
 def words(text: str) -> list[str]:
     """Runs of letters and digits, in lower case. Scripts that have no spaces give overlapping pairs."""
-    if text.isascii():  # several times as fast, and the same
-        return text.encode().translate(_MARKS_TO_SPACES).decode().lower().split()
-    return ["".join(groups) for groups in _WORD.findall(text.casefold())]
+    # Splitting at ASCII marks is several times as fast as the pattern, which only the other parts need.
+    marked = text.casefold().encode(errors="replace")
+    parts = marked.translate(_MARKS_TO_SPACES).decode().split()
+    if text.isascii():
+        return parts
+    return [
+        word for part in parts for word in ((part,) if part.isascii() else map("".join, _WORD.findall(part)))
+    ]
 
 
 def name_words(name: str) -> list[str]:

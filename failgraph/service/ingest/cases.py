@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+from sqlalchemy import bindparam, exists, select
+
 from failgraph.analysis import Analysis
 from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import Twin
@@ -17,6 +19,13 @@ from failgraph.service.runtime import Runtime
 from failgraph.storage.models import DiagnosisNode, RootCause
 
 _CONSIDERED = ["llm", "imported", "person"]
+_ANY_CONSIDERED = select(
+    exists().where(
+        DiagnosisNode.root_cause_id.in_(select(RootCause.id).where(RootCause.team == bindparam("team"))),
+        DiagnosisNode.current,
+        DiagnosisNode.source.in_(_CONSIDERED),
+    )
+)
 
 
 class Case:
@@ -57,6 +66,9 @@ class Case:
     @cached_property
     def recalled(self) -> Verdict | None:
         """Memory's verdict, when the failure is known and memory holds more than the rules can tell."""
+        with self._runtime.store.read() as tx:
+            if not tx.scalar(_ANY_CONSIDERED, {"team": self._team}):  # which spares matching the run
+                return None
         if not self.recognition.known or (best := self.recognition.matches[0]).team != self._team:
             return None
         with self._runtime.store.read() as tx:
