@@ -20,9 +20,11 @@ from failgraph.storage.models import (
     Base,
     CauseCount,
     DayTally,
+    DiagnosisNode,
     FixNode,
     GuardRule,
     Node,
+    Pattern,
     RootCause,
     RunNode,
     Tally,
@@ -35,6 +37,11 @@ KINDS = {kind.label: kind for kind in NODE_KINDS}
 DROPPED = {"Detector", "DetectorState", "RunFeatures", "Lease"}
 """The labels whose rows are out of date, and are made again or needed no more."""
 _READ_FIRST = 1002
+_SYMPTOMS = {
+    "unwanted_change", "wrong_details", "missing_change", "missing_step", "missing_deliverable", "no_calls",
+    "overlooked_answer",
+}  # fmt: skip
+"""The differences from a passed run or an answer key. Format 2 called them causes, and gave each a fix."""
 
 
 def _pack_exemplar(old: dict[str, Any]) -> None:
@@ -69,6 +76,14 @@ def _mark_outdated(cause: dict[str, Any]) -> None:
 
 def _complete_verdict(diagnosis: dict[str, Any]) -> None:
     diagnosis |= Verdict.model_validate_json(json.dumps(diagnosis)).model_dump(mode="json")
+    if diagnosis["source"] == "rules":
+        if (
+            diagnosis["certainty"] == "explained"
+            and (diagnosis["fingerprint"] or {}).get("mechanism") in _SYMPTOMS
+        ):
+            diagnosis["certainty"] = "symptom"
+        if diagnosis["certainty"] != "explained":
+            diagnosis["suggested_fix"] = None
 
 
 def _queue_postponed(run: dict[str, Any]) -> None:
@@ -116,6 +131,7 @@ def complete(tx: Writer, version: int) -> None:
     """Once every row is in: fill in what the format lacked."""
     _drop_orphans(tx)
     _withdraw_idle_rules(tx)
+    _count_symptoms(tx)
     if version == 1:
         _recount(tx)
         _link_tools(tx)
@@ -139,6 +155,18 @@ def _withdraw_idle_rules(tx: Writer) -> None:
             tx.delete(FixNode, [rule.fix_id])
             rule.fix_id = None
             tx.put(rule)
+
+
+def _count_symptoms(tx: Writer) -> None:
+    for cause in tx.find(RootCause):
+        if cause.fingerprint.mechanism in _SYMPTOMS and (pattern := tx.get(Pattern, cause.pattern_id)):
+            read = tx.count(
+                DiagnosisNode, root_cause_id=cause.id, current=True, source=["llm", "imported", "person"]
+            )
+            cause.votes.symptoms = max(0, cause.votes.total - cause.votes.leads - read)
+            pattern.votes.symptoms += cause.votes.symptoms
+            cause.suggested_fix = cause.suggested_fix if read else None
+            tx.put(cause, pattern)
 
 
 def _link_tools(tx: Writer) -> None:

@@ -1,11 +1,15 @@
 """Cases that the stores of formats 1 and 2 in the tests do not hold."""
 
+import gzip
 import json
+from pathlib import Path
 
 import pytest
 
+from failgraph import Failgraph
 from failgraph.storage import archive, legacy
 from failgraph.storage.models import FixNode, GuardRule, LlmReply, Tally
+from tests.made_up import CURE
 
 
 def load(store, version, *rows):
@@ -43,3 +47,23 @@ def test_a_guard_rule_that_is_off_loses_its_fix(store, state, fixes):
     )
     with store.read() as tx:
         assert tx.count(FixNode) == tx.count(GuardRule, fix_id="f") == fixes
+
+
+def test_a_difference_from_a_passed_run_comes_over_as_a_symptom_with_no_fix(tmp_path):
+    old = gzip.decompress((Path(__file__).parents[1] / "format_2" / "export.jsonl.gz").read_bytes())
+    (tmp_path / "old.jsonl").write_bytes(
+        old.replace(b'"mechanism":"arguments_are_grounded"', b'"mechanism":"wrong_details"')
+    )
+
+    with Failgraph(tmp_path / "store") as service:
+        service.maintenance.restore(tmp_path / "old.jsonl")
+        [listed] = service.patterns.list().patterns
+        pattern = service.patterns.get(listed.id)
+        diagnoses = [run.diagnosis for run in service.runs.list(failed=True).runs]
+
+    assert (pattern.certainty, pattern.suggested_fix) == ("symptom", None)
+    assert {(one.certainty, one.suggested_fix) for one in diagnoses} == {
+        ("symptom", None),
+        ("likely_step", None),
+    }
+    assert [fix.state for fix in pattern.fixes if fix.description == CURE] == ["held"]
