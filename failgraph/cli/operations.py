@@ -9,8 +9,8 @@ import typer
 from failgraph.cli.backend import confirm, connect, open_local, settings
 from failgraph.cli.options import AsJson, Port, Yes, with_filter
 from failgraph.cli.terminal import progress, say, show, table, warn
-from failgraph.graph_schema import counted
-from failgraph.graph_schema.filters import RunFilter
+from failgraph.graph_schema import InvalidInput, counted
+from failgraph.graph_schema.filters import RunFilter, checked_filter
 
 commands = typer.Typer()
 keys = typer.Typer(invoke_without_command=True)
@@ -57,18 +57,24 @@ def mcp(
 
 
 @commands.command(rich_help_panel="Operations")
+@with_filter
 def export(
     file: Annotated[Path, typer.Argument(readable=False, help="Compressed when it ends in .gz.")],
     graphml: Annotated[
         bool, typer.Option("--graphml", help="Only the graph. The default for .graphml.")
     ] = False,
     as_json: AsJson = False,
+    **filters: Unpack[RunFilter],
 ) -> None:
-    """Write the whole memory, of every team, to a file. This is the backup."""
+    """Write the whole memory, of every team, as a backup. With a filter, write those runs, for `ingest`."""
+    chosen, as_graph = checked_filter(filters), graphml or ".graphml" in file.suffixes
+    if chosen and as_graph:
+        raise InvalidInput("GraphML holds the whole graph, and takes no filter")
     with open_local("export") as service:
-        as_graph = graphml or ".graphml" in file.suffixes
-        done = (service.maintenance.export_graphml if as_graph else service.maintenance.export)(file)
-    show(done, as_json, lambda _: say(f"Wrote {counted(done.nodes, 'node')} to {done.path}."))
+        whole = service.maintenance.export_graphml if as_graph else service.maintenance.export
+        done = service.maintenance.export_runs(file, **chosen) if chosen else whole(file)
+    written = counted(done.nodes, "run" if chosen else "node")
+    show(done, as_json, lambda _: say(f"Wrote {written} to {done.path}."))
 
 
 @commands.command("import", rich_help_panel="Operations")

@@ -14,6 +14,7 @@ from failgraph.guard.evaluation import Breach, breaches, looks_back, may_apply, 
 from failgraph.guard.rules import misspelling_of
 from failgraph.guard.warnings import Objection, from_checks, from_memory
 from failgraph.memory.patterns import read_catalogue
+from failgraph.memory.retention import log_keys
 from failgraph.releases import list_fixes
 from failgraph.storage.models import Agent, GuardRule
 from failgraph.storage.models.guard import RuleEvent
@@ -65,7 +66,7 @@ class Decider:
             decision.checked = tx.get(Agent, Agent.id_for(context.team, run.agent)) is not None
         rules = [rule for rule in active if may_apply(rule.scope, rule.when, analysis)]
         found = [*breaches(context, rules, run, redacted, last_call=last_call)] if rules else []
-        self.log([_event(breach) for breach in found])
+        self.log([_event(breach, redacted) for breach in found])
         blocking = [_of_rule(breach) for breach in found if breach.rule.state == "enabled"]
         if not decision.checked:
             decision.notes = [f"No agent is named {run.agent!r}, so no rule or memory applied."]
@@ -148,8 +149,9 @@ def _of_rule(breach: Breach) -> Objection:
     )
 
 
-def _event(breach: Breach) -> RuleEvent:
+def _event(breach: Breach, run: Run) -> RuleEvent:
     rule = breach.rule
+    *_, (request_key, step_key) = log_keys(rule.team, run)
     return RuleEvent(
         id=f"event_{uuid4().hex}",
         team=rule.team,
@@ -158,7 +160,9 @@ def _event(breach: Breach) -> RuleEvent:
         effect="undecided" if breach.error else "blocked" if rule.state == "enabled" else "warned",
         subject=breach.subject,
         error=breach.error,
-    )
+        request_key=request_key,
+        step_key=step_key,
+    ).attribute(run.external_id, run.session, run.user)
 
 
 def _in_full(objection: Objection) -> str:

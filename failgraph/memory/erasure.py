@@ -11,7 +11,7 @@ from failgraph.memory.patterns.taxonomy import name_subcategories
 from failgraph.memory.patterns.wording import is_described, pattern_title, take_words
 from failgraph.memory.transcripts import load_runs
 from failgraph.storage import Writer
-from failgraph.storage.models import AlertNode, DiagnosisNode, Pattern, RootCause
+from failgraph.storage.models import AlertNode, DiagnosisNode, Pattern, PrunedRun, ReadingNode, RootCause
 from failgraph.text import words
 
 _NO_WORDS = "Its wording went with a deleted run"
@@ -29,6 +29,9 @@ def forget_twins(tx: Writer, run_ids: Sequence[str]) -> None:
             quoted = _words_of(runs.get(diagnosis.twin_id)) - _words_of(runs.get(diagnosis.run_id))
             diagnosis.root_cause = _without(diagnosis.root_cause, quoted)
             diagnosis.suggested_fix = diagnosis.suggested_fix and _without(diagnosis.suggested_fix, quoted)
+            if reading := tx.get(ReadingNode, diagnosis.run_id):
+                reading.reason = _without(reading.reason, quoted)
+                tx.put(reading)
         for suspect in diagnosis.suspects:
             if suspect.basis == "contrast":
                 suspect.reason = "It differs from a passed run that is no longer stored."
@@ -37,12 +40,15 @@ def forget_twins(tx: Writer, run_ids: Sequence[str]) -> None:
         tx.put(diagnosis)
 
 
-def erase_words(tx: Writer, team: str, deleted: Sequence[DiagnosisNode]) -> None:
-    """Word the causes of these deleted diagnoses anew from the runs that are left, and all that quotes them.
+def erase_words(
+    tx: Writer, team: str, deleted: Sequence[DiagnosisNode], pruned: Sequence[PrunedRun] = ()
+) -> None:
+    """Word the causes of these diagnoses and runs anew from the runs that are left, and all that quotes them.
 
     What a person typed stays: a pattern's or a sub-category's name, and a text to share.
     """
-    causes = tx.get_many(RootCause, {one.root_cause_id for one in deleted if one.root_cause_id})
+    of_pruned = {cause_id for run in pruned for cause_id in run.cause_ids}
+    causes = tx.get_many(RootCause, of_pruned | {one.root_cause_id for one in deleted if one.root_cause_id})
     if not causes:
         return
     begin_change(tx, team)
@@ -51,12 +57,14 @@ def erase_words(tx: Writer, team: str, deleted: Sequence[DiagnosisNode]) -> None
     titles = {pattern.id: pattern.title for pattern in (*patterns.values(), *aliases)}
     subcategory_ids = {pattern.subcategory_id for pattern in patterns.values() if pattern.subcategory_id}
     run_ids, descriptions = {one.run_id for one in deleted}, {one.description for one in deleted}
+    run_ids |= {run.id for run in pruned}
     mechanisms = {cause.mechanism.lower() for cause in causes.values() if cause.mechanism}
     for cause in causes.values():
         if cause.worded_by is None or cause.worded_by in run_ids:
             _reword(tx, cause)
-        elif not descriptions.isdisjoint(cause.descriptions):
-            cause.descriptions = [text for text in cause.descriptions if text not in descriptions]
+        elif cause.id in of_pruned or not descriptions.isdisjoint(cause.descriptions):
+            kept = [text for text in cause.descriptions if text not in descriptions]
+            cause.descriptions = [] if cause.id in of_pruned else kept  # a pruned run's cannot be told apart
             cause.vector, cause.revision = b"", 0
             tx.put(cause)
     drop_unused_causes(tx, team, causes)

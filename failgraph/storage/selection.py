@@ -43,7 +43,7 @@ class Selection:
         if release := self.filters.get("release"):
             labels.append(kind.release == release)
         if environment := self.filters.get("environment"):
-            labels.append(one_of(kind.environment, self._spellings(environment)))
+            labels.append(one_of(kind.environment, self.spellings(environment)))
         return labels
 
     def tallies(self, tx: Reader) -> list[Tally]:
@@ -96,11 +96,11 @@ class Selection:
     def _conditions(self, tx: Reader) -> Iterator[ColumnElement[bool]]:
         filters: dict[str, Any] = dict(self.filters)
         for name in filters.keys() & {"user", "task", "session"}:
-            yield one_of(getattr(RunNode, name), self._spellings(filters[name]))
+            yield one_of(getattr(RunNode, name), self.spellings(filters[name]))
         for name in filters.keys() & {"outcome", "failed", "unexplained"}:
             yield getattr(RunNode, name) == filters[name]
         for name, _, value in (tag.partition("=") for tag in filters.get("tag", ())):
-            tagged = RunTag.c.name == name, one_of(RunTag.c.value, self._spellings(value, name))
+            tagged = RunTag.c.name == name, one_of(RunTag.c.value, self.spellings(value, name))
             yield RunNode.id.in_(select(RunTag.c.run_id).where(*tagged))
         if since := filters.get("since"):
             yield RunNode.occurred_at >= since
@@ -113,7 +113,7 @@ class Selection:
 
     def _found_by(self, tx: Reader, text: str) -> ColumnElement[bool]:
         """The runs that have this very name, if there are any. Else those with its words, or its start."""
-        team, names = RunNode.team == self.team, self._spellings(text)
+        team, names = RunNode.team == self.team, self.spellings(text)
         for column in (RunNode.id, RunNode.external_id, RunNode.session, RunNode.user, RunNode.task):
             if tx.scalar(select(RunNode.id).where(*self.labels(RunNode), one_of(column, names)).limit(1)):
                 return one_of(column, names)
@@ -125,7 +125,7 @@ class Selection:
         ]
         return RunNode.id.in_(union(runs_with_words(tx, self.team, names[-1]), *starts))
 
-    def _spellings(self, name: str, under: str = "") -> list[str]:
+    def spellings(self, name: str, under: str = "") -> list[str]:
         return self.redactor.spellings(name, under) if self.redactor else [name]
 
 

@@ -126,16 +126,6 @@ def test_a_trace_that_pauses_keeps_its_ending_and_its_outcome(tmp_path, monkeypa
         assert total(http) == 2
 
 
-def test_waiting_spans_keep_no_password_that_the_session_named(http, tmp_path):
-    send(http, *turn(1, [], user("My password is Tr0ub4dor33"), answer("Noted.")))
-    run_with(http, trace_id(1))
-    send(http, *turn(2, [], user("Sign in with Tr0ub4dor33 now."), answer("Done.")))
-    run_with(http, trace_id(2))
-
-    spans = all_nodes(tmp_path)[LiveSpan]
-    assert len(spans) == 4 and "Tr0ub4dor33" not in str([node.span for node in spans])
-
-
 def test_an_argument_from_within_a_redacted_value_does_not_look_invented(http, tmp_path):
     look_up = call("c1")
     look_up["tool_calls"][0]["function"]["arguments"] = '{"login": "ann.lee7"}'

@@ -9,6 +9,7 @@ from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, stabl
 from failgraph.memory.labels import held_ids
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import Admission, admit, run_id
+from failgraph.memory.secrets import session_secrets
 from failgraph.memory.transcripts import load_runs
 from failgraph.releases import record_fix_changes
 from failgraph.service.runtime import Runtime
@@ -44,13 +45,14 @@ class Admitter:
         `fragments` names the traces among them that may be less than was read before.
         """
         self._tx, self._runtime, self._team = tx, runtime, team
+        self.redactor = runtime.redactor()
         self._live, self._fragments = live, fragments
         self._joins = runtime.settings.join_sessions
         self._open: dict[str, JoinedRun | None] = {}
         self._sent: dict[str, Run] = {}
         self._sessions: dict[tuple[str, str | None, str], list[str]] = {}
         """The latest runs of each agent, release and session, oldest first."""
-        self.secrets: dict[str | None, set[str]] = defaultdict(set)
+        self._secrets: dict[str, set[str]] = defaultdict(set)
         """The placeholders of what each session has named as a secret."""
         self._shrunk: set[str] = set()
         self.homes: dict[str, str] = {}
@@ -101,12 +103,14 @@ class Admitter:
             if run.session and is_trace(run):
                 self._session(run)
             if run.session:
-                self.secrets[run.session] |= secrets_in(run)
+                self._secrets[run.session] |= secrets_in(run)
+        for session, found in self._secrets.items():
+            found |= session_secrets(self._tx, self.redactor, self._team, session, found)
         return [self._concealed(run) for run in runs]
 
     def _concealed(self, run: Run) -> Run:
-        secrets = self.secrets.get(run.session)
-        return self._runtime.redactor().without(run, secrets) if secrets else run
+        secrets = self._secrets.get(run.session or "")
+        return self.redactor.without(run, secrets) if secrets else run
 
     def _session(self, trace: Run) -> list[str]:
         key = trace.agent, trace.release, trace.session or ""
@@ -123,7 +127,7 @@ class Admitter:
             self._sessions[key] = []
             for node in reversed(nodes):
                 if run := stored.get(node.id):
-                    self.secrets[trace.session] |= secrets_in(run)
+                    self._secrets[key[2]] |= secrets_in(run)
                     if run.turns and (run.agent, run.release) == key[:2]:
                         self._open.setdefault(node.id, JoinedRun(run))
                         self._sessions[key].append(node.id)

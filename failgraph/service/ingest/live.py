@@ -16,7 +16,7 @@ from failgraph.graph_schema import (
     one_line,
     stable_id,
 )
-from failgraph.memory.retention import delete_live_traces
+from failgraph.memory.secrets import hide_in_spans, session_secrets
 from failgraph.service.detect.feedback import Feedback, FeedbackItem
 from failgraph.service.ingest.conversations import Admitted, Admitter
 from failgraph.service.ingest.intake import require_room
@@ -25,10 +25,10 @@ from failgraph.service.jobs import job, rows_of
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Below, Writer
 from failgraph.storage.models import LiveSpan, LiveTrace
-from failgraph.traces import MAX_NAME_LENGTH, MAX_SPANS, Span, assemble_trace, is_complete
+from failgraph.traces import MAX_NAME_LENGTH, MAX_SPANS, Redactor, Span, assemble_trace, is_complete
 from failgraph.traces.checks import short_name
 from failgraph.traces.redaction import secrets_in
-from failgraph.traces.spans.facts import stated_facts
+from failgraph.traces.spans.facts import session_and_user, stated_facts
 from failgraph.traces.spans.tree import span_tree
 
 logger = logging.getLogger(__name__)
@@ -48,14 +48,11 @@ def receive_spans(runtime: Runtime, team: str, spans: list[Span]) -> int:
     by_trace: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         by_trace[span.trace_id][stable_id("span", team, span.trace_id, span.span_id)] = redactor.span(span)
-    for trace in by_trace.values():
-        if secrets := set[str]().union(*map(secrets_in, trace.values())):
-            trace.update({name: redactor.span_without(span, secrets) for name, span in trace.items()})
     with runtime.store.write(team) as tx:
         tx.get_many(LiveTrace, [LiveTrace.id_for(team, trace_id) for trace_id in by_trace])
         seen = tx.get_many(LiveSpan, [span_id for trace in by_trace.values() for span_id in trace])
         return sum(
-            _add_spans(tx, runtime, team, trace_id, new)
+            _add_spans(tx, runtime, redactor, team, trace_id, new)
             for trace_id, trace in by_trace.items()
             if (new := {span_id: span for span_id, span in trace.items() if span_id not in seen})
         )
@@ -66,9 +63,9 @@ def assemble_traces(runtime: Runtime, team: str) -> bool:
     """Store a run of each trace that is whole or quiet, and leave it to be checked."""
     with runtime.store.read() as tx:
         due = tx.find(LiveTrace, team=team, due_at=Below(now()), order_by="due_at", limit=_TRACES_AT_ONCE)
-    readings = [_read(runtime, trace) for trace in due]
+    drafts = [_read(runtime, trace) for trace in due]
     with runtime.store.write(team) as writer:
-        admitted, refused = _settle(writer, runtime, team, readings)
+        admitted, refused = _settle(writer, runtime, team, drafts)
         schedule(writer, [one.node for one in admitted if one.node], wait=False)
     for one in admitted:
         runtime.count_run(one.status)
@@ -90,12 +87,21 @@ def _trace(tx: Writer, team: str, trace_id: str) -> LiveTrace:
     )
 
 
-def _add_spans(tx: Writer, runtime: Runtime, team: str, trace_id: str, spans: dict[str, Span]) -> int:
+def _add_spans(
+    tx: Writer, runtime: Runtime, redactor: Redactor, team: str, trace_id: str, spans: dict[str, Span]
+) -> int:
     trace = _trace(tx, team, trace_id)
     if trace.span_count + len(spans) > MAX_SPANS:
         return len(spans)
+    session, user = session_and_user(spans.values())
+    trace.session, trace.user = trace.session or session, trace.user or user
+    secrets = set(trace.secrets).union(*map(secrets_in, spans.values()))
+    if trace.session:
+        secrets = session_secrets(tx, redactor, team, trace.session, secrets)
+    hide_in_spans(tx, redactor, trace, secrets)
     for span_id, span in spans.items():
-        tx.put(LiveSpan(id=span_id, team=team, live_trace_id=trace.id, span=span.model_dump(mode="json")))
+        hidden = redactor.span_without(span, secrets).model_dump(mode="json")
+        tx.put(LiveSpan(id=span_id, team=team, live_trace_id=trace.id, span=hidden))
         trace.root_seen |= not (span.parent_id or span.from_log)
         if span.service and not trace.run_id:
             trace.agent = span.service[:MAX_NAME_LENGTH]
@@ -107,7 +113,7 @@ def _add_spans(tx: Writer, runtime: Runtime, team: str, trace_id: str, spans: di
     return 0
 
 
-class _Reading(NamedTuple):
+class _Draft(NamedTuple):
     seen: LiveTrace
     ready: bool
     run: Run | None
@@ -115,7 +121,7 @@ class _Reading(NamedTuple):
     has_root: bool
 
 
-def _read(runtime: Runtime, seen: LiveTrace) -> _Reading:
+def _read(runtime: Runtime, seen: LiveTrace) -> _Draft:
     quiet_at = seen.last_span_at + timedelta(seconds=runtime.settings.trace_quiet_seconds)
     with runtime.store.read() as reader:
         stored = [] if seen.assembled else reader.find(LiveSpan, live_trace_id=seen.id)
@@ -128,7 +134,7 @@ def _read(runtime: Runtime, seen: LiveTrace) -> _Reading:
     elif ready and run is None:
         _pass_on_verdicts(runtime, seen.team, spans)
     redacted = runtime.redactor().live_run(run, spans) if isinstance(run, Run) else None
-    return _Reading(seen, ready, redacted, quiet_at, has_root)
+    return _Draft(seen, ready, redacted, quiet_at, has_root)
 
 
 def _pass_on_verdicts(runtime: Runtime, team: str, spans: list[Span]) -> None:
@@ -149,18 +155,18 @@ def _pass_on_verdicts(runtime: Runtime, team: str, spans: list[Span]) -> None:
 
 
 def _settle(
-    tx: Writer, runtime: Runtime, team: str, readings: list[_Reading]
+    tx: Writer, runtime: Runtime, team: str, drafts: list[_Draft]
 ) -> tuple[list[Admitted], list[Rejection]]:
     """A trace that has gained a span since it was read is left for its next turn."""
-    traces = tx.get_many(LiveTrace, [reading.seen.id for reading in readings])
+    traces = tx.get_many(LiveTrace, [draft.seen.id for draft in drafts])
     runs: list[Run] = []
     assembled: list[LiveTrace] = []
-    for seen, ready, run, quiet_at, has_root in readings:
+    for seen, ready, run, quiet_at, has_root in drafts:
         trace = traces.get(seen.id)
         if trace is None or (trace.span_count, trace.assembled) != (seen.span_count, seen.assembled):
             continue
         if trace.assembled:
-            delete_live_traces(tx, [trace.id])
+            tx.delete(LiveTrace, [trace.id])
             continue
         is_paused = run and (not has_root or run.steps[-1].tool_calls)
         kept_until = now() + (_PAUSE if is_paused else _LATE_SPANS)
@@ -172,23 +178,14 @@ def _settle(
             )
             assembled.append(trace)
     # A trace that seems new may be a straggler, whose other spans have been deleted.
-    fragments = {one.seen.trace_id for one in readings if not (one.seen.run_id and one.has_root)}
+    fragments = {one.seen.trace_id for one in drafts if not (one.seen.run_id and one.has_root)}
     admitter = Admitter(tx, runtime, team, live=True, fragments=fragments)
     admitted = admitter.admit_all(sorted(runs, key=lambda run: run.started_at or now()))
     for trace, run in zip(assembled, runs, strict=True):
         trace.run_id, trace.agent = admitter.homes.get(trace.trace_id), run.agent
         tx.put(trace)
         if trace.run_id:
-            _hide_in_spans(tx, runtime, trace, secrets_in(run) | admitter.secrets[run.session])
+            hide_in_spans(tx, admitter.redactor, trace, secrets_in(run))
         else:  # its run was deleted
-            delete_live_traces(tx, [trace.id])
+            tx.delete(LiveTrace, [trace.id])
     return admitted, admitter.rejections
-
-
-def _hide_in_spans(tx: Writer, runtime: Runtime, trace: LiveTrace, secrets: set[str]) -> None:
-    """The spans stay for late ones to join, and one may hold bare what another named as a password."""
-    for node in tx.find(LiveSpan, live_trace_id=trace.id) if secrets else ():
-        span = Span.model_validate(node.span)
-        if (hidden := runtime.redactor().span_without(span, secrets)) is not span:
-            node.span = hidden.model_dump(mode="json")
-            tx.put(node)

@@ -31,7 +31,6 @@ from failgraph.memory.patterns import (
     patterns_of_causes,
     require_pattern,
 )
-from failgraph.memory.retention import delete_runs
 from failgraph.memory.runs import require_run, walk_runs
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_id
@@ -48,7 +47,7 @@ from failgraph.service.investigate.run_views import (
     summarise_runs,
     view_diagnoses,
 )
-from failgraph.service.operate.removal import Deletion, delete_selected, prune_selected
+from failgraph.service.operate.removal import Deletion, delete_named, delete_selected, prune_selected
 from failgraph.service.operations import (
     AnyCaseOutcome,
     Limit,
@@ -248,9 +247,7 @@ class Runs(TeamScope):
     @operation("DELETE", "/runs/{run_id:path}", "delete_run")
     def delete(self, run_id: Name) -> Affected:
         """Remove the run's text, vectors and counts."""
-        with self._store.write(self._team, freeing=True) as tx:
-            node = require_run(tx, self._team, run_id)
-            delete_runs(tx, self._runtime.matcher, self._team, [node], for_good=True)
+        delete_named(self._runtime, self._team, run_id)
         return Affected(runs=1)
 
     @operation("DELETE", "/runs", "delete_runs", slow=True)

@@ -8,10 +8,11 @@ from functools import partial
 from pydantic import Field
 from sqlalchemy import ColumnElement, select
 
-from failgraph.graph_schema import Record, StoreFull, now
-from failgraph.memory.retention import delete_runs, prune_runs
+from failgraph.graph_schema import NotFound, Record, StoreFull, now
+from failgraph.memory.retention import Owner, delete_runs, erase_traces, prune_runs
+from failgraph.memory.runs import require_run
 from failgraph.service.runtime import Runtime
-from failgraph.storage import Writer
+from failgraph.storage import Reader, Writer
 from failgraph.storage.models import RunNode
 from failgraph.storage.selection import Selection
 
@@ -32,6 +33,11 @@ def delete_selected(runtime: Runtime, selection: Selection, *, for_good: bool = 
     """The runs are chosen once, since a search or a pattern may mean others when some have gone."""
     with runtime.store.read() as tx:
         run_ids = tx.scalars(select(RunNode.id).where(selection.where(tx))).all()
+        owner = _owner(tx, selection) if for_good else None
+    runtime.guard_log.flush()
+    if owner:  # first, since only the runs tell which sessions were a user's
+        with runtime.store.write(selection.team, freeing=True) as writer:
+            erase_traces(writer, selection.team, owner)
 
     def delete(tx: Writer, batch: Sequence[str]) -> list[RunNode]:
         nodes = [*tx.get_many(RunNode, batch).values()]
@@ -43,10 +49,38 @@ def delete_selected(runtime: Runtime, selection: Selection, *, for_good: bool = 
     return Deletion(deleted=agents.total(), agents=agents)
 
 
+def delete_named(runtime: Runtime, team: str, name: str) -> None:
+    """The run with this id or, if none is stored, what there is of one that was pruned or is on its way."""
+    runtime.guard_log.flush()
+    with runtime.store.write(team, freeing=True) as tx:
+        try:
+            node = require_run(tx, team, name)
+        except NotFound:
+            if not erase_traces(tx, team, Owner(traces=[name])):
+                raise
+        else:
+            delete_runs(tx, runtime.matcher, team, [node], for_good=True)
+    runtime.graph.settle(team)
+
+
+def _owner(tx: Reader, selection: Selection) -> Owner | None:
+    """None unless the filter means all of a user or a session. What is no run has no outcome or tags."""
+    filters, agent = selection.filters, selection.filters.get("agent")
+    if not filters.keys() <= {"agent", "user", "session"}:
+        return None
+    if session := filters.get("session"):
+        return Owner(sessions=selection.spellings(session), agent=agent)
+    if user := filters.get("user"):
+        sessions = tx.scalars(select(RunNode.session).where(selection.where(tx)).distinct())
+        return Owner(users=selection.spellings(user), sessions=[*filter(None, sessions)], agent=agent)
+    return None
+
+
 def prune_selected(
     runtime: Runtime, selection: Selection, before: datetime, spared: Callable[[str], bool] | None = None
 ) -> int:
     """Of those that were received `before`, all that are finished and not `spared`."""
+    runtime.guard_log.flush()
     due = RunNode.received_at < before, RunNode.stage == "done"
     with runtime.store.read() as tx:
         found = tx.scalars(select(RunNode.id).where(selection.where(tx), *due))

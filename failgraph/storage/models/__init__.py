@@ -23,7 +23,7 @@ from failgraph.storage.models.alerts import (
     NewsKind,
     Watch,
 )
-from failgraph.storage.models.base import AgentNode, Base, Node, RunPart, TeamNode
+from failgraph.storage.models.base import AgentNode, Base, Node, RunPart, TeamNode, name_key
 from failgraph.storage.models.counters import (
     BaselineNode,
     CauseCount,
@@ -73,6 +73,7 @@ from failgraph.storage.models.service import (
     LlmCall,
     LlmReply,
     Secret,
+    SessionSecret,
 )
 from failgraph.storage.models.traces import DeletedTrace, PullCursor, PulledChange, RunAlias
 

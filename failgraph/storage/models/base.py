@@ -12,7 +12,7 @@ from sqlalchemy import BigInteger, Double, Index, MetaData
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, declared_attr, mapped_column
 from sqlalchemy.schema import SchemaItem
 
-from failgraph.graph_schema import Category, Record
+from failgraph.graph_schema import Category, Record, stable_id
 from failgraph.storage.columns import CategoryName, PlainText, UtcTime, references
 
 
@@ -92,6 +92,26 @@ class AgentNode(TeamNode):
     indexes: ClassVar[tuple[tuple[str, ...], ...]] = (("team", "agent"),)
 
     agent: Mapped[str] = mapped_column(sort_order=-1)
+
+
+class Attributed(AgentNode):
+    """A row with no stored run. It knows whose it is by `name_key`s, so that an erasure finds it."""
+
+    __abstract__ = True
+
+    trace_key: Mapped[str | None] = mapped_column(default=None, index=True)
+    session_key: Mapped[str | None] = mapped_column(default=None, index=True)
+    user_key: Mapped[str | None] = mapped_column(default=None, index=True)
+
+    def attribute(self, trace: str | None, session: str | None, user: str | None) -> Self:
+        self.trace_key = name_key(self.team, trace) if trace else self.trace_key
+        self.session_key = name_key(self.team, session) if session else self.session_key
+        self.user_key = name_key(self.team, user) if user else self.user_key
+        return self
+
+
+def name_key(team: str, name: str) -> str:
+    return stable_id("name", team, name)
 
 
 class RunPart(AgentNode):

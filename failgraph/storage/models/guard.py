@@ -9,7 +9,7 @@ from failgraph.graph_schema.base import Record, now
 from failgraph.graph_schema.constraints import Constraint
 from failgraph.graph_schema.taxonomy import Category
 from failgraph.storage.columns import references
-from failgraph.storage.models.base import AgentNode
+from failgraph.storage.models.base import AgentNode, Attributed
 
 RuleState = Literal["proposed", "shadow", "enabled", "disabled"]
 RuleScope = Literal["call", "step"]
@@ -66,7 +66,7 @@ class GuardRule(AgentNode):
         return self.text.constraint(rule_id)
 
 
-class RuleEvent(AgentNode):
+class RuleEvent(Attributed):
     """An entry in the guard's log: one rule's objection to one call or reply."""
 
     __tablename__ = "rule_events"
@@ -80,3 +80,6 @@ class RuleEvent(AgentNode):
     """The tool and the arguments that the rule reads, redacted."""
     error: Mapped[str | None] = mapped_column(default=None)
     """Why the rule could not be decided."""
+    request_key: Mapped[str | None] = mapped_column(default=None, index=True)
+    step_key: Mapped[str | None] = mapped_column(default=None, index=True)
+    """Digests of what the user had said, and of the step. They find a run that was not named."""

@@ -13,7 +13,7 @@ from failgraph.graph_schema.constraints import ValidationLog
 from failgraph.graph_schema.runs import Outcome, OutcomeSource, Run, ToolSpec
 from failgraph.graph_schema.verdicts import Certainty, Contrast, Ending, Fingerprint, Source, Suspect, Verdict
 from failgraph.storage.columns import CompressedJson, Json, PlainText, UtcTime, references
-from failgraph.storage.models.base import AgentNode, Base, RunPart
+from failgraph.storage.models.base import AgentNode, Attributed, Base, RunPart
 
 Stage = Literal["stored", "checked", "done"]
 
@@ -131,11 +131,15 @@ RunTag = Table(
 """`RunNode.tags` again, for the filter to look up."""
 
 
-class PrunedRun(AgentNode):
+class PrunedRun(Attributed):
     """Marks a run that only its tally still counts, so that sending it again does not count it twice."""
 
     __tablename__ = "pruned_runs"
     label = "PrunedRun"
+
+    config_id: Mapped[str | None] = mapped_column(default=None)
+    cause_ids: Mapped[list[str]] = mapped_column(Json(list[str]), default_factory=list)
+    """The config and the root causes that may still hold its words."""
 
 
 class Prompt(AgentNode):

@@ -39,9 +39,13 @@ class LiveTrace(AgentNode):
 
     __tablename__ = "live_traces"
     label = "LiveTrace"
-    indexes = (("team", "agent"), ("due_at",))
+    indexes = (("team", "agent"), ("team", "session"), ("due_at",))
 
     trace_id: Mapped[str]
+    session: Mapped[str | None] = mapped_column(default=None)
+    user: Mapped[str | None] = mapped_column(default=None)
+    secrets: Mapped[list[str]] = mapped_column(Json(list[str]), default_factory=list)
+    """The placeholders of the secrets that its spans have been cleared of."""
     span_count: Mapped[int] = mapped_column(default=0)
     root_seen: Mapped[bool] = mapped_column(default=False)
     last_span_at: Mapped[datetime] = mapped_column(default_factory=now)
@@ -64,6 +68,18 @@ class LiveSpan(TeamNode):
 
     live_trace_id: Mapped[str] = mapped_column(references("live_traces", cascade=True))
     span: Mapped[dict[str, JsonValue]] = mapped_column(Json(dict[str, JsonValue]))
+
+
+class SessionSecret(TeamNode):
+    """The placeholder of a secret that a session has named, by which its later traces lose it too."""
+
+    __tablename__ = "session_secrets"
+    label = "SessionSecret"
+    indexes = (("team",), ("session_key", "at"))
+
+    session_key: Mapped[str]
+    placeholder: Mapped[str]
+    at: Mapped[datetime] = mapped_column(default_factory=now)
 
 
 class LlmCall(AgentNode):

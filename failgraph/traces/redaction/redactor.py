@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from threading import Lock
 
+from cachetools import LRUCache, cached
 from pydantic import JsonValue
 from pydantic_core import to_json
 
@@ -21,7 +23,8 @@ _KEYED = "keyed-"
 _SECRET_OPENING = f"[{SECRET}:"
 _SECRET_PLACEHOLDER = re.compile(rf"\[{SECRET}:[0-9a-f]+\]")
 _MODEL_ATTRIBUTE = re.compile(r"\.model(?:_name)?$")
-_LONGEST_CACHED_TOOLS = 500_000
+_CACHED_TOOLS = 8_000_000
+"""In bytes of JSON."""
 _WORD = re.compile(r"\w[\w.+-]{2,}(?<=\w)")
 
 
@@ -32,7 +35,9 @@ class Redactor:
         self._builtin = builtin
         self._scrubber = Scrubber(secret, [_compiled(pattern) for pattern in patterns], builtin=builtin)
         self._field = self._scrubber.field
-        self._tools_by_json: dict[bytes, list[ToolSpec]] = {}
+        self._tools = cached(LRUCache(_CACHED_TOOLS, lambda tools: len(to_json(tools))), to_json, Lock())(
+            lambda tools: [_tool(tool, self._field) for tool in tools]
+        )
 
     def text(self, text: str) -> str:
         return self._field("", text)
@@ -69,15 +74,12 @@ class Redactor:
         bare = secrets and self._builtin and self._scrubber.words_behind(secrets, span.model_dump_json())
         return _span(span, lambda _, value: replace_words(bare, value)) if bare else span
 
+    def json_without(self, text: str, secrets: set[str]) -> str:
+        bare = self._scrubber.words_behind(secrets, text)
+        return replace_words(bare, text) if bare else text
+
     def tools(self, tools: list[ToolSpec]) -> list[ToolSpec]:
-        key = to_json(tools)
-        if (redacted := self._tools_by_json.get(key)) is None:
-            redacted = [_tool(tool, self._field) for tool in tools]
-            if len(self._tools_by_json) >= 64:
-                self._tools_by_json.clear()
-            if len(key) <= _LONGEST_CACHED_TOOLS:
-                self._tools_by_json[key] = redacted
-        return list(redacted)
+        return list(self._tools(tools))
 
     def span(self, span: Span) -> Span:
         """It notes the user names of its addresses that it also holds alone, for `live_run`."""

@@ -1,12 +1,14 @@
 """What the spans of a trace say about its run beside the messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
 from failgraph.graph_schema import RunUsage
+from failgraph.traces.checks import short_name
 from failgraph.traces.readers.facts import known_outcome, read_evidence, read_expected, read_tags
 from failgraph.traces.spans.attributes import ENVIRONMENT, SESSION, USER
+from failgraph.traces.spans.span import Span
 from failgraph.traces.spans.tree import NO_TIME, Node
 from failgraph.traces.usage import read_usage, total_usage
 from failgraph.traces.values import Fields, as_name, first, unpacked
@@ -51,6 +53,12 @@ def stated_facts(nodes: list[Node]) -> dict[str, Any]:
         "started_at": min((node.span.started_at for node in nodes if node.span.started_at), default=None),
         "ended_at": max((node.span.ended_at for node in nodes if node.span.ended_at), default=None),
     }
+
+
+def session_and_user(spans: Iterable[Span]) -> tuple[str | None, str | None]:
+    """For spans that are not a run yet."""
+    attributes = [span.attributes for span in spans]
+    return short_name(_name(attributes, *SESSION)), short_name(_name(attributes, *USER))
 
 
 def usage_attributes(usage: RunUsage | None) -> Fields:

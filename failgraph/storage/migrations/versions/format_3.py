@@ -239,6 +239,9 @@ def upgrade() -> None:
         sa.Column("team", TEXT, nullable=False),
         sa.Column("agent", TEXT, nullable=False),
         sa.Column("trace_id", TEXT, nullable=False),
+        sa.Column("session", TEXT, nullable=True),
+        sa.Column("user", TEXT, nullable=True),
+        sa.Column("secrets", sa.Text(), nullable=False),
         sa.Column("span_count", sa.BigInteger(), nullable=False),
         sa.Column("root_seen", sa.Boolean(), nullable=False),
         sa.Column("last_span_at", sa.DateTime(timezone=True), nullable=False),
@@ -250,6 +253,7 @@ def upgrade() -> None:
     )
     op.create_index(None, "live_traces", ["due_at"])
     op.create_index(None, "live_traces", ["team", "agent"])
+    op.create_index(None, "live_traces", ["team", "session"])
     op.create_table(
         "llm_calls",
         sa.Column("id", TEXT, nullable=False),
@@ -297,9 +301,17 @@ def upgrade() -> None:
         sa.Column("id", TEXT, nullable=False),
         sa.Column("team", TEXT, nullable=False),
         sa.Column("agent", TEXT, nullable=False),
+        sa.Column("config_id", TEXT, nullable=True),
+        sa.Column("cause_ids", sa.Text(), nullable=False),
+        sa.Column("trace_key", TEXT, nullable=True),
+        sa.Column("session_key", TEXT, nullable=True),
+        sa.Column("user_key", TEXT, nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(None, "pruned_runs", ["session_key"])
     op.create_index(None, "pruned_runs", ["team", "agent"])
+    op.create_index(None, "pruned_runs", ["trace_key"])
+    op.create_index(None, "pruned_runs", ["user_key"])
     op.create_table(
         "pull_cursors",
         sa.Column("id", TEXT, nullable=False),
@@ -330,11 +342,21 @@ def upgrade() -> None:
         sa.Column("at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("subject", TEXT, nullable=False),
         sa.Column("error", TEXT, nullable=True),
+        sa.Column("request_key", TEXT, nullable=True),
+        sa.Column("step_key", TEXT, nullable=True),
+        sa.Column("trace_key", TEXT, nullable=True),
+        sa.Column("session_key", TEXT, nullable=True),
+        sa.Column("user_key", TEXT, nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(None, "rule_events", ["request_key"])
     op.create_index(None, "rule_events", ["rule_id", "at"])
     op.create_index(None, "rule_events", ["rule_id", "effect", "at"])
+    op.create_index(None, "rule_events", ["session_key"])
+    op.create_index(None, "rule_events", ["step_key"])
     op.create_index(None, "rule_events", ["team", "agent"])
+    op.create_index(None, "rule_events", ["trace_key"])
+    op.create_index(None, "rule_events", ["user_key"])
     op.create_table(
         "run_aliases",
         sa.Column("id", TEXT, nullable=False),
@@ -355,6 +377,17 @@ def upgrade() -> None:
         sa.Column("value", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "session_secrets",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("session_key", TEXT, nullable=False),
+        sa.Column("placeholder", TEXT, nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(None, "session_secrets", ["session_key", "at"])
+    op.create_index(None, "session_secrets", ["team"])
     op.create_table(
         "subcategories",
         sa.Column("id", TEXT, nullable=False),
