@@ -79,9 +79,8 @@ def _new_patterns(scan: Scan) -> Iterator[AlertItem]:
     scan.watch.causes = sorted(known.union(runs))
     for count, name, release in sorted(found, reverse=True):
         pattern = scan.history.patterns[name]
-        detail = f"{pattern.category.label}, in {counted(count, 'run')}" + f", first in {release}" * bool(
-            release
-        )
+        kind = pattern.category.label if pattern.votes.certainty == "explained" else "Cause unknown"
+        detail = f"{kind}, in {counted(count, 'run')}" + f", first in {release}" * bool(release)
         yield AlertItem(
             kind="pattern.new",
             pattern_id=name,

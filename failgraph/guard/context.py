@@ -10,6 +10,7 @@ from failgraph.graph_schema import Run
 from failgraph.memory.transcripts import load_runs
 from failgraph.storage import Store
 from failgraph.storage.models import DiagnosisNode, RunNode
+from failgraph.storage.selection import shipped
 from failgraph.traces import Redactor
 
 _PAGE = 50
@@ -25,9 +26,12 @@ class Context:
     """`analyse`, with the owner's settings."""
 
     def latest(self, agent: str, limit: int, **where: Any) -> list[RunNode]:
+        """Without those of candidates, so that a pull request never changes what production is told."""
         where |= {"team": self.team, "agent": agent}
         with self.store.read() as tx:
-            return tx.find(RunNode, order_by="received_at", descending=True, limit=limit, **where)
+            return tx.find(
+                RunNode, shipped(self.team), order_by="received_at", descending=True, limit=limit, **where
+            )
 
     def load(self, nodes: Sequence[RunNode]) -> Iterator[tuple[RunNode, Run, int | None]]:
         """Each run with its critical step. A page at a time, so that memory stays bounded."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from failgraph.graph_schema import Baseline, ValidationLog
 from failgraph.memory.catalog import ensure
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import Agent, BaselineNode, RunNode, Validation
+from failgraph.storage.models import Agent, BaselineNode, Release, RunNode, Validation
 
 
 def load_baseline(tx: Reader, owner_id: str) -> Baseline:
@@ -20,6 +20,7 @@ def load_log(tx: Reader, node: RunNode) -> ValidationLog:
 
 def record_validation(tx: Writer, node: RunNode, log: ValidationLog, facts: Iterable[str]) -> None:
     withdraw_validation(tx, node)
+    release = tx.get(Release, node.release_id) if node.release_id else None
     validation = Validation(
         id=node.id,
         team=node.team,
@@ -27,7 +28,7 @@ def record_validation(tx: Writer, node: RunNode, log: ValidationLog, facts: Iter
         config_id=node.config_id,
         log=log,
         facts=sorted(facts),
-        outcome=node.outcome,
+        outcome="unknown" if release and release.candidate else node.outcome,
     )
     _count(tx, validation, 1)
     tx.put(validation)

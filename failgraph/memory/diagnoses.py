@@ -67,7 +67,7 @@ def record_diagnosis(
         if cause:
             count_category(tx, cause.id, verdict, 1)
     with recounting(tx, node):
-        node.stage, node.claimed_by, node.claimed_until = "done", None, None
+        node.stage = "done"
         node.diagnosis_id, node.root_cause_id = diagnosis.id, diagnosis.root_cause_id
         node.sure = verdict.confidence >= SURE
         node.unexplained = diagnosis.root_cause_id is None

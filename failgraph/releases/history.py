@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, case, func, literal_column, select
 
 from failgraph.graph_schema import stable_id
 from failgraph.memory.catalog import require_agent
@@ -203,8 +203,10 @@ def _by_release(
 
 
 def _sampled_readings(team: str, agent: str, *also_by: Any) -> Any:
-    """What the LLM made of the random sample of runs with no outcome."""
-    groups = [RunNode.release, RunNode.environment, ReadingNode.outcome, *also_by]
+    """What the LLM made of the random sample of runs with no outcome. A person's diagnosis outranks it."""
+    # No parameter, as PostgreSQL would not see that the expression is the one that it groups by.
+    outcome = case((RunNode.inferred_failure, literal_column("'failure'")), else_=ReadingNode.outcome)
+    groups = [RunNode.release, RunNode.environment, outcome, *also_by]
     return (
         select(*groups, func.count())
         .join_from(ReadingNode, RunNode, ReadingNode.id == RunNode.id)

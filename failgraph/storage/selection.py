@@ -19,6 +19,14 @@ _LABELS = ("id", "team", "agent", "release", "environment", "config_id", "model"
 _COUNTED = ("outcome", "outcome_source", "inferred_failure", "stage", "root_cause_id", "sure", "unexplained")
 
 
+def shipped(team: str, but: str | None = None) -> ColumnElement[bool]:
+    """The runs of no candidate, but the one that is named."""
+    candidates = select(Release.id).where(
+        Release.team == team, Release.candidate, Release.name != (but or "")
+    )
+    return RunNode.release_id.is_(None) | RunNode.release_id.not_in(candidates)
+
+
 @dataclass(frozen=True)
 class Selection:
     """A team's runs that meet a checked filter, whose `pattern_id` is whole."""
@@ -66,10 +74,8 @@ class Selection:
     def days(self, tx: Reader) -> list[DayTally]:
         """Counted from the stored runs, oldest first. Candidates count only where the release is named."""
         by = [RunNode.occurred_at, RunNode.environment, *(getattr(RunNode, name) for name in _COUNTED)]
-        query = select(func.count(), *by).where(self.where(tx)).group_by(*by).order_by(RunNode.occurred_at)
-        if "release" not in self.filters:
-            candidates = select(Release.id).where(Release.team == self.team, Release.candidate)
-            query = query.where(RunNode.release_id.is_(None) | RunNode.release_id.not_in(candidates))
+        chosen = self.where(tx), shipped(self.team, self.filters.get("release"))
+        query = select(func.count(), *by).where(*chosen).group_by(*by).order_by(RunNode.occurred_at)
         days: dict[str, DayTally] = {}
         for runs, at, environment, *values in tx.execute(query):
             run = _run_like(values, received_at=at, environment=environment)

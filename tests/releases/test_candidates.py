@@ -11,9 +11,15 @@ import pytest
 import yaml
 
 from failgraph import Client, Conflict, InvalidInput
+from failgraph.memory.baselines import load_baseline
 from failgraph.releases.rendering import render_markdown
+from failgraph.service.detect.learning import Learner
+from failgraph.service.guard import _context
+from failgraph.storage.models import Agent
+from tests.made_up import guessed, passed
 from tests.releases.test_through_service import evaluation
 from tests.servers import serving
+from tests.service.test_twins import booking
 
 
 def test_a_candidate_counts_nowhere_until_it_ships(embedded):
@@ -109,3 +115,39 @@ def test_the_pages_judge_a_candidate_and_ship_it(http):
     assert all(words in page for words in ("Worse", "Run in …", "branch-name-one</a>", "branch-name-two</a>"))
     http.put("/api/v1/releases/shipped", json=scope).raise_for_status()
     assert "Mark as shipped" not in http.get("/releases", params=scope).text
+
+
+def test_a_candidate_moves_no_rate_of_a_pattern(embedded):
+    embedded.ingest([passed(0, release="main"), guessed(1, release="main")])
+
+    def rates():
+        [listed] = embedded.patterns.list().patterns
+        pattern = embedded.patterns.get(listed.id)
+        return pattern.rate, pattern.impact, pattern.trend, pattern.tools, pattern.configs
+
+    before = rates()
+    embedded.ingest([guessed(number, release="pr") for number in range(2, 6)], candidate=True)
+    assert rates() == before
+    assert embedded.patterns.list(release="pr").patterns[0].rate == 1
+
+
+def test_nothing_learns_from_a_candidate_until_it_ships(embedded):
+    def teachers():
+        runtime = embedded._runtime
+        with runtime.store.read() as tx:
+            baseline = load_baseline(tx, Agent.id_for("default", "hotel"))
+        guard, detector = _context(runtime, "default"), Learner(runtime, "default")
+        return len(guard.latest("hotel", 9)), len(detector.samples("hotel")), baseline
+
+    embedded.ingest(booking("bad", 3, "failure"))
+    before = teachers()
+    trials = [booking("good", 2, "success"), booking("worse", 4, "failure")]
+    embedded.ingest([run.model_copy(update={"release": "pr"}) for run in trials], candidate=True)
+
+    assert teachers() == before
+    assert embedded.runs.get("bad").diagnosis.contrast is None
+    assert embedded.runs.get("worse").diagnosis.contrast
+    embedded.releases.ship("hotel", "pr")
+    assert teachers()[:2] == (3, 3) and teachers()[2] != before[2]
+    embedded.releases.ship("hotel", "pr", shipped=False)
+    assert teachers()[:2] == (1, 1)

@@ -324,3 +324,25 @@ def test_an_audit_checks_rules_in_words_on_a_passed_run(llm, embedded):
         (5, "Never cancel a booking.")
     ]
     assert audit.errors == 1
+
+
+def test_a_given_diagnosis_counts_in_the_sample_whatever_is_read(llm, embedded, monkeypatch):
+    monkeypatch.setattr(pipeline, "SAMPLE_SHARE", 1)
+    llm.answers["reading"] = partial(reading, answer="did_not_fail")
+    given = {"diagnosis": {"root_cause": "It cancelled the wrong booking."}}
+    embedded.ingest([*map(live, range(9)), *(live(number) | given for number in range(9, 12))])
+    embedded.runs.correct("r0", root_cause="It never named the fee.")
+
+    assert embedded.releases.overview("hotel").total.failure_rate.estimate == pytest.approx(4 / 12)
+    assert embedded.runs.get("r9").diagnosis.source == "imported"
+
+
+def test_a_reading_says_nothing_of_a_run_that_has_grown_since(embedded):
+    run = live(1)
+    embedded.ingest(run)
+    embedded.readings.submit("r1", {"answer": "did_not_fail", "confidence": "high", "cause": "All is well."})
+    more = [{"role": "user", "content": "And the fee?"}, {"role": "assistant", "content": "There is none."}]
+
+    [grown] = embedded.ingest(run | {"messages": [*run["messages"], *more]}).runs
+
+    assert (grown.reading.outcome, grown.waits_for_reading) == ("unknown", True)

@@ -122,3 +122,20 @@ def test_a_healthy_run_gets_no_diagnosis_unless_it_is_said_to_have_failed(embedd
 
     assert embedded.diagnose(run).reports[0].diagnosis is None
     assert embedded.diagnose(run, outcome="failure").reports[0].diagnosis.certainty == "likely_step"
+
+
+def test_a_symptom_stays_one_until_someone_names_a_cause(embedded):
+    embedded.ingest([booking("good", 2, "success"), *(booking(name, 3, "failure") for name in "abc")])
+    pattern_id = embedded.runs.get("a").diagnosis.pattern_id
+
+    embedded.runs.correct("a", category="misread_tool_output")
+    embedded.runs.correct("b", pattern_id=pattern_id)
+    [repeat] = embedded.ingest(booking("d", 3, "failure")).runs
+
+    assert (repeat.diagnosis.source, repeat.diagnosis.certainty) == ("memory", "symptom")
+    assert embedded.patterns.get(pattern_id).certainty == "symptom"
+
+    embedded.patterns.update(pattern_id, muted=True)  # which keeps a corrected run in it
+    embedded.runs.correct("c", root_cause="It counts the night of arrival too.")
+    for pattern in (embedded.patterns.get(pattern_id), embedded.patterns.get(pattern_id, agent="hotel")):
+        assert (pattern.certainty, pattern.root_cause) == ("explained", "It counts the night of arrival too.")

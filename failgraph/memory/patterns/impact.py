@@ -90,6 +90,11 @@ class PatternCounts:
                     seen = self.seen[pattern_id]
                     seen[place] = seen.get(place, 0) + count.runs
         self.seen = dict(self.seen)
+        orders = {agent.name: release_order(tx, agent.team, agent.name) for agent in agents}
+        places = {(agent, name) for agent, order in orders.items() for name in (None, *order)}
+        live = {agent for agent, _ in places & self.runs.keys()}
+        self._rated = {place for place in self.runs if place in places or place[0] not in live}
+        """A candidate is listed, but is in no rate unless its agent has shipped nothing."""
         self.timelines: dict[str, list[Place]] = {}
         """Each agent's releases that have runs, oldest first."""
         self.active_in: dict[str, list[str]] = {pattern_id: [] for pattern_id in self.seen}
@@ -100,10 +105,11 @@ class PatternCounts:
         for agent in sorted(agents, key=lambda agent: agent.name):
             if not (own := [tally for tally in tallies if tally.agent == agent.name]):
                 continue
-            places: list[Place] = [(agent.name, name) for name in release_order(tx, agent.team, agent.name)]
-            latest_has_release = max(own, key=lambda tally: tally.last_seen).release is not None
-            places.insert(0 if latest_has_release else len(places), (agent.name, None))
-            self.timelines[agent.name] = timeline = [place for place in places if self.runs[place]]
+            order: list[Place] = [(agent.name, name) for name in orders[agent.name]]
+            rated = [tally for tally in own if self.is_rated((agent.name, tally.release), None)]
+            latest_has_release = max(rated, key=lambda tally: tally.last_seen).release is not None
+            order.insert(0 if latest_has_release else len(order), (agent.name, None))
+            self.timelines[agent.name] = timeline = [place for place in order if self.runs[place]]
             periods = (
                 [by_place[place] for place in timeline]
                 if latest_has_release
@@ -114,11 +120,15 @@ class PatternCounts:
                 if not _is_gone({cause.id for cause in catalogue.members[pattern_id]}, periods):
                     self.active_in[pattern_id].append(agent.name)
 
+    def is_rated(self, place: Place, release: str | None) -> bool:
+        """Whether its runs count in the rates of one release, or of all."""
+        return place[1] == release if release else place in self._rated
+
     def agent_runs(self, release: str | None) -> Counter[str]:
         """Of one release, or of all."""
         runs: Counter[str] = Counter()
-        for (agent, name), count in self.runs.items():
-            runs[agent] += count * (release in (None, name))
+        for place, count in self.runs.items():
+            runs[place[0]] += count * self.is_rated(place, release)
         return runs
 
     def pattern_runs(self, pattern_id: str, release: str | None) -> int:

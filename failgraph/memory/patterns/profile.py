@@ -8,7 +8,7 @@ from failgraph.graph_schema import Category, Record
 from failgraph.memory.configs import config_names
 from failgraph.memory.patterns.impact import BEYOND_CHANCE, count_patterns
 from failgraph.memory.patterns.lookup import causes_of, require_pattern
-from failgraph.memory.patterns.summaries import PatternSummary, summarise
+from failgraph.memory.patterns.summaries import PatternSummary, summarise, telling_first
 from failgraph.memory.patterns.wording import text_to_share
 from failgraph.statistics import Share, z_score
 from failgraph.storage import Reader
@@ -86,25 +86,28 @@ def describe_pattern(
     tallies = [
         one for one in counts.tallies if one.agent in summary.agents and release in (None, one.release)
     ]
-    runs = Counter(
-        {
-            cause.id: sum(one.causes[cause.id].runs for one in tallies if cause.id in one.causes)
-            for cause in causes
-        }
-    )
-    causes.sort(key=lambda cause: -runs[cause.id])
+    listed = _cause_runs(tallies, causes)
+    causes.sort(key=lambda cause: -listed[cause.id])
+    tallies = [one for one in tallies if counts.is_rated((one.agent, one.release), release)]
+    runs = _cause_runs(tallies, causes)
     if within.filters and causes and not pattern.summary:
-        summary.root_cause = causes[0].description
+        summary.root_cause = min(causes, key=lambda cause: telling_first(cause, listed[cause.id])).description
     configs = tx.get_many(AgentConfig, {tally.config_id for tally in tallies})
     return PatternProfile(
         **dict(summary),
         shared_text=shared_text,
-        causes=[_cause_summary(cause, runs[cause.id]) for cause in causes],
+        causes=[_cause_summary(cause, listed[cause.id]) for cause in causes],
         models=_clusters(tallies, runs, lambda tally: tally.model),
         tools=_tool_clusters(tallies, configs, causes, runs),
         domains=_clusters(tallies, runs, lambda tally: tally.domain),
         configs=_config_clusters(tallies, configs, runs),
         examples=_examples(tx, causes, within),
+    )
+
+
+def _cause_runs(tallies: Sequence[Tally], causes: Sequence[RootCause]) -> Counter[str]:
+    return Counter(
+        {c.id: sum(one.causes[c.id].runs for one in tallies if c.id in one.causes) for c in causes}
     )
 
 

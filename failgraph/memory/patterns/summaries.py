@@ -36,7 +36,7 @@ class PatternOutline(Record):
     key: str | None
     """The oldest caller's key among its root causes."""
     root_cause: str
-    """The description of its most frequent root cause."""
+    """The description of its most frequent root cause, of those that explain if any does."""
     mechanism: str | None = None
     certainty: Certainty = "explained"
     """What most of its diagnoses know. Only an `explained` pattern has a cause, and may have a fix."""
@@ -58,7 +58,7 @@ class PatternSummary(PatternOutline):
     subcategory_code: str | None
     subcategory_name: str | None
     rate: float
-    """Its runs over all runs of the agents that have shown it."""
+    """Its runs over all runs of the agents that have shown it, without those of candidates."""
     impact: float
     """The share of runs that it is expected to fail now, judging mostly by each agent's latest release."""
     last_seen: datetime | None
@@ -161,6 +161,7 @@ def summarise(
             place[1] for a in agents[:1] for place in counts.timelines[a] if place in seen and place[1]
         ]:
             outline.first_release, outline.last_release = named[0], named[-1]
+        rated = sum(runs for place, runs in seen.items() if counts.is_rated(place, release))
         # The causes' time covers other agents, and the tallies' covers other causes.
         times = [cause.last_seen for cause in causes], [latest[place] for place in seen]
         summaries.append(
@@ -168,7 +169,7 @@ def summarise(
                 **dict(outline),
                 subcategory_code=subcategory.code if subcategory else None,
                 subcategory_name=subcategory.name if subcategory else None,
-                rate=outline.runs / max(1, sum(agent_runs[agent] for agent in agents)),
+                rate=rated / max(1, sum(agent_runs[agent] for agent in agents)),
                 impact=impacts.get(pattern.id, 0.0),
                 last_seen=min(map(max, times)) if all(times) else None,
                 state=_state(counts, pattern),
@@ -194,8 +195,13 @@ def _members(tx: Reader, patterns: Sequence[Pattern]) -> dict[str, list[RootCaus
     return members
 
 
+def telling_first(cause: RootCause, runs: int) -> tuple[bool, bool, int]:
+    """One diagnosis explains a pattern, whose commonest symptom must not then pass for its cause."""
+    return not runs, cause.votes.certainty != "explained", -runs
+
+
 def _outline(pattern: Pattern, causes: Sequence[RootCause]) -> PatternOutline:
-    commonest = sorted(causes, key=lambda cause: -cause.total_runs)
+    commonest = sorted(causes, key=lambda cause: telling_first(cause, cause.total_runs))
     runs: Counter[str] = Counter()
     for cause in causes:
         runs.update({agent: sum(releases.values()) for agent, releases in cause.runs.items()})

@@ -33,6 +33,7 @@ from failgraph.storage.models import (
     RunFeatures,
     RunNode,
 )
+from failgraph.storage.selection import shipped
 
 MOST_LABELS_IN_REQUEST = 1_000
 """Up to this many labels, a request waits for training. Beyond, a server trains in the background."""
@@ -107,11 +108,18 @@ class Learner(TeamScope):
                 nodes |= {
                     n.id: n for n in self.recent(tx, agent, MOST_LABELS, outcome=["success", "failure"])
                 }
-                nodes |= tx.get_many(RunNode, screened.keys() - nodes.keys())
+                read = tx.find(RunNode, shipped(self._team), id=[*screened.keys() - nodes.keys()])
+                nodes |= {node.id: node for node in read}
                 # Last come the agent's first runs, which tell a habit from a regression.
                 scope: dict[str, Condition] = {"team": self._team, "agent": agent}
                 for node in tx.find(
-                    RunNode, order_by="received_at", descending=False, limit=LEAST_RUNS, offset=0, **scope
+                    RunNode,
+                    shipped(self._team),
+                    order_by="received_at",
+                    descending=False,
+                    limit=LEAST_RUNS,
+                    offset=0,
+                    **scope,
                 )[::-1]:
                     nodes[node.id] = nodes.pop(node.id, node)
             guessed = [node.diagnosis_id for node in recent if node.inferred_failure and node.diagnosis_id]
@@ -139,9 +147,26 @@ class Learner(TeamScope):
         )
         return {reading.id: reading.outcome for reading in readings if reading.outcome != "unknown"}
 
-    def recent(self, tx: Reader, agent: str, limit: int = RECENT_RUNS, **where: Condition) -> list[RunNode]:
+    def recent(
+        self,
+        tx: Reader,
+        agent: str,
+        limit: int = RECENT_RUNS,
+        *,
+        candidate: str | None = None,
+        **where: Condition,
+    ) -> list[RunNode]:
+        """Those that shipped, and that candidate's. What a pull request taught would move main's rates."""
         scope: dict[str, Condition] = {"team": self._team, "agent": agent, **where}
-        return tx.find(RunNode, order_by="received_at", descending=True, limit=limit, offset=0, **scope)
+        return tx.find(
+            RunNode,
+            shipped(self._team, candidate),
+            order_by="received_at",
+            descending=True,
+            limit=limit,
+            offset=0,
+            **scope,
+        )
 
     def observed(self, nodes: Sequence[RunNode]) -> dict[str, Observed]:
         """By run id. A finished run with no features, or with those of another version, is read again."""

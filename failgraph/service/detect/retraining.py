@@ -96,7 +96,9 @@ def _rescore(runtime: Runtime, learner: Learner, state: DetectorState) -> None:
     pipeline = Pipeline(runtime, team)
     detector = learner.detector(agent)
     with runtime.store.read() as tx:
-        nodes = learner.recent(tx, agent)[::-1]
+        nodes = tx.find(
+            RunNode, team=team, agent=agent, order_by="received_at", descending=True, limit=RECENT_RUNS
+        )[::-1]
     for start in range(0, len(nodes), _PAGE):
         page = nodes[start : start + _PAGE]
         observed = learner.observed(page)

@@ -23,6 +23,7 @@ from failgraph.service.runtime import TeamScope
 from failgraph.service.ship.releases import Releases
 from failgraph.storage import Above, Condition, Reader, Writer
 from failgraph.storage.models import ReadingNode, Review, RunNode
+from failgraph.storage.selection import shipped
 
 Pick = Literal["uncertain", "random"]
 Answer = Literal["pass", "fail", "skip"]
@@ -82,8 +83,12 @@ class Reviews(TeamScope):
             answered = tx.count(Review, team=self._team, agent=agent)
             # The turns go on from the earlier answers, or asking for one run at a time would never draw any.
             turns = [random or is_random_turn(answered + turn) for turn in range(limit)]
-            drawn = self._draw(tx, limit, {"team": self._team, "agent": agent, **where})
-            pool = [] if random else _unseen(tx, learner.recent(tx, agent, RECENT_RUNS, **where))
+            drawn = self._draw(tx, limit, release, {"team": self._team, "agent": agent, **where})
+            pool = (
+                []
+                if random
+                else _unseen(tx, learner.recent(tx, agent, RECENT_RUNS, candidate=release, **where))
+            )
             labelled = [] if random else learner.recent(tx, agent, _PAGE, outcome=["success", "failure"])
         reserved = {node.id for node in drawn[: sum(turns)]}
         observed = learner.observed([*pool, *labelled])
@@ -170,13 +175,22 @@ class Reviews(TeamScope):
         )
         return _given(tx, reviews)
 
-    def _draw(self, tx: Reader, count: int, where: dict[str, Condition]) -> list[RunNode]:
+    def _draw(
+        self, tx: Reader, count: int, release: str | None, where: dict[str, Condition]
+    ) -> list[RunNode]:
         """Ids are hashes, so the lowest are a uniform sample, and the same one at each call."""
         drawn: list[RunNode] = []
         last = ""
         while len(drawn) < count and (
             page := tx.find(
-                RunNode, order_by="id", descending=False, limit=_PAGE, offset=0, id=Above(last), **where
+                RunNode,
+                shipped(self._team, release),
+                order_by="id",
+                descending=False,
+                limit=_PAGE,
+                offset=0,
+                id=Above(last),
+                **where,
             )
         ):
             drawn, last = drawn + _unseen(tx, page), page[-1].id

@@ -49,7 +49,7 @@ def suspected_runs(
     store: Store, learner: Learner, agent: str, release: str | None, limit: int
 ) -> SuspectedRuns:
     with store.read() as tx:
-        nodes = learner.recent(tx, agent)
+        nodes = learner.recent(tx, agent, candidate=release)
         readings = tx.get_many(ReadingNode, [node.id for node in nodes]).values()
     read = {reading.id for reading in readings if reading.outcome != "unknown"}
     observed = learner.observed(nodes)

@@ -170,7 +170,7 @@ def check_runs(runtime: Runtime, team: str, agent: str) -> bool:
 
 
 class Pipeline(TeamScope):
-    def __init__(self, runtime: Runtime, team: str, progress: Progress | None = None, **_: bool) -> None:
+    def __init__(self, runtime: Runtime, team: str, progress: Progress | None = None) -> None:
         super().__init__(runtime, team)
         self.readings: dict[str, Reading] = {}
         """What the detector read in each run that this took up."""
@@ -251,7 +251,9 @@ class Pipeline(TeamScope):
         if work.failed:
             read = work.earlier if work.earlier and work.earlier.source == "llm" else None
             work.verdict = work.given or read or work.case.recalled or work.case.found
-        if work.node.outcome != "success" and not work.given:
+        if work.given:  # it needs no cause, but a sample without such failures would give too low a rate
+            work.priority = Priority.SAMPLE if work.in_sample and not work.reading else None
+        elif work.node.outcome != "success":
             work.priority = self._priority(work)
 
     def _priority(self, work: Work) -> int | None:
@@ -283,6 +285,8 @@ class Pipeline(TeamScope):
             tx.get_many(RunFeatures, run_ids)
             current = list(_unchanged(tx, works))
             for node, work in current:
+                if node.version > 1 and work.reading is None:
+                    _withdraw_reading(tx, node)
                 record_validation(tx, node, work.case.log, work.facts)
                 record_features(tx, node, self.readings[node.id].observed.packed())
                 with recounting(tx, node):
@@ -437,6 +441,14 @@ def _same_conclusion(tx: Reader, node: RunNode, earlier: Verdict, found: Verdict
         return None
     support = ["contrast", "twin_similarity", *(["root_cause", "suspects"] if len(conclusions) == 1 else [])]
     return earlier.model_copy(update={field: getattr(found, field) for field in support})
+
+
+def _withdraw_reading(tx: Writer, node: RunNode) -> None:
+    """What was said of a run's beginning is no label for the whole, and is in no rate."""
+    if (reading := tx.get(ReadingNode, node.id)) and reading.step_count not in (None, node.step_count):
+        reading.outcome, reading.reason = "unknown", "The run has grown since it was read."
+        reading.confidence = reading.step = None
+        tx.put(reading)
 
 
 def _if_present(tx: Writer, team: str, pattern_id: str | None) -> str | None:

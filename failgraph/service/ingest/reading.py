@@ -283,8 +283,12 @@ def save_reading(pipeline: Pipeline, work: Work, answer: Reading | LlmError, rea
             asked_whether=is_label,
             random=work.in_sample,
         )
-    work.case.log, work.pattern_id, work.priority = answer.log, answer.pattern_id, None
-    work.verdict = (answer.verdict or work.verdict) if work.failed else None
+    work.case.log, work.pattern_id, work.priority = (
+        answer.log,
+        None if work.given else answer.pattern_id,
+        None,
+    )
+    work.verdict = (work.given or answer.verdict or work.verdict) if work.failed else None
 
     def count(tx: Writer, work: Work) -> None:
         assert work.reading is not None

@@ -10,6 +10,7 @@ from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import DiagnosisNode, RunNode
+from failgraph.storage.selection import shipped
 
 MOST_TWINS = 4
 _ENOUGH_TWINS = 2
@@ -21,9 +22,9 @@ _OUTLINES_KEPT = 1024
 
 
 def find_twins(runtime: Runtime, team: str, run: Run, signature: Signature) -> list[Twin]:
-    """The latest passed runs of the task, or else those with the nearest requests."""
+    """The latest passed runs of the task, or else those with the nearest requests. None of another candidate."""
     with runtime.store.read() as tx:
-        nodes = _latest(tx, team, run.agent, run.task, "success", MOST_TWINS) if run.task else []
+        nodes = _latest(tx, team, run.agent, run.task, run.release, "success", MOST_TWINS) if run.task else []
     similarities: dict[str, float] = {}
     if not nodes:
         peers = runtime.matcher.peers(team, run.agent, signature)
@@ -32,7 +33,10 @@ def find_twins(runtime: Runtime, team: str, run: Run, signature: Signature) -> l
         if not similarities:
             return []
     with runtime.store.read() as tx:
-        nodes = nodes or [*tx.get_many(RunNode, similarities).values()]
+        nodes = nodes or sorted(
+            tx.find(RunNode, shipped(team, run.release), id=[*similarities]),
+            key=lambda node: [*similarities].index(node.id),
+        )
         keys = {node.id: (node.id, node.version, node.received_at) for node in nodes if not node.failed}
         outlines = {run_id: runtime.outlines.get(key) for run_id, key in keys.items()}
         unread = load_runs(tx, [run_id for run_id, outline in outlines.items() if outline is None])
@@ -65,7 +69,7 @@ def failures_to_revisit(
 ) -> list[RunNode]:
     """The failures for which these newly passed runs are a better twin than any that they have had."""
     similarities: dict[str, float] = {}
-    tasks = {(node.agent, node.task) for node, _ in passed if node.task}
+    tasks = {(node.agent, node.task, node.release or "") for node, _ in passed if node.task}
     new_ids, new_tasks = {node.id for node, _ in passed}, set()
     with runtime.store.read() as tx:
         agents = {
@@ -74,12 +78,12 @@ def failures_to_revisit(
             if tx.find(DiagnosisNode, team=team, agent=agent, limit=1)
         }
         found: dict[str, RunNode] = {}
-        for agent, task in sorted(pair for pair in tasks if pair[0] in agents):
-            latest = _latest(tx, team, agent, task, "success", MOST_TWINS + _ENOUGH_TWINS)
+        for agent, task, release in sorted(one for one in tasks if one[0] in agents):
+            latest = _latest(tx, team, agent, task, release, "success", MOST_TWINS + _ENOUGH_TWINS)
             if sum(node.id not in new_ids for node in latest) < _ENOUGH_TWINS:
                 new_tasks.add((agent, task))
                 for outcome in ("failure", "unknown"):
-                    failures = _latest(tx, team, agent, task, outcome, _FAILURES_OF_A_TASK)
+                    failures = _latest(tx, team, agent, task, release, outcome, _FAILURES_OF_A_TASK)
                     found |= {node.id: node for node in failures}
     if agents:
         runtime.matcher.refresh(team)
@@ -109,6 +113,16 @@ def failures_to_revisit(
     ]
 
 
-def _latest(tx: Reader, team: str, agent: str, task: str, outcome: str, limit: int) -> list[RunNode]:
+def _latest(
+    tx: Reader, team: str, agent: str, task: str, release: str | None, outcome: str, limit: int
+) -> list[RunNode]:
     where = {"team": team, "agent": agent, "task": task, "outcome": outcome}
-    return tx.find(RunNode, order_by="received_at", descending=True, limit=limit, offset=0, **where)
+    return tx.find(
+        RunNode,
+        shipped(team, release),
+        order_by="received_at",
+        descending=True,
+        limit=limit,
+        offset=0,
+        **where,
+    )

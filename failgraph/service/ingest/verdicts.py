@@ -22,7 +22,7 @@ def remembered_verdict(
     verdict = restate(run, found, "memory", step, cause.description, category, cause.fingerprint)
     verdict.title, verdict.mechanism, verdict.confidence = cause.title, cause.mechanism, confidence
     verdict.suspects = found.suspects if step == found.step else []
-    verdict.suggested_fix = cause.suggested_fix or verdict.suggested_fix
+    verdict.certainty, verdict.suggested_fix = cause.votes.certainty, cause.suggested_fix
     return verdict
 
 
@@ -51,8 +51,8 @@ def restate(
         fingerprint=fingerprint,
         ending=found.ending,
     )
-    if step is not None and root_cause == found.root_cause and found.certainty != "explained":
-        verdict.certainty = found.certainty  # naming the step does not explain it
+    if root_cause == found.root_cause and found.certainty != "explained":
+        verdict.certainty = found.certainty  # naming the step or the category does not explain it
     if step is not None and step == found.step:
         verdict.category = category or found.category
         verdict.agent_at_fault, verdict.evidence = found.agent_at_fault, found.evidence

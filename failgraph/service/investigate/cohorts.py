@@ -22,7 +22,7 @@ from failgraph.service.runtime import Runtime
 from failgraph.statistics import Share, fisher
 from failgraph.storage import Reader
 from failgraph.storage.models import RunNode
-from failgraph.storage.selection import Selection
+from failgraph.storage.selection import Selection, shipped
 from failgraph.text import content_words
 
 if TYPE_CHECKING:
@@ -245,7 +245,13 @@ def report_cohorts(runtime: Runtime, agent: str, selection: Selection) -> Cohort
 
 def _latest(tx: Reader, selection: Selection, limit: int, **where: Any) -> list[RunNode]:
     return tx.find(
-        RunNode, selection.where(tx), order_by="received_at", descending=True, limit=limit, **where
+        RunNode,
+        selection.where(tx),
+        shipped(selection.team, selection.filters.get("release")),
+        order_by="received_at",
+        descending=True,
+        limit=limit,
+        **where,
     )
 
 

@@ -235,7 +235,7 @@ class Runs(TeamScope):
                         if run_ids or node.failed:
                             node.reading_priority = int(Priority.CLOSELY if run_ids else Priority.AGAIN)
             if wait:
-                Pipeline(self._runtime, self._team, progress, will_read=True).finish(page)
+                Pipeline(self._runtime, self._team, progress).finish(page)
                 read_runs(self._runtime, self._team, page)
             affected += len(page)
         if wait and affected:
@@ -328,6 +328,8 @@ def _corrected(
     root_cause, category = root_cause or before.root_cause, Category(category or before.category)
     verdict = restate(run, before, "person", step, root_cause, category, fingerprint)
     verdict.title = title
+    if causes and root_cause == cause.description:  # moving a run to a symptom explains neither
+        verdict.certainty = cause.votes.certainty
     verdict.mechanism = before.mechanism if fingerprint == before.fingerprint else None
     verdict.suggested_fix = before.suggested_fix if fingerprint == before.fingerprint else None
     return verdict

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from failgraph.fixes.proposals import take_up_proposals
 from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, now
+from failgraph.memory.baselines import record_validation
 from failgraph.memory.catalog import ensure_release
+from failgraph.memory.detectors import count_label, detector_state
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.transcripts import load_run
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Writer
-from failgraph.storage.models import Release, RunNode
+from failgraph.storage.models import Release, RunNode, Validation
 from failgraph.storage.tallies import count
 
 
@@ -45,7 +47,7 @@ def _mark(tx: Writer, team: str, agent: str, name: str, create: bool) -> None:
 
 
 def set_shipped(tx: Writer, release: Release, shipped: bool) -> None:
-    """Its runs are counted anew, since a day's counts leave out those of candidates."""
+    """Its runs are counted anew, since days, checks and the detector leave out those of candidates."""
     runs = tx.find(RunNode, team=release.team, agent=release.agent, release=release.name)
     for run in runs:
         count(tx, run, -1)
@@ -55,5 +57,9 @@ def set_shipped(tx: Writer, release: Release, shipped: bool) -> None:
     tx.put(release)
     for run in runs:
         count(tx, run, 1)
+        if validation := tx.get(Validation, run.id):
+            record_validation(tx, run, validation.log, validation.facts)
+        if run.outcome != "unknown":
+            count_label(tx, detector_state(tx, run.team, run.agent))
     for run in {run.config_id: run for run in runs if shipped}.values():
         take_up_proposals(tx, run, load_run(tx, run))
