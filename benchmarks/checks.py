@@ -12,7 +12,7 @@ import numpy as np
 
 from failgraph.analysis import analyse
 from failgraph.checks import check_run, registered_checks
-from failgraph.detection import Detector, Reading, Sample, signals_in, train
+from failgraph.detection import Detector, Extraction, Sample, train
 from failgraph.detection.calibration import auroc
 from failgraph.graph_schema import Knowledge, Run
 from failgraph.traces import read_path, read_runs
@@ -26,12 +26,12 @@ AGENTS = {
 }
 
 
-def read(run: Run) -> Reading:
+def read(run: Run) -> Extraction:
     analysis = analyse(run)
-    return Reading(analysis, signals_in(analysis, check_run(analysis, Knowledge())))
+    return Extraction(analysis, check_run(analysis, Knowledge()))
 
 
-def made_up(fields: object) -> Reading:
+def made_up(fields: object) -> Extraction:
     (run,) = read_runs(json.dumps(fields).encode(), "case.json")
     assert isinstance(run, Run)
     return read(run)

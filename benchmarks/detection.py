@@ -27,13 +27,12 @@ from failgraph.analysis import analyse
 from failgraph.checks import check_run
 from failgraph.detection import (
     Detector,
+    Extraction,
     Observed,
-    Reading,
     Sample,
     explain,
     is_random_turn,
     most_instructive,
-    signals_in,
     train,
 )
 from failgraph.detection.calibration import auroc, calibration_of
@@ -88,9 +87,9 @@ def load(data: Path) -> dict[str, list[Row]]:
         agents[agent] = []
         for run in (run for path in paths for run in read_path(path) if isinstance(run, Run)):
             analysis, name = analyse(run), f"{run.release} {run.external_id}"
-            reading = Reading(analysis, signals_in(analysis, check_run(analysis, Knowledge())))
+            extraction = Extraction(analysis, check_run(analysis, Knowledge()))
             agents[agent].append(
-                Row(name, run, reading.observed, run.task or tasks.get(run.external_id) or name)
+                Row(name, run, extraction.observed, run.task or tasks.get(run.external_id) or name)
             )
     return agents
 
@@ -247,9 +246,9 @@ def report_cost(agents: dict[str, list[Row]]) -> None:
 
     def score() -> None:
         for analysis, log in zip(analyses, logs, strict=True):
-            reading = Reading(analysis, signals_in(analysis, log))
-            detector.score(reading.observed)
-            explain(detector, reading)
+            extraction = Extraction(analysis, log)
+            detector.score(extraction.observed)
+            explain(detector, extraction)
 
     scoring = _seconds(score)
     size = np.mean([len(row.observed.packed().model_dump_json()) for row in rows])

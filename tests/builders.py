@@ -3,7 +3,7 @@
 import json
 
 from failgraph.checks import check_run
-from failgraph.detection import Detector, Reading, signals_in
+from failgraph.detection import Detector, Extraction
 from failgraph.graph_schema import Knowledge, Run, Step, ToolCall
 
 
@@ -35,5 +35,4 @@ def make_run(*turns, **facts):
 
 def is_inferred_failure(analysis):
     """With no outcome, in an empty store."""
-    reading = Reading(analysis, signals_in(analysis, check_run(analysis, Knowledge())))
-    return Detector().score(reading.observed).failed
+    return Detector().score(Extraction(analysis, check_run(analysis, Knowledge())).observed).failed

@@ -18,7 +18,7 @@ from failgraph.releases.history import Activity, History, read_days, read_histor
 from failgraph.releases.report import Finding, check_release, report_on
 from failgraph.statistics import anytime
 from failgraph.storage import Reader
-from failgraph.storage.models import AlertItem, NewsKind, Watch
+from failgraph.storage.models import AlertItem, AlertKind, Watch
 
 MOST_ITEMS = 10
 EPISODE = timedelta(days=3)
@@ -26,7 +26,7 @@ EPISODE = timedelta(days=3)
 TRAFFIC_DAYS, TRAFFIC_WEEKS = 2, 4
 
 _MOST_RELEASES = 5
-_KINDS: dict[str, NewsKind] = {
+_KINDS: dict[str, AlertKind] = {
     "regressed": "pattern.returned",
     "spiked": "pattern.spiked",
     "new": "pattern.spiked",
@@ -154,9 +154,9 @@ def find_items(scan: Scan) -> list[AlertItem]:
     return sorted(by_subject.values(), key=lambda item: urgency(item.kind))
 
 
-def urgency(kind: NewsKind | None) -> int:
+def urgency(kind: AlertKind | None) -> int:
     """The most urgent is 0."""
-    return (*get_args(NewsKind), None).index(kind)
+    return (*get_args(AlertKind), None).index(kind)
 
 
 def headline_of(agent: str, items: Sequence[AlertItem]) -> str:

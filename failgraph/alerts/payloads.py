@@ -7,9 +7,9 @@ from urllib.parse import quote
 from pydantic import JsonValue
 
 from failgraph.graph_schema import one_line, printable
-from failgraph.storage.models import AlertFormat, AlertItem, AlertNode, NewsKind
+from failgraph.storage.models import AlertFormat, AlertItem, AlertKind, AlertNode
 
-LABELS: dict[NewsKind, str] = {
+LABELS: dict[AlertKind, str] = {
     "gate.failed": "Gate failed",
     "pattern.returned": "Back again",
     "pattern.spiked": "Spike",

@@ -4,11 +4,11 @@ from importlib import import_module
 
 from failgraph.analysis.calls import Call
 from failgraph.analysis.claims import Claim
-from failgraph.analysis.delegation import Delegation, speaker
-from failgraph.analysis.errors import Error, Fault, mask_error
-from failgraph.analysis.run import Analysis, Argument, analyse
+from failgraph.analysis.delegation import speaker
+from failgraph.analysis.errors import Error, mask_error
+from failgraph.analysis.run import Analysis, analyse
 from failgraph.analysis.values import is_reference, words_of
-from failgraph.analysis.wording import quote_of, says
+from failgraph.analysis.wording import says
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,7 @@ from failgraph.detection.cold import LEAST_RUNS
 from failgraph.detection.features import BLOCK_NUMBERS, MEASURES, Observed
 from failgraph.detection.linear import blocks_of
 
-_SHIFT = 1.0
+_LEAST_DRIFT = 1.0
 """In standard deviations of the labelled runs."""
 _LEAST_SPREAD = 0.3
 _NEW_SHARE = 0.2
@@ -18,18 +18,18 @@ _KINDS = {"actions": "tool calls", "request": "words in requests", "agent": "wor
 def drift_warnings(labelled: Sequence[Observed], new: Sequence[Observed]) -> list[str]:
     if min(len(labelled), len(new)) < LEAST_RUNS:
         return []
-    return [*_new_tokens(labelled, new), *_shifted_measures(labelled, new)]
+    return [*_new_tokens(labelled, new), *_drifted_measures(labelled, new)]
 
 
-def _shifted_measures(labelled: Sequence[Observed], new: Sequence[Observed]) -> list[str]:
+def _drifted_measures(labelled: Sequence[Observed], new: Sequence[Observed]) -> list[str]:
     before, after = (np.array([run.example.measures for run in runs]) for runs in (labelled, new))
-    shifts = np.abs(after.mean(axis=0) - before.mean(axis=0)) / np.maximum(before.std(axis=0), _LEAST_SPREAD)
+    drifts = np.abs(after.mean(axis=0) - before.mean(axis=0)) / np.maximum(before.std(axis=0), _LEAST_SPREAD)
     old, now = np.expm1(before.mean(axis=0)), np.expm1(after.mean(axis=0))
     nouns = [measure.noun for measure in MEASURES.values()]
     return [
         f"A new run has about {now[place]:,.0f} {nouns[place]}, and a labelled one {old[place]:,.0f}."
-        for place in np.argsort(-shifts)[:3]
-        if shifts[place] > _SHIFT
+        for place in np.argsort(-drifts)[:3]
+        if drifts[place] > _LEAST_DRIFT
     ]
 
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from failgraph.analysis import Analysis, Call, words_of
+from failgraph.checks import check_behind
 from failgraph.detection.linear import Block, Example, hash_tokens, pack_columns, unpack_columns
-from failgraph.detection.violations import Signal
-from failgraph.graph_schema import Step
+from failgraph.graph_schema import Step, ValidationLog
 from failgraph.graph_schema.detection import Features
 
 FEATURES_VERSION = 2
@@ -267,13 +267,30 @@ class Observed:
         )
 
 
-class Reading:
+class Firing(NamedTuple):
+    check: str
+    step: int | None
+    title: str
+    prior: float
+    recovered: bool = False
+    proves: bool = False
+
+
+def _firings(run: Analysis, log: ValidationLog) -> list[Firing]:
+    """Learned and per-run rules are left out: they rest on outcomes, perhaps on this run's own."""
+    found = ((one, check_behind(one, log.constraints[one.constraint_id])) for one in log.violations)
+    return [
+        Firing(check.id, one.step, check.title_of(one), check.prior, one.recovered, one.proves)
+        for one, check in found
+        if check.source not in ("learned", "run")
+    ]
+
+
+class Extraction:
     """A run's features, with the words and steps behind them. `blocks` limits it to what a model uses."""
 
-    def __init__(
-        self, run: Analysis, signals: Sequence[Signal], blocks: Iterable[str] = BLOCK_NUMBERS
-    ) -> None:
-        self.run, self.signals = run, signals
+    def __init__(self, run: Analysis, log: ValidationLog, blocks: Iterable[str] = BLOCK_NUMBERS) -> None:
+        self.run, self.signals = run, _firings(run, log)
         self._blocks = sorted(BLOCK_NUMBERS[name] for name in blocks)
 
     @cached_property

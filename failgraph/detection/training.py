@@ -42,14 +42,14 @@ class Sample:
     run: Observed
     outcome: Outcome = "unknown"
     """What a person or the caller said. Never a check's or the detector's own guess."""
-    screened: Outcome = "unknown"
+    read: Outcome = "unknown"
     """What the LLM said when it read the run."""
     task: str | None = None
     """Only keeps a task's runs in one fold."""
 
     @property
     def label(self) -> Outcome:
-        return self.screened if self.outcome == "unknown" else self.outcome
+        return self.read if self.outcome == "unknown" else self.outcome
 
 
 def find_habits(runs: Sequence[Observed]) -> dict[str, int]:
@@ -68,7 +68,7 @@ def train(samples: Sequence[Sample], false_alarm_rate: float) -> DetectorModel:
         version=FEATURES_VERSION,
         passed=outcomes["success"],
         failed=outcomes["failure"],
-        screened=outcomes["unknown"],
+        read=outcomes["unknown"],
         usual=learn_usual([sample.run for sample in samples[:RECENT_RUNS]]),
         firings={name: (firings[name, "success"], firings[name, "failure"]) for name, _ in sorted(firings)},
         excused=_excused(samples, labelled),

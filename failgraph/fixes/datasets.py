@@ -50,9 +50,7 @@ def latest_runs(tx: Reader, within: Selection, wanted: int, **where: Any) -> lis
     clauses, limit = [within.where(tx)], wanted * _READ_PER_CASE
     if "release" not in within.filters:
         clauses.append(~exists().where(Release.id == RunNode.release_id, Release.candidate))
-    return _tasks_first(
-        tx.find(RunNode, *clauses, order_by="received_at", descending=True, limit=limit, **where)
-    )
+    return _tasks_first(tx.latest_runs(*clauses, limit=limit, **where))
 
 
 def _tasks_first(nodes: Sequence[RunNode]) -> list[RunNode]:

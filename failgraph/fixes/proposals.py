@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field
 from failgraph.fixes.edits import Edit
 from failgraph.fixes.report import Cost, Rates
 from failgraph.graph_schema import Record, Run, counted, stable_id
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.memory.patterns import require_pattern
 from failgraph.releases import record_fix
 from failgraph.storage import Reader, Writer

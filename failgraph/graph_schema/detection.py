@@ -33,7 +33,7 @@ class Detection(Record):
     reasons: list[Reason]
     """The few that moved it most, strongest first."""
     llm: Opinion | None = None
-    """What the LLM said, if it screened the run. That overrules the probability."""
+    """What the LLM said, if it read the run. That overrules the probability."""
 
 
 class Features(Record):
@@ -121,7 +121,7 @@ class DetectorModel(Record):
     version: int
     passed: int = 0
     failed: int = 0
-    screened: int = 0
+    read: int = 0
     """Runs whose only label is the LLM's."""
     usual: Usual | None = None
     firings: dict[str, tuple[int, int]] = Field(default_factory=dict)

@@ -9,6 +9,10 @@ from failgraph.graph_schema.constraints import Evidence
 from failgraph.graph_schema.taxonomy import Category
 
 Source = Literal["rules", "llm", "memory", "imported", "person"]
+GIVEN: tuple[Source, ...] = ("person", "imported")
+"""The sources that nothing of Failgraph's overrules."""
+CONSIDERED: tuple[Source, ...] = (*GIVEN, "llm")
+"""The sources that read the run, and so may answer for its repeats."""
 Certainty = Literal["explained", "symptom", "likely_step", "unknown"]
 """A cause is known; or only how the run differs from one that passed; or only a step; or nothing."""
 Basis = Literal["violation", "expected", "contrast", "evidence", "flow", "detector", "position", "llm"]

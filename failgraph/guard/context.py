@@ -29,9 +29,7 @@ class Context:
         """Without those of candidates, so that a pull request never changes what production is told."""
         where |= {"team": self.team, "agent": agent}
         with self.store.read() as tx:
-            return tx.find(
-                RunNode, shipped(self.team), order_by="received_at", descending=True, limit=limit, **where
-            )
+            return tx.latest_runs(shipped(self.team), limit=limit, **where)
 
     def load(self, nodes: Sequence[RunNode]) -> Iterator[tuple[RunNode, Run, int | None]]:
         """Each run with its critical step. A page at a time, so that memory stays bounded."""

@@ -31,7 +31,7 @@ class _Condition(NamedTuple):
     when: str = ""
 
 
-class _Reading(NamedTuple):
+class _Operand(NamedTuple):
     """Where a rule finds a value: an argument, or a field of what a lookup returned."""
 
     expression: str
@@ -133,23 +133,23 @@ def _on_values(
     tool: str, bad: list[tuple[Analysis, Call]], good: list[tuple[Analysis, list[Call]]]
 ) -> Iterator[tuple[tuple[int, int], _Condition]]:
     """Labels that go with mistakes, and amounts above any that a passed run has."""
-    usual: dict[_Reading, Counter[object]] = defaultdict(Counter)
+    usual: dict[_Operand, Counter[object]] = defaultdict(Counter)
     for run, calls in good:
-        for reading, value in {pair for call in calls for pair in _values(run, call)}:
-            usual[reading][value] += 1
+        for operand, value in {pair for call in calls for pair in _values(run, call)}:
+            usual[operand][value] += 1
     broken: dict[tuple[_Condition, int], list[Call]] = defaultdict(list)
     for run, call in bad:
-        for reading, value in dict.fromkeys(_values(run, call)):
-            if reading in usual and (condition := _ruling_out(tool, reading, value, usual[reading])):
-                broken[condition, usual[reading][value]].append(call)
+        for operand, value in dict.fromkeys(_values(run, call)):
+            if operand in usual and (condition := _ruling_out(tool, operand, value, usual[operand])):
+                broken[condition, usual[operand][value]].append(call)
     for (condition, disturbed), calls in broken.items():
         things = len({call.target or call.signature for call in calls})
         if things >= _LEAST_THINGS and 2 * len(calls) >= len(bad) and disturbed <= (1 - _KEPT) * len(good):
             yield (len(calls), -disturbed), condition
 
 
-def _ruling_out(tool: str, reading: _Reading, value: object, usual: Counter[object]) -> _Condition | None:
-    expression, when, name = reading
+def _ruling_out(tool: str, operand: _Operand, value: object, usual: Counter[object]) -> _Condition | None:
+    expression, when, name = operand
     if isinstance(value, _Label):
         advice = f"Do not call {tool} when {name} is {json.dumps(value, ensure_ascii=False)}."
         is_a_kind = len(usual) <= min(_MOST_LABELS, usual.total() // 2)
@@ -161,9 +161,9 @@ def _ruling_out(tool: str, reading: _Reading, value: object, usual: Counter[obje
     return None
 
 
-def _values(run: Analysis, call: Call) -> Iterator[tuple[_Reading, _Label | float]]:
+def _values(run: Analysis, call: Call) -> Iterator[tuple[_Operand, _Label | float]]:
     for field, value in _plain(call.request.arguments):
-        yield _Reading(f"args.{field}", f"has(args.{field})", field), value
+        yield _Operand(f"args.{field}", f"has(args.{field})", field), value
     read: set[str] = set()
     for other in run.calls_before(call.step, _LOOK_BACK):
         is_a_record = other.result and other.records and other.result.content.lstrip().startswith("{")
@@ -172,7 +172,7 @@ def _values(run: Analysis, call: Call) -> Iterator[tuple[_Reading, _Label | floa
             for field, value in _plain(other.records[-1]) if lookup not in read else ():
                 expression = f"result_of({lookup}).{field}"
                 when = f"has(args.{name}) && called({lookup}) && has({expression})"
-                yield _Reading(expression, when, f"the {field} from {other.name}"), value
+                yield _Operand(expression, when, f"the {field} from {other.name}"), value
             read.add(lookup)
 
 

@@ -64,7 +64,7 @@ class Trial(Record):
 
 def runs_of_pattern(tx: Reader, pattern_id: str | None, limit: int) -> list[RunNode]:
     causes = [cause.id for cause in tx.find(RootCause, pattern_id=pattern_id)] if pattern_id else []
-    return tx.find(RunNode, root_cause_id=causes, order_by="received_at", descending=True, limit=limit)
+    return tx.latest_runs(root_cause_id=causes, limit=limit)
 
 
 def try_rules(context: Context, rules: Sequence[GuardRule], limit: int) -> list[Trial]:

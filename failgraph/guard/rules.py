@@ -23,7 +23,7 @@ from failgraph.guard.evaluation import cel_of, tools_named
 from failgraph.guard.log import Activity, activity, latest_events
 from failgraph.guard.mining import Mistake, mine_rules
 from failgraph.guard.replay import Trial, runs_of_pattern, try_rules
-from failgraph.memory.catalog import ensure_agent
+from failgraph.memory.agents import ensure_agent
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns import require_pattern
 from failgraph.memory.patterns.lookup import complete_id

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from failgraph.graph_schema import Baseline, ValidationLog
-from failgraph.memory.catalog import ensure
+from failgraph.memory.agents import ensure
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import Agent, BaselineNode, Release, RunNode, Validation
 

@@ -50,7 +50,7 @@ def record_features(tx: Writer, node: RunNode, features: Features) -> None:
 
 
 def count_label(tx: Writer, state: DetectorState) -> None:
-    state.new_labels, state.changed_at = state.new_labels + 1, now()
+    state.new_labels += 1
     tx.put(state)
 
 
@@ -62,7 +62,7 @@ def record_model(tx: Writer, seen: DetectorState, model: DetectorModel, runs: in
     digest = hashlib.sha256(model.model_dump_json().encode()).hexdigest()[:16]
     state.rescored &= digest == state.model_digest
     state.model_digest, state.trained_at = digest, now()
-    state.runs, state.labels = runs, model.passed + model.failed + model.screened
+    state.runs, state.labels = runs, model.passed + model.failed + model.read
     state.curve = [point for point in state.curve if point.labels < state.labels][1 - _CHECKPOINTS :]
     if model.quality:
         figures = model.quality.model_dump(include={*Checkpoint.model_fields})

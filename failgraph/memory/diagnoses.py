@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from failgraph.graph_schema import SURE, ValidationLog, Verdict, stable_id
+from failgraph.graph_schema.verdicts import CONSIDERED
 from failgraph.memory.patterns import Drafts, count_category, ensure_categories
 from failgraph.memory.policies import save_constraints
 from failgraph.storage import Reader, Writer
@@ -20,16 +21,9 @@ def latest_diagnoses(tx: Reader, nodes: Sequence[RunNode]) -> dict[str, Diagnosi
     return {one.run_id: one for one in sorted(found, key=lambda one: (one.current, one.created_at))}
 
 
-def verdict_of(diagnosis: DiagnosisNode) -> Verdict:
-    return diagnosis.verdict
-
-
 def has_considered_verdict(tx: Reader, cause_id: str) -> bool:
     """Whether a person, another tool or the LLM stands behind the cause, and not only the rules."""
-    return any(
-        tx.find(DiagnosisNode, root_cause_id=cause_id, current=True, source=source, limit=1)
-        for source in ("imported", "llm", "person")
-    )
+    return bool(tx.find(DiagnosisNode, root_cause_id=cause_id, current=True, source=CONSIDERED, limit=1))
 
 
 def record_diagnosis(
@@ -45,7 +39,7 @@ def record_diagnosis(
     diagnosis = current_diagnosis(tx, node)
     if diagnosis is None and node.version > 1:
         diagnosis = _restored(tx, node, verdict, cause)
-    if diagnosis is None or verdict_of(diagnosis) != verdict:
+    if diagnosis is None or diagnosis.verdict != verdict:
         earlier = retire_diagnosis(tx, node)
         # A per-run constraint quotes its run, so it stays in the log and goes when the run does.
         cited = [log.constraints[name] for name in verdict.constraint_ids if name in log.constraints]
@@ -76,7 +70,7 @@ def record_diagnosis(
 def _restored(tx: Writer, node: RunNode, verdict: Verdict, cause: RootCause | None) -> DiagnosisNode | None:
     """A run that fails again with the verdict that it had gets that diagnosis back, with its author."""
     last = latest_diagnoses(tx, [node]).get(node.id)
-    if last is None or verdict_of(last) != verdict:
+    if last is None or last.verdict != verdict:
         return None
     last.current, last.root_cause_id = True, cause.id if cause else None
     tx.put(last)

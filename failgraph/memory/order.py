@@ -10,7 +10,7 @@ from functools import lru_cache
 from packaging import version as pep440
 
 from failgraph.graph_schema import InvalidInput, NotFound
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import Agent, Release
 

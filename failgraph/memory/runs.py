@@ -5,7 +5,7 @@ from typing import Literal
 
 from failgraph.graph_schema import Conflict, NotFound, Run, Step, one_line, stable_id
 from failgraph.graph_schema.runs import OutcomeSource
-from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_named, ensure_release
+from failgraph.memory.agents import ensure, ensure_agent, ensure_config, ensure_named, ensure_release
 from failgraph.memory.labels import (
     BY_PERSON,
     comments_of,

@@ -57,9 +57,7 @@ def hide_in_spans(tx: Writer, redactor: Redactor, trace: LiveTrace, secrets: set
 
 
 def _hide_in_runs(tx: Writer, redactor: Redactor, team: str, session: str, secrets: set[str]) -> None:
-    nodes = tx.find(
-        RunNode, team=team, session=session, order_by="received_at", descending=True, limit=_LOOK_BACK
-    )
+    nodes = tx.latest_runs(team=team, session=session, limit=_LOOK_BACK)
     runs = load_runs(tx, [node.id for node in nodes])
     for node in nodes:
         if (hidden := redactor.without(runs[node.id], secrets)) is runs[node.id]:

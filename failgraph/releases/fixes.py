@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, TooLarge, stable_id
-from failgraph.memory.catalog import ensure_named, ensure_release, require_agent
+from failgraph.memory.agents import ensure_named, ensure_release, require_agent
 from failgraph.releases.history import read_history
 from failgraph.releases.ledger import Fix, fix_views
 from failgraph.storage import Writer

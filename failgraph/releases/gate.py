@@ -46,7 +46,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Signal:
+class Alarm:
     kind: FindingKind
     pattern_id: str | None
     """None for the overall failure rate, and for costs."""
@@ -83,15 +83,15 @@ class Gate:
         return difference(self.baseline, self.counts, self.history.muted)
 
     @cached_property
-    def signals(self) -> list[Signal]:
-        return [signal for find in FINDERS for signal in find(self)]
+    def alarms(self) -> list[Alarm]:
+        return [alarm for find in FINDERS for alarm in find(self)]
 
-    def blocks(self, signal: Signal) -> bool:
-        return signal.alarming and signal.pattern_id not in self.history.muted
+    def blocks(self, alarm: Alarm) -> bool:
+        return alarm.alarming and alarm.pattern_id not in self.history.muted
 
     @property
     def verdict(self) -> GateVerdict:
-        if any(map(self.blocks, self.signals)):
+        if any(map(self.blocks, self.alarms)):
             return "fail"
         counts, change = self.counts, self.difference
         if counts.pending or not self.baseline.is_settled or self.has_few_tasks or self.outcomes_missing:
@@ -125,28 +125,28 @@ class Gate:
         return shared_level(PATTERNS_LEVEL, ((before, after) for before, after in shares))
 
 
-def _overall(gate: Gate) -> Iterator[Signal]:
+def _overall(gate: Gate) -> Iterator[Alarm]:
     # A failure that waits for its diagnosis may yet turn out to be muted.
     if gate.counts.is_settled or not gate.history.muted:
         chance = rise(gate.baseline, gate.counts, gate.history.muted, gate.test)
         if chance <= OVERALL_LEVEL:
-            yield Signal("spiked", None, True, gate.baseline, chance)
+            yield Alarm("spiked", None, True, gate.baseline, chance)
 
 
-def _patterns(gate: Gate) -> Iterator[Signal]:
+def _patterns(gate: Gate) -> Iterator[Alarm]:
     for name in gate.counts.patterns:
         # A person chose a baseline that has the pattern, and it has stayed since.
         is_normal = gate.is_chosen and all(counts.patterns[name] for counts in gate.approved)
-        if signal := None if is_normal else _back_after_fix(gate, name) or _back_by_itself(gate, name):
-            yield signal
+        if alarm := None if is_normal else _back_after_fix(gate, name) or _back_by_itself(gate, name):
+            yield alarm
             continue
         chance = rise(gate.baseline, gate.counts, name, gate.test) if gate.baseline.is_settled else 1.0
         is_new = not any(counts.patterns[name] for counts in (gate.baseline, *reversed(gate.earlier)))
         if (alarming := gate.is_beyond_chance(chance)) or is_new:
-            yield Signal("new" if is_new else "spiked", name, alarming, gate.baseline, chance)
+            yield Alarm("new" if is_new else "spiked", name, alarming, gate.baseline, chance)
 
 
-def _back_after_fix(gate: Gate, name: str) -> Signal | None:
+def _back_after_fix(gate: Gate, name: str) -> Alarm | None:
     """Once a fix has worked, the rates from before it no longer count as normal."""
     fix = gate.fixes[name].working if name in gate.fixes else None
     if fix is None:
@@ -161,11 +161,11 @@ def _back_after_fix(gate: Gate, name: str) -> Signal | None:
     chance = min(rise(baseline, pooled(runs), name, gate.test) for runs in ([gate.counts], doubts))
     alarming = gate.counts in fix.returns or gate.is_beyond_chance(chance)
     if alarming or (fix.effect == "removed" and good):
-        return Signal("regressed", name, alarming, baseline, chance, fix, good[-1] if good else None)
+        return Alarm("regressed", name, alarming, baseline, chance, fix, good[-1] if good else None)
     return None
 
 
-def _back_by_itself(gate: Gate, name: str) -> Signal | None:
+def _back_by_itself(gate: Gate, name: str) -> Alarm | None:
     prior, since = around_last_case(name, gate.approved)
     if sum(counts.patterns[name] for counts in prior) < 2:
         return None
@@ -178,29 +178,29 @@ def _back_by_itself(gate: Gate, name: str) -> Signal | None:
     chance = rise(baseline, gate.counts, name, gate.test)
     in_force = gate.counts.sure[name] >= max(RETURNED_SHARE * before.rate(name).rate * gate.counts.runs, 2)
     alarming = (is_clear and in_force) or gate.is_beyond_chance(chance)
-    return Signal("regressed", name, alarming, baseline, chance, absent_in=since[-1])
+    return Alarm("regressed", name, alarming, baseline, chance, absent_in=since[-1])
 
 
-def _costs(gate: Gate) -> Iterator[Signal]:
+def _costs(gate: Gate) -> Iterator[Alarm]:
     limit = gate.limits.max_cost_increase
     for cost in cost_changes(gate.baseline, gate.counts) if gate.counts.has_rates else []:
         # The test of means holds for one look, so costs never raise an alert.
         over = limit is not None and cost.increase > limit and cost.p_value <= COST_LIMIT_LEVEL
         if over or (cost.increase >= COSTLIER and cost.p_value <= COST_LEVEL):
-            yield Signal(
+            yield Alarm(
                 "costlier", None, over and gate.test is fisher, gate.baseline, cost.p_value, cost=cost
             )
 
 
-def _systemic(gate: Gate) -> Iterator[Signal]:
+def _systemic(gate: Gate) -> Iterator[Alarm]:
     before = gate.earlier[1 - SYSTEMIC_RELEASES :]
     for name in gate.counts.patterns if len(before) == SYSTEMIC_RELEASES - 1 else ():
         if all(counts.patterns[name] for counts in before):
-            yield Signal("systemic", name, False, gate.baseline)
+            yield Alarm("systemic", name, False, gate.baseline)
 
 
-FINDERS: list[Callable[[Gate], Iterator[Signal]]] = [_overall, _patterns, _costs, _systemic]
-"""Each looks at a release and its baseline. A signal that is `alarming` fails the gate."""
+FINDERS: list[Callable[[Gate], Iterator[Alarm]]] = [_overall, _patterns, _costs, _systemic]
+"""Each looks at a release and its baseline. A alarm that is `alarming` fails the gate."""
 
 
 def judge(

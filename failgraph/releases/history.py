@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, case, func, literal_column, select
 
 from failgraph.graph_schema import stable_id
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.memory.configs import Setup, difference
 from failgraph.memory.order import Version, hotfixes, ordered, parse_version
 from failgraph.memory.patterns import read_catalogue

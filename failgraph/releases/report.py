@@ -21,11 +21,11 @@ from failgraph.releases.counts import ALL, FEWEST_OF_EACH, RECENT_RELEASES, Coun
 from failgraph.releases.gate import (
     MARGIN,
     OVERALL_LEVEL,
+    Alarm,
     FindingKind,
     Gate,
     GateVerdict,
     Limits,
-    Signal,
     judge,
 )
 from failgraph.releases.history import History
@@ -150,7 +150,7 @@ def report_on(gate: Gate, environment: str) -> GateReport:
     tasks = task_changes(releases[-1], counts) if releases else None
     is_named = bool(releases) and releases[-1] not in gate.earlier
     previous = releases[-1] if is_named else next(reversed(gate.earlier), None)
-    findings = [_finding(gate, signal) for signal in gate.signals]
+    findings = [_finding(gate, alarm) for alarm in gate.alarms]
     findings.sort(key=lambda f: (not f.blocking, get_args(FindingKind).index(f.kind), -f.count, f.title))
     report = GateReport(
         agent=gate.history.agent,
@@ -176,11 +176,11 @@ def report_on(gate: Gate, environment: str) -> GateReport:
     return report
 
 
-def _finding(gate: Gate, signal: Signal) -> Finding:
-    history, name, cost = gate.history, signal.pattern_id, signal.cost
+def _finding(gate: Gate, alarm: Alarm) -> Finding:
+    history, name, cost = gate.history, alarm.pattern_id, alarm.cost
     has_rates = gate.counts.has_rates and not cost
     finding = Finding(
-        kind=signal.kind,
+        kind=alarm.kind,
         pattern_id=name,
         key=history.key_of(name) if name else None,
         title=history.patterns[name].title
@@ -188,37 +188,35 @@ def _finding(gate: Gate, signal: Signal) -> Finding:
         else _COST_TITLES[cost.measure]
         if cost
         else "Overall failure rate",
-        blocking=gate.blocks(signal),
+        blocking=gate.blocks(alarm),
         muted=name in history.muted,
         count=cost.runs if cost else gate.counts.seen(name or ALL),
         rate=gate.counts.rate(name or ALL) if has_rates else None,
-        baseline=signal.baseline.rate(name or ALL) if has_rates and signal.baseline.has_rates else None,
-        p_value=signal.chance,
+        baseline=alarm.baseline.rate(name or ALL) if has_rates and alarm.baseline.has_rates else None,
+        p_value=alarm.chance,
         explanation="",
-        fix=signal.fix.view(history) if signal.fix else None,
-        changes_since=history.changes(signal.absent_in, gate.counts),
+        fix=alarm.fix.view(history) if alarm.fix else None,
+        changes_since=history.changes(alarm.absent_in, gate.counts),
         cost=cost,
     )
-    finding.explanation = (
-        _explanation(signal, finding) + " It is muted, so it does not block." * finding.muted
-    )
+    finding.explanation = _explanation(alarm, finding) + " It is muted, so it does not block." * finding.muted
     return finding
 
 
-def _explanation(signal: Signal, finding: Finding) -> str:
-    seen, back = finding.figures()[0], "is back" if signal.alarming else "may be back"
-    if signal.cost:
-        return f"From {signal.cost}." + " That is past the limit." * signal.alarming
-    if fix := signal.fix:
+def _explanation(alarm: Alarm, finding: Finding) -> str:
+    seen, back = finding.figures()[0], "is back" if alarm.alarming else "may be back"
+    if alarm.cost:
+        return f"From {alarm.cost}." + " That is past the limit." * alarm.alarming
+    if fix := alarm.fix:
         effect = "removed it" if fix.effect == "removed" else f"cut it to {finding.baseline}"
         return f"The fix in {fix.fix.release} had {effect}, and it {back} in {seen}."
-    if signal.absent_in:
-        return f"It was gone in {signal.absent_in.name}, with no fix recorded, and {back} in {seen}."
-    if signal.kind == "spiked":
+    if alarm.absent_in:
+        return f"It was gone in {alarm.absent_in.name}, with no fix recorded, and {back} in {seen}."
+    if alarm.kind == "spiked":
         return f"Went from {finding.baseline} to {seen}, a rise that is beyond chance."
-    if signal.kind == "systemic":
+    if alarm.kind == "systemic":
         return f"In {seen}, and in the two releases before this one."
-    judged = "is beyond chance" if signal.alarming else "may be chance"
+    judged = "is beyond chance" if alarm.alarming else "may be chance"
     return f"First seen here, in {seen}" + f", which {judged}" * bool(finding.baseline) + "."
 
 

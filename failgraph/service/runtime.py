@@ -13,7 +13,7 @@ from failgraph.graph_schema.settings import load_settings
 from failgraph.guard.learning import CallModels
 from failgraph.guard.log import LogWriter
 from failgraph.llm import LlmClient, LlmSettings
-from failgraph.memory.catalog import ensure
+from failgraph.memory.agents import ensure
 from failgraph.memory.embeddings import DEFAULT_MODEL, load_embedder
 from failgraph.memory.graph import KnowledgeGraph
 from failgraph.memory.graph.connection import Connection
@@ -21,12 +21,14 @@ from failgraph.memory.matching import Matcher
 from failgraph.memory.patterns import require_pattern
 from failgraph.service.ingest.pool import ProcessPool, usable_cores
 from failgraph.service.settings import Settings
-from failgraph.storage import open_store
+from failgraph.storage import VersionedCache, open_store
 from failgraph.storage.models import Secret
 from failgraph.storage.selection import Selection
 from failgraph.traces import Redactor
 
 _SECRET_ID = "redaction"
+_DETECTORS_KEPT = 64
+_OUTLINES_KEPT = 1024
 _MOST_WORKERS = 8
 
 
@@ -53,13 +55,12 @@ class Runtime:
         """Whether background work gets done."""
         self.count_run: Callable[[str], None] = lambda status: None
         """Told what became of each run that was made of spans, for the metrics."""
-        self.detectors: dict[str, tuple[str, Detector]] = {}
-        """The models in use, each with its version."""
+        self.detectors = VersionedCache[Detector](_DETECTORS_KEPT)
         self.agents_to_train: set[tuple[str, str]] = set()
         """The teams and agents that this process has brought runs or labels."""
         self.training: dict[str, threading.RLock] = {}
         """By agent id, so that two requests do not both train."""
-        self.outlines: dict[tuple[object, ...], Outline] = {}
+        self.outlines = VersionedCache[Outline](_OUTLINES_KEPT)
         """Of the passed runs that were lately used as twins."""
         self.call_models = CallModels(settings.guard_disturb_rate)
         self.guard_log = LogWriter(self.store)

@@ -106,7 +106,7 @@ class ProcrastinateEngine:
         workers = [Worker(app, [queue], concurrency=count, **options) for queue, count in self._slots.items()]
         self._store.version()  # raises at once in an outage, which the pool would sit out
         async with app.open_async():
-            tasks = [asyncio.create_task(worker.run()) for worker in workers]
+            tasks = [asyncio.create_task(worker.run()) for worker in workers]  # type: ignore[no-untyped-call]
             try:
                 rescue_at = time.monotonic()
                 while not (await asyncio.wait(tasks, timeout=0.1))[0] and not self._stop.is_set():

@@ -13,6 +13,7 @@ from typing import Any
 from sqlalchemy import Connection, inspect, select
 
 from failgraph.graph_schema import DESCRIBED, Unavailable, Verdict, stable_id
+from failgraph.graph_schema.verdicts import CONSIDERED
 from failgraph.storage import tallies
 from failgraph.storage.migrations import FORMAT_VERSION
 from failgraph.storage.models import (
@@ -72,6 +73,12 @@ def _pack_exemplar(old: dict[str, Any]) -> None:
 def _mark_outdated(cause: dict[str, Any]) -> None:
     """Today's checks give other fingerprints, which then join the old cause's pattern."""
     cause["outdated"] = cause["fingerprint"]["mechanism"] != DESCRIBED
+    _rename_votes(cause)
+
+
+def _rename_votes(row: dict[str, Any]) -> None:
+    if votes := row.get("votes"):
+        votes["likely_steps"] = votes.pop("leads", 0)
 
 
 def _complete_verdict(diagnosis: dict[str, Any]) -> None:
@@ -94,6 +101,7 @@ def _queue_postponed(run: dict[str, Any]) -> None:
 _EDITS: dict[str, Callable[[dict[str, Any]], None]] = {
     "Exemplar": _pack_exemplar,
     "RootCause": _mark_outdated,
+    "Pattern": _rename_votes,
     "Run": _queue_postponed,
     "Diagnosis": _complete_verdict,
 }
@@ -160,10 +168,8 @@ def _withdraw_idle_rules(tx: Writer) -> None:
 def _count_symptoms(tx: Writer) -> None:
     for cause in tx.find(RootCause):
         if cause.fingerprint.mechanism in _SYMPTOMS and (pattern := tx.get(Pattern, cause.pattern_id)):
-            read = tx.count(
-                DiagnosisNode, root_cause_id=cause.id, current=True, source=["llm", "imported", "person"]
-            )
-            cause.votes.symptoms = max(0, cause.votes.total - cause.votes.leads - read)
+            read = tx.count(DiagnosisNode, root_cause_id=cause.id, current=True, source=CONSIDERED)
+            cause.votes.symptoms = max(0, cause.votes.total - cause.votes.likely_steps - read)
             pattern.votes.symptoms += cause.votes.symptoms
             cause.suggested_fix = cause.suggested_fix if read else None
             tx.put(cause, pattern)

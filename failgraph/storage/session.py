@@ -14,7 +14,7 @@ from sqlalchemy.orm.attributes import flag_modified
 from failgraph.graph_schema import stable_id
 from failgraph.storage.changes import Changes
 from failgraph.storage.columns import Json, one_of
-from failgraph.storage.models import Node, TeamNode
+from failgraph.storage.models import Node, RunNode, TeamNode
 
 N = TypeVar("N", bound=Node)
 Scalar = str | int | bool | datetime
@@ -85,6 +85,9 @@ class Reader:
         if more := [*clauses, *_conditions(kind, {name: where[name] for name in where if name not in equal})]:
             statement = statement.where(*more)
         return list(self.scalars(statement, equal))
+
+    def latest_runs(self, *clauses: ColumnElement[bool], limit: int, **where: Any) -> list[RunNode]:
+        return self.find(RunNode, *clauses, order_by="received_at", descending=True, limit=limit, **where)
 
     def every(self, kind: type[N], *clauses: ColumnElement[bool]) -> Iterator[N]:
         """Any number of rows, a few in memory at a time."""

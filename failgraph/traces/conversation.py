@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from failgraph.graph_schema import (
+    MAX_NAME_LENGTH,
     InvalidInput,
     Role,
     Run,
@@ -18,7 +19,7 @@ from failgraph.graph_schema import (
     counted,
 )
 from failgraph.traces.decoding import check_depth
-from failgraph.traces.limits import MAX_DEPTH, MAX_NAME_LENGTH, MAX_STEPS
+from failgraph.traces.limits import MAX_DEPTH, MAX_STEPS
 from failgraph.traces.tool_errors import reads_as_error
 from failgraph.traces.usage import COST, read_usage, total_usage
 from failgraph.traces.values import as_dict, as_name, as_text, first, unpacked

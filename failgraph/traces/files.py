@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, printable
 from failgraph.traces.call_logs import CallLog
-from failgraph.traces.checks import checked, messages_digest
 from failgraph.traces.conversation import mark_unread
 from failgraph.traces.decoding import Entry, rejection
 from failgraph.traces.limits import MAX_REJECTIONS_IN_A_ROW, MAX_REPORTED_REJECTIONS
@@ -20,6 +19,7 @@ from failgraph.traces.readers.protocol import Found, LoggedCall, Reader, RunPart
 from failgraph.traces.readers.registry import readers_for
 from failgraph.traces.records import read_records
 from failgraph.traces.spool import SPOOL_BYTES, Overflow, Spool
+from failgraph.traces.validation import checked, messages_digest
 from failgraph.traces.values import as_dict, unpacked
 
 NO_RUN = "the file holds no run of an agent or an LLM"

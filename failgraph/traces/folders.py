@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, NamedTuple
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, printable
-from failgraph.traces.checks import checked
 from failgraph.traces.decoding import Entry, parse_json, rejection, too_many_bytes
 from failgraph.traces.files import NO_RUN, FileSet, file_set, read_alone
 from failgraph.traces.limits import MAX_REQUEST_BYTES, MAX_SPANS
@@ -22,6 +21,7 @@ from failgraph.traces.readers.protocol import Reader
 from failgraph.traces.readers.registry import readers_for
 from failgraph.traces.readers.swe_bench import TaskResult
 from failgraph.traces.records import read_records
+from failgraph.traces.validation import checked
 from failgraph.traces.values import Fields, as_dict, as_text
 
 _TABLES = (".csv", ".tsv", ".parquet")

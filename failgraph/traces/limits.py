@@ -8,7 +8,6 @@ MAX_SPANS = 200_000
 """The spans of one trace, or the lines of one transcript."""
 
 MAX_TOOLS = 10_000
-MAX_NAME_LENGTH = 256
 
 MAX_TAGS = 100
 MAX_EVIDENCE_LENGTH = 100_000

@@ -10,11 +10,11 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Outcome, Rejection, Run, Step, Turn, stable_id
-from failgraph.traces.checks import checked, messages_digest
 from failgraph.traces.decoding import rejection
 from failgraph.traces.limits import MAX_STEPS
 from failgraph.traces.redaction import Redactor, secrets_in
 from failgraph.traces.usage import total_usage
+from failgraph.traces.validation import checked, messages_digest
 
 MAX_TURNS = 1_000
 """A session with more traces goes on in a new run."""
@@ -194,7 +194,7 @@ class JoinedRun:
         place = self._parts.index(earlier) if earlier else len(self)
         self._parts = [one for one in self._parts if one not in replaced]
         self._parts.insert(place, part)
-        self._add_facts(trace, leads=min(self._parts, key=_start) is part)
+        self._add_facts(trace, is_first=min(self._parts, key=_start) is part)
 
     def remove(self, trace_id: str) -> None:
         gone = [part for part in self._parts if part.turn.trace_id == trace_id]
@@ -225,10 +225,10 @@ class JoinedRun:
         }
         return checked(self._facts.model_copy(update=whole))
 
-    def _add_facts(self, trace: Run, *, leads: bool) -> None:
+    def _add_facts(self, trace: Run, *, is_first: bool) -> None:
         """Where traces disagree the earliest counts, so that the order of arrival changes nothing."""
         known = self._facts or trace
-        first, second = (trace, known) if leads else (known, trace)
+        first, second = (trace, known) if is_first else (known, trace)
         facts: dict[str, Any] = {name: getattr(first, name) or getattr(second, name) for name in _NAMED_FACTS}
         facts["tags"] = second.tags | first.tags
         named = {tool.name for tool in first.tools}

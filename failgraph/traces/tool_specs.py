@@ -7,9 +7,9 @@ from functools import lru_cache
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from failgraph.graph_schema import InvalidInput, TooLarge, ToolSpec
+from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, TooLarge, ToolSpec
 from failgraph.traces.decoding import check_depth, parse_json
-from failgraph.traces.limits import MAX_DEPTH, MAX_DOCUMENT_DEPTH, MAX_NAME_LENGTH, MAX_TOOLS
+from failgraph.traces.limits import MAX_DEPTH, MAX_DOCUMENT_DEPTH, MAX_TOOLS
 from failgraph.traces.values import as_dict, as_list, as_name, as_text, dig, first, name_in, unpacked
 
 _LONGEST_CACHED = 500_000

@@ -13,13 +13,12 @@ from failgraph.analysis import analyse
 from failgraph.checks import check_run
 from failgraph.detection import (
     Detector,
+    Extraction,
     Observed,
-    Reading,
     Sample,
     drift_warnings,
     explain,
     most_instructive,
-    signals_in,
     step_scores,
     train,
 )
@@ -34,7 +33,7 @@ from tests.made_up import passed, silent, timed_out
 def reading(native):
     (run,) = read_runs(json.dumps(native).encode(), "run")
     analysis = analyse(run)
-    return Reading(analysis, signals_in(analysis, check_run(analysis, Knowledge())))
+    return Extraction(analysis, check_run(analysis, Knowledge()))
 
 
 def samples(runs):
@@ -129,9 +128,9 @@ def test_a_detector_that_has_not_shown_its_precision_only_ranks():
 
 
 def test_readings_teach_it_and_outcomes_overrule_them():
-    read = [replace(one, outcome="unknown", screened=one.outcome) for one in samples(bookings(range(60)))]
+    read = [replace(one, outcome="unknown", read=one.outcome) for one in samples(bookings(range(60)))]
     model = train(read, 0.05)
-    assert (model.screened, model.quality.against) == (60, "llm")
+    assert (model.read, model.quality.against) == (60, "llm")
     assert Detector(model).score(reading(booking(500, fails=True)).observed).failed
 
     overruled = [replace(one, outcome="success") for one in read]

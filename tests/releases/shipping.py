@@ -3,7 +3,7 @@
 from collections import Counter
 
 from failgraph.graph_schema import Category, Fingerprint, ToolSpec, now, stable_id
-from failgraph.memory.catalog import ensure, ensure_agent, ensure_config, ensure_release
+from failgraph.memory.agents import ensure, ensure_agent, ensure_config, ensure_release
 from failgraph.releases import list_fixes, record_fix
 from failgraph.releases.gate import Limits
 from failgraph.releases.history import History, read_history

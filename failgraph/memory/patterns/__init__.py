@@ -33,38 +33,3 @@ from failgraph.memory.patterns.summaries import (
 )
 from failgraph.memory.patterns.taxonomy import Taxonomy, evolve_taxonomy, read_taxonomy, rename_subcategory
 from failgraph.memory.patterns.wording import is_small_edit, text_to_share
-
-__all__ = [
-    "Cluster",
-    "Drafts",
-    "PatternList",
-    "PatternOutline",
-    "PatternProfile",
-    "PatternState",
-    "PatternSummary",
-    "Taxonomy",
-    "cause_id_for",
-    "causes_of",
-    "count_category",
-    "describe_pattern",
-    "drop_unused_causes",
-    "ensure_categories",
-    "evolve_taxonomy",
-    "follow_rediagnosis",
-    "forget_agent",
-    "is_small_edit",
-    "is_watched",
-    "list_patterns",
-    "merge_patterns",
-    "name_pattern",
-    "outline_patterns",
-    "patterns_of_causes",
-    "place_cause",
-    "read_catalogue",
-    "read_taxonomy",
-    "rename_subcategory",
-    "require_pattern",
-    "split_pattern",
-    "text_to_share",
-    "update_pattern",
-]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from failgraph.graph_schema import stable_id
-from failgraph.storage import Reader, Writer
+from failgraph.storage import Reader, VersionedCache, Writer
 from failgraph.storage.models import CatalogueStamp, Pattern, RootCause
 
 _TEAMS_KEPT = 32
@@ -32,20 +32,18 @@ class Catalogue:
         return dict(members)
 
 
-_copies: dict[str, tuple[str, Catalogue]] = {}
+_copies = VersionedCache[Catalogue](_TEAMS_KEPT)
 
 
 def read_catalogue(tx: Reader, team: str) -> Catalogue:
     """A stamp is random, so a copy is never taken for that of another store."""
     node = tx.get(CatalogueStamp, stable_id("catalogue", team))
-    if node and (kept := _copies.get(team)) and kept[0] == node.stamp:
-        return kept[1]
+    if node and (kept := _copies.get(team, node.stamp)):
+        return kept
     causes = tx.find(RootCause, team=team)
     catalogue = Catalogue({pattern.id: pattern for pattern in tx.find(Pattern, team=team)}, causes)
     if node and not isinstance(tx, Writer):  # whose nodes may yet be changed in place
-        if len(_copies) >= _TEAMS_KEPT:
-            _copies.clear()
-        _copies[team] = node.stamp, catalogue
+        _copies.put(team, node.stamp, catalogue)
     return catalogue
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns.catalogue import Catalogue, read_catalogue
 from failgraph.statistics import Share, fisher, z_score
-from failgraph.storage import Reader, Writer
+from failgraph.storage import Reader, VersionedCache, Writer
 from failgraph.storage.models import Agent, DayTally, RateCounter, Tally
 from failgraph.storage.selection import Selection
 
@@ -174,7 +174,7 @@ class PatternCounts:
         }
 
 
-_kept: dict[tuple[str, str], tuple[object, PatternCounts]] = {}
+_kept = VersionedCache[PatternCounts](_VIEWS_KEPT)
 
 
 def count_patterns(tx: Reader, selection: Selection) -> PatternCounts:
@@ -185,11 +185,7 @@ def count_patterns(tx: Reader, selection: Selection) -> PatternCounts:
     catalogue = read_catalogue(tx, team)
     key = team, repr(selection.filters)
     basis = catalogue, {one.name: release_order(tx, team, one.name) for one in agents}, tallies
-    if (kept := _kept.get(key)) and kept[0] == basis:
-        return kept[1]
+    if kept := _kept.get(key, basis):
+        return kept
     counts = PatternCounts(tx, catalogue, agents, tallies)
-    if not isinstance(tx, Writer):
-        if len(_kept) >= _VIEWS_KEPT:
-            _kept.clear()
-        _kept[key] = basis, counts
-    return counts
+    return counts if isinstance(tx, Writer) else _kept.put(key, basis, counts)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from failgraph.graph_schema import Category, Verdict, now
-from failgraph.memory.catalog import ensure_named
+from failgraph.memory.agents import ensure_named
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import causes_of
 from failgraph.memory.patterns.wording import pattern_title
@@ -114,7 +114,7 @@ def _unused(tx: Reader, team: str, cause_ids: set[str]) -> list[RootCause]:
 
 
 def _vote(votes: CategoryVotes, verdict: Verdict, runs: int) -> None:
-    votes.leads += runs * (verdict.certainty in ("likely_step", "unknown"))
+    votes.likely_steps += runs * (verdict.certainty in ("likely_step", "unknown"))
     votes.symptoms += runs * (verdict.certainty == "symptom")
     if verdict.category != Category.INCONCLUSIVE:
         voters = votes.people if verdict.source == "person" else votes.judges
@@ -126,13 +126,15 @@ def _vote(votes: CategoryVotes, verdict: Verdict, runs: int) -> None:
 def _pooled(all_votes: Iterable[CategoryVotes]) -> CategoryVotes:
     people: Counter[Category] = Counter()
     judges: Counter[Category] = Counter()
-    leads = symptoms = 0
+    likely_steps = symptoms = 0
     for votes in all_votes:
         people.update(votes.people)
         judges.update(votes.judges)
-        leads += votes.leads
+        likely_steps += votes.likely_steps
         symptoms += votes.symptoms
-    return CategoryVotes(people=dict(people), judges=dict(judges), leads=leads, symptoms=symptoms)
+    return CategoryVotes(
+        people=dict(people), judges=dict(judges), likely_steps=likely_steps, symptoms=symptoms
+    )
 
 
 def _follow_votes(tx: Writer, pattern: Pattern) -> None:

@@ -12,7 +12,7 @@ from failgraph.memory.patterns.summaries import PatternSummary, summarise, telli
 from failgraph.memory.patterns.wording import text_to_share
 from failgraph.statistics import Share, z_score
 from failgraph.storage import Reader
-from failgraph.storage.models import AgentConfig, DiagnosisNode, RootCause, RunNode, Tally
+from failgraph.storage.models import AgentConfig, DiagnosisNode, RootCause, Tally
 from failgraph.storage.selection import Selection
 
 EXAMPLES = 5
@@ -185,14 +185,7 @@ def _ranked(clusters: Iterable[Cluster]) -> list[Cluster]:
 
 def _examples(tx: Reader, causes: Sequence[RootCause], within: Selection) -> list[ExampleRun]:
     cause_ids = [cause.id for cause in causes]
-    runs = tx.find(
-        RunNode,
-        within.where(tx),
-        root_cause_id=cause_ids,
-        order_by="received_at",
-        descending=True,
-        limit=EXAMPLES,
-    )
+    runs = tx.latest_runs(within.where(tx), root_cause_id=cause_ids, limit=EXAMPLES)
     diagnoses = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id])
     return [
         ExampleRun(

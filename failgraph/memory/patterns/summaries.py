@@ -8,7 +8,7 @@ from typing import Literal
 
 from failgraph.graph_schema import Category, InvalidInput, NotFound, Record
 from failgraph.graph_schema.verdicts import Certainty
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns.impact import PatternCounts, count_patterns
 from failgraph.memory.patterns.wording import text_to_share

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher, get_close_matches
 
 from failgraph.graph_schema import DESCRIBED, Fingerprint, Run, Verdict, one_line
+from failgraph.graph_schema.verdicts import GIVEN
 from failgraph.storage.models import Pattern, RootCause
 from failgraph.text import content_words, language, mask_template, mask_values, sentences, stem, words
 
@@ -64,7 +65,7 @@ def take_words(cause: RootCause, verdict: Verdict, run_id: str) -> None:
     mask = one_line if verdict.source == "rules" else without_identifiers
     cause.mechanism = one_line(mask(verdict.mechanism or ""), NAME_LENGTH).rstrip(".") or None
     title = mask(verdict.title or "").rstrip(".") or _capitalised(cause.mechanism or "")
-    if verdict.source in ("imported", "person"):
+    if verdict.source in GIVEN:
         description = without_identifiers(verdict.root_cause)
     else:
         # A judge's root cause tells of one run, down to names that no mask would catch.

@@ -10,15 +10,15 @@ from failgraph.detection import (
     MOST_LABELS,
     RECENT_RUNS,
     Detector,
+    Extraction,
     Observed,
-    Reading,
     Sample,
     explain,
-    signals_in,
     train,
 )
 from failgraph.graph_schema import Outcome, ValidationLog
 from failgraph.graph_schema.detection import Detection, Features, Opinion
+from failgraph.graph_schema.verdicts import GIVEN
 from failgraph.memory.baselines import load_log
 from failgraph.memory.detectors import detector_state, record_model
 from failgraph.memory.transcripts import load_runs
@@ -40,7 +40,6 @@ MOST_LABELS_IN_REQUEST = 1_000
 
 _GROWTH = 0.1
 _LEAST_NEW_LABELS = 5
-_CACHED_MODELS = 64
 _PAGE = 200
 
 
@@ -102,14 +101,14 @@ class Learner(TeamScope):
         """The recent runs and the labelled ones, newest first."""
         with self._store.read() as tx:
             recent = self.recent(tx, agent)
-            screened = self.read_outcomes(tx, agent)
+            read = self.read_outcomes(tx, agent)
             nodes = {node.id: node for node in recent}
             if len(recent) == RECENT_RUNS:
                 nodes |= {
                     n.id: n for n in self.recent(tx, agent, MOST_LABELS, outcome=["success", "failure"])
                 }
-                read = tx.find(RunNode, shipped(self._team), id=[*screened.keys() - nodes.keys()])
-                nodes |= {node.id: node for node in read}
+                unseen = tx.find(RunNode, shipped(self._team), id=[*read.keys() - nodes.keys()])
+                nodes |= {node.id: node for node in unseen}
                 # Last come the agent's first runs, which tell a habit from a regression.
                 scope: dict[str, Condition] = {"team": self._team, "agent": agent}
                 for node in tx.find(
@@ -125,14 +124,14 @@ class Learner(TeamScope):
             guessed = [node.diagnosis_id for node in recent if node.inferred_failure and node.diagnosis_id]
             diagnoses = tx.get_many(DiagnosisNode, guessed).values()
         # Whoever gives a run a diagnosis says that it failed.
-        declared = {one.run_id for one in diagnoses if one.source in ("person", "imported")}
+        declared = {one.run_id for one in diagnoses if one.source in GIVEN}
         observed = self.observed([*nodes.values()])
         return [
             Sample(
                 sample_id(node),
                 observed[node.id],
                 "failure" if node.id in declared else node.outcome,
-                screened.get(node.id, "unknown"),
+                read.get(node.id, "unknown"),
                 node.task,
             )
             for node in nodes.values()
@@ -158,15 +157,7 @@ class Learner(TeamScope):
     ) -> list[RunNode]:
         """Those that shipped, and that candidate's. What a pull request taught would move main's rates."""
         scope: dict[str, Condition] = {"team": self._team, "agent": agent, **where}
-        return tx.find(
-            RunNode,
-            shipped(self._team, candidate),
-            order_by="received_at",
-            descending=True,
-            limit=limit,
-            offset=0,
-            **scope,
-        )
+        return tx.latest_runs(shipped(self._team, candidate), limit=limit, **scope)
 
     def observed(self, nodes: Sequence[RunNode]) -> dict[str, Observed]:
         """By run id. A finished run with no features, or with those of another version, is read again."""
@@ -181,7 +172,7 @@ class Learner(TeamScope):
             found |= {run_id: Observed.of(one) for run_id, one in features.items()}
         return found
 
-    def readings(self, nodes: Sequence[RunNode], *, check: bool = False) -> dict[str, Reading]:
+    def extract(self, nodes: Sequence[RunNode], *, check: bool = False) -> dict[str, Extraction]:
         """From their transcripts and stored violations. With `check`, the checks are run again."""
         checker = Checker(self._runtime, self._team)
         with self._store.read() as tx:
@@ -190,16 +181,18 @@ class Learner(TeamScope):
         analyses = {run_id: checker.analyse(run) for run_id, run in runs.items()}
         if check:
             logs = {run_id: checker.check(run) for run_id, run in analyses.items()}
-        return {run_id: Reading(run, signals_in(run, logs[run_id])) for run_id, run in analyses.items()}
+        return {run_id: Extraction(run, logs[run_id]) for run_id, run in analyses.items()}
 
     def explain(
-        self, nodes: Sequence[RunNode], at_hand: Mapping[str, Reading] | None = None
+        self, nodes: Sequence[RunNode], at_hand: Mapping[str, Extraction] | None = None
     ) -> dict[str, Detection]:
         """By run id, for those that have been scored."""
         scored, at_hand = [node for node in nodes if node.failure_probability is not None], at_hand or {}
         lacking = [node for node in scored if node.id not in at_hand]
-        readings = {**at_hand, **(self.readings(lacking) if lacking else {})}
-        found = {n.id: explain(self.detector(n.agent), readings[n.id]) for n in scored if n.id in readings}
+        extractions = {**at_hand, **(self.extract(lacking) if lacking else {})}
+        found = {
+            n.id: explain(self.detector(n.agent), extractions[n.id]) for n in scored if n.id in extractions
+        }
         if lacking or self._runtime.llm:
             with self._store.read() as tx:
                 for one in tx.get_many(ReadingNode, found).values():
@@ -209,7 +202,8 @@ class Learner(TeamScope):
 
     def _read_again(self, nodes: Sequence[RunNode]) -> dict[str, Features]:
         features = {
-            run_id: reading.observed.packed() for run_id, reading in self.readings(nodes, check=True).items()
+            run_id: extraction.observed.packed()
+            for run_id, extraction in self.extract(nodes, check=True).items()
         }
         with self._store.write(self._team) as tx:
             current = tx.get_many(RunNode, features)
@@ -220,12 +214,9 @@ class Learner(TeamScope):
         return features
 
     def _stored(self, state: DetectorState, digest: str) -> Detector:
-        cache = self._runtime.detectors
-        if (entry := cache.get(state.id)) is None or entry[0] != digest:
-            with self._store.read() as tx:
-                node = tx.get(DetectorNode, state.id)
-            if len(cache) >= _CACHED_MODELS:
-                cache.clear()
-            model = node.model if node and node.model.version == FEATURES_VERSION else None
-            entry = cache[state.id] = digest, Detector(model)
-        return entry[1]
+        if detector := self._runtime.detectors.get(state.id, digest):
+            return detector
+        with self._store.read() as tx:
+            node = tx.get(DetectorNode, state.id)
+        model = node.model if node and node.model.version == FEATURES_VERSION else None
+        return self._runtime.detectors.put(state.id, digest, Detector(model))

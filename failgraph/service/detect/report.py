@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field
 from failgraph.detection import Detector, describe_tokens, drift_warnings
 from failgraph.graph_schema import Record
 from failgraph.graph_schema.detection import DetectionBasis, Quality
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.service.detect.learning import Learner, run_of_sample
 from failgraph.service.detect.retraining import rescore
 from failgraph.service.detect.suspected import SuspectedRuns, suspected_runs
@@ -71,15 +71,13 @@ class Detectors(TeamScope):
         return DetectorReport(
             agent=agent,
             trained_at=state.trained_at,
+            screened=model.read,
             new_labels=state.new_labels,
             false_alarm_rate=model.false_alarm_rate or self._runtime.settings.false_alarm_rate,
             features=self._features(learner, detector),
             llm=self._agreement(learner, agent),
             drift=self._drift(learner, agent) if model.basis != "signals" else [],
-            **{
-                name: getattr(model, name)
-                for name in ("basis", "passed", "failed", "screened", "threshold", "quality")
-            },
+            **{name: getattr(model, name) for name in ("basis", "passed", "failed", "threshold", "quality")},
         )
 
     @operation("GET", "/suspected", "list_suspected_runs", slow=True)
@@ -105,16 +103,17 @@ class Detectors(TeamScope):
         model = detector.model
         with self._store.read() as tx:
             nodes = tx.get_many(RunNode, {run_of_sample(marker.run_id) for marker in model.markers})
-        readings = learner.readings([*nodes.values()])
+        extractions = learner.extract([*nodes.values()])
         return [
             StrongFeature(
-                text=describe_tokens(reading, [marker.column]),
+                text=describe_tokens(extraction, [marker.column]),
                 weight=round(marker.weight * model.linear_slope, 3),
                 failed=marker.failed,
                 passed=marker.passed,
             )
             for marker in model.markers
-            if (reading := readings.get(run_of_sample(marker.run_id))) and marker.column in reading.tokens
+            if (extraction := extractions.get(run_of_sample(marker.run_id)))
+            and marker.column in extraction.tokens
         ]
 
     def _agreement(self, learner: Learner, agent: str) -> LlmAgreement | None:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from failgraph.detection import RECENT_RUNS, Score
 from failgraph.graph_schema import FailgraphError, now
+from failgraph.graph_schema.verdicts import GIVEN
 from failgraph.service.detect.learning import (
     MOST_LABELS_IN_REQUEST,
     Learner,
@@ -136,6 +137,4 @@ def _is_settled(tx: Reader, node: RunNode) -> bool:
     """Whether someone who outranks the detector has said if the run failed."""
     reading = tx.get(ReadingNode, node.id)
     diagnosis = tx.get(DiagnosisNode, node.diagnosis_id) if node.diagnosis_id else None
-    return bool(reading and reading.outcome != "unknown") or bool(
-        diagnosis and diagnosis.source in ("person", "imported")
-    )
+    return bool(reading and reading.outcome != "unknown") or bool(diagnosis and diagnosis.source in GIVEN)

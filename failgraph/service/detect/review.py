@@ -106,7 +106,7 @@ class Reviews(TeamScope):
             elif node := next((node for node in drawn if node.id not in picks and node not in chosen), None):
                 picks[node.id] = node, "random"
         nodes = [node for node, _ in picks.values()]
-        readings = learner.readings(nodes)
+        readings = learner.extract(nodes)
         detections = learner.explain(nodes, readings)
         with self._store.read() as tx:
             views, latest = summaries(tx, picks), self._latest_answers(tx, agent)

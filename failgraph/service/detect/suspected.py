@@ -78,12 +78,14 @@ def suspected_runs(
 def _with_hints(
     store: Store, learner: Learner, nodes: Sequence[RunNode], habits: dict[str, int]
 ) -> list[SuspectedRun]:
-    readings = learner.readings(nodes)
+    extractions = learner.extract(nodes)
     with store.read() as tx:
-        summaries = summarise_runs(tx, [node for node in nodes if node.id in readings])
+        summaries = summarise_runs(tx, [node for node in nodes if node.id in extractions])
     found = []
     for summary in summaries:
-        signals = (one for one in readings[summary.id].signals if not (one.recovered or one.check in habits))
+        signals = (
+            one for one in extractions[summary.id].signals if not (one.recovered or one.check in habits)
+        )
         first = {one.title: one for one in reversed([*signals])}
         hints = [Hint(check=one.check, step=one.step, title=one.title) for one in reversed(first.values())]
         found.append(SuspectedRun(run=summary, hints=hints))

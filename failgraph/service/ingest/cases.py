@@ -9,6 +9,7 @@ from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import Twin
 from failgraph.diagnosis.reading import MOST_PATTERNS, Dossier, Reading, read_run
 from failgraph.graph_schema import Knowledge, KnownPattern, ValidationLog, Verdict
+from failgraph.graph_schema.verdicts import CONSIDERED
 from failgraph.memory.diagnoses import has_considered_verdict
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import patterns_of_causes, read_catalogue
@@ -18,12 +19,11 @@ from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
 from failgraph.storage.models import DiagnosisNode, RootCause
 
-_CONSIDERED = ["llm", "imported", "person"]
 _ANY_CONSIDERED = select(
     exists().where(
         DiagnosisNode.root_cause_id.in_(select(RootCause.id).where(RootCause.team == bindparam("team"))),
         DiagnosisNode.current,
-        DiagnosisNode.source.in_(_CONSIDERED),
+        DiagnosisNode.source.in_(CONSIDERED),
     )
 )
 
@@ -40,7 +40,7 @@ class Case:
         knowledge: Knowledge,
     ) -> None:
         self._runtime, self._team, self._partial = runtime, team, analysis.partial
-        self.analysis, self.run, self.log, self.base_knowledge = analysis, analysis.run, log, knowledge
+        self.analysis, self.run, self.log, self.knowledge = analysis, analysis.run, log, knowledge
         self.signature = runtime.matcher.sign(analysis, log)
 
     @cached_property
@@ -53,7 +53,7 @@ class Case:
     @cached_property
     def found(self) -> Verdict:
         """The evidence judge's verdict."""
-        return judge_by_evidence(self.analysis, self.log, self.base_knowledge, self.twins)
+        return judge_by_evidence(self.analysis, self.log, self.knowledge, self.twins)
 
     @cached_property
     def recognition(self) -> Recognition:
@@ -84,9 +84,7 @@ class Case:
         return read_run(session, self._runtime.sandbox, self.dossier())
 
     def dossier(self) -> Dossier:
-        rules = [
-            one for one in self.base_knowledge.constraints if one.source == "user" and not one.assertion_cel
-        ]
+        rules = [one for one in self.knowledge.constraints if one.source == "user" and not one.assertion_cel]
         return Dossier(self.analysis, self.log, self.found, self._known_patterns(), rules)
 
     def _known_patterns(self) -> list[KnownPattern]:
@@ -99,7 +97,7 @@ class Case:
             own.sort(key=lambda cause: (cause.id not in nearest, -cause.total_runs, cause.id))
             for cause in own[: 10 * MOST_PATTERNS]:
                 for diagnosis in tx.find(
-                    DiagnosisNode, root_cause_id=cause.id, current=True, source=_CONSIDERED, limit=1
+                    DiagnosisNode, root_cause_id=cause.id, current=True, source=CONSIDERED, limit=1
                 ):
                     pattern = catalogue.patterns[cause.pattern_id]
                     entry = KnownPattern(id=pattern.id, title=pattern.title, mechanism=diagnosis.mechanism)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from failgraph.analysis import Analysis, analyse
 from failgraph.checks import check_run
 from failgraph.graph_schema import Baseline, Constraint, Knowledge, Rejection, Run, ValidationLog
+from failgraph.memory.agents import config_id, find_config
 from failgraph.memory.baselines import load_baseline
-from failgraph.memory.catalog import config_id, find_config
 from failgraph.memory.policies import load_policy
 from failgraph.service.runtime import Runtime
 from failgraph.storage.models import Agent

@@ -115,14 +115,7 @@ class Admitter:
     def _session(self, trace: Run) -> list[str]:
         key = trace.agent, trace.release, trace.session or ""
         if key not in self._sessions:
-            nodes = self._tx.find(
-                RunNode,
-                team=self._team,
-                session=trace.session,
-                order_by="received_at",
-                descending=True,
-                limit=OPEN_CONVERSATIONS,
-            )
+            nodes = self._tx.latest_runs(team=self._team, session=trace.session, limit=OPEN_CONVERSATIONS)
             stored = load_runs(self._tx, [node.id for node in nodes])
             self._sessions[key] = []
             for node in reversed(nodes):

@@ -65,7 +65,7 @@ def ingest(
 def count_backlog(runtime: Runtime, **scope: Condition) -> int:
     """The runs that wait to be checked, and the traces that have ended and wait to become runs."""
     with runtime.store.read() as tx:
-        traces = tx.count(LiveTrace, ~LiveTrace.assembled, LiveTrace.root_seen, **scope)
+        traces = tx.count(LiveTrace, ~LiveTrace.assembled, root_seen=True, **scope)
         return traces + tx.count(RunNode, stage=PENDING, **scope)
 
 
@@ -123,7 +123,7 @@ class _Intake(NamedTuple):
         with runtime.store.read() as tx:
             nodes = tx.get_many(RunNode, [one.id for one in admitted])
             stored = {view.id: view for view in summarise_runs(tx, [*nodes.values()])}
-        detections = Learner(runtime, self.team).explain([*nodes.values()], pipeline.readings)
+        detections = Learner(runtime, self.team).explain([*nodes.values()], pipeline.extractions)
         for one in admitted:
             summary, sent = stored.get(one.id) or _summary_of_pruned(one.id, one.sent), one.sent
             run = IngestedRun(**dict(summary), status=one.status, place=sent.place, notes=sent.notes)

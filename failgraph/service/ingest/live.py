@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from failgraph.graph_schema import (
     DEFAULT_AGENT,
+    MAX_NAME_LENGTH,
     Rejection,
     Run,
     TooLarge,
@@ -25,11 +26,11 @@ from failgraph.service.jobs import job, rows_of
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Below, Writer
 from failgraph.storage.models import LiveSpan, LiveTrace
-from failgraph.traces import MAX_NAME_LENGTH, MAX_SPANS, Redactor, Span, assemble_trace, is_complete
-from failgraph.traces.checks import short_name
+from failgraph.traces import MAX_SPANS, Redactor, Span, assemble_trace, is_complete
 from failgraph.traces.redaction import secrets_in
 from failgraph.traces.spans.facts import session_and_user, stated_facts
 from failgraph.traces.spans.tree import span_tree
+from failgraph.traces.validation import short_name
 
 logger = logging.getLogger(__name__)
 

@@ -18,8 +18,9 @@ from itertools import groupby
 from sqlalchemy import ColumnElement, or_, select, update
 
 from failgraph.checks import facts_of
-from failgraph.detection import Reading, Score, signals_in, step_scores
+from failgraph.detection import Extraction, Score, step_scores
 from failgraph.graph_schema import IncompatibleStore, NotFound, Run, Unavailable, Verdict, now, one_line
+from failgraph.graph_schema.verdicts import GIVEN
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
 from failgraph.memory.diagnoses import (
@@ -28,7 +29,6 @@ from failgraph.memory.diagnoses import (
     record_diagnosis,
     refine_diagnosis,
     retire_diagnosis,
-    verdict_of,
 )
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.patterns import (
@@ -71,7 +71,6 @@ _HEAD_START = timedelta(seconds=15)
 """How long jobs leave a run to the request that waits for it."""
 _PAGE = 200
 _MOST_ATTEMPTS = 3
-_GIVEN = ("person", "imported")
 
 
 class Priority(IntEnum):
@@ -172,7 +171,7 @@ def check_runs(runtime: Runtime, team: str, agent: str) -> bool:
 class Pipeline(TeamScope):
     def __init__(self, runtime: Runtime, team: str, progress: Progress | None = None) -> None:
         super().__init__(runtime, team)
-        self.readings: dict[str, Reading] = {}
+        self.extractions: dict[str, Extraction] = {}
         """What the detector read in each run that this took up."""
         self._progress = progress or (lambda runs: None)
 
@@ -228,7 +227,7 @@ class Pipeline(TeamScope):
         for node, run in pending:
             analysis = checker.analyse(run)
             case = Case(self._runtime, self._team, analysis, checker.check(analysis), checker.knowledge(run))
-            seen = self.readings[node.id] = Reading(analysis, signals_in(analysis, case.log))
+            seen = self.extractions[node.id] = Extraction(analysis, case.log)
             detector = learner.detector(node.agent)
             score = detector.score(seen.observed, sample_id(node))
             work = Work(node, case, score, facts_of(analysis, case.log), earlier.get(node.id), None)
@@ -238,12 +237,12 @@ class Pipeline(TeamScope):
             elif work.earlier and work.earlier.source == "llm":  # the run has grown since it was read
                 work.earlier = None
             if work.failed and (steps := step_scores(detector, seen)):
-                case.base_knowledge = case.base_knowledge.model_copy(update={"step_scores": steps})
+                case.knowledge = case.knowledge.model_copy(update={"step_scores": steps})
             works.append(work)
         # The judge weighs a violation by all the failures that are known, and these are not stored yet.
         for work in works:
             if work.node.outcome == "failure" and work.node.id not in counted:
-                work.case.base_knowledge.baseline.add(work.facts, failed=True)
+                work.case.knowledge.baseline.add(work.facts, failed=True)
         return works
 
     def recognise(self, work: Work) -> None:
@@ -288,7 +287,7 @@ class Pipeline(TeamScope):
                 if node.version > 1 and work.reading is None:
                     _withdraw_reading(tx, node)
                 record_validation(tx, node, work.case.log, work.facts)
-                record_features(tx, node, self.readings[node.id].observed.packed())
+                record_features(tx, node, self.extractions[node.id].observed.packed())
                 with recounting(tx, node):
                     node.inferred_failure = node.outcome == "unknown" and work.failed
                     node.failure_probability, node.stage = work.score.probability, "done"
@@ -342,7 +341,7 @@ class Pipeline(TeamScope):
                 case, diagnosis = cases[node.id], current_diagnosis(tx, node)
                 if diagnosis is None or seen[node.id] != (node.version, node.diagnosis_id, node.stage):
                     continue
-                if refined := _same_conclusion(tx, node, verdict_of(diagnosis), case.found):
+                if refined := _same_conclusion(tx, node, diagnosis.verdict, case.found):
                     refine_diagnosis(tx, diagnosis, refined)
                 else:
                     remember_verdict(tx, self._runtime, drafts, node, case, case.found)
@@ -367,7 +366,7 @@ class Pipeline(TeamScope):
                 current = writer.get_many(RunNode, remembered)
                 stale = [n.id for n in nodes if n.id in current and _state(current[n.id]) == _state(n)]
                 self._runtime.matcher.forget(writer, stale)
-        return {diagnosis.run_id: verdict_of(diagnosis) for diagnosis in diagnoses.values()}, counted
+        return {diagnosis.run_id: diagnosis.verdict for diagnosis in diagnoses.values()}, counted
 
 
 def _in_learning_order(pending: Sequence[tuple[RunNode, Run]]) -> list[list[tuple[RunNode, Run]]]:
@@ -407,7 +406,7 @@ def remember_verdict(
         cause = place_cause(tx, drafts, node, verdict, pattern_id=pattern_id)
         link_tool(tx, cause, (call.name for call in case.analysis.calls_at(verdict.step)))
     earlier = current_diagnosis(tx, node)
-    if verdict.source in _GIVEN:
+    if verdict.source in GIVEN:
         node.reading_priority = None
     record_diagnosis(tx, node, verdict, cause, case.log, drafts, author)
     if verdict.source == "memory" and not (earlier and earlier.source == "memory"):

@@ -115,9 +115,7 @@ class AgentReader(TeamScope):
             return []
         with self._store.read() as tx:
             nodes = waiting_runs(tx, _PAGE, **self._scope)
-            nodes += tx.find(
-                RunNode, order_by="received_at", descending=True, limit=1, offset=0, **self._scope
-            )
+            nodes += tx.latest_runs(limit=1, **self._scope)
         nodes = [node for node in nodes if node.due_at is None or node.due_at <= now()]
         return nodes if self._unread_policies(nodes) or self._affordable([n.id for n in nodes]) else []
 
@@ -230,15 +228,8 @@ class AgentReader(TeamScope):
             record_policy(tx, node.config_id, rules)
             if not any(rule.assertion_cel for rule in rules):
                 return
-            latest = tx.find(
-                RunNode,
-                team=self._team,
-                agent=self._agent,
-                config_id=node.config_id,
-                stage="done",
-                order_by="received_at",
-                descending=True,
-                limit=_PAGE,
+            latest = tx.latest_runs(
+                team=self._team, agent=self._agent, config_id=node.config_id, stage="done", limit=_PAGE
             )
             for one in latest:
                 with recounting(tx, one):

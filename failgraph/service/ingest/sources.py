@@ -11,8 +11,8 @@ from typing import BinaryIO, Self, TypeAlias, TypeVar, cast
 from pydantic import Field, JsonValue
 from pydantic_core import to_json
 
-from failgraph.graph_schema import InvalidInput, Outcome, Record, Rejection, Run
-from failgraph.traces import MAX_NAME_LENGTH, decode_text, read_paths, read_runs, read_tools
+from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Outcome, Record, Rejection, Run
+from failgraph.traces import decode_text, read_paths, read_runs, read_tools
 from failgraph.traces.mapping import Paths
 
 Traces: TypeAlias = (

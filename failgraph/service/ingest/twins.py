@@ -18,11 +18,10 @@ _ENOUGH_TWINS = 2
 _FAILURES_OF_A_TASK = 20
 _FAILURES_NEARBY = 4
 _CLEARLY_NEARER = 0.03
-_OUTLINES_KEPT = 1024
 
 
 def find_twins(runtime: Runtime, team: str, run: Run, signature: Signature) -> list[Twin]:
-    """The latest passed runs of the task, or else those with the nearest requests. None of another candidate."""
+    """The task's latest passed runs, or else those with the nearest requests. None of another candidate."""
     with runtime.store.read() as tx:
         nodes = _latest(tx, team, run.agent, run.task, run.release, "success", MOST_TWINS) if run.task else []
     similarities: dict[str, float] = {}
@@ -37,14 +36,12 @@ def find_twins(runtime: Runtime, team: str, run: Run, signature: Signature) -> l
             tx.find(RunNode, shipped(team, run.release), id=[*similarities]),
             key=lambda node: [*similarities].index(node.id),
         )
-        keys = {node.id: (node.id, node.version, node.received_at) for node in nodes if not node.failed}
-        outlines = {run_id: runtime.outlines.get(key) for run_id, key in keys.items()}
+        versions = {node.id: (node.version, node.received_at) for node in nodes if not node.failed}
+        outlines = {run_id: runtime.outlines.get(run_id, version) for run_id, version in versions.items()}
         unread = load_runs(tx, [run_id for run_id, outline in outlines.items() if outline is None])
-    if len(runtime.outlines) > _OUTLINES_KEPT:
-        runtime.outlines.clear()
     for run_id, passed in unread.items():
         if not (analysis := Checker(runtime, team).analyse(passed)).incomplete:
-            outlines[run_id] = runtime.outlines[keys[run_id]] = outline_of(analysis)
+            outlines[run_id] = runtime.outlines.put(run_id, versions[run_id], outline_of(analysis))
     goal = goal_of(run) if similarities else ()
     return [
         Twin(run_id, outline, similarities.get(run_id))
@@ -116,13 +113,6 @@ def failures_to_revisit(
 def _latest(
     tx: Reader, team: str, agent: str, task: str, release: str | None, outcome: str, limit: int
 ) -> list[RunNode]:
-    where = {"team": team, "agent": agent, "task": task, "outcome": outcome}
-    return tx.find(
-        RunNode,
-        shipped(team, release),
-        order_by="received_at",
-        descending=True,
-        limit=limit,
-        offset=0,
-        **where,
+    return tx.latest_runs(
+        shipped(team, release), limit=limit, team=team, agent=agent, task=task, outcome=outcome
     )

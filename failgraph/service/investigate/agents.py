@@ -4,8 +4,8 @@ from pydantic import AwareDatetime
 
 from failgraph.checks import ConstraintUsage, list_constraints
 from failgraph.graph_schema import NotFound, Record, ToolSpec
+from failgraph.memory.agents import require_agent
 from failgraph.memory.baselines import load_baseline
-from failgraph.memory.catalog import require_agent
 from failgraph.memory.graph import GraphStatus
 from failgraph.memory.order import release_order
 from failgraph.memory.policies import load_policy

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from threading import Lock
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-
-from cachetools import LRUCache
 
 from failgraph.analysis import Analysis
 from failgraph.graph_schema import NotFound, Record
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.memory.facts import result_facts
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns.unexplained import GROUPED, UnexplainedGroup, group_unexplained
@@ -20,7 +17,7 @@ from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 from failgraph.statistics import Share, fisher
-from failgraph.storage import Reader
+from failgraph.storage import Reader, VersionedCache
 from failgraph.storage.models import RunNode
 from failgraph.storage.selection import Selection, shipped
 from failgraph.text import content_words
@@ -58,8 +55,6 @@ _MOST_COHORTS = 8
 _MOST_ALIKE = 4
 _EXAMPLES = 5
 _RUNS_AT_ONCE = 50
-_kept: LRUCache[object, frozenset[Condition]] = LRUCache(12 * SAMPLE)
-_keeping = Lock()
 
 
 class Condition(NamedTuple):
@@ -116,7 +111,9 @@ def conditions_of(analysis: Analysis) -> frozenset[Condition]:
 
 
 def sample_runs(tx: Reader, selection: Selection) -> Sample:
-    failed, passed = (_latest(tx, selection, WINDOW, outcome=outcome) for outcome in ("failure", "success"))
+    failed, passed = (
+        _latest(tx, selection, limit=WINDOW, outcome=outcome) for outcome in ("failure", "success")
+    )
     # Both must cover the same time, or whatever is new would go with the commoner outcome.
     if starts := [nodes[-1].received_at for nodes in (failed, passed) if len(nodes) == WINDOW]:
         start = max(starts)
@@ -231,7 +228,7 @@ def report_cohorts(runtime: Runtime, agent: str, selection: Selection) -> Cohort
         if release and release not in release_order(tx, team, agent):
             raise NotFound(f"agent {agent!r} has no release named {release!r}")
         sample = sample_runs(tx, selection)
-        groups = group_unexplained(tx, _latest(tx, selection, GROUPED, unexplained=True))
+        groups = group_unexplained(tx, _latest(tx, selection, limit=GROUPED, unexplained=True))
     cohorts = find_cohorts(sample, _conditions(runtime, team, sample.nodes))
     return CohortReport(
         agent=agent,
@@ -243,28 +240,22 @@ def report_cohorts(runtime: Runtime, agent: str, selection: Selection) -> Cohort
     )
 
 
+_kept = VersionedCache[frozenset[Condition]](12 * SAMPLE)
+
+
 def _latest(tx: Reader, selection: Selection, limit: int, **where: Any) -> list[RunNode]:
-    return tx.find(
-        RunNode,
-        selection.where(tx),
-        shipped(selection.team, selection.filters.get("release")),
-        order_by="received_at",
-        descending=True,
-        limit=limit,
-        **where,
-    )
+    released = shipped(selection.team, selection.filters.get("release"))
+    return tx.latest_runs(selection.where(tx), released, limit=limit, **where)
 
 
 def _conditions(runtime: Runtime, team: str, nodes: Sequence[RunNode]) -> dict[str, frozenset[Condition]]:
     """Reading the transcripts is nearly all of the cost, so a process does it once for each run."""
-    keys = {node.id: (node.id, node.version, node.received_at) for node in nodes}
-    with _keeping:
-        found = {run_id: _kept[key] for run_id, key in keys.items() if key in _kept}
-    missing, checker = [run_id for run_id in keys if run_id not in found], Checker(runtime, team)
+    versions = {node.id: (node.version, node.received_at) for node in nodes}
+    found = {run_id: kept for run_id in versions if (kept := _kept.get(run_id, versions[run_id])) is not None}
+    missing, checker = [run_id for run_id in versions if run_id not in found], Checker(runtime, team)
     for start in range(0, len(missing), _RUNS_AT_ONCE):
         with runtime.store.read() as tx:
             runs = load_runs(tx, missing[start : start + _RUNS_AT_ONCE])
-        found |= {run_id: conditions_of(checker.analyse(run)) for run_id, run in runs.items()}
-    with _keeping:
-        _kept.update((keys[run_id], conditions) for run_id, conditions in found.items())
+        for run_id, run in runs.items():
+            found[run_id] = _kept.put(run_id, versions[run_id], conditions_of(checker.analyse(run)))
     return found

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from failgraph.checks import Audit, audit_run
 from failgraph.checks.policy import check_in_words, extract_policy
-from failgraph.detection import Reading, signals_in, step_scores
+from failgraph.detection import Extraction, step_scores
 from failgraph.diagnosis import Report, build_report
 from failgraph.graph_schema import Constraint, Rejection, Run
 from failgraph.llm import LlmError
@@ -37,14 +37,12 @@ def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection])
         analysis = checker.analyse(run)
         case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
         detector = learner.detector(run.agent)
-        reading = Reading(analysis, signals_in(analysis, case.log), detector.blocks)
-        case.base_knowledge = case.base_knowledge.model_copy(
-            update={"step_scores": step_scores(detector, reading)}
-        )
+        extraction = Extraction(analysis, case.log, detector.blocks)
+        case.knowledge = case.knowledge.model_copy(update={"step_scores": step_scores(detector, extraction)})
         log, verdict = case.log, None if run.outcome == "success" else case.recalled or case.found
         # Every run has a likeliest step, which says nothing about a run that may well have passed.
         is_guess = verdict and run.outcome == "unknown" and verdict.certainty != "explained"
-        has_failed = not is_guess or detector.score(reading.observed).failed
+        has_failed = not is_guess or detector.score(extraction.observed).failed
         if verdict and runtime.llm and not case.recalled:
             try:
                 read = case.read()

@@ -234,13 +234,7 @@ def _group(tx: Reader, pattern: Pattern) -> _Group:
     """With the latest run of each of its first root causes, and more where it has few."""
     causes = causes_of(tx, pattern)[:_SAMPLES]
     each = _SAMPLES // max(1, len(causes))
-    runs = [
-        run
-        for cause in causes
-        for run in tx.find(
-            RunNode, root_cause_id=cause.id, order_by="received_at", descending=True, limit=each
-        )
-    ]
+    runs = [run for cause in causes for run in tx.latest_runs(root_cause_id=cause.id, limit=each)]
     diagnoses = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id]).values()
     samples = {one.run_id: ". ".join(filter(None, [one.mechanism, one.root_cause])) for one in diagnoses}
     return _Group(pattern, samples)

@@ -9,7 +9,7 @@ from failgraph.diagnosis.reading import ReadingReply, prompt_tokens
 from failgraph.graph_schema import Conflict, InvalidInput, Record
 from failgraph.llm import LlmSettings, RejectedReply
 from failgraph.llm.replies import reply_schema
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.memory.labels import BY_PERSON
 from failgraph.memory.runs import require_run
 from failgraph.memory.transcripts import load_runs
@@ -154,13 +154,7 @@ class Readings(TeamScope):
         if read.root_cause_id is None:
             return
         with self._store.read() as tx:
-            alike = tx.find(
-                RunNode,
-                root_cause_id=read.root_cause_id,
-                order_by="received_at",
-                descending=True,
-                limit=_REPEATS,
-            )
+            alike = tx.latest_runs(root_cause_id=read.root_cause_id, limit=_REPEATS)
         for node in alike:
             if node.reading_priority is not None and node.stage == "done":
                 pipeline.remember(take_up(self._runtime, pipeline, node))

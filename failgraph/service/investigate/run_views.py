@@ -7,7 +7,6 @@ from pydantic import AwareDatetime, Field
 from failgraph.graph_schema import Evaluation, Expected, Outcome, Record, RunUsage, Step, ToolSpec, Verdict
 from failgraph.graph_schema.detection import Detection
 from failgraph.graph_schema.runs import OutcomeSource
-from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.runs import Admission, request_of
 from failgraph.memory.transcripts import load_runs
@@ -115,7 +114,7 @@ def view_diagnoses(tx: Reader, nodes: Sequence[DiagnosisNode]) -> list[Diagnosis
         pattern = patterns.get(node.root_cause_id or "")
         views.append(
             Diagnosis(
-                **dict(verdict_of(node)),
+                **dict(node.verdict),
                 id=node.id,
                 pattern_id=pattern.id if pattern else None,
                 pattern_title=pattern.title if pattern else None,

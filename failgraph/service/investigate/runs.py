@@ -20,8 +20,9 @@ from failgraph.graph_schema import (
     now,
 )
 from failgraph.graph_schema.filters import RunFilter
+from failgraph.graph_schema.verdicts import GIVEN
 from failgraph.memory.baselines import load_log
-from failgraph.memory.diagnoses import current_diagnosis, verdict_of
+from failgraph.memory.diagnoses import current_diagnosis
 from failgraph.memory.patterns import (
     causes_of,
     evolve_taxonomy,
@@ -83,9 +84,7 @@ class Runs(TeamScope):
         selection = self._select(filters)
         with self._store.read() as tx:
             where = selection.where(tx)
-            nodes = tx.find(
-                RunNode, where, order_by="received_at", descending=True, limit=limit, offset=offset
-            )
+            nodes = tx.latest_runs(where, limit=limit, offset=offset)
             total, pruned = selection.count(tx, where)
             return RunPage(
                 runs=summarise_runs(tx, nodes), total=total, pruned=pruned, limit=limit, offset=offset
@@ -189,7 +188,7 @@ class Runs(TeamScope):
             raise Conflict(f"run {node.id} passed, so it has no diagnosis to correct")
         checker = Checker(self._runtime, self._team)
         case = Case(self._runtime, self._team, checker.analyse(run), log, checker.knowledge(run))
-        before = verdict_of(current) if current else case.found
+        before = current.verdict if current else case.found
         verdict = _corrected(run, before, root_cause, step, category, causes)
         drafts = self._runtime.matcher.draft(self._team, {node.id: (run, verdict)})
         with self._store.write(self._team) as tx:
@@ -321,7 +320,7 @@ def _corrected(
         root_cause, category = root_cause or cause.description, category or cause.category
     elif root_cause and root_cause != before.root_cause:
         fingerprint, title = described(root_cause), None
-    elif step not in (None, before.step) and before.source not in ("person", "imported"):
+    elif step not in (None, before.step) and before.source not in GIVEN:
         # The cause, its category and its pattern were found for the old step.
         return restate(run, before, "person", step, "A person named this step, and no cause.", category, None)
     step = before.step if step is None else step

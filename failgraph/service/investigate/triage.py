@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pydantic import Field
 
-from failgraph.detection import Reading, explain, signals_in
+from failgraph.detection import Extraction, explain
 from failgraph.graph_schema import Category, InvalidInput, Outcome, Record, Rejection, Run, TooLarge, Verdict
 from failgraph.graph_schema.detection import Detection
 from failgraph.graph_schema.verdicts import Certainty
@@ -91,8 +91,11 @@ def triage_runs(
         analysis = checker.analyse(run, partial=partial)
         case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
         detector = learner.detector(run.agent)
-        reading = Reading(analysis, signals_in(analysis, case.log), detector.blocks)
-        probability, detection = detector.score(reading.observed).probability, explain(detector, reading)
+        extraction = Extraction(analysis, case.log, detector.blocks)
+        probability, detection = (
+            detector.score(extraction.observed).probability,
+            explain(detector, extraction),
+        )
         # The signals alone are not calibrated, so only what was learned from this agent can clear a run.
         probably_passed = detection.basis == "learned" and probability < _PROBABLY_PASSED
         finding: Verdict | None = case.found

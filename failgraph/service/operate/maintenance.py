@@ -12,7 +12,6 @@ from pydantic_core import to_json
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record
 from failgraph.graph_schema.filters import RunFilter
-from failgraph.memory.diagnoses import verdict_of
 from failgraph.memory.graph.projection import export_graphml
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.runs import walk_runs
@@ -104,7 +103,7 @@ class Maintenance(TeamScope):
         matcher = self._runtime.matcher
         with self._store.read() as reader:
             diagnoses = reader.get_many(DiagnosisNode, [n.diagnosis_id for n in page if n.diagnosis_id])
-            verdicts = {d.run_id: verdict_of(d) for d in diagnoses.values() if is_evidence(d.verdict)}
+            verdicts = {d.run_id: d.verdict for d in diagnoses.values() if is_evidence(d.verdict)}
             nodes = {n.id: n for n in page if n.outcome == "success" or n.id in verdicts}
             logs = reader.get_many(Validation, nodes)
             runs = load_runs(reader, logs)

@@ -8,7 +8,7 @@ from failgraph.graph_schema import Outcome, now
 from failgraph.service.jobs import job
 from failgraph.service.operate.removal import prune_selected
 from failgraph.service.runtime import Runtime
-from failgraph.storage.models import Agent, ReadingNode, RunNode
+from failgraph.storage.models import Agent, ReadingNode
 from failgraph.storage.selection import Selection
 
 
@@ -22,14 +22,7 @@ def sample_passed_runs(runtime: Runtime, team: str, agent: str, days: float, sha
     for outcome in outcomes:
         selection = Selection(team, {"agent": agent, "outcome": outcome, "failed": False})
         with runtime.store.read() as tx:
-            oldest_needed = tx.find(
-                RunNode,
-                selection.where(tx),
-                order_by="received_at",
-                descending=True,
-                limit=1,
-                offset=MOST_LABELS - 1,
-            )
+            oldest_needed = tx.latest_runs(selection.where(tx), limit=1, offset=MOST_LABELS - 1)
         for node in oldest_needed:
             before = min(node.received_at, now() - timedelta(days=days))
             pruned += prune_selected(

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from failgraph.fixes.proposals import take_up_proposals
 from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, now
+from failgraph.memory.agents import ensure_release
 from failgraph.memory.baselines import record_validation
-from failgraph.memory.catalog import ensure_release
 from failgraph.memory.detectors import count_label, detector_state
 from failgraph.memory.retention import delete_runs
 from failgraph.memory.transcripts import load_run

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record, TooLarge, now
 from failgraph.graph_schema.filters import AgentScope
-from failgraph.memory.catalog import require_agent
+from failgraph.memory.agents import require_agent
 from failgraph.memory.order import set_release_order
 from failgraph.memory.patterns import require_pattern
 from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
@@ -42,7 +42,7 @@ from failgraph.service.operations import (
 from failgraph.service.runtime import TeamScope
 from failgraph.service.ship.candidates import set_shipped
 from failgraph.storage import Reader
-from failgraph.storage.models import Agent, FixNode, Pattern, Release, RunNode
+from failgraph.storage.models import Agent, FixNode, Pattern, Release
 from failgraph.traces import read_tools
 
 MOST_TOOLS = 2_000
@@ -261,7 +261,7 @@ def _lenders(tx: Reader, own: History) -> Iterator[History]:
 
 def _examples(tx: Reader, history: History, pattern_id: str) -> list[str]:
     causes = [cause.id for cause in history.causes.get(pattern_id, [])]
-    newest = tx.find(RunNode, root_cause_id=causes, order_by="received_at", descending=True, limit=3)
+    newest = tx.latest_runs(root_cause_id=causes, limit=3)
     return [run.id for run in newest]
 
 

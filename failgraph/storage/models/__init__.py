@@ -14,13 +14,13 @@ from failgraph.storage.models.agents import (
 from failgraph.storage.models.alerts import (
     AlertFormat,
     AlertItem,
+    AlertKind,
     AlertNode,
     AlertType,
     Attempt,
     DeliveryNode,
     DeliveryState,
     DestinationNode,
-    NewsKind,
     Watch,
 )
 from failgraph.storage.models.base import AgentNode, Base, Node, RunPart, TeamNode, name_key
@@ -46,7 +46,7 @@ from failgraph.storage.models.detection import (
 from failgraph.storage.models.exemplars import Exemplar, ExemplarFeed, IndexState
 from failgraph.storage.models.fixes import ConfigChange, ConfigDiff, DatasetNode, FixNode, ProposalNode
 from failgraph.storage.models.graph import GraphChange, GraphFeed
-from failgraph.storage.models.guard import GuardRule, RuleEffect, RuleEvent, RuleScope, RuleState, RuleText
+from failgraph.storage.models.guard import GuardRule, RuleEvent, RuleScope, RuleState, RuleText
 from failgraph.storage.models.patterns import (
     CatalogueStamp,
     FailureCategory,
@@ -60,7 +60,6 @@ from failgraph.storage.models.runs import (
     PrunedRun,
     RunNode,
     RunTag,
-    Stage,
     ToolSet,
     Transcript,
     Validation,

@@ -10,9 +10,9 @@ from failgraph.graph_schema.base import Record, now
 from failgraph.storage.columns import Json, references
 from failgraph.storage.models.base import AgentNode, TeamNode
 
-NewsKind = Literal["gate.failed", "pattern.returned", "pattern.spiked", "pattern.new"]
+AlertKind = Literal["gate.failed", "pattern.returned", "pattern.spiked", "pattern.new"]
 """The most urgent first."""
-AlertType = Literal[NewsKind, "digest", "test"]
+AlertType = Literal[AlertKind, "digest", "test"]
 AlertFormat = Literal["webhook", "slack"]
 DeliveryState = Literal["pending", "delivered", "failed"]
 
@@ -36,7 +36,7 @@ class DestinationNode(TeamNode):
 
 
 class AlertItem(Record):
-    kind: NewsKind | None = None
+    kind: AlertKind | None = None
     """None in a digest."""
     pattern_id: str | None = None
     title: str
@@ -98,7 +98,7 @@ class Watch(AgentNode):
     """Each return and spike, and when it was last seen."""
     busy_since: Mapped[datetime | None] = mapped_column(default=None)
     held_until: Mapped[datetime | None] = mapped_column(default=None)
-    last_kind: Mapped[NewsKind | None] = mapped_column(default=None)
+    last_kind: Mapped[AlertKind | None] = mapped_column(default=None)
     last_alert_at: Mapped[datetime | None] = mapped_column(default=None)
     week: Mapped[str]
     """The Monday on which the next digest starts."""

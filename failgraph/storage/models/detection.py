@@ -1,6 +1,6 @@
 """What the detector keeps, and the labels that reach it apart from their runs."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from sqlalchemy.orm import Mapped, mapped_column
 
@@ -36,8 +36,6 @@ class DetectorState(AgentNode):
     new_runs: Mapped[int] = mapped_column(default=0)
     new_labels: Mapped[int] = mapped_column(default=0)
     """Labels added, changed or removed since."""
-    changed_at: Mapped[datetime] = mapped_column(default=datetime.fromtimestamp(0, UTC))
-    """When a label last was."""
     rescored: Mapped[bool] = mapped_column(default=True)
     """Whether the recent runs have been scored by this model."""
     curve: Mapped[list[Checkpoint]] = mapped_column(Json(list[Checkpoint]), default_factory=list)

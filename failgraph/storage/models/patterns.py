@@ -39,7 +39,7 @@ class CategoryVotes(Record):
 
     people: dict[Category, int] = Field(default_factory=dict)
     judges: dict[Category, int] = Field(default_factory=dict)
-    leads: int = 0
+    likely_steps: int = 0
     """The diagnoses that name a likely step and no cause."""
     symptoms: int = 0
     """Those that name a symptom."""
@@ -51,7 +51,7 @@ class CategoryVotes(Record):
     @property
     def certainty(self) -> Certainty:
         """One diagnosis that explains is enough."""
-        if self.leads + self.symptoms < max(1, self.total):
+        if self.likely_steps + self.symptoms < max(1, self.total):
             return "explained"
         return "symptom" if self.symptoms else "likely_step"
 

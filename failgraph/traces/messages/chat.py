@@ -3,9 +3,8 @@
 import unicodedata
 from typing import Any
 
-from failgraph.graph_schema import InvalidInput, Role, ToolCall
+from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Role, ToolCall
 from failgraph.traces.conversation import REASONING, UNKNOWN_PART, Conversation
-from failgraph.traces.limits import MAX_NAME_LENGTH
 from failgraph.traces.messages.parts import (
     Result,
     holds_unread,

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from failgraph.graph_schema import Run
+from failgraph.graph_schema import MAX_NAME_LENGTH, Run
 from failgraph.traces.conversation import REASONING, UNKNOWN_PART, Conversation
-from failgraph.traces.limits import MAX_NAME_LENGTH
 from failgraph.traces.messages import result_text, text_of
 from failgraph.traces.messages.chat import finish_reason
 from failgraph.traces.messages.parts import holds_unread, read_call, reports_failure

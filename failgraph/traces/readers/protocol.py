@@ -33,10 +33,6 @@ class RunPart(NamedTuple):
 Found = Run | LoggedCall | Rejection | RunPart
 
 
-Piece = RunPart
-"""The name under which `RunPart` was first released."""
-
-
 class Reader(Protocol):
     def read(self, record: Any) -> Iterable[Found] | None:
         """What one JSON value holds, or None if it is not in this reader's format.

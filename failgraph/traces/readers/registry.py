@@ -14,28 +14,28 @@ _log = logging.getLogger(__name__)
 
 # The loosest shape comes last. They are imported when first used, since most commands read no trace.
 _BUILT_IN = {
-    "failgraph": "export:DumpedRunReader",
-    "mlflow": "readers.mlflow:MlflowReader",
-    "otlp": "readers.span_files:OtlpReader",
-    "jaeger": "readers.span_files:JaegerReader",
-    "langfuse": "readers.langfuse:LangfuseReader",
-    "langsmith": "readers.langsmith:LangSmithReader",
-    "braintrust": "readers.braintrust:BraintrustReader",
-    "spans": "readers.span_files:FlatSpanReader",
-    "inspect": "readers.inspect_ai:InspectReader",
-    "openhands": "readers.openhands:OpenHandsReader",
-    "swe-agent": "readers.swe_agent:SweAgentReader",
-    "codex": "readers.codex:CodexReader",
-    "gemini-cli": "readers.gemini_cli:GeminiCliReader",
-    "adk": "readers.adk:AdkReader",
-    "claude-code": "readers.claude_code:ClaudeCodeReader",
-    "atif": "readers.atif:AtifReader",
-    "agentrx": "readers.agentrx:AgentRxReader",
-    "tau-bench": "readers.tau_bench:TauBenchReader",
-    "tau2-bench": "readers.tau_bench:Tau2BenchReader",
-    "mini-swe-agent": "readers.swe_agent:MiniSweAgentReader",
-    "cline": "readers.cline:ClineReader",
-    "native": "readers.message_lists:MessageListReader",
+    "failgraph": "failgraph.traces.export:DumpedRunReader",
+    "mlflow": "failgraph.traces.readers.mlflow:MlflowReader",
+    "otlp": "failgraph.traces.readers.span_files:OtlpReader",
+    "jaeger": "failgraph.traces.readers.span_files:JaegerReader",
+    "langfuse": "failgraph.traces.readers.langfuse:LangfuseReader",
+    "langsmith": "failgraph.traces.readers.langsmith:LangSmithReader",
+    "braintrust": "failgraph.traces.readers.braintrust:BraintrustReader",
+    "spans": "failgraph.traces.readers.span_files:FlatSpanReader",
+    "inspect": "failgraph.traces.readers.inspect_ai:InspectReader",
+    "openhands": "failgraph.traces.readers.openhands:OpenHandsReader",
+    "swe-agent": "failgraph.traces.readers.swe_agent:SweAgentReader",
+    "codex": "failgraph.traces.readers.codex:CodexReader",
+    "gemini-cli": "failgraph.traces.readers.gemini_cli:GeminiCliReader",
+    "adk": "failgraph.traces.readers.adk:AdkReader",
+    "claude-code": "failgraph.traces.readers.claude_code:ClaudeCodeReader",
+    "atif": "failgraph.traces.readers.atif:AtifReader",
+    "agentrx": "failgraph.traces.readers.agentrx:AgentRxReader",
+    "tau-bench": "failgraph.traces.readers.tau_bench:TauBenchReader",
+    "tau2-bench": "failgraph.traces.readers.tau_bench:Tau2BenchReader",
+    "mini-swe-agent": "failgraph.traces.readers.swe_agent:MiniSweAgentReader",
+    "cline": "failgraph.traces.readers.cline:ClineReader",
+    "native": "failgraph.traces.readers.message_lists:MessageListReader",
 }
 _ALIASES = {
     **dict.fromkeys(["openai-chat", "openai-responses", "anthropic", "langchain", "pydantic-ai"], "native"),
@@ -46,7 +46,7 @@ _ALIASES = {
 
 @cache
 def _built_in(name: str) -> Reader:
-    reader: Reader = resolve_name(f"failgraph.traces.{_BUILT_IN[name]}")()
+    reader: Reader = resolve_name(_BUILT_IN[name])()
     return reader
 
 

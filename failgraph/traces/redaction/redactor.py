@@ -8,8 +8,16 @@ from cachetools import LRUCache, cached
 from pydantic import JsonValue
 from pydantic_core import to_json
 
-from failgraph.graph_schema import Expected, ExpectedCall, InvalidInput, Run, Step, ToolCall, ToolSpec
-from failgraph.traces.limits import MAX_NAME_LENGTH
+from failgraph.graph_schema import (
+    MAX_NAME_LENGTH,
+    Expected,
+    ExpectedCall,
+    InvalidInput,
+    Run,
+    Step,
+    ToolCall,
+    ToolSpec,
+)
 from failgraph.traces.redaction.rules import SECRET
 from failgraph.traces.redaction.scrubber import PLACEHOLDER, Scrubber, replace_words, rewrite_value
 from failgraph.traces.spans.span import Span, SpanEvent

@@ -7,7 +7,6 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, Step, TooLarge, ToolSpec
-from failgraph.traces.checks import checked, messages_digest
 from failgraph.traces.decoding import rejection
 from failgraph.traces.limits import MAX_SPANS
 from failgraph.traces.messages import text_of
@@ -26,6 +25,7 @@ from failgraph.traces.spans.timeline import Slot, Timeline
 from failgraph.traces.spans.tool_calls import ToolRun, read_tool_run, tool_name
 from failgraph.traces.spans.tree import NO_TIME, Node, span_tree
 from failgraph.traces.spans.truncation import repair_model_calls
+from failgraph.traces.validation import checked, messages_digest
 from failgraph.traces.values import name_in, unpacked
 
 NO_CONTENT = (

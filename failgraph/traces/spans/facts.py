@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from failgraph.graph_schema import RunUsage
-from failgraph.traces.checks import short_name
 from failgraph.traces.readers.facts import known_outcome, read_evidence, read_expected, read_tags
 from failgraph.traces.spans.attributes import ENVIRONMENT, SESSION, USER
 from failgraph.traces.spans.span import Span
 from failgraph.traces.spans.tree import NO_TIME, Node
 from failgraph.traces.usage import read_usage, total_usage
+from failgraph.traces.validation import short_name
 from failgraph.traces.values import Fields, as_name, first, unpacked
 
 _TAG = "failgraph.tags."

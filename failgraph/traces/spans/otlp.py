@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from failgraph.graph_schema import InvalidInput, Record, TooLarge, counted
+from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Record, TooLarge, counted
 from failgraph.traces.decoding import check_size, parse_json, unpacked_blocks
-from failgraph.traces.limits import MAX_NAME_LENGTH, MAX_REQUEST_BYTES, MAX_SPANS
+from failgraph.traces.limits import MAX_REQUEST_BYTES, MAX_SPANS
 from failgraph.traces.spans.attributes import KIND, flattened
 from failgraph.traces.spans.logs import holds_messages, log_span
 from failgraph.traces.spans.span import SPAN_ID_BYTES, TRACE_ID_BYTES, Span, SpanEvent, hex_id, span_fields

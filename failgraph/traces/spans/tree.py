@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from failgraph.traces.limits import MAX_NAME_LENGTH
+from failgraph.graph_schema import MAX_NAME_LENGTH
 from failgraph.traces.spans.attributes import INSTRUCTIONS, Kind, agent_name, kind_of
 from failgraph.traces.spans.logs import with_logs_as_events
 from failgraph.traces.spans.payloads import attributes_with_events

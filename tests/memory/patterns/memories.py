@@ -4,7 +4,7 @@ from itertools import count
 from types import SimpleNamespace
 
 from failgraph.graph_schema import Category, Fingerprint, ValidationLog, Verdict
-from failgraph.memory.catalog import ensure_release
+from failgraph.memory.agents import ensure_release
 from failgraph.memory.diagnoses import record_diagnosis
 from failgraph.memory.index import FaissIndex
 from failgraph.memory.patterns import place_cause, require_pattern

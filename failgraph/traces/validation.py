@@ -5,9 +5,9 @@ import json
 
 from pydantic_core import to_json
 
-from failgraph.graph_schema import InvalidInput, Run, TooLarge, counted
+from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Run, TooLarge, counted
 from failgraph.traces.conversation import too_many_steps
-from failgraph.traces.limits import MAX_EVIDENCE_LENGTH, MAX_NAME_LENGTH, MAX_STEPS, MAX_TAGS, MAX_TOOLS
+from failgraph.traces.limits import MAX_EVIDENCE_LENGTH, MAX_STEPS, MAX_TAGS, MAX_TOOLS
 
 _SORTED = json.JSONEncoder(sort_keys=True)
 
