@@ -23,7 +23,7 @@ LAYERS = [
     {"storage"},
     {"memory"},
     {"releases"},
-    {"guard", "fixes", "alerts"},
+    {"guard", "fixes", "alerts", "monitors"},
     {"service"},
     {"api"},
     {"cli"},

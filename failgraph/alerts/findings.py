@@ -4,7 +4,7 @@ The counts are looked at again and again as runs arrive, so every test here is t
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
@@ -12,13 +12,13 @@ from typing import get_args
 
 from failgraph.graph_schema import counted, now, stable_id
 from failgraph.releases import list_fixes
-from failgraph.releases.counts import Counts, pooled
-from failgraph.releases.gate import Gate
-from failgraph.releases.history import Activity, History, read_days, read_history
+from failgraph.releases.counts import RECENT_RELEASES, Counts, percent, pooled
+from failgraph.releases.gate import PATTERNS_LEVEL, Gate
+from failgraph.releases.history import Activity, History, count_matches, read_days, read_history
 from failgraph.releases.report import Finding, check_release, report_on
-from failgraph.statistics import anytime
+from failgraph.statistics import Share, anytime
 from failgraph.storage import Reader
-from failgraph.storage.models import AlertItem, AlertKind, Watch
+from failgraph.storage.models import AlertItem, AlertKind, AnswerNode, MonitorNode, RunNode, Watch
 
 MOST_ITEMS = 10
 EPISODE = timedelta(days=3)
@@ -135,7 +135,63 @@ def _rise(scan: Scan, finding: Finding, release: str | None, environment: str | 
         )
 
 
-SOURCES: list[Callable[[Scan], Iterator[AlertItem]]] = [_new_patterns, _failed_gates, _live_traffic]
+def _monitors(scan: Scan) -> Iterator[AlertItem]:
+    for monitor in scan.tx.find(MonitorNode, team=scan.watch.team, agent=scan.watch.agent):
+        if monitor.alert != "never":
+            yield from (_first_matches if monitor.alert == "match" else _rises)(scan, monitor)
+
+
+def _first_matches(scan: Scan, monitor: MonitorNode) -> Iterator[AlertItem]:
+    """Once for each release, among the runs that came after the monitor."""
+    shares = count_matches(scan.tx, monitor, RunNode.release, RunNode.received_at > monitor.created_at)
+    for (release, is_new), share in shares.items():
+        is_shipped = (release or "") in scan.activity
+        if is_new and share.cases and is_shipped and scan.is_unreported(monitor.id, release):
+            detail = f"Matched {counted(int(share.cases), 'run')}" + f" of {release}" * bool(release) + "."
+            yield AlertItem(
+                kind="monitor.matched",
+                monitor_id=monitor.id,
+                title=monitor.name,
+                release=release,
+                detail=detail,
+            )
+
+
+def _rises(scan: Scan, monitor: MonitorNode) -> Iterator[AlertItem]:
+    """The last two days against the weeks before, and the newest release against those before it."""
+    shares = count_matches(scan.tx, monitor, RunNode.release, AnswerNode.day)
+    cells = [(release, date.fromisoformat(day), share) for (release, day), share in shares.items()]
+    cells = [cell for cell in cells if (cell[0] or "") in scan.activity]
+    first = now().date() - timedelta(days=TRAFFIC_DAYS - 1)
+    start = first - timedelta(weeks=TRAFFIC_WEEKS)
+    *earlier, newest = ["", *(name for name in scan.history.order if name in scan.activity)][
+        -RECENT_RELEASES - 1 :
+    ]
+    comparisons = {
+        f"in {newest}": [
+            _total(share for name, _, share in cells if name in side) for side in (earlier, [newest])
+        ],
+        "in the last two days": [
+            _total(share for _, day, share in cells if since <= day < until)
+            for since, until in ((start, first), (first, date.max))
+        ],
+    }
+    for where, (before, after) in comparisons.items():
+        if anytime(before, after) <= PATTERNS_LEVEL and scan.begins_episode(monitor.id):
+            detail = f"Went from {percent(before.rate)} to {percent(after.rate)} {where}, beyond chance."
+            yield AlertItem(kind="monitor.rose", monitor_id=monitor.id, title=monitor.name, detail=detail)
+
+
+def _total(shares: Iterable[Share]) -> Share:
+    return Share(*map(sum, zip(Share(0, 0), *shares, strict=True)))
+
+
+SOURCES: list[Callable[[Scan], Iterator[AlertItem]]] = [
+    _new_patterns,
+    _failed_gates,
+    _live_traffic,
+    _monitors,
+]
 """A new kind of alert is one more of these, with its phrase in `headline_of` and its label in `payloads`."""
 
 
@@ -166,6 +222,8 @@ def headline_of(agent: str, items: Sequence[AlertItem]) -> str:
         "gate.failed": f"the gate fails for {', '.join(dict.fromkeys(failed))}",
         "pattern.returned": f"{counted(kinds['pattern.returned'], 'failure')} came back",
         "pattern.spiked": counted(kinds["pattern.spiked"], "spike"),
+        "monitor.rose": f"{counted(kinds['monitor.rose'], 'monitor')} rose",
+        "monitor.matched": f"{counted(kinds['monitor.matched'], 'monitor')} matched",
         "pattern.new": counted(kinds["pattern.new"], "new pattern"),
     }
     return f"{agent}: {', '.join(text for kind, text in parts.items() if kind in kinds)}"

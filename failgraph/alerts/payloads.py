@@ -13,6 +13,8 @@ LABELS: dict[AlertKind, str] = {
     "gate.failed": "Gate failed",
     "pattern.returned": "Back again",
     "pattern.spiked": "Spike",
+    "monitor.rose": "Monitor rose",
+    "monitor.matched": "Monitor matched",
     "pattern.new": "New",
 }
 
@@ -45,7 +47,8 @@ def _slack(alert: AlertNode, public_url: str | None) -> JsonValue:
         label = f"{LABELS[item.kind]}: " if item.kind else ""
         blocks.append(_section(f"{label}{_inert(item.title)}\n{_inert(item.detail)}"))
         if page := _page(item, public_url):
-            link: JsonValue = {"type": "mrkdwn", "text": f"<{page}|Open the pattern>", "verbatim": True}
+            noun = "monitor" if item.monitor_id else "pattern"
+            link: JsonValue = {"type": "mrkdwn", "text": f"<{page}|Open the {noun}>", "verbatim": True}
             blocks.append({"type": "context", "elements": [link]})
     if alert.more:
         blocks.append(_section(f"And {alert.more:,} more."))
@@ -62,6 +65,8 @@ def _inert(text: str) -> str:
 
 
 def _page(item: AlertItem, public_url: str | None) -> str | None:
+    if public_url and item.monitor_id:
+        return f"{public_url.rstrip('/')}/monitors/{item.monitor_id}"
     if public_url and item.pattern_id:
         return f"{public_url.rstrip('/')}/patterns/{quote(item.pattern_id)}"
     return None

@@ -161,7 +161,7 @@ class Rule(Check):
         self.id, self.source, self.kind = constraint.id, constraint.source, constraint.kind
         self.category, self.fix = constraint.category, constraint.suggested_fix
         self.guard, self.assertion = constraint.guard, constraint.assertion
-        self.title = f"Breaks the rule: {one_line(constraint.assertion, 120).rstrip('.')}"
+        self.title = constraint.title or f"Breaks the rule: {one_line(constraint.assertion, 120).rstrip('.')}"
         self.prior = _RULE_PRIORS.get(constraint.source, 0.55)
         self.proves, self.conclusive = constraint.proves, constraint.source == "user"
 

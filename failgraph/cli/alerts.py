@@ -44,7 +44,8 @@ def add(
     only: Annotated[
         list[str] | None,
         typer.Option(
-            help="gate.failed, pattern.returned, pattern.spiked, pattern.new or digest. Repeatable."
+            help="gate.failed, pattern.returned, pattern.spiked, pattern.new, monitor.rose, monitor.matched "
+            "or digest. Repeatable."
         ),
     ] = None,
     agent: Annotated[list[str] | None, typer.Option(help="Only this agent. Repeatable.")] = None,

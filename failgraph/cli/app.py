@@ -12,6 +12,7 @@ from failgraph import __version__
 from failgraph.cli import (
     agents,
     alerts,
+    ask,
     demo,
     detection,
     graph,
@@ -45,12 +46,14 @@ for _module in (
     agents,
     reading,
     patterns,
+    ask,
     graph,
     operations,
 ):
     app.add_typer(_module.commands)
 app.add_typer(patterns.patterns, name="patterns", rich_help_panel="Memory")
 app.add_typer(runs.runs, name="runs", rich_help_panel="Memory")
+app.add_typer(ask.monitors, name="monitors", rich_help_panel="Memory")
 app.add_typer(patterns.taxonomy, name="taxonomy", rich_help_panel="Memory")
 app.add_typer(agents.constraints, name="constraints", rich_help_panel="Memory")
 app.add_typer(agents.agents, name="agents", rich_help_panel="Memory")

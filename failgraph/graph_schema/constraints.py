@@ -20,6 +20,8 @@ class Constraint(Record):
     kind: ConstraintKind
     category: Category
     """The category that a violation points to."""
+    title: str | None = None
+    """What a violation is called, where the assertion would name it badly."""
     guard: str
     """When the rule applies, in words."""
     assertion: str

@@ -69,6 +69,7 @@ class RunFilter(RunScope, total=False):
     failed: Annotated[bool, Field(description="Only failures, also inferred ones.")]
     unexplained: Annotated[bool, Field(description="Only failures that are in no pattern.")]
     pattern_id: Annotated[Name | None, Field(description="Only this pattern's runs.")]
+    monitor: Annotated[Name | None, Field(description="Only this monitor's matches, by its id or name.")]
     search: Annotated[Name | None, Field(description="An id, the start of one, or words in the run.")]
 
 

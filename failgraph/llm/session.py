@@ -32,6 +32,18 @@ class Account(Protocol):
         """Count what the call cost. With None the model never saw it, and it goes back to the budget."""
 
 
+class Meter:
+    """An account that also adds up the tokens that go through it."""
+
+    def __init__(self, account: Account) -> None:
+        self._account, self.tokens = account, 0
+        self.cached, self.cache, self.reserve = account.cached, account.cache, account.reserve
+
+    def settle(self, call_id: str, completion: Completion | None) -> None:
+        self.tokens += completion.prompt_tokens + completion.completion_tokens if completion else 0
+        self._account.settle(call_id, completion)
+
+
 @dataclass(frozen=True)
 class Question(Generic[R]):
     name: str

@@ -106,6 +106,10 @@ class Counts:
     """By pattern, the runs whose diagnosis is beyond reasonable doubt."""
     reviews: Counter[str] = field(default_factory=Counter)
     """As in `sampled_failure`: runs `sampled` or `chosen` for a person, or `read` at random by the LLM."""
+    checked: Counter[str] = field(default_factory=Counter)
+    unchecked: Counter[str] = field(default_factory=Counter)
+    matches: Counter[str] = field(default_factory=Counter)
+    """These three are by monitor. Only those that can block the gate are counted."""
     configs: Counter[str] = field(default_factory=Counter)
     models: Counter[str] = field(default_factory=Counter)
     domains: Counter[str] = field(default_factory=Counter)
@@ -147,6 +151,9 @@ class Counts:
 
     def confirmed(self, failures: Failures = ALL) -> int:
         return self.seen(failures) - _having(failures, self.inferred, self.inferred_patterns)
+
+    def matched(self, monitor_id: str) -> Share:
+        return Share(self.matches[monitor_id], self.checked[monitor_id])
 
     def reviewed(self, *kinds: str) -> Share:
         passed, failed = (sum(self.reviews[f"{k}_{end}"] for k in kinds) for end in ("success", "failure"))

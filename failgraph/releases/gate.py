@@ -19,9 +19,10 @@ from failgraph.releases.counts import RECENT_RUNS, Counts, pooled, recent
 from failgraph.releases.history import History
 from failgraph.releases.ledger import FixEvidence, PatternFixes, around_last_case, is_absent
 from failgraph.statistics import Share, fisher, shared_level
+from failgraph.storage.models import MonitorNode
 
 GateVerdict = Literal["pass", "fail", "insufficient_data"]
-FindingKind = Literal["regressed", "spiked", "new", "costlier", "systemic"]
+FindingKind = Literal["regressed", "spiked", "new", "matched", "costlier", "systemic"]
 
 MARGIN = 0.15
 OVERALL_LEVEL = 0.02
@@ -49,7 +50,7 @@ class Limits:
 class Alarm:
     kind: FindingKind
     pattern_id: str | None
-    """None for the overall failure rate, and for costs."""
+    """None for the overall failure rate, for costs and for monitors."""
     alarming: bool
     """Blocks, unless the pattern is muted."""
     baseline: Counts
@@ -58,6 +59,7 @@ class Alarm:
     absent_in: Counts | None = None
     """For a pattern that is back, the last release without it."""
     cost: CostChange | None = None
+    monitor: MonitorNode | None = None
 
 
 @dataclass
@@ -73,6 +75,8 @@ class Gate:
     is_chosen: bool = False
     """A person accepted or named the first of them."""
     fixes: Mapping[str, PatternFixes] = field(default_factory=dict)
+    monitors: Sequence[MonitorNode] = ()
+    """They judge only the release that is asked about, so that a new monitor cannot empty the baseline."""
 
     @cached_property
     def baseline(self) -> Counts:
@@ -96,6 +100,8 @@ class Gate:
         counts, change = self.counts, self.difference
         if counts.pending or not self.baseline.is_settled or self.has_few_tasks or self.outcomes_missing:
             return "insufficient_data"
+        if self.monitors_behind:
+            return "insufficient_data"
         is_first = not self.earlier and not self.baseline.runs and counts.basis
         return "pass" if is_first or (change and change.high < self.limits.margin) else "insufficient_data"
 
@@ -103,6 +109,21 @@ class Gate:
     def outcomes_missing(self) -> int:
         known = self.counts.labelled + int(self.counts.reviewed("read").runs)
         return max(max(self.limits.min_runs, 1) - known, 0)
+
+    @property
+    def monitors_behind(self) -> list[MonitorNode]:
+        """Those that have checked too few runs to clear the release. Pruned runs are not waited for."""
+        least = min(self.baseline.runs, self.limits.min_runs)
+        return [
+            monitor
+            for monitor in self.monitors
+            if self.counts.unchecked[monitor.id]
+            or (
+                monitor.gate == "rise"
+                and self.baseline.unchecked[monitor.id]
+                and self.baseline.checked[monitor.id] < least
+            )
+        ]
 
     @property
     def has_few_tasks(self) -> bool:
@@ -199,8 +220,16 @@ def _systemic(gate: Gate) -> Iterator[Alarm]:
             yield Alarm("systemic", name, False, gate.baseline)
 
 
-FINDERS: list[Callable[[Gate], Iterator[Alarm]]] = [_overall, _patterns, _costs, _systemic]
-"""Each looks at a release and its baseline. A alarm that is `alarming` fails the gate."""
+def _monitors(gate: Gate) -> Iterator[Alarm]:
+    for monitor in gate.monitors:
+        chance = gate.test(gate.baseline.matched(monitor.id), gate.counts.matched(monitor.id))
+        rose = chance <= PATTERNS_LEVEL / len(gate.monitors)
+        if gate.counts.matches[monitor.id] and (rose or monitor.gate == "match"):
+            yield Alarm("matched", None, True, gate.baseline, chance, monitor=monitor)
+
+
+FINDERS: list[Callable[[Gate], Iterator[Alarm]]] = [_overall, _patterns, _monitors, _costs, _systemic]
+"""Each looks at a release and its baseline. An alarm that is `alarming` fails the gate."""
 
 
 def judge(
@@ -243,8 +272,11 @@ def judge(
     for own in fixes.values() if counts.runs else ():
         own.add(counts)
     if named:
-        return Gate(history, counts, [named], limits, test, earlier, [named], True, fixes)
-    return Gate(history, counts, recent(approved[start:]), limits, test, earlier, approved, is_chosen, fixes)
+        return Gate(history, counts, [named], limits, test, earlier, [named], True, fixes, history.monitors)
+    baseline = recent(approved[start:])
+    return Gate(
+        history, counts, baseline, limits, test, earlier, approved, is_chosen, fixes, history.monitors
+    )
 
 
 def _joins(gate: Gate) -> bool:

@@ -16,13 +16,15 @@ from failgraph.memory.order import Version, hotfixes, ordered, parse_version
 from failgraph.memory.patterns import read_catalogue
 from failgraph.memory.prompts import Prompt
 from failgraph.releases.counts import Counts, Trials, pooled
-from failgraph.statistics import Moments
+from failgraph.statistics import Moments, Share
 from failgraph.storage import Above, Reader
 from failgraph.storage.models import (
     AgentConfig,
+    AnswerNode,
     ConfigDiff,
     DayTally,
     FixNode,
+    MonitorNode,
     Pattern,
     ReadingNode,
     Release,
@@ -58,6 +60,8 @@ class History:
     patterns: Mapping[str, Pattern] = field(default_factory=dict)
     causes: Mapping[str, list[RootCause]] = field(default_factory=dict)
     """By pattern."""
+    monitors: list[MonitorNode] = field(default_factory=list)
+    """Those that can block the gate."""
     config: Callable[[str], AgentConfig | None] = lambda config_id: None
     _setups: dict[Counts, Setup] = field(default_factory=dict)
 
@@ -171,11 +175,36 @@ def read_history(
     tallies = [tally for tally in tx.find(Tally, team=team, agent=agent) if tally.runs]
     tallies = [tally for tally in tallies if domain and tally.domain == domain] or tallies
     history.releases = _by_release(tx, team, agent, tallies)
+    _read_monitors(tx, history)
     if tx.find(TaskTally, team=team, agent=agent, limit=1):
         limits = dict.fromkeys(["", *history.order[-_RELEASES_FOR_REPEATS:]], _TASKS_FOR_REPEATS)
         limits |= dict.fromkeys(["", *history.order] if tasks_of is None else tasks_of, MOST_TASKS)
         _read_tasks(tx, history, limits, catalogue.pattern_ids)
     return history
+
+
+def _read_monitors(tx: Reader, history: History) -> None:
+    team, agent, groups = history.team, history.agent, (RunNode.release, RunNode.environment)
+    history.monitors = tx.find(MonitorNode, MonitorNode.gate != "never", team=team, agent=agent)
+    stored = select(*groups, func.count()).where(RunNode.team == team, RunNode.agent == agent)
+    for monitor in history.monitors:
+        shares = count_matches(tx, monitor, *groups)
+        for release, environment, runs in tx.execute(stored.group_by(*groups)):
+            if counts := history.releases.get(release or "", {}).get(environment or ""):
+                matches, checked = map(int, shares.get((release, environment), (0, 0)))
+                counts.matches[monitor.id], counts.checked[monitor.id] = matches, checked
+                counts.unchecked[monitor.id] = runs - checked
+
+
+def count_matches(tx: Reader, monitor: MonitorNode, *groups: Any) -> dict[tuple[Any, ...], Share]:
+    """Among the stored runs that it has checked, by columns of the run or of its answer."""
+    query = (
+        select(func.count().filter(AnswerNode.matched), func.count(), *groups)
+        .join_from(AnswerNode, RunNode, AnswerNode.run_id == RunNode.id)
+        .where(*monitor.answers, AnswerNode.monitored)
+        .group_by(*groups)
+    )
+    return {tuple(group): Share(matches, runs) for matches, runs, *group in tx.execute(query)}
 
 
 def narrowed(tx: Reader, history: History, selection: Selection) -> History:
@@ -281,7 +310,7 @@ def last_day(tx: Reader, team: str, agent: str, selection: Selection | None = No
 
 
 class Activity(NamedTuple):
-    """What it takes to tell that a release has new runs, outcomes or diagnoses."""
+    """What it takes to tell that a release has new runs, outcomes, diagnoses or matches."""
 
     digest: str
     last_seen: datetime
@@ -297,13 +326,13 @@ def read_activity(tx: Reader, team: str, agent: str) -> dict[str, Activity]:
     ):
         if tally.release not in candidates:
             by_release[tally.release or ""].append(tally)
-    found = {}
+    found, monitors = {}, [(one.id, one.revision) for one in tx.find(MonitorNode, team=team, agent=agent)]
     for release, own in by_release.items():
         causes = sum(
             (Counter({name: seen.runs for name, seen in each.causes.items()}) for each in own), Counter[str]()
         )
         totals = sorted((each.id, each.runs, each.passed, each.failed, each.pending) for each in own)
-        digest = stable_id("counts", totals, sorted(causes.items()))
+        digest = stable_id("counts", totals, sorted(causes.items()), *monitors)
         found[release] = Activity(digest, own[0].last_seen, sum(each.pending for each in own), causes)
     return found
 

@@ -30,8 +30,8 @@ from failgraph.releases.gate import (
 )
 from failgraph.releases.history import History
 from failgraph.releases.ledger import Fix
-from failgraph.statistics import fisher
-from failgraph.storage.models import ConfigDiff
+from failgraph.statistics import Share, fisher, interval
+from failgraph.storage.models import ConfigDiff, MonitorNode
 
 _WORST_FIRST = ("fail", "insufficient_data", "pass")
 _COST_TITLES = {
@@ -45,8 +45,9 @@ _COST_TITLES = {
 class Finding(Record):
     kind: FindingKind
     pattern_id: str | None
-    """None for the overall failure rate, and for a cost."""
+    """None for the overall failure rate, for a cost and for a monitor."""
     key: str | None = None
+    monitor_id: str | None = None
     title: str
     blocking: bool
     muted: bool = False
@@ -176,7 +177,33 @@ def report_on(gate: Gate, environment: str) -> GateReport:
     return report
 
 
+def _monitor_finding(gate: Gate, alarm: Alarm, monitor: MonitorNode) -> Finding:
+    now, before = (_match_rate(counts.matched(monitor.id)) for counts in (gate.counts, alarm.baseline))
+    why = "and any match blocks" if monitor.gate == "match" else f"up from {before}, which is beyond chance"
+    return Finding(
+        kind=alarm.kind,
+        pattern_id=None,
+        monitor_id=monitor.id,
+        title=monitor.name,
+        blocking=True,
+        count=now.count,
+        rate=now,
+        baseline=before if before.runs else None,
+        p_value=alarm.chance,
+        explanation=f"The monitor matches {now}, {why}.",
+    )
+
+
+def _match_rate(share: Share) -> Rate:
+    count, runs = map(int, share)
+    return Rate(
+        count=count, runs=runs, inferred=0, coverage=1, estimate=share.rate, interval=[*interval(share)]
+    )
+
+
 def _finding(gate: Gate, alarm: Alarm) -> Finding:
+    if alarm.monitor:
+        return _monitor_finding(gate, alarm, alarm.monitor)
     history, name, cost = gate.history, alarm.pattern_id, alarm.cost
     has_rates = gate.counts.has_rates and not cost
     finding = Finding(
@@ -255,6 +282,8 @@ def _what_is_missing(gate: Gate, report: GateReport) -> str:
         )
     if counts.pending or not baseline.is_settled:
         return f"Still waiting for the diagnosis of {counted(counts.pending + baseline.pending, 'run')}."
+    if behind := gate.monitors_behind:
+        return f"The monitor {behind[0].name!r} has runs left to check. See `failgraph monitors check`."
     if not counts.has_rates:
         return "Every run failed: either the release is broken, or its other runs were not sent."
     if gate.has_few_tasks:

@@ -3,8 +3,9 @@
 import math
 import os
 from contextlib import closing
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
+from failgraph.graph_schema.filters import RunFilter
 from failgraph.graph_schema.settings import load_settings
 from failgraph.service.act.alerts import Alerts, Destinations
 from failgraph.service.detect.feedback import Feedback
@@ -28,11 +29,16 @@ from failgraph.service.operate.keys import Keys
 from failgraph.service.operate.maintenance import Maintenance
 from failgraph.service.operations import (
     AnyCaseOutcome,
+    Limit,
     Name,
+    Offset,
     Progress,
+    Prose,
     operation,
     parts_of,
 )
+from failgraph.service.questions.ask import Ask, Findings
+from failgraph.service.questions.monitors import Monitors
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.service.settings import Settings
 from failgraph.service.ship.candidates import as_candidates
@@ -50,6 +56,7 @@ class TeamService(TeamScope):
     feedback: Feedback
     fixes: Fixes
     graph: Links
+    monitors: Monitors
     patterns: Patterns
     platforms: Platforms
     proposals: Proposals
@@ -112,6 +119,23 @@ class TeamService(TeamScope):
     def triage_text(self, text: str) -> Triage:
         """Match an error message or a description to known patterns."""
         return triage_text(self._runtime, self._team, text)
+
+    @operation("POST", "/ask", "ask", read_only=True, slow=True)
+    def ask(
+        self,
+        question: Prose,
+        *,
+        budget: Offset | None = None,
+        batch: Offset | None = None,
+        limit: Limit = 50,
+        **filters: Unpack[RunFilter],
+    ) -> Findings:
+        """Find the runs that match a question in words, and estimate their share.
+
+        `budget` is how many of the runs to have read in all, earlier asks included. With `batch`, it
+        returns after about so many: ask again until it is `done`.
+        """
+        return Ask(self._runtime, self._select(filters), question, budget).findings(batch, limit)
 
     @operation("POST", "/guard", "guard", read_only=True)
     def guard(

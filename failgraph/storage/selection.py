@@ -6,9 +6,20 @@ from typing import Any, cast
 
 from sqlalchemy import ColumnElement, and_, func, select, union
 
+from failgraph.graph_schema import Conflict, NotFound
 from failgraph.graph_schema.filters import RunFilter
 from failgraph.storage.columns import one_of
-from failgraph.storage.models import DayTally, PrunedRun, Release, RootCause, RunNode, RunTag, Tally
+from failgraph.storage.models import (
+    AnswerNode,
+    DayTally,
+    MonitorNode,
+    PrunedRun,
+    Release,
+    RootCause,
+    RunNode,
+    RunTag,
+    Tally,
+)
 from failgraph.storage.search import runs_with_words
 from failgraph.storage.session import Reader
 from failgraph.storage.tallies import add_run, empty_day
@@ -25,6 +36,17 @@ def shipped(team: str, but: str | None = None) -> ColumnElement[bool]:
         Release.team == team, Release.candidate, Release.name != (but or "")
     )
     return RunNode.release_id.is_(None) | RunNode.release_id.not_in(candidates)
+
+
+def require_monitor(tx: Reader, team: str, name: str, agent: str | None = None) -> MonitorNode:
+    """The one with this id, or the only one with this name."""
+    found = tx.find(MonitorNode, (MonitorNode.id == name) | (MonitorNode.name == name), team=team)
+    found = [monitor for monitor in found if monitor.agent == agent] or found
+    if len(found) > 1:
+        raise Conflict(f"several agents have a monitor named {name!r}; use an id, such as {found[0].id}")
+    if not found:
+        raise NotFound(f"no monitor has the id or name {name!r}")
+    return found[0]
 
 
 @dataclass(frozen=True)
@@ -114,6 +136,9 @@ class Selection:
             yield RunNode.occurred_at < until
         if pattern_id := filters.get("pattern_id"):
             yield RunNode.root_cause_id.in_(select(RootCause.id).where(RootCause.pattern_id == pattern_id))
+        if wanted := filters.get("monitor"):
+            monitor = require_monitor(tx, self.team, wanted, filters.get("agent"))
+            yield RunNode.id.in_(select(AnswerNode.run_id).where(*monitor.matches))
         if text := filters.get("search"):
             yield self._found_by(tx, text)
 

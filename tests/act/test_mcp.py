@@ -66,7 +66,10 @@ async def fix_the_worst_pattern(connection):
         assert [tool.name for tool in tools if not tool.annotations.read_only_hint] == [
             "record_fix",
             "submit_reading",
+            "correct_diagnosis",
+            "propose_guard_rule",
         ]
+        assert len(tools) <= 15
         assert not [tool.name for tool in tools if "context" in tool.input_schema["properties"]]
         [worst] = yaml.safe_load(data(await call("what_to_fix")))["patterns"]
         found = yaml.safe_load(data(await call("find_runs", pattern_id=worst["id"], since="2001-01-01")))
@@ -96,6 +99,26 @@ def test_over_http(graph, store_location, teach):
     teach(graph)
     with serving(store_location) as http:
         asyncio.run(fix_the_worst_pattern(over_http(http, graph.keys.create())))
+
+
+def test_a_coding_agent_searches_corrects_and_proposes_a_rule(embedded, teach):
+    teach(embedded)
+    run = embedded.runs.list(failed=True).runs[0]
+    rule = {"agent": "hotel", "when": 'tool == "cancel_booking"', "require": "false"}
+    asked, grouped, corrected, proposed, refused = ask(
+        in_process(embedded),
+        ("find_runs", {"question": "cancelled a booking", "failed": True}),
+        ("cohorts", {"agent": "hotel"}),
+        ("correct_diagnosis", {"run_id": run.id, "root_cause": "The prompt names no way to look it up."}),
+        ("propose_guard_rule", rule | {"description": "Never cancel."}),
+        ("propose_guard_rule", rule),
+    )
+    found = yaml.safe_load(data(asked))
+    assert "unconfirmed" in found["summary"] and run.id in {match["id"] for match in found["matches"]}
+    assert yaml.safe_load(data(grouped))["failed"] == embedded.runs.list(failed=True).total
+    assert run.id in corrected and embedded.runs.get(run.id).diagnosis.author == "a coding agent"
+    assert [one.state for one in embedded.rules.list().rules] == ["proposed"] and "Never cancel." in proposed
+    assert refused.startswith("!")
 
 
 def test_a_coding_agent_reads_a_run_that_waits(embedded):

@@ -10,6 +10,8 @@ MENU = {
     },
     "Runs": {
         "runs": "All runs",
+        "ask": "Ask",
+        "monitors": "Monitors",
         "suspected": "Suspected",
         "review": "Review",
         "triage": "Triage",

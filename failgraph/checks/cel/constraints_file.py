@@ -70,10 +70,7 @@ class UserConstraints:
 
 
 def load_constraints(path: Path, sandbox: CelSandbox, redact: Callable[[str], str] = str) -> UserConstraints:
-    """Read and compile the file. Raises `InvalidInput` that names the file and the rule.
-
-    Rules see runs after `redact`, so a literal that it would change can never match, and is refused.
-    """
+    """Read and compile the file. Raises `InvalidInput` that names the file and the rule."""
     rules: dict[str, tuple[Constraint, list[str]]] = {}
     for number, fields in enumerate(_read(path), 1):
         name = fields.get("id") if isinstance(fields, dict) else None
@@ -81,16 +78,21 @@ def load_constraints(path: Path, sandbox: CelSandbox, redact: Callable[[str], st
             entry = _entry(fields)
             if entry.id in rules:
                 raise InvalidInput("an earlier rule has the same id")
-            if any(redact(text) != text for text in _LITERAL.findall(f"{entry.when} {entry.require}")):
-                raise InvalidInput(
-                    "it names a value that is redacted in runs, so it could never match; "
-                    "compare with another value of the run, or use seen()"
-                )
+            refuse_redacted(f"{entry.when} {entry.require}", redact)
             rules[entry.id] = _constraint(entry, path, sandbox), entry.agents
         except InvalidInput as error:
             label = repr(one_line(name, 100)) if isinstance(name, str) else number
             raise InvalidInput(f"{path}, rule {label}: {error}") from None
     return UserConstraints(list(rules.values()))
+
+
+def refuse_redacted(expression: str, redact: Callable[[str], str]) -> None:
+    """Rules see runs after `redact`, so a literal that it would change can never match."""
+    if any(redact(text) != text for text in _LITERAL.findall(expression)):
+        raise InvalidInput(
+            "it names a value that is redacted in runs, so it could never match; "
+            "compare with another value of the run, or use seen()"
+        )
 
 
 def _entry(fields: object) -> _Entry:

@@ -4,12 +4,22 @@ from collections.abc import Callable, Iterable, Iterator
 
 from failgraph.analysis import Analysis, analyse
 from failgraph.checks import check_run
-from failgraph.graph_schema import Baseline, Constraint, Knowledge, Rejection, Run, ValidationLog
+from failgraph.graph_schema import (
+    Baseline,
+    Constraint,
+    Evaluation,
+    Evidence,
+    Knowledge,
+    Rejection,
+    Run,
+    ValidationLog,
+)
 from failgraph.memory.agents import config_id, find_config
 from failgraph.memory.baselines import load_baseline
 from failgraph.memory.policies import load_policy
+from failgraph.memory.runs import run_id
 from failgraph.service.runtime import Runtime
-from failgraph.storage.models import Agent
+from failgraph.storage.models import Agent, AnswerNode, MonitorNode
 from failgraph.traces import join_sessions
 
 
@@ -44,6 +54,7 @@ class Checker:
         self._runtime, self._team, self._policy = runtime, team, policy
         self._knowledge: dict[tuple[str, str | None, str], Knowledge] = {}
         self._baselines: dict[str, Baseline] = {}
+        self._monitors: dict[str, list[MonitorNode]] = {}
 
     def knowledge(self, run: Run) -> Knowledge:
         key = config_id(self._team, run), run.release, run.system_prompt
@@ -55,7 +66,30 @@ class Checker:
         return analyse(run, partial=partial, last_only=last_only, effects=self._runtime.settings.tool_effects)
 
     def check(self, analysis: Analysis) -> ValidationLog:
-        return check_run(analysis, self.knowledge(analysis.run), self._runtime.sandbox)
+        log = check_run(analysis, self.knowledge(analysis.run), self._runtime.sandbox)
+        for monitor in () if analysis.partial else self._monitors[analysis.run.agent]:
+            log = log.joined(self._match(monitor, analysis.run))
+        return log
+
+    def _match(self, monitor: MonitorNode, run: Run) -> ValidationLog:
+        """The stored answer of a monitor whose matches are failures."""
+        with self._runtime.store.read() as tx:
+            found = tx.find(AnswerNode, *monitor.matches, run_id=run_id(self._team, run))
+        violations = [
+            Evaluation(
+                constraint_id=monitor.id,
+                status="violated",
+                step=answer.step,
+                detail=f"It matches the monitor: {monitor.name}",
+                evidence=[Evidence(step=answer.step, quote=answer.quote)]
+                if answer.step and answer.quote
+                else [],
+                proves=True,
+            )
+            for answer in found
+            if (answer.step or 0) <= len(run.steps)
+        ]
+        return ValidationLog(evaluations=violations, constraints={monitor.id: monitor.constraint})
 
     def _load(self, run: Run) -> Knowledge:
         agent_id = Agent.id_for(self._team, run.agent)
@@ -63,6 +97,9 @@ class Checker:
             agent, config = tx.get(Agent, agent_id), find_config(tx, self._team, run)
             if agent_id not in self._baselines:
                 self._baselines[agent_id] = load_baseline(tx, agent_id)
+                self._monitors[run.agent] = tx.find(
+                    MonitorNode, team=self._team, agent=run.agent, is_failure=True
+                )
             policy = load_policy(tx, config) if config and config.policy_extracted else None
         if policy is None:
             policy = self._policy(run) if self._policy else []

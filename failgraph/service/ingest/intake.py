@@ -17,6 +17,7 @@ from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import in_parts
 from failgraph.service.investigate.run_views import IngestedRun, IngestResult, RunSummary, summarise_runs
 from failgraph.service.operations import Progress
+from failgraph.service.questions.monitoring import check_monitors
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
 from failgraph.storage import Condition
@@ -76,11 +77,12 @@ def require_room(runtime: Runtime, team: str) -> None:
 
 def _read(runtime: Runtime, team: str, answers: Sequence[IngestedRun]) -> None:
     """After all are checked, so that the budget goes to the most suspected runs of the whole input."""
-    if runtime.llm is None:
+    run_ids = [answer.id for answer in answers]
+    read_runs(runtime, team, run_ids)
+    if not check_monitors(runtime, team, run_ids) and runtime.llm is None:
         return
-    read_runs(runtime, team, [answer.id for answer in answers])
     with runtime.store.read() as tx:
-        nodes = [*tx.get_many(RunNode, [answer.id for answer in answers]).values()]
+        nodes = [*tx.get_many(RunNode, run_ids).values()]
         summaries = {summary.id: summary for summary in summarise_runs(tx, nodes)}
     for answer in answers:
         for field, value in summaries.get(answer.id, ()):

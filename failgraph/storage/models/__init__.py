@@ -47,6 +47,15 @@ from failgraph.storage.models.exemplars import Exemplar, ExemplarFeed, IndexStat
 from failgraph.storage.models.fixes import ConfigChange, ConfigDiff, DatasetNode, FixNode, ProposalNode
 from failgraph.storage.models.graph import GraphChange, GraphFeed
 from failgraph.storage.models.guard import GuardRule, RuleEvent, RuleScope, RuleState, RuleText
+from failgraph.storage.models.monitors import (
+    NEVER,
+    AnswerNode,
+    AnswerSource,
+    Classifier,
+    MonitorNode,
+    RunProfile,
+    Trigger,
+)
 from failgraph.storage.models.patterns import (
     CatalogueStamp,
     FailureCategory,

@@ -10,7 +10,9 @@ from failgraph.graph_schema.base import Record, now
 from failgraph.storage.columns import Json, references
 from failgraph.storage.models.base import AgentNode, TeamNode
 
-AlertKind = Literal["gate.failed", "pattern.returned", "pattern.spiked", "pattern.new"]
+AlertKind = Literal[
+    "gate.failed", "pattern.returned", "pattern.spiked", "monitor.rose", "monitor.matched", "pattern.new"
+]
 """The most urgent first."""
 AlertType = Literal[AlertKind, "digest", "test"]
 AlertFormat = Literal["webhook", "slack"]
@@ -39,6 +41,7 @@ class AlertItem(Record):
     kind: AlertKind | None = None
     """None in a digest."""
     pattern_id: str | None = None
+    monitor_id: str | None = None
     title: str
     release: str | None = None
     detail: str

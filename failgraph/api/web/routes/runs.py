@@ -1,9 +1,9 @@
 """The list of runs, one run's timeline, and a person's word on its outcome and its diagnosis."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import validate_call
 
@@ -27,34 +27,55 @@ _OUTCOMES: dict[Shown, Outcome] = {
 }
 
 
-@router.get("/runs")
-def runs_page(
+class RunChoice(NamedTuple):
+    fields: dict[str, str]
+    """As the address has them, beside the scope."""
+    filter: dict[str, Any]
+
+
+def _chosen_runs(
     request: CurrentRequest,
     agent: str = "",
     release: str = "",
     show: Shown = "",
     search: str = "",
     pattern: str = "",
-    page: PageNumber = 1,
-) -> Response:
-    service, listed = request.service, None
-    with request.noting_refusal():
-        listed = service.runs.list(
-            release=release or None,
-            outcome=_OUTCOMES.get(show),
-            failed=show in ("failure", "inferred"),
-            unexplained=show == "unexplained",
-            search=search.strip() or None,
-            pattern_id=pattern or None,
+    monitor: str = "",
+) -> RunChoice:
+    named = {"release": release, "search": search.strip(), "pattern_id": pattern, "monitor": monitor}
+    shown = {"failed": show in ("failure", "inferred"), "unexplained": show == "unexplained"}
+    return RunChoice(
+        {
+            "search": search,
+            "agent": agent,
+            "release": release,
+            "show": show,
+            "pattern": pattern,
+            "monitor": monitor,
+        },
+        {
+            **{name: value or None for name, value in named.items()},
+            **shown,
+            "outcome": _OUTCOMES.get(show),
             **request.scope,
-            limit=PAGE_SIZE,
-            offset=(page - 1) * PAGE_SIZE,
-        )
+        },
+    )
+
+
+ChosenRuns = Annotated[RunChoice, Depends(_chosen_runs)]
+
+
+@router.get("/runs")
+def runs_page(request: CurrentRequest, runs: ChosenRuns, page: PageNumber = 1) -> Response:
+    service, listed, filters = request.service, None, runs.fields
+    with request.noting_refusal():
+        listed = service.runs.list(**runs.filter, limit=PAGE_SIZE, offset=(page - 1) * PAGE_SIZE)
     return request.render(
         "runs.html",
         listed=listed,
-        pattern=service.patterns.get(pattern) if pattern else None,
-        filters={"search": search, "agent": agent, "release": release, "show": show, "pattern": pattern},
+        pattern=service.patterns.get(filters["pattern"]) if filters["pattern"] else None,
+        monitor=service.monitors.get(filters["monitor"], limit=1) if listed and filters["monitor"] else None,
+        filters=filters,
     )
 
 

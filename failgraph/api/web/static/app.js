@@ -36,7 +36,8 @@ document.addEventListener("keydown", (event) => {
     shortcuts.get(key)();
   } else if (!event.repeat) {
     // A key that is held down must not answer for run after run.
-    document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
+    const row = document.activeElement.closest("tr:has(button)") ?? document;
+    row.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
   }
 });
 
@@ -85,6 +86,18 @@ async function loadSlowParts() {
   }
 }
 
+// An ask reads one round a request, and its answer says whether to go on. Leaving the page stops it.
+async function keepReading() {
+  let form;
+  while ((form = document.querySelector("[data-repeat]")?.closest("form"))) {
+    const request = { method: "POST", body: new URLSearchParams(new FormData(form)) };
+    const html = await fetch(form.action, request).then((response) => response.text()).catch(() => "");
+    const findings = new DOMParser().parseFromString(html, "text/html").getElementById("findings");
+    if (!findings) return;
+    document.getElementById("findings").replaceWith(findings);
+  }
+}
+
 const MOST_ADDRESS_BYTES = 8000;
 
 function sizeOf(form) {
@@ -119,6 +132,7 @@ document.addEventListener("DOMContentLoaded", () => {
   toggle.addEventListener("click", switchTheme);
   document.querySelectorAll("[data-drop]").forEach(acceptDrops);
   loadSlowParts();
+  keepReading();
   for (const button of document.querySelectorAll("[data-copy]")) {
     button.hidden = false;
     button.addEventListener("click", () => copyTextBefore(button));

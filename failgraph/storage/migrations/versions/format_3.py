@@ -137,7 +137,6 @@ def upgrade() -> None:
         sa.Column("labels", sa.BigInteger(), nullable=False),
         sa.Column("new_runs", sa.BigInteger(), nullable=False),
         sa.Column("new_labels", sa.BigInteger(), nullable=False),
-        sa.Column("changed_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("rescored", sa.Boolean(), nullable=False),
         sa.Column("curve", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
@@ -287,6 +286,28 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(None, "models", ["team"])
+    op.create_table(
+        "monitors",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("name", TEXT, nullable=False),
+        sa.Column("question_id", TEXT, nullable=False),
+        sa.Column("question", TEXT, nullable=True),
+        sa.Column("when", TEXT, nullable=True),
+        sa.Column("scope", TEXT, nullable=False),
+        sa.Column("alert", TEXT, nullable=False),
+        sa.Column("gate", TEXT, nullable=False),
+        sa.Column("is_failure", sa.Boolean(), nullable=False),
+        sa.Column("classifier", sa.Text(), nullable=True),
+        sa.Column("labels", sa.BigInteger(), nullable=False),
+        sa.Column("trusted_since", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("checked_until", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(None, "monitors", ["team", "agent"])
     op.create_table(
         "prompts",
         sa.Column("id", TEXT, nullable=False),
@@ -775,6 +796,35 @@ def upgrade() -> None:
     op.create_index(None, "runs", ["team", "session"])
     op.create_index(None, "runs", ["team", "user"])
     op.create_table(
+        "answers",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("question_id", TEXT, nullable=False),
+        sa.Column("run_id", TEXT, nullable=False),
+        sa.Column("step_count", sa.BigInteger(), nullable=False),
+        sa.Column("day", TEXT, nullable=False),
+        sa.Column("source", TEXT, nullable=False),
+        sa.Column("matched", sa.Boolean(), nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=True),
+        sa.Column("quote", TEXT, nullable=True),
+        sa.Column("error", TEXT, nullable=True),
+        sa.Column("sampled", sa.Boolean(), nullable=False),
+        sa.Column("monitored", sa.Boolean(), nullable=False),
+        sa.Column("audited", sa.Boolean(), nullable=False),
+        sa.Column("guess", sa.Boolean(), nullable=True),
+        sa.Column("calls", sa.Double(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["runs.id"], ondelete="CASCADE", initially="DEFERRED", deferrable=True
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(None, "answers", ["question_id", "agent", "matched"])
+    op.create_index(None, "answers", ["run_id", "question_id"])
+    op.create_index(None, "answers", ["team", "agent"])
+    op.create_table(
         "config_changes",
         sa.Column("id", TEXT, nullable=False),
         sa.Column("team", TEXT, nullable=False),
@@ -898,6 +948,19 @@ def upgrade() -> None:
         sa.Column("agent", TEXT, nullable=False),
         sa.Column("features", sa.Text(), nullable=False),
         sa.Column("outcome", TEXT, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["id"], ["runs.id"], ondelete="CASCADE", initially="DEFERRED", deferrable=True
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "run_profiles",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("stamp", TEXT, nullable=False),
+        sa.Column("columns", sa.LargeBinary(), nullable=False),
+        sa.Column("vectors", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
             ["id"], ["runs.id"], ondelete="CASCADE", initially="DEFERRED", deferrable=True
         ),

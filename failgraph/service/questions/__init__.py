@@ -1,0 +1,1 @@
+"""Ask the runs a question, and keep it as a monitor."""
