@@ -1,14 +1,18 @@
-"""The commands about agents, their constraints, and the memory as a whole."""
+"""The commands about agents, their checks, and the memory as a whole."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from failgraph.cli.backend import choose_agent, confirm, connect
 from failgraph.cli.options import AgentFilter, AsJson, OneAgent, Yes
-from failgraph.cli.terminal import progress, say, show
-from failgraph.cli.views.agents import show_agents, show_constraints, show_stats
+from failgraph.cli.terminal import facts, progress, say, show, table
 from failgraph.graph_schema import counted
+
+if TYPE_CHECKING:
+    from failgraph.service.investigate.agents import AgentList, ConstraintList, Stats
 
 commands = typer.Typer()
 agents = typer.Typer(invoke_without_command=True)
@@ -37,20 +41,17 @@ def delete(agent: str, yes: Yes = False, as_json: AsJson = False) -> None:
 def list_constraints(
     context: typer.Context, agent: OneAgent = None, config: ConfigName = None, as_json: AsJson = False
 ) -> None:
-    """List a config's constraints, with how often each fires on passed and on failed runs."""
+    """List a config's checks, with how often each fires on passed and on failed runs."""
     if context.invoked_subcommand is None:
         with connect(create=False) as service:
-            show(
-                service.agents.constraints(choose_agent(service, agent), config=config),
-                as_json,
-                show_constraints,
-            )
+            listed = service.agents.constraints(choose_agent(service, agent), config=config)
+        show(listed, as_json, show_constraints)
 
 
 def _add_switch(name: str, *, enabled: bool) -> None:
-    @constraints.command(name, help=f"Switch a constraint {name} for all of an agent's configs.")
+    @constraints.command(name, help=f"Switch a check {name} for all of an agent's configs.")
     def switch(
-        constraint_id: Annotated[str, typer.Argument(metavar="CONSTRAINT")],
+        constraint_id: Annotated[str, typer.Argument(metavar="CHECK")],
         agent: OneAgent = None,
         config: ConfigName = None,
         as_json: AsJson = False,
@@ -83,7 +84,58 @@ def rediagnose(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check and judge stored failures again. People's and imported diagnoses stay."""
+    """Check and diagnose stored failures again. People's and imported diagnoses stay."""
     with connect() as service, progress("Diagnosing") as advance:
         done = service.runs.rediagnose(run_ids or [], agent=agent, everything=everything, progress=advance)
     show(done, as_json, lambda _: say(f"Diagnosed {counted(done.runs, 'run')} again."))
+
+
+def show_agents(listed: AgentList) -> None:
+    rows = (
+        (one.name, one.runs, one.failed, one.pending, len(one.releases), one.releases[-1:])
+        for one in listed.agents
+    )
+    headers = ["~Agent", ">Runs", ">Failed", ">Pending", ">Releases", "~Latest"]
+    table(headers, rows, empty="No agent has sent runs yet.")
+
+
+def show_constraints(listed: ConstraintList) -> None:
+    rows = (
+        (
+            usage.constraint.id,
+            usage.constraint.source + " (off)" * (not usage.enabled),
+            f"{usage.fired_on_passed}/{usage.passed_runs}",
+            f"{usage.fired_on_failed}/{usage.failed_runs}",
+            f"{usage.weight:.2f}",
+            usage.constraint.assertion,
+        )
+        for usage in listed.constraints
+    )
+    table(["~Check", "Source", ">On passed", ">On failed", ">Weight", "~Assertion"], rows)
+    unread = " No LLM has read its prompt for policy rules." * (not listed.policy_extracted)
+    say(f"\nConfig {listed.config_id} of {listed.agent}.{unread}")
+
+
+def show_stats(stats: Stats) -> None:
+    agreement = f"{stats.sample_agreed:,} of {stats.sampled:,} known failures that were read anyway"
+    graph = stats.graph
+    lag = f", {graph.lag_seconds:,.0f} s behind" * (graph.lag_seconds >= 1)
+    facts(
+        ("Agents", stats.agents),
+        ("Runs", f"{stats.runs:,} ({stats.failed:,} failed, {stats.pending:,} pending)"),
+        ("Patterns", f"{stats.patterns:,} ({stats.unexplained:,} failures unexplained)"),
+        ("Fixes", stats.fixes),
+        ("Answered from memory", stats.answered_from_memory),
+        (
+            "Read",
+            f"{stats.judged_by_llm:,} ({stats.waiting_to_be_read:,} wait, {stats.llm_failures:,} failed)",
+        ),
+        ("LLM calls made", stats.llm_calls),
+        ("LLM calls saved", stats.llm_calls_saved),
+        ("Tokens", f"{stats.prompt_tokens:,} in, {stats.completion_tokens:,} out"),
+        ("Agreement", agreement if stats.sampled else None),
+        (
+            "Graph",
+            None if graph.state == "off" else graph.state + lag + f": {graph.error}" * bool(graph.error),
+        ),
+    )

@@ -13,7 +13,7 @@ from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset
 from failgraph.cli.terminal import Exit, say, show, table, warn
 
 if TYPE_CHECKING:
-    from failgraph.service.act.alerts import Alert, AlertList, AlertPage, Delivery, Destination
+    from failgraph.service.act.alerts import Alert, AlertPage, Delivery, Destination
 
 alerts = typer.Typer(invoke_without_command=True)
 
@@ -96,20 +96,16 @@ def test(
 
 @alerts.command()
 def send(as_json: AsJson = False) -> None:
-    """Without a server, run this from cron: it sends news, retries and the weekly digest."""
+    """Without a server, run this from cron: it sends new alerts, retries and the weekly digest."""
     with open_local("alerts send") as service:
-        show(service.destinations.send(), as_json, _show_sent)
+        show(service.destinations.send(), as_json, lambda sent: _show_alerts(sent.alerts, "Nothing is due."))
 
 
 def _show_page(page: AlertPage) -> None:
-    if page.alerts:
-        _show_alerts(page.alerts)
-    else:
-        say(
-            "There are no alerts."
-            if page.destinations
-            else "No destination is set. See `failgraph alerts add`."
-        )
+    empty = (
+        "There are no alerts." if page.destinations else "No destination is set. See `failgraph alerts add`."
+    )
+    _show_alerts(page.alerts, empty)
     for destination in page.destinations:
         if destination.disabled:
             warn(f"{destination.name} answered 410 Gone, and gets no alerts until it accepts a test.")
@@ -117,24 +113,9 @@ def _show_page(page: AlertPage) -> None:
             warn(f"The last attempt to reach {destination.name} failed: {destination.last_error}.")
 
 
-def _show_sent(sent: AlertList) -> None:
-    if sent.alerts:
-        _show_alerts(sent.alerts)
-    else:
-        say("Nothing is due.")
-
-
-def _show_alerts(listed: Sequence[Alert]) -> None:
-    rows = (
-        (
-            f"{alert.created_at:%Y-%m-%d %H:%M}",
-            alert.type,
-            alert.headline,
-            "; ".join(map(_state, alert.deliveries)),
-        )
-        for alert in listed
-    )
-    table(["Time (UTC)", "Type", "~Alert", "~Deliveries"], rows)
+def _show_alerts(listed: Sequence[Alert], empty: str) -> None:
+    rows = ((a.created_at, a.type, a.headline, "; ".join(map(_state, a.deliveries))) for a in listed)
+    table(["Time (UTC)", "Type", "~Alert", "~Deliveries"], rows, empty=empty)
 
 
 def _state(delivery: Delivery) -> str:
@@ -143,19 +124,12 @@ def _state(delivery: Delivery) -> str:
 
 
 def _show_destinations(listed: Sequence[Destination]) -> None:
-    rows = [
-        (
-            d.id,
-            d.team,
-            d.name,
-            d.host,
-            d.format,
-            ", ".join([*d.types, *d.agents]) or "all",
-            "off" if d.disabled else "failing" if d.last_error else "on",
-        )
-        for d in listed
-    ]
-    if rows:
-        table(["Destination", "~Team", "~Name", "~Host", "Format", "~Gets", "State"], rows)
-    else:
-        say("There are no destinations.")
+    rows = (
+        (d.id, d.team, d.name, d.host, d.format, [*d.types, *d.agents] or "all", _health(d)) for d in listed
+    )
+    headers = ["Destination", "~Team", "~Name", "~Host", "Format", "~Gets", "State"]
+    table(headers, rows, empty="There are no destinations.")
+
+
+def _health(destination: Destination) -> str:
+    return "off" if destination.disabled else "failing" if destination.last_error else "on"

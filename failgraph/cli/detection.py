@@ -1,6 +1,9 @@
 """`failgraph detector`, `review` and `feedback`."""
 
+from __future__ import annotations
+
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,26 +12,28 @@ import typer
 
 from failgraph.cli.backend import Service, choose_agent, connect
 from failgraph.cli.options import AsJson, OneAgent, ReleaseFilter
-from failgraph.cli.terminal import Exit, print_json, say, show, warn
-from failgraph.cli.views.detection import (
-    show_detector,
-    show_feedback,
-    show_joined,
-    show_review_item,
-    show_suspected,
-)
-from failgraph.cli.views.runs import show_summary
+from failgraph.cli.runs import BASES, show_summary, speaker, step_text
+from failgraph.cli.terminal import Exit, facts, percent, print_json, say, section, show, table, warn
 from failgraph.graph_schema import InvalidInput, counted
 
 if TYPE_CHECKING:
+    from failgraph.graph_schema.detection import Quality
+    from failgraph.service.detect.feedback import FeedbackReceipt, FeedbackReceipts
+    from failgraph.service.detect.report import DetectorReport, LlmAgreement
     from failgraph.service.detect.review import Answer, ReviewItem
+    from failgraph.service.detect.suspected import SuspectedRuns
 
 commands = typer.Typer()
 
 _PANEL = "Detection"
-_ANSWERS: "dict[str, Answer]" = {"p": "pass", "f": "fail", "s": "skip"}
+_ANSWERS: dict[str, Answer] = {"p": "pass", "f": "fail", "s": "skip"}
 _AT_ONCE = 6
 """The queue is asked again after this many, so that it has learned from their answers."""
+
+_BRIEF_TEXT = {"system": 100, "user": 600, "assistant": 600, "tool": 200}
+_WHOLE_TEXT = 4000
+_BRIEF_STEPS = 40
+_NAMES_SHOWN = 5
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -86,9 +91,7 @@ def review(
         say(f"Reviewed {counted(len(answered), 'run')}. `failgraph detector` shows what was learned.")
 
 
-def _ask(
-    service: Service, items: "list[ReviewItem]", answered: "list[ReviewItem]", keys: Iterator[str]
-) -> bool:
+def _ask(service: Service, items: list[ReviewItem], answered: list[ReviewItem], keys: Iterator[str]) -> bool:
     """Returns whether the person wants more."""
     whole = False
     while items:
@@ -153,3 +156,105 @@ def feedback(
         warn(f"{error.place}: {error.detail}")
     if joined.errors:
         raise typer.Exit(Exit.ERROR)
+
+
+def show_detector(report: DetectorReport) -> None:
+    labels = report.passed + report.failed + report.screened
+    say(f"{report.agent}: {BASES[report.basis].format(counted(labels, 'label'))}", "bold")
+    if report.threshold is None:
+        say("It only ranks runs, which `failgraph suspected` lists. `failgraph review` gives it labels.")
+    outcomes = f"{report.passed:,} passed, {report.failed:,} failed, {report.screened:,} by readings alone"
+    threshold = "none until it has shown 80% precision on 10 runs"
+    if report.threshold:
+        threshold = f"{report.threshold:.2f}, for at most {percent(report.false_alarm_rate)} false alarms"
+    facts(
+        ("Labels", outcomes),
+        ("Not yet learned", report.new_labels or None),
+        ("Threshold", threshold),
+        ("LLM", report.llm and _agreement(report.llm)),
+    )
+    if report.quality:
+        _show_quality(report.quality)
+    rows = ((f"{one.weight:+.2f}", one.failed, one.passed, one.text) for one in report.features)
+    table([">Weight", ">Failed", ">Passed", "~Strongest features"], rows, gap=True)
+    if report.drift:
+        warning = "Warning: new runs no longer look like the labelled ones. Review some."
+        section(warning, ("Drift", report.drift), gap=True, style="yellow")
+
+
+def _agreement(llm: LlmAgreement) -> str:
+    if not llm.compared:
+        return f"read {counted(llm.screened, 'run')}, none of which has a real outcome yet"
+    return (
+        f"read {counted(llm.screened, 'run')}, and agrees with {llm.agreed} of {llm.compared} "
+        f"real outcomes (missed: {llm.missed}, false alarms: {llm.false_alarms})"
+    )
+
+
+def _show_quality(quality: Quality) -> None:
+    say(f"\nOn {counted(quality.runs, 'run')}, each with its task held out.")
+    if quality.against == "llm":
+        say("The LLM's readings stand in for outcomes, of which there are too few.")
+    precision = f"{percent(quality.precision)} of {counted(quality.flagged, 'flagged run')}"
+    facts(
+        ("AUROC", f"{quality.auroc:.2f} (signals alone {quality.signals_auroc:.2f})"),
+        ("Precision", precision if quality.flagged else None),
+        ("Recall", percent(quality.recall)),
+        ("False alarms", percent(quality.false_alarm_rate)),
+    )
+    rows = ((one.runs, percent(one.predicted), percent(one.observed)) for one in quality.calibration)
+    table([">Runs", ">Given", ">Failed"], rows, gap=True)
+
+
+def show_suspected(found: SuspectedRuns) -> None:
+    examined = counted(found.examined, "run")
+    section(
+        f"{found.agent}: {found.total:,} of the latest {examined} are suspected. None counts as a failure."
+    )
+    rows = (
+        (
+            one.run.external_id or one.run.id,
+            one.run.release,
+            f"{one.run.failure_probability or 0:.2f}",
+            "; ".join(hint.title for hint in one.hints) or "only its score",
+        )
+        for one in found.runs
+    )
+    table(["Run", "Release", ">Score", "~Hints"], rows)
+    habits = [f"{one.description} ({one.check}), in {one.runs:,} of {examined}" for one in found.habits]
+    facts(("Habits", habits))
+
+
+def show_review_item(item: ReviewItem, *, whole: bool) -> None:
+    """The detector's opinion is left out, so that it does not sway the answer."""
+    run, steps = item.run, item.steps
+    say(f"\n{run.external_id or run.id}" + (f" ({run.release})" if run.release else ""), "bold cyan")
+    rows: list[tuple[object, ...]] = [
+        (step.index, speaker(step), step_text(step, _WHOLE_TEXT if whole else _BRIEF_TEXT[step.role]))
+        for step in steps
+    ]
+    if not whole and len(rows) > _BRIEF_STEPS:
+        rows[10 : 10 - _BRIEF_STEPS] = [("", "", f"({counted(len(rows) - _BRIEF_STEPS, 'step')} left out)")]
+    table([">Step", "~Who", "~Text"], rows)
+
+
+def show_feedback(receipt: FeedbackReceipt) -> None:
+    if receipt.status == "joined" and receipt.run:
+        say(f"Joined to {receipt.run.id}, whose outcome is {receipt.run.outcome}.")
+    else:
+        say(f"{receipt.name}: {receipt.detail}")
+
+
+def show_joined(joined: FeedbackReceipts) -> None:
+    outcomes = Counter(receipt.outcome for receipt in joined.receipts if receipt.status == "joined")
+    say(
+        f"Joined {counted(outcomes.total(), 'row')}: {outcomes['success']:,} passed, "
+        f"{outcomes['failure']:,} failed, {outcomes['unknown']:,} with only a comment."
+    )
+    for status, words in (
+        ("waiting", "Waiting a week for their runs"),
+        ("overruled", "Have another outcome already"),
+    ):
+        if names := [receipt.name for receipt in joined.receipts if receipt.status == status]:
+            more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
+            say(f"{words}: {', '.join(names[:_NAMES_SHOWN])}{more}.")

@@ -6,7 +6,7 @@ import typer
 
 from failgraph.cli.backend import connect
 from failgraph.cli.options import AsJson, Limit
-from failgraph.cli.terminal import facts, say, show
+from failgraph.cli.terminal import say, section, show
 from failgraph.graph_schema import counted
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def _show_related(found: "Related") -> None:
     from failgraph.graph_schema.paths import describe_path
 
     for pattern in found.patterns:
-        say(f"{pattern.pattern_id}  {pattern.title}" + " (muted)" * pattern.muted, "bold")
-        facts(
+        section(
+            f"{pattern.pattern_id} {pattern.title}" + " (muted)" * pattern.muted,
             ("Rate", [f"{each.agent}: {each.rate.in_full()}" for each in pattern.rates]),
             ("Held", [f"{fix.description} ({fix.agent} {fix.release})" for fix in pattern.fixes]),
             ("Link", describe_path(pattern.path)),

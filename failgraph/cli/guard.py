@@ -17,10 +17,10 @@ from failgraph.cli.options import (
     PatternId,
     Yes,
 )
-from failgraph.cli.terminal import Exit, facts, say, show, table, warn
+from failgraph.cli.releases import describe_fix
+from failgraph.cli.terminal import Exit, say, section, show, table, warn
 from failgraph.cli.traces import each_run, end_on_errors
-from failgraph.cli.views.releases import describe_fix
-from failgraph.graph_schema import Rejection, Run, counted, one_line
+from failgraph.graph_schema import Rejection, Run, counted
 
 if TYPE_CHECKING:
     from failgraph.guard.rules import Proposals, Rule, RuleList, RuleLog, RuleReplay
@@ -170,18 +170,18 @@ def delete(rule: RuleId, yes: Yes = False, as_json: AsJson = False) -> None:
 
 def _show_decisions(answer: Decisions) -> None:
     for one in answer.results:
-        style = {"allow": "green", "warn": "yellow", "block": "red"}[one.decision]
-        say(f"{one_line(one.external_id or one.place)}, step {one.step}: {one.decision}", f"bold {style}")
-        facts(
+        section(
+            f"{one.external_id or one.place}, step {one.step}: {one.decision}",
             ("Why", one.reasons),
             ("In shadow", [f"{found.rule_id}: {found.reason}" for found in one.shadowed]),
             ("Note", one.notes),
+            style={"allow": "green", "warn": "yellow", "block": "red"}[one.decision],
         )
 
 
 def _show_rule(rule: Rule, *more: tuple[str, object]) -> None:
-    say(f"{rule.id} ({rule.state}): {rule.description}", "bold")
-    facts(
+    section(
+        f"{rule.id} ({rule.state}): {rule.description}",
         ("Agent", rule.agent),
         ("When", rule.when or f"every {rule.scope}"),
         ("Require", rule.require),
@@ -195,9 +195,8 @@ def _show_rule(rule: Rule, *more: tuple[str, object]) -> None:
 
 def _show_log(log: RuleLog) -> None:
     _show_rule(log.rule)
-    if rows := [(f"{one.at:%Y-%m-%d %H:%M}", one.effect, one.subject, one.error) for one in log.entries]:
-        say()
-        table(["When (UTC)", "Effect", "~On", "~Why undecided"], rows)
+    rows = ((one.at, one.effect, one.subject, one.error) for one in log.entries)
+    table(["When (UTC)", "Effect", "~On", "~Why undecided"], rows, gap=True)
 
 
 def _show_trial(tried: RuleReplay) -> None:
@@ -218,9 +217,7 @@ def _show_replay(tried: RuleReplay) -> None:
         for outcome, effect in [("success", "disturbed"), ("failure", "stopped"), ("unknown", "no outcome")]
         for hit in [one for one in tried.hits if one.outcome == outcome][:_HITS]
     ]
-    if rows:
-        say()
-        table(["~Run", "Effect", ">Step", "~At"], rows)
+    table(["~Run", "Effect", ">Step", "~At"], rows, gap=True)
     if len(rows) < len(tried.hits):
         say("--json lists more.")
 
@@ -240,7 +237,5 @@ def _show_rules(listed: RuleList) -> None:
         (one.id, one.agent, one.state, one.description, one.fix and one.fix.state, one.activity.summary())
         for one in listed.rules
     ]
-    if rows:
-        table(["Rule", "~Agent", "State", "~Says", "Fix", "~Last 30 days"], rows)
-    else:
-        say("There are no rules. Get some with `failgraph guard propose PATTERN`.")
+    empty = "There are no guard rules. Get some with `failgraph guard propose PATTERN`."
+    table(["Rule", "~Agent", "State", "~Says", "Fix", "~Last 30 days"], rows, empty=empty)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
 
 import typer
 
@@ -45,6 +45,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")
 
 def with_filter(command: F) -> F:
     """Give a command that takes `**filters: Unpack[RunFilter]` an option for each field."""
+    command.__annotations__ = get_type_hints(command, include_extras=True)
     signature, own = spelled_out(command), inspect.signature(command).parameters
     options = [one if one.name in own else _option(one) for one in signature.parameters.values()]
     vars(command)["__signature__"] = signature.replace(parameters=options)

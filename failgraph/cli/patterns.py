@@ -1,6 +1,9 @@
 """`failgraph patterns`, `failgraph cohorts` and `failgraph taxonomy`."""
 
-from typing import Annotated, Unpack
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 import typer
 
@@ -15,24 +18,25 @@ from failgraph.cli.options import (
     Yes,
     with_filter,
 )
+from failgraph.cli.releases import describe_fix
 from failgraph.cli.replay import show_proposals
-from failgraph.cli.terminal import show
-from failgraph.cli.views.patterns import (
-    show_cohorts,
-    show_elsewhere,
-    show_merge,
-    show_pattern,
-    show_patterns,
-    show_suggestions,
-    show_taxonomy,
-)
-from failgraph.cli.views.releases import describe_fix
-from failgraph.graph_schema import printable
+from failgraph.cli.terminal import percent, say, section, show, table
+from failgraph.graph_schema import counted, one_line, printable
 from failgraph.graph_schema.filters import AgentScope, RunScope
+
+if TYPE_CHECKING:
+    from failgraph.memory.patterns import Cluster, PatternSummary, Taxonomy
+    from failgraph.memory.patterns.taxonomy import TaxonomyPattern
+    from failgraph.service.investigate.cohorts import CohortReport
+    from failgraph.service.investigate.naming import Suggestions
+    from failgraph.service.investigate.patterns import MergedPattern, OtherAgents, PatternDetail, PatternPage
 
 commands = typer.Typer()
 patterns = typer.Typer(invoke_without_command=True)
 taxonomy = typer.Typer(invoke_without_command=True)
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_CLUSTERS = 5
 
 
 @patterns.callback()
@@ -193,3 +197,125 @@ def rename_subcategory(
     """Give a sub-category a name of your own."""
     with connect() as service:
         show(service.patterns.rename_subcategory(code, name), as_json, show_taxonomy)
+
+
+def show_patterns(page: PatternPage) -> None:
+    if not page.runs:
+        say("No runs are stored yet. Send some with `failgraph ingest FILE`, or try `failgraph demo`.")
+        return
+    rows = (
+        (p.id, p.runs, percent(p.impact), _sparkline(p), page.state_of(p), _title(p)) for p in page.patterns
+    )
+    table(["Pattern", ">Runs", ">Now", "Trend", "State", "~Title"], rows)
+    shown = "\n" * bool(page.patterns) + f"{len(page.patterns):,} of " * (len(page.patterns) < page.total)
+    say(f"{shown}{counted(page.total, 'pattern')}. {page.failed:,} of {counted(page.runs, 'run')} failed.")
+    if page.unexplained:
+        say(f"Unexplained: {counted(page.unexplained, 'failure')}. `failgraph cohorts` groups them.")
+
+
+def _title(pattern: PatternSummary) -> str:
+    return f"{_kind(pattern)}: " * (not pattern.explained) + one_line(pattern.title)
+
+
+def _kind(pattern: PatternSummary) -> str:
+    return {"explained": "Root cause", "symptom": "Symptom"}.get(pattern.certainty, "Likely step")
+
+
+def _sparkline(pattern: PatternSummary) -> str:
+    rates = [point.runs / max(1, point.total) for point in pattern.trend if point.agent == pattern.agents[0]]
+    return "".join(_BARS[round(rate / max(rates) * (len(_BARS) - 1))] if rate else "·" for rate in rates)
+
+
+def show_pattern(pattern: PatternDetail) -> None:
+    subcategory = f" / {pattern.subcategory_code} {pattern.subcategory_name}" * bool(pattern.subcategory_code)
+    several = len(pattern.agents) > 1
+    trend = (
+        f"{f'{p.agent} ' * several}{p.release or 'no release'}: {p.runs}/{p.total}" for p in pattern.trend
+    )
+    section(
+        _title(pattern),
+        ("Pattern", f"{pattern.id} ({pattern.state}{', shared' * pattern.shared})"),
+        ("Key", pattern.key),
+        ("Category", pattern.category.label + subcategory),
+        (_kind(pattern), pattern.root_cause),
+        ("Mechanism", pattern.mechanism),
+        ("Shared as", pattern.shared_text if pattern.shared else None),
+        ("Try", pattern.suggested_fix),
+        ("Runs", f"{pattern.runs:,} ({percent(pattern.rate)} of {', '.join(pattern.agents) or 'none'})"),
+        ("Releases", ", ".join(trend)),
+        ("Models", _clusters(pattern.models)),
+        ("Tools", _clusters(pattern.tools)),
+        ("Domains", _clusters(pattern.domains)),
+        ("Fixes", [describe_fix(fix) for fix in pattern.fixes]),
+    )
+    causes = ((c.id, c.runs, c.title, c.joined_because or "") for c in pattern.causes)
+    table(["Root cause", ">Runs", "~Title", "~Why it is here"], causes, gap=True)
+    runs = ((run.id, run.release, run.step, one_line(run.root_cause, 200)) for run in pattern.examples)
+    table(["Example run", "Release", ">Step", "~What happened"], runs, gap=True)
+
+
+def _clusters(clusters: Sequence[Cluster]) -> str:
+    return ", ".join(
+        f"{cluster.label or cluster.name} {percent(cluster.rate)}{' (elevated)' * cluster.elevated}"
+        for cluster in clusters[:_MOST_CLUSTERS]
+    )
+
+
+def show_elsewhere(found: OtherAgents) -> None:
+    rows = ((a.agent, a.pattern_id, a.title, "; ".join(map(describe_fix, a.fixes))) for a in found.agents)
+    table(
+        ["Agent", "Pattern", "~Title", "~Fixes that held"], rows, empty="No other agent has failed this way."
+    )
+
+
+def show_merge(pattern: MergedPattern) -> None:
+    say("\n".join([*pattern.changes, ""]))
+    show_pattern(pattern)
+
+
+def show_suggestions(suggestions: Suggestions) -> None:
+    rows = ((n.pattern_id, n.old_title, n.title, "yes" * n.applied) for n in suggestions.names)
+    table(["Pattern", "~Title", "~Suggested", "Kept"], rows, empty="There are no patterns to name.")
+    for pair in suggestions.merges:
+        section(f"failgraph patterns merge {pair.pattern_id} {pair.into}", ("Why", pair.reason), gap=True)
+
+
+def show_cohorts(report: CohortReport) -> None:
+    sampled = f" Counts are estimated from {report.runs_read:,} of them." * (report.runs_read < report.runs)
+    say(f"{report.failed:,} of the latest {counted(report.runs, 'run')} with an outcome failed.{sampled}")
+    for cohort in report.cohorts:
+        section(
+            f"When {cohort.condition}",
+            ("Failed", f"{percent(cohort.rate)} ({cohort.failed:,} of {cohort.runs:,})"),
+            ("Otherwise", f"{percent(cohort.other_rate)} ({cohort.other_failed:,} of {cohort.other_runs:,})"),
+            ("Or when", cohort.also),
+            ("Examples", ", ".join(cohort.example_run_ids[:3])),
+            gap=True,
+        )
+    if not 0 < report.failed < report.runs:
+        say("Cohorts need both passed and failed runs. Send outcomes, or give some with `failgraph review`.")
+    elif not report.cohorts:
+        say("No condition goes with failure more than chance explains.")
+    rows = ((group.runs, group.example_run_ids[0], group.title) for group in report.unexplained)
+    table([">Runs", "Example", "~Failures that are in no pattern"], rows, gap=True)
+
+
+def show_taxonomy(taxonomy: Taxonomy) -> None:
+    for category in taxonomy.categories:
+        counts = _counts(category.runs, category.pattern_count)
+        say(f"{category.code:>2} {category.name}{counts}", "bold" if category.runs else "dim")
+        for sub in category.subcategories:
+            say(f"   {sub.code} {sub.name}{_counts(sub.runs, sub.pattern_count)}")
+            _show_leaves(sub.patterns, indent=6)
+        _show_leaves(category.patterns, indent=3)
+    if taxonomy.unexplained:
+        say(f"   Unexplained ({counted(taxonomy.unexplained, 'run')})")
+
+
+def _counts(runs: int, patterns: int) -> str:
+    return f" ({counted(runs, 'run')}, {counted(patterns, 'pattern')})" if runs else ""
+
+
+def _show_leaves(patterns: Sequence[TaxonomyPattern], indent: int) -> None:
+    for pattern in patterns:
+        say(f"{' ' * indent}- {one_line(pattern.title)} ({pattern.runs:,}, {pattern.id})")

@@ -171,15 +171,10 @@ def _show(result: "PullResult", named: list[str]) -> None:
 
 
 def _show_scores(result: "PullResult", named: list[str]) -> None:
-    if result.scores:
-        say()
-        table(
-            ["Score", ">Seen", "Use", "~Values"],
-            [
-                [use.name, use.count, "outcome" if use.decides else "unused", ", ".join(use.examples)]
-                for use in result.scores
-            ],
-        )
+    rows = (
+        (use.name, use.count, "outcome" if use.decides else "unused", use.examples) for use in result.scores
+    )
+    table(["Score", ">Seen", "Use", "~Values"], rows, gap=True)
     for use in result.scores:
         if use.unclear:
             times = counted(use.unclear, "time")

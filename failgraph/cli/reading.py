@@ -33,18 +33,17 @@ def read(
 def _show(plan: ReadingPlan, status: ReadingStatus, dry_run: bool) -> None:
     if dry_run:
         say(f"Would read up to {counted(plan.runs, 'run')}, with about {plan.prompt_tokens:,} prompt tokens.")
-    table(
-        ["~Agent", ">Read", ">Waiting", ">Calls today", ">People agree"],
+    budget = f" of {status.daily_calls:,}" if status.daily_calls else ""
+    rows = (
         (
-            (
-                one.agent,
-                one.read,
-                one.waiting,
-                f"{one.calls_today:,}" + (f" of {status.daily_calls:,}" if status.daily_calls else ""),
-                f"{one.agreed:,} of {one.reviewed:,}" if one.reviewed else None,
-            )
-            for one in status.agents
-        ),
+            a.agent,
+            a.read,
+            a.waiting,
+            f"{a.calls_today:,}{budget}",
+            f"{a.agreed:,} of {a.reviewed:,}" if a.reviewed else None,
+        )
+        for a in status.agents
     )
+    table(["~Agent", ">Read", ">Waiting", ">Calls today", ">People agree"], rows)
     if status.stuck:
         warn(f"Reading is stuck: {status.stuck}.")

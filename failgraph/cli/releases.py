@@ -1,23 +1,37 @@
 """The commands about releases: fixes, the gate, trends and risk."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated, Literal, Unpack
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 import typer
 
 from failgraph.cli.backend import choose_agent, connect
 from failgraph.cli.options import AgentFilter, AsJson, OneAgent, PatternId, with_filter
-from failgraph.cli.terminal import Exit, show
-from failgraph.cli.views import releases as views
+from failgraph.cli.terminal import VERDICT_EXITS, percent, say, section, show, table
+from failgraph.graph_schema import one_line
 from failgraph.graph_schema.filters import AgentScope
+from failgraph.graph_schema.plain_text import short_names
+
+if TYPE_CHECKING:
+    from failgraph.releases import Fix, Rate, RelatedFix
+    from failgraph.releases.comparison import Comparison
+    from failgraph.releases.report import GateReport
+    from failgraph.releases.risk.report import Risk, RiskReport
+    from failgraph.releases.trends import Overview, Trends
+    from failgraph.service.ship.releases import Ledger, ReleaseList
 
 commands = typer.Typer()
 fixes = typer.Typer(invoke_without_command=True)
 releases = typer.Typer(invoke_without_command=True)
 
-_GATE_EXITS = {"pass": 0, "fail": Exit.FAILED, "insufficient_data": Exit.TOO_LITTLE_DATA}
-
 Environment = Annotated[str | None, typer.Option(help="Only the runs of this environment.")]
+
+_VERDICT_STYLES = {"pass": "green", "fail": "red", "insufficient_data": "yellow"}
+_TREND_RELEASES = 10
+_MOST_CHANGES = 12
+_MOST_ROWS = 12
 
 
 @commands.command(rich_help_panel="Releases")
@@ -40,7 +54,7 @@ def fix(
             link=link,
             author=author,
         )
-    show(recorded, as_json, views.show_fix)
+    show(recorded, as_json, show_fix)
 
 
 @fixes.callback()
@@ -48,14 +62,14 @@ def list_fixes(context: typer.Context, agent: AgentFilter = None, as_json: AsJso
     """List fixes and whether they held, and config changes that look like fixes."""
     if context.invoked_subcommand is None:
         with connect(create=False) as service:
-            show(service.fixes.list(agent=agent), as_json, views.show_ledger)
+            show(service.fixes.list(agent=agent), as_json, show_ledger)
 
 
 @fixes.command("delete")
 def delete_fix(fix_id: Annotated[str, typer.Argument(metavar="FIX")], as_json: AsJson = False) -> None:
     """Withdraw a fix that was recorded by mistake."""
     with connect() as service:
-        show(service.fixes.delete(fix_id), as_json, views.show_ledger)
+        show(service.fixes.delete(fix_id), as_json, show_ledger)
 
 
 @commands.command(rich_help_panel="Releases")
@@ -100,10 +114,10 @@ def regressions(
             max_cost_increase=max_cost_increase,
         )
     if as_json or output in ("table", "json"):
-        show(report, as_json or output == "json", views.show_gate)
+        show(report, as_json or output == "json", show_gate)
     else:
         typer.echo((render_markdown if output == "markdown" else render_junit)(report).encode(), nl=False)
-    raise typer.Exit(_GATE_EXITS[report.verdict])
+    raise typer.Exit(VERDICT_EXITS[report.verdict])
 
 
 @commands.command(rich_help_panel="Releases")
@@ -117,7 +131,7 @@ def compare(
     """Show what differs between two releases: config, patterns, tasks and costs."""
     with connect(create=False) as service:
         found = service.releases.compare(choose_agent(service, agent), base, release, environment=environment)
-    show(found, as_json, views.show_comparison)
+    show(found, as_json, show_comparison)
 
 
 @commands.command(rich_help_panel="Releases")
@@ -131,7 +145,7 @@ def overview(
     """Show an agent's failure rate by day, and how many runs have an outcome."""
     with connect(create=False) as service:
         found = service.releases.overview(choose_agent(service, agent), days=days, **scope)
-    show(found, as_json, views.show_overview)
+    show(found, as_json, show_overview)
 
 
 @commands.command(rich_help_panel="Releases")
@@ -140,7 +154,7 @@ def trends(agent: OneAgent = None, as_json: AsJson = False, **scope: Unpack[Agen
     """Show each pattern's rate by release."""
     with connect(create=False) as service:
         found = service.releases.trends(choose_agent(service, agent), **scope)
-    show(found, as_json, views.show_trends)
+    show(found, as_json, show_trends)
 
 
 @commands.command(rich_help_panel="Releases")
@@ -184,9 +198,9 @@ def risk(
             environment=environment,
             release=release,
         )
-    show(report, as_json, views.show_risks)
+    show(report, as_json, show_risks)
     if threshold is not None or max_failure_rate is not None:
-        raise typer.Exit(_GATE_EXITS[report.verdict(threshold, max_failure_rate)])
+        raise typer.Exit(VERDICT_EXITS[report.verdict(threshold, max_failure_rate)])
 
 
 @releases.callback()
@@ -197,7 +211,7 @@ def list_releases(
     if context.invoked_subcommand is None:
         with connect(create=False) as service:
             listed = service.releases.list(choose_agent(service, agent), environment=environment)
-        show(listed, as_json, views.show_releases)
+        show(listed, as_json, show_releases)
 
 
 @releases.command()
@@ -210,7 +224,7 @@ def accept(
     """Make a release the baseline of those after it, though it did not pass the gate."""
     with connect() as service:
         listed = service.releases.accept(choose_agent(service, agent), release, accepted=not undo)
-    show(listed, as_json, views.show_releases)
+    show(listed, as_json, show_releases)
 
 
 @releases.command()
@@ -223,7 +237,7 @@ def ship(
     """Mark a candidate as shipped, so that it counts in baselines, trends, the ledger and alerts."""
     with connect() as service:
         listed = service.releases.ship(choose_agent(service, agent), release, shipped=not undo)
-    show(listed, as_json, views.show_releases)
+    show(listed, as_json, show_releases)
 
 
 @releases.command()
@@ -236,8 +250,220 @@ def order(
 ) -> None:
     """Set the order of an agent's releases."""
     with connect() as service:
-        show(
-            service.releases.set_order(choose_agent(service, agent), names or []),
-            as_json,
-            views.show_releases,
+        listed = service.releases.set_order(choose_agent(service, agent), names or [])
+    show(listed, as_json, show_releases)
+
+
+def describe_fix(fix: Fix) -> str:
+    return f"{fix.release}, {_words(fix.state)}: {fix.description}" + f" ({fix.link})" * bool(fix.link)
+
+
+def describe_related(offer: RelatedFix) -> str:
+    from failgraph.graph_schema.paths import describe_path
+
+    fix = offer.fix
+    return f"{fix.description} ({fix.agent} {fix.release}), by way of {describe_path(offer.path[:-1])}"
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _in_full(rate: Rate | None) -> str | None:
+    return rate.in_full() if rate else None
+
+
+def _coverage(rate: Rate | None) -> str:
+    return percent(rate.coverage if rate else None)
+
+
+def show_fix(fix: Fix) -> None:
+    section(
+        f"{fix.id}: {_words(fix.state)}",
+        ("Pattern", f"{fix.pattern_id} {fix.pattern_title}"),
+        ("Release", f"{fix.agent} {fix.release}"),
+        ("Fix", fix.description),
+        ("Link", fix.link),
+        ("Author", fix.author),
+        ("Before", _in_full(fix.before)),
+        ("After", _in_full(fix.after)),
+        ("Shown by", "inferred failures alone, and by no outcomes" if fix.inferred else None),
+        ("To tell", f"Review {fix.runs_to_review:,} runs, picked at random." if fix.runs_to_review else None),
+        ("Back in", ", ".join(fix.returned_in)),
+        ("Changed", fix.changes.summary() if fix.changes else None),
+    )
+
+
+def show_ledger(ledger: Ledger) -> None:
+    if not ledger.fixes:
+        say("No fix is recorded. Record one with `failgraph fix PATTERN --release R --description TEXT`.")
+    for fix in ledger.fixes:
+        show_fix(fix)
+    for guess in ledger.suggestions:
+        section(
+            f"Looks like a fix: {guess.agent} {guess.release}",
+            ("Pattern", f"{guess.pattern_id} {guess.pattern_title}"),
+            ("Before", _in_full(guess.before)),
+            ("After", _in_full(guess.after)),
+            ("Changed", guess.changes.summary()),
         )
+
+
+def show_gate(report: GateReport) -> None:
+    section(
+        f"{_words(report.verdict).upper()}: {report.subject}. {report.summary}",
+        ("Difference", report.difference and str(report.difference)),
+        ("Failed", _in_full(report.failure_rate)),
+        ("Before", _in_full(report.baseline_failure_rate)),
+        ("Baseline", ", ".join(report.baseline_releases)),
+        *(report.tasks.listed() if report.tasks else []),
+        ("Changed", report.changes.summary() if report.changes else None),
+        ("Note", report.notes),
+        style=_VERDICT_STYLES[report.verdict],
+    )
+    rows = (
+        (f.kind, "yes" if f.blocking else "muted" if f.muted else "no", *f.figures(), f.title)
+        for f in sorted(report.findings, key=lambda finding: not finding.is_notable)
+    )
+    notable = [finding for finding in report.findings if finding.is_notable]
+    limit = max(_MOST_ROWS, len(notable))
+    table(["Finding", "Blocks", ">Now", ">Before", "~Pattern"], rows, gap=True, limit=limit)
+    for finding in notable:
+        since = finding.changes_since
+        section(
+            f"{finding.kind.capitalize()}: {finding.title}",
+            ("Pattern", finding.pattern_id),
+            ("Why", finding.explanation),
+            ("Earlier fix", finding.fix and describe_fix(finding.fix)),
+            ("Changed since", None if since is None else since.summary() or "not the model, prompt or tools"),
+            gap=True,
+        )
+
+
+def show_comparison(found: Comparison) -> None:
+    where = f" in {found.environment}" * bool(found.environment)
+    changes = found.changes
+    prompt = [f"- {line}" for line in changes.prompt_removed] + [f"+ {line}" for line in changes.prompt_added]
+    section(
+        f"{found.agent} {found.base} → {found.release}{where}",
+        ("Failure rate", f"{found.verdict}: {found.difference}" if found.difference else None),
+        ("Before", _in_full(found.base_failure_rate)),
+        ("After", _in_full(found.failure_rate)),
+        ("Changed", changes.model_copy(update={"prompt_added": [], "prompt_removed": []}).summary()),
+        ("Prompt", prompt),
+        ("Costs", list(map(str, found.costs))),
+        ("Shared tasks", found.tasks.shared or None),
+        *found.tasks.listed(),
+        ("Note", found.notes),
+    )
+    rows = ((_words(p.change), p.before, p.after, p.pattern_id, p.title) for p in found.patterns)
+    table(["Change", ">Before", ">After", "Pattern", "~Title"], rows, gap=True)
+    pairs = (
+        ("broke" if pair.task in found.tasks.broke else "mended", pair.task, pair.base_run, pair.release_run)
+        for pair in found.tasks.pairs
+    )
+    table(["Change", "~Task", "Run before", "Run after"], pairs, gap=True)
+
+
+def show_overview(found: Overview) -> None:
+    if found.total:
+        section(f"{found.agent} since {found.total.start}: {found.total.failure_rate.in_full()}")
+    rows = (
+        (
+            day.start,
+            day.runs,
+            _coverage(day.failure_rate),
+            day.confirmed,
+            day.inferred,
+            *_estimate(day.failure_rate),
+        )
+        for day in found.days
+    )
+    headers = ["Day", ">Runs", ">With outcome", ">Confirmed", ">Inferred", ">Failure rate", ">90% interval"]
+    table(headers, rows, empty="There are no such runs.")
+
+
+def _estimate(rate: Rate) -> tuple[str, str]:
+    return percent(rate.estimate), " to ".join(map(percent, rate.interval))
+
+
+def _trend_cell(rate: float | None, runs: int, release_runs: int) -> str:
+    if rate or runs:
+        return percent(rate) if rate else f"{runs}x"
+    return "?" if rate is None and release_runs else "·"
+
+
+def show_trends(trends: Trends) -> None:
+    if not trends.releases:
+        say("No run of this agent names a release. Send runs with --release.")
+        return
+    latest = slice(-_TREND_RELEASES, None)
+    releases = trends.releases[latest]
+    rows: list[list[object]] = [
+        ["Runs", *(release.runs for release in releases)],
+        ["With an outcome", *(_coverage(each.failures) for each in releases)],
+        ["Failed", *(percent(release.failure_rate) for release in releases)],
+    ]
+    for pattern in trends.patterns:
+        cells = (
+            "*" * (release.name in pattern.fixed_in) + _trend_cell(rate, runs, release.runs)
+            for release, runs, rate in zip(releases, pattern.runs[latest], pattern.rates[latest], strict=True)
+        )
+        rows.append([pattern.title, *cells])
+    table(["~Pattern", *(f">{name}" for name in short_names([each.name for each in releases], 12))], rows)
+    if any(cell == "?" for row in rows for cell in row):
+        say("? not seen, but too few runs have an outcome to tell", "dim")
+    if any(pattern.fixed_in for pattern in trends.patterns):
+        say("* a fix shipped in this release", "dim")
+
+
+def show_releases(listed: ReleaseList) -> None:
+    rows = (
+        (
+            r.name + " (accepted)" * r.accepted + " (candidate)" * r.candidate,
+            r.runs,
+            _coverage(r.failures),
+            r.failed,
+            r.models,
+            r.changes.summary() if r.changes else "",
+        )
+        for r in listed.releases
+    )
+    table(["Release", ">Runs", ">With outcome", ">Failed", "~Model", "~Changed"], rows)
+
+
+def show_risks(report: RiskReport, in_full: int = 3) -> None:
+    changes = list(map(str, report.impacts[:_MOST_CHANGES]))
+    if len(report.impacts) > _MOST_CHANGES:
+        changes.append("There are more changes: --json lists them.")
+    coverage = f"{percent(report.coverage)} of the past runs"
+    section(
+        report.summary,
+        (f"Against {one_line(report.latest_release or 'the past runs')}", changes),
+        ("Warning", report.warnings),
+        ("Unexplained", f"{percent(report.unexplained_rate)} of runs" if report.unexplained_rate else None),
+        ("With an outcome", None if report.coverage in (None, 1) else coverage),
+        ("Already run", f"{report.candidate_runs:,} runs of this config" if report.candidate_runs else None),
+        ("Smoke test", [f"{each.task}: {each.reason}" for each in report.smoke_test]),
+        ("Note", report.notes),
+    )
+    rows = (
+        (percent(r.expected_rate), " to ".join(map(percent, r.interval)), r.pattern_id, _risk_title(r))
+        for r in report.risks
+    )
+    table([">Expect", ">90% interval", "Pattern", "~Title"], rows, gap=True, limit=_MOST_ROWS)
+    for rank, one in enumerate(report.risks):
+        if rank < in_full or one.undone_fix:
+            section(
+                _risk_title(one),
+                ("Why", one.reasons),
+                ("What helped", one.fix and describe_fix(one.fix)),
+                ("Held elsewhere", [describe_related(offer) for offer in one.related_fixes]),
+                ("Example runs", ", ".join(one.example_runs)),
+                gap=True,
+            )
+
+
+def _risk_title(risk: Risk) -> str:
+    shared = f" (shared by {risk.shared_by})" * bool(risk.shared_by)
+    return f"{'UNDOES A FIX: ' * bool(risk.undone_fix)}{risk.title}{shared}{' (muted)' * risk.muted}"

@@ -11,7 +11,7 @@ import typer
 
 from failgraph.cli.backend import confirm, connect
 from failgraph.cli.options import AgentFilter, AsJson, PatternId, Yes, with_filter
-from failgraph.cli.terminal import Exit, progress, say, show, table, warn
+from failgraph.cli.terminal import VERDICT_EXITS, Exit, progress, say, show, table, warn
 from failgraph.graph_schema import InvalidInput, NotFound
 from failgraph.graph_schema.filters import RunFilter
 
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 datasets = typer.Typer(no_args_is_help=True, help="Keep runs to test a fix on.")
 
-_EXITS = {"pass": 0, "fail": Exit.FAILED, "insufficient_data": Exit.TOO_LITTLE_DATA}
-_EXITS |= {"proved": 0, "rule": 0, "no_edit": Exit.FAILED, "unproved": Exit.TOO_LITTLE_DATA}
+_EXITS = VERDICT_EXITS | {"proved": 0, "rule": 0, "no_edit": Exit.FAILED, "unproved": Exit.TOO_LITTLE_DATA}
 
 Name = Annotated[str, typer.Argument(help="The dataset's name.")]
 Source = Annotated[
@@ -282,11 +281,12 @@ def _finish(report: "ReplayReport", output: str) -> None:
 
 
 def _show_datasets(found: "DatasetList") -> None:
-    if not found.datasets:
-        say("There is no dataset. Make one with `failgraph datasets add`.")
-        return
     rows = ((one.name, one.failed, one.passed, one.created_at.date()) for one in found.datasets)
-    table(["~Name", ">Failed", ">Passed", "Made"], rows)
+    table(
+        ["~Name", ">Failed", ">Passed", "Made"],
+        rows,
+        empty="There is no dataset. See `failgraph datasets add`.",
+    )
 
 
 def _show_report(report: "ReplayReport") -> None:
@@ -306,9 +306,8 @@ def _show_report(report: "ReplayReport") -> None:
         for case in part.cases
         if kind == "failed" or case.candidate.bad
     ]
-    if rows:
-        say()
-        table(["Run", "Was", ">Old", ">New", ">Unclear", "~The candidate's commonest step", "~Fault"], rows)
+    headers = ["Run", "Was", ">Old", ">New", ">Unclear", "~The candidate's commonest step", "~Fault"]
+    table(headers, rows, gap=True)
 
 
 def show_proposals(found: "ProposalList") -> None:

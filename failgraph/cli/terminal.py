@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from enum import IntEnum
 from typing import TypeVar
 
@@ -25,6 +26,9 @@ class Exit(IntEnum):
     FAILED = 1
     ERROR = 2
     TOO_LITTLE_DATA = 3
+
+
+VERDICT_EXITS = {"pass": 0, "fail": Exit.FAILED, "insufficient_data": Exit.TOO_LITTLE_DATA}
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -53,8 +57,24 @@ def print_json(result: BaseModel) -> None:
     typer.echo(result.model_dump_json(indent=2, ensure_ascii=True))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A header that starts with `>` is right-aligned, and one that starts with `~` wraps to fit."""
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    gap: bool = False,
+    empty: str = "",
+    limit: int | None = None,
+) -> None:
+    """A header that starts with `>` is right-aligned, and one that starts with `~` wraps to fit.
+
+    `gap` sets it off from the text above. With no rows, it says `empty` or nothing.
+    """
+    if not (rows := [*rows]):
+        if empty:
+            say(empty)
+        return
+    if gap:
+        say()
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
         grid.add_column(
@@ -63,9 +83,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
             no_wrap=not header.startswith("~"),
             overflow="fold",
         )
-    for row in rows:
-        grid.add_row(*(_cell(value) for value in row))
+    for row in rows[:limit]:
+        grid.add_row(*map(_cell, row))
     _print_trimmed(grid)
+    if limit and len(rows) > limit:
+        say(f"And {len(rows) - limit:,} more, which --json lists.", "dim")
+
+
+def section(title: str, *pairs: tuple[str, object], gap: bool = False, style: str = "") -> None:
+    """A heading on one line, with its `facts`."""
+    say("\n" * gap + one_line(title), f"bold {style}")
+    facts(*pairs)
 
 
 def facts(*pairs: tuple[str, object]) -> None:
@@ -89,6 +117,13 @@ def _print_trimmed(grid: Table) -> None:
 
 
 def _cell(value: object) -> Text:
+    """Counts, times and lists look the same in every table."""
+    if isinstance(value, datetime):
+        value = f"{value:%Y-%m-%d %H:%M}"
+    elif isinstance(value, list):
+        value = ", ".join(value)
+    elif type(value) is int:
+        value = f"{value:,}"
     return Text("-" if value is None else printable(one_line(str(value))))
 
 

@@ -82,6 +82,13 @@ def add_rule(http, agent="hotel"):
     return http.post("/api/v1/guard/rules", json=rule).raise_for_status().json()["id"]
 
 
+def empty_reply(number, **facts):
+    """Has no outcome, and a check proves that it failed."""
+    run = made_up.guessed(number, outcome="unknown", **facts)
+    run["messages"][-1]["content"] = ""
+    return run
+
+
 def long_run(steps):
     """Makes up an id at the step after the middle one."""
     run = made_up.guessed(1, id="long")

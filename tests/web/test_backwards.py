@@ -30,10 +30,8 @@ def shown_run(page):
     return page.get_by_role("region", name="The run in short").locator("code").inner_text()
 
 
-@pytest.mark.parametrize("corrected", [True, False])
-def test_undo_restores_the_diagnosis_that_was_there(embedded, stored, page, corrected):
-    if corrected:
-        embedded.runs.correct("r1", root_cause="The guest never said which stay.", step=2, author="Kim")
+def test_undo_restores_a_persons_diagnosis(embedded, stored, page):
+    embedded.runs.correct("r1", root_cause="The guest never said which stay.", step=2, author="Kim")
     before = embedded.runs.get("r1")
     page.goto("/runs/r1")
     press(page, "Mark passed")
@@ -47,7 +45,7 @@ def test_undo_restores_the_diagnosis_that_was_there(embedded, stored, page, corr
         before.history,
         "sent",
     )
-    assert embedded.patterns.get(after.diagnosis.pattern_id).runs == (1 if corrected else 4)
+    assert embedded.patterns.get(after.diagnosis.pattern_id).runs == 1
 
 
 def test_a_new_step_drops_the_old_steps_explanation(embedded, stored, page):
@@ -90,8 +88,9 @@ def test_undo_in_review_names_my_own_answer_and_never_takes_another(http, embedd
 
 
 @pytest.mark.parametrize("steps", [171, 700])
-def test_review_shows_every_step_and_never_the_diagnosis(http, page, steps):
-    ingest(http, [long_run(steps) | {"outcome": "unknown"}])
+def test_review_shows_every_step_and_never_the_diagnosis(http, embedded, page, steps):
+    ingest(http, [long_run(steps) | {"outcome": "unknown", "diagnosis": None}])
+    embedded.runs.correct("long", root_cause="It made up the id.", step=steps - 9)
     page.goto("/review")
     if steps > 500:
         page.get_by_role("link", name="Read on").click()

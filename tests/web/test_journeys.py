@@ -54,7 +54,7 @@ def test_from_an_empty_store_to_a_fix_and_a_failing_gate_without_scripts(http, o
 
 
 def test_find_a_run_by_keyboard_and_correct_it(http, page):
-    ingest(http, [made_up.guessed(1), made_up.timed_out(2)])
+    ingest(http, [made_up.guessed(1), made_up.timed_out(2), *map(made_up.passed, range(10, 20))])
     page.goto("/")
     page.keyboard.press("/")
     page.keyboard.type("cancel\n")

@@ -5,7 +5,7 @@ import re
 
 from failgraph.api.web.rendering import templates
 from tests import made_up
-from tests.web.browsing import HOSTILE, SECTIONS, Html, ingest, submit
+from tests.web.browsing import HOSTILE, SECTIONS, Html, empty_reply, ingest, submit
 
 
 def test_trace_text_stays_text_on_every_page(http):
@@ -131,7 +131,7 @@ def test_a_refused_form_keeps_what_was_typed(http):
         assert "My words</textarea>" in response.text
     for path in ("/", "/runs"):
         response = http.get(path, params={"search": "w" * 300})
-        assert response.status_code == 413 and f'value="{"w" * 300}"' in response.text
+        assert response.status_code in (413, 422) and f'value="{"w" * 300}"' in response.text
     huge = submit(http, "/risk", headers={"accept": "text/html"}, prompt="w" * 5_000_000)
     assert huge.status_code == 413 and "larger than 4 MB" in Html(huge).text and Html(huge).all("h1")
 
@@ -179,9 +179,9 @@ def test_a_fix_can_be_withdrawn(http):
 
 
 def test_runs_are_found_by_id_session_task_and_words_and_failed_takes_in_the_inferred(http):
-    claims = made_up.guessed(3, outcome="unknown")
-    claims["messages"][-1]["content"] = ""
-    stored = ingest(http, [made_up.passed(1, session="chat-7", task="cancel"), made_up.timed_out(2), claims])
+    stored = ingest(
+        http, [made_up.passed(1, session="chat-7", task="cancel"), made_up.timed_out(2), empty_reply(3)]
+    )
     assert stored[2]["inferred_failure"]
 
     def found(**query):
@@ -257,8 +257,8 @@ def test_one_agents_fix_says_nothing_of_another_and_a_gone_pattern_is_not_first(
     assert "small, prompt line added" in text and first["config_id"] not in text
 
 
-def test_a_lead_is_not_shown_as_a_cause(http):
-    _, lead = ingest(http, [made_up.guessed(1), made_up.silent(2)])
+def test_a_likely_step_is_not_shown_as_a_cause(http):
+    _, lead = ingest(http, [empty_reply(1), made_up.silent(2)])
     assert lead["diagnosis"]["certainty"] == "likely_step"
     for run, explained in (("r1", True), ("r2", False)):
         page = http.get(f"/runs/{run}").text

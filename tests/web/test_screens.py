@@ -8,7 +8,7 @@ from tests.act.receivers import Receiver
 from tests.detection.bookings import bookings
 from tests.made_up import guessed, passed
 from tests.service.test_graph import mended_hotel_and_broken_spa
-from tests.web.browsing import HOSTILE, Html, add_rule, ingest, sign_in, submit
+from tests.web.browsing import HOSTILE, Html, add_rule, empty_reply, ingest, sign_in, submit
 
 CANCEL = 'tool == "cancel_booking"'
 LOOKED_UP = 'called("find_booking")'
@@ -50,12 +50,12 @@ def test_review_from_the_keyboard_with_undo_feeds_the_overview(http, embedded, p
     def outcomes():
         return [(run.outcome, run.outcome_source) for run in map(embedded.runs.get, seen)]
 
-    assert outcomes() == [("failure", "review"), ("success", "sample"), ("unknown", "sent")]
+    assert outcomes() == [("failure", "sample"), ("success", "sample"), ("unknown", "sent")]
     for run_id in seen[:0:-1]:
         page.wait_for_load_state()
         page.keyboard.press("u")
         expect(shown).to_have_value(run_id)
-    assert outcomes()[:2] == [("failure", "review"), ("unknown", "sent")]
+    assert outcomes()[:2] == [("failure", "sample"), ("unknown", "sent")]
     expect(page.get_by_role("table", name="AUROC").get_by_role("cell").first).to_have_text("12")
     page.goto("/overview")
     expect(page.locator("#detector")).to_contain_text("each with its task held out")
@@ -73,7 +73,7 @@ def test_the_overview_claims_no_rate_and_no_all_clear_without_evidence(http, emb
 
 
 def test_the_queue_hides_the_guess_and_a_stale_answer_changes_nothing(http, embedded):
-    [run] = ingest(http, [guessed(1, outcome="unknown")])
+    [run] = ingest(http, [empty_reply(1)])
     shown = http.get("/review").text
     assert run["diagnosis"] and "Critical step" not in shown
     assert "Drawn at random" in shown, "the failure rate is still unknown"
@@ -87,7 +87,7 @@ def test_the_queue_hides_the_guess_and_a_stale_answer_changes_nothing(http, embe
 
 def test_the_overview_keeps_confirmed_apart_from_inferred_for_each_day(http):
     day = {"started_at": "2026-03-01T10:00:00Z"}
-    runs = [guessed(1, **day), guessed(2, outcome="unknown", **day), passed(3, **day), passed(4, **day)]
+    runs = [guessed(1, **day), empty_reply(2, **day), passed(3, **day), passed(4, **day)]
     ingest(http, [*runs, passed(5, started_at="2026-03-03T10:00:00Z")])
     words = " ".join(Html(http.get("/overview")).text.split())
     assert "Mar 1 4 75% 1 1 " in words and "Mar 3 1 100% 0 0 " in words

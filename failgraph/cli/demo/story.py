@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from failgraph.cli.demo.shop import AGENT, CURE, PROMPT, live_runs, new_failure, release_runs
+from failgraph.cli.patterns import show_patterns
+from failgraph.cli.releases import show_fix, show_gate, show_risks
 from failgraph.cli.terminal import facts, say
-from failgraph.cli.views.patterns import show_patterns
-from failgraph.cli.views.releases import show_fix, show_gate, show_risks
-from failgraph.cli.views.traces import IngestSummary, show_triage
+from failgraph.cli.traces import IngestSummary, show_triage
 
 if TYPE_CHECKING:
     from failgraph.service.local import TeamService

@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, SQLColumnExpression, or_, select
 
 from failgraph.analysis import analyse
-from failgraph.checks.runner import run_checks
 from failgraph.checks.cel import CelRule
+from failgraph.checks.protocol import run_checks
 from failgraph.checks.questions import Asked
 from failgraph.graph_schema import now, stable_id
 from failgraph.memory.transcripts import load_runs

@@ -1,1 +1,0 @@
-"""How each answer looks in a terminal."""
