@@ -1,6 +1,6 @@
 """Time Failgraph behind real servers, each figure beside its floor or its rival in the same run.
 
-python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--neo4j URL] [--released COMMIT]
+python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--neo4j URL] [--released COMMIT] [--runs 5000]
 
 Those two databases are wiped. Where two things are compared, their requests take turns, so that noise falls
 on both.
@@ -8,6 +8,8 @@ on both.
 
 import argparse
 import json
+import logging
+import re
 import statistics
 import subprocess
 import sys
@@ -18,23 +20,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property, partial
 from io import BytesIO
-from itertools import count, islice
+from itertools import count, cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
 from benchmarks import made_up_stores
+from benchmarks.traced_runs import Trace, emit, requests_for, trace_of
 from benchmarks.varied_runs import load_sources, varied_runs
 from failgraph.memory.embeddings import load_embedder
 from failgraph.traces import read_runs
-from tests.made_up import lines
+from tests.made_up import lines, passed
 from tests.neo4j import server as neo4j
 from tests.postgres.server import wipe
-from tests.servers import ServerProcess, environment
+from tests.scripted_llm import Response, ScriptedLlm, policy, reading
+from tests.servers import ServerProcess, environment, eventually
 
 ROOT = Path(__file__).parent.parent
 FAILURE_SHARE = 0.15
-BULK = 5000
 CLIENTS = 40
+RELEASED = "the released version"
 
 Work = Callable[[], object]
 
@@ -58,6 +65,11 @@ def post(server: ServerProcess, route: str, body: bytes) -> None:
 
 def get(server: ServerProcess, path: str, **query: str) -> None:
     server.http.get(path, params=query).raise_for_status()
+
+
+def wait_until_checked(server: ServerProcess, runs: int) -> None:
+    while (stats := server.http.get("/api/v1/stats").json())["runs"] < runs or stats["pending"]:
+        time.sleep(0.2)
 
 
 def in_turn(work: Callable[[bytes], object], bodies: Sequence[bytes]) -> Work:
@@ -95,7 +107,7 @@ class Bench:
     @cached_property
     def bulk_file(self) -> Path:
         path = self.folder / "bulk.jsonl"
-        path.write_bytes(lines(islice(self.runs(1), BULK)))
+        path.write_bytes(lines(islice(self.runs(1), self.arguments.runs)))
         return path
 
     def command(
@@ -106,7 +118,7 @@ class Bench:
         subprocess.run(command, cwd=code, env=variables, input=stdin, capture_output=True, check=True)
 
     def bulk_rate(self, store: object, code: Path = ROOT) -> float:
-        return BULK / timed(partial(self.command, store, "ingest", self.bulk_file, code=code))
+        return self.arguments.runs / timed(partial(self.command, store, "ingest", self.bulk_file, code=code))
 
     @cached_property
     def sqlite(self) -> tuple[Path, float]:
@@ -117,8 +129,79 @@ class Bench:
     def old_sqlite(self) -> tuple[Path, float]:
         return self.folder / "old", self.bulk_rate(self.folder / "old", self.released)
 
+    @cached_property
+    def traces(self) -> list[Trace]:
+        return [trace_of(run) for run in self.sources if run["agent"] == "airline"][: self.arguments.runs]
+
+    def on_both(self, name: str, measure: Callable[[ServerProcess], float]) -> tuple[float, float]:
+        """On an empty server of this version, and then of the released one."""
+
+        def on(code: Path) -> float:
+            with ServerProcess(self.folder / f"{name}-{code == ROOT}", code=code) as server:
+                return measure(server)
+
+        return on(ROOT), on(self.released)
+
+    def otlp(self) -> None:
+        bodies, headers = [*requests_for(self.traces)], {"Content-Type": "application/x-protobuf"}
+
+        def send(server: ServerProcess) -> None:
+            for body in bodies:
+                server.http.post("/v1/traces", content=body, headers=headers).raise_for_status()
+            wait_until_checked(server, len(self.traces))
+
+        rates = self.on_both("otlp", lambda server: len(self.traces) / timed(partial(send, server)))
+        size = sum(map(len, bodies)) / len(self.traces) / 1000
+        report(f"Airline runs of {size:.0f} KB over OTLP, until diagnosed", *rates, "a second", RELEASED)
+
+    def sdk(self) -> None:
+        """The SDK is offered more than it can send, so what arrives is the most that loses no span."""
+        logging.getLogger("opentelemetry").setLevel(logging.ERROR)
+        spans_in_a_trace = statistics.mean(map(len, self.traces))
+
+        def offered() -> Iterator[Trace]:
+            for trace in islice(cycle(self.traces), 1500):
+                time.sleep(0.004)
+                yield trace
+
+        def rate(server: ServerProcess) -> float:
+            processor = BatchSpanProcessor(OTLPSpanExporter(f"{server.url}/v1/traces"))
+            seconds = timed(partial(emit, offered(), processor))
+            [spans] = re.findall(r'spans_total{status="accepted"} (.+)', server.http.get("/metrics").text)
+            return float(spans) / spans_in_a_trace / seconds
+
+        report("Traces from the SDK at its defaults", *self.on_both("sdk", rate), "a second", RELEASED)
+
+    def accept(self) -> None:
+        with ServerProcess(self.folder / "accept") as server:
+            seconds = timed(partial(post, server, "runs?wait=false", self.bulk_file.read_bytes()))
+        rates = self.arguments.runs / seconds, self.old_sqlite[1]
+        report("Runs accepted", *rates, "a second", f"the bulk ingest of {RELEASED}")
+
+    def workers(self) -> None:
+        """Eight agents' runs are read by a stand-in that takes two seconds, eight calls at a time a worker."""
+        runs = [passed(n, agent=f"agent-{n % 8}", outcome="unknown") for n in range(8 * 24)]
+
+        def seconds(workers: int) -> float:
+            if store := self.arguments.postgres:
+                wipe(store)
+            with ScriptedLlm() as llm, ExitStack() as stack:
+                llm.answers["policy"] = lambda request: Response(policy(request), delay=2)
+                llm.answers["reading"] = lambda request: Response(reading(request, failed=False), delay=2)
+                settings = {"llm_model": "scripted", "llm_base_url": llm.url, "llm_parallel": 8}
+                servers = [
+                    ServerProcess(store or self.folder / f"w{workers}", **settings) for _ in range(workers)
+                ]
+                server, *_ = [stack.enter_context(server) for server in servers]
+                started = time.perf_counter()
+                post(server, "runs?wait=false", lines(runs))
+                eventually(lambda: sum(request.kind == "reading" for request in llm.requests) >= len(runs))
+                return time.perf_counter() - started + 2
+
+        report("Runs read by four workers", *(len(runs) / seconds(n) for n in (4, 1)), "a second", "one")
+
     def ingest(self) -> None:
-        report("Bulk ingest", self.sqlite[1], self.old_sqlite[1], "runs a second", "the released version")
+        report("Bulk ingest", self.sqlite[1], self.old_sqlite[1], "runs a second", RELEASED)
 
     def disk(self) -> None:
         for code in (self.released, ROOT):
@@ -126,9 +209,12 @@ class Bench:
             files = sorted((self.arguments.data.absolute() / "airline").glob("*.jsonl"))
             self.command(store, "ingest", *files, code=code)
         ours, old = (kilobytes(self.folder / f"airline-{new}") / 390 for new in (True, False))
-        report("Disk for each of the 390 airline runs", ours, old, "KB", "the released version")
-        ours, old = kilobytes(self.sqlite[0]) / BULK, kilobytes(self.old_sqlite[0]) / BULK
-        report(f"Disk for each of {BULK:,} varied runs", ours, old, "KB", "the released version")
+        report("Disk for each of the 390 airline runs", ours, old, "KB", RELEASED)
+        ours, old = (
+            kilobytes(self.sqlite[0]) / self.arguments.runs,
+            kilobytes(self.old_sqlite[0]) / self.arguments.runs,
+        )
+        report(f"Disk for each of {self.arguments.runs:,} varied runs", ours, old, "KB", RELEASED)
 
     def cold(self) -> None:
         for words, stdin in ((("triage", "-"), self.questions[0]), (("patterns",), b"")):
@@ -139,7 +225,7 @@ class Bench:
                 ],
                 rounds=5,
             )
-            report(f"`failgraph {words[0]}` from a cold start", ours, old, "ms", "the released version")
+            report(f"`failgraph {words[0]}` from a cold start", ours, old, "ms", RELEASED)
 
     def triage(self) -> None:
         embedder = load_embedder()
@@ -149,28 +235,43 @@ class Bench:
             embedder.embed([next(step.content for step in run.steps if step.role == "user")])
 
         with ServerProcess(self.sqlite[0]) as server:
+            with ServerProcess(self.old_sqlite[0], code=self.released) as old:
+                rivals = [in_turn(partial(post, one, "triage"), self.questions) for one in (server, old)]
+                report("Triage", *medians(rivals), "ms", RELEASED)
             rivals = [in_turn(work, self.questions) for work in (partial(post, server, "triage"), floor)]
             report("Triage", *medians(rivals), "ms", "the floor: parse the run and embed its request")
             guard = in_turn(partial(post, server, "guard"), made_up_stores.unfinished_runs(self.sources, 50))
             whole = in_turn(partial(post, server, "triage"), made_up_stores.unfinished_runs(self.sources, 50))
             report("A guard call on 50 steps", *medians([guard, whole]), "ms", "a triage of the same")
 
+    def singles(self) -> None:
+        bodies = [lines([run]) for run in islice(self.runs(3), self.arguments.runs // 4)]
+
+        def rate(server: ServerProcess) -> float:
+            with ThreadPoolExecutor(CLIENTS) as pool:
+                return len(bodies) / timed(lambda: [*pool.map(partial(post, server, "runs"), bodies)])
+
+        report(
+            f"{CLIENTS} clients that each wait for one run", *self.on_both("one", rate), "a second", RELEASED
+        )
+
     def load(self) -> None:
-        with ServerProcess(self.sqlite[0]) as server, ThreadPoolExecutor(CLIENTS) as pool:
-            ask = in_turn(partial(post, server, "triage"), self.questions)
-            [idle] = medians([ask])
-            singles = [lines([run]) for run in islice(self.runs(3), 1200)]
-            rate = len(singles) / timed(lambda: list(pool.map(partial(post, server, "runs"), singles)))
-            report(f"{CLIENTS} clients, one run a request", rate, self.sqlite[1], "a second", "the bulk rate")
-            files = [lines(islice(self.runs(seed), 1200)) for seed in (4, 5, 6)]
-            ingests, times = [pool.submit(post, server, "runs", file) for file in files], []
-            while not all(ingest.done() for ingest in ingests):
-                times.append(timed(ask) * 1000)
-                time.sleep(0.1)
-            for ingest in ingests:
-                ingest.result()
-        report("Median triage during three bulk ingests", statistics.median(times), idle, "ms", "idle")
-        report("Slowest triage during three bulk ingests", max(times), idle, "ms", "the idle median")
+        unfinished = made_up_stores.unfinished_runs(self.sources, 50)
+        file = lines(islice(self.runs(4), self.arguments.runs))
+        with ServerProcess(self.sqlite[0]) as server, ThreadPoolExecutor(1) as pool:
+            asks = {
+                "triage": in_turn(partial(post, server, "triage"), self.questions),
+                "guard": in_turn(partial(post, server, "guard"), unfinished),
+            }
+            idle, rounds = medians([*asks.values()]), []
+            ingest = pool.submit(post, server, "runs", file)
+            while not ingest.done():
+                rounds.append([timed(ask) * 1000 for ask in asks.values()])
+                time.sleep(0.05)
+            ingest.result()
+        for name, median, times in zip(asks, idle, zip(*rounds, strict=True), strict=True):
+            slow = statistics.quantiles(times, n=100, method="inclusive")[98]
+            report(f"99th percentile of {name} during a bulk ingest", slow, median, "ms", "the idle median")
 
     def postgres(self) -> None:
         url = self.arguments.postgres
@@ -229,12 +330,14 @@ def _requests(what: str, question: bytes) -> dict[str, Callable[[ServerProcess],
 
 def main() -> None:
     parts = ["ingest", "disk", "cold", "triage", "postgres", "neo4j", "load", "growth"]
+    parts += ["otlp", "sdk", "accept", "singles", "workers"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--postgres", help="a PostgreSQL database, such as the one from `make postgres`")
     parser.add_argument("--neo4j", help="a Neo4j without a password, such as the one from `make neo4j`")
     parser.add_argument("--released", default="be208fe", help="the commit to compare with")
+    parser.add_argument("--runs", type=int, default=5000, help="how many make a bulk ingest")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     arguments = parser.parse_args()
     with TemporaryDirectory() as folder:

@@ -55,12 +55,13 @@ def serving(store, *, jobs=True, **settings):
 
 
 class ServerProcess:
-    """`failgraph serve` on a free port. Settings are given without their prefix."""
+    """`failgraph serve` on a free port, from the folder `code`. Settings are given without their prefix."""
 
-    def __init__(self, store, **settings):
+    def __init__(self, store, *, code=None, **settings):
         self._log = NamedTemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-m", "failgraph", "serve", "--port", "0"],
+            cwd=code,
             env=environment(store=store, **settings),
             stdout=self._log,
             stderr=self._log,

@@ -30,9 +30,11 @@ class Worker:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         # Checking is bound by the processor, so more threads would only slow the answers to requests.
-        self._slots = {"runs": 2, "upkeep": 4} | (
-            {"llm": runtime.llm.settings.parallel} if runtime.llm else {}
-        )
+        self._slots = {"runs": 2, "upkeep": 4}
+        if (
+            runtime.llm
+        ):  # a job makes several calls at once, and those that we cannot make are for other workers
+            self._slots["llm"] = max(2, runtime.llm.settings.parallel // 4)
         is_shared = runtime.store.engine.name == "postgresql"
         self._engine = (ProcrastinateEngine if is_shared else LocalEngine)(
             runtime.store, self._run, self._slots, runtime.stopping
