@@ -6,7 +6,7 @@ SCORER ?= ../shared/score.py
 CHECKS ?= detection triage honesty grouping guard releases diagnosis cases formats safety verdicts causes filters more_formats
 QUICK := analysis checks detection diagnosis graph_schema memory released releases storage text traces test_layers.py
 
-.PHONY: install demo quick test lint score migration postgres neo4j pins
+.PHONY: install demo quick test lint score docs migration postgres neo4j pins
 
 install: $(VENV)/.installed
 
@@ -29,6 +29,10 @@ lint: $(VENV)/.installed-dev
 score: $(addprefix score-,$(CHECKS))
 score-%: $(VENV)/.installed
 	FAILGRAPH=$(abspath $(BIN))/failgraph $(BIN)/python $(SCORER) $*
+
+# Writes the manual's commands, routes and settings anew from the code.
+docs:
+	$(BIN)/python -m tests.reference
 
 # Writes the latest Alembic revision anew from the models. It is also the way out of a conflict in that file.
 migration:

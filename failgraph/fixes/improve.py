@@ -61,6 +61,10 @@ class _Trial:
         return self.gain >= 0 and any(case.candidate.good for case in self.failed.cases)
 
     @property
+    def is_unclear(self) -> bool:
+        return 0 < self.failed.unclear[1] == self.failed.candidate.trials
+
+    @property
     def is_flawless(self) -> bool:
         return not self.failed.unproved("candidate") and self.passed.unproved(
             "candidate"
@@ -144,6 +148,9 @@ class Search:
         result = Improvement(agent=self._config.agent, verdict="no_edit", summary="No edit helped.")
         if best:
             result.search = best.failed.rates
+        if best and best.is_unclear:
+            result.verdict = "unproved"
+            result.summary = "Not proved: nothing shows whether the edit's answers are right."
         if not best or not best.may_win:
             return result
         result.edit, result.diff = best.edit, best.edit.diff(self._config)

@@ -15,26 +15,31 @@ class LlmSettings(BaseSettings):
     )
 
     model: str | None = None
-    """The model, or on Azure the deployment. None means that no LLM is used."""
+    """The model, or on Azure the deployment. Without it, no LLM is used."""
     base_url: str | None = None
+    """An OpenAI-compatible server. By default, OpenAI."""
     api_key: SecretStr | None = None
+    """Its key."""
     api_version: str | None = None
-    """Selects Azure OpenAI, whose endpoint is then `base_url`."""
+    """Selects Azure OpenAI."""
     temperature: float | None = Field(default=None, ge=0, le=2)
+    """Sent only when set."""
     context_tokens: int = Field(default=64_000, ge=2048)
+    """The most for a prompt and its reply. On Ollama's port the default is 4,096."""
     reply_tokens: int = Field(default=16_000, ge=64)
     """The most that one reply may take, reasoning included. It never gets over a third of the context."""
     timeout: float = Field(default=120, gt=0, allow_inf_nan=False)
     """Seconds for one question, retries included."""
     parallel: int = Field(default=16, ge=1, le=256)
-    """The most requests that this process has open at once."""
+    """The most requests that one process has open. For a local server, its slots."""
     daily_calls: int = Field(default=500, ge=0)
     """The most calls for one agent in any 24 hours, over all processes."""
     retries: int = Field(default=2, ge=0)
+    """After a lost connection, HTTP 429 or a server error."""
     pause: float = Field(default=30, gt=0, allow_inf_nan=False)
     """Seconds for which a server that is down is left alone. It doubles while the outage lasts."""
     budget: int | None = Field(default=None, ge=0)
-    """The tokens that this process may spend."""
+    """The tokens that one process may spend. Replies under way can pass it."""
 
     @property
     def url(self) -> str:

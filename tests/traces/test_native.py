@@ -1,10 +1,9 @@
 import json
-from pathlib import Path
 
 import pytest
 
 from failgraph.graph_schema import Category, InvalidInput, Run
-from failgraph.traces import MAX_DEPTH, dump_run, format_names, read_tools, to_native
+from failgraph.traces import MAX_DEPTH, dump_run, read_tools, to_native
 from tests.traces.reading import HELLO, lines, only_rejection, only_run, outline, read
 from tests.traces.samples import FUNCTION, SCHEMA, TOOLS
 
@@ -176,14 +175,6 @@ def test_a_tool_list_may_hold_only_names_but_no_nameless_tool():
         read_tools(["a", {"description": "b"}])
     with pytest.raises(InvalidInput, match="must be a JSON list"):
         read_tools(b"7")
-
-
-def test_the_manuals_run_is_read_and_its_formats_are_ours():
-    manual = (Path(__file__).parents[2] / "docs" / "sending-traces.md").read_text()
-    run = only_run(manual.split("```json")[1].split("```")[0].encode())
-
-    assert (run.steps[3].is_error, run.diagnosis.step) == (True, 5)
-    assert [name for name in format_names() if f"`{name}`" not in manual] == []
 
 
 FACTS = {
