@@ -1,6 +1,6 @@
 """Time Failgraph behind real servers, each figure beside its floor or its rival in the same run.
 
-python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--neo4j URL] [--released COMMIT] [--runs 5000]
+python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--neo4j URL] [--runs 5000]
 
 Those two databases are wiped. Where two things are compared, their requests take turns, so that noise falls
 on both.
@@ -179,7 +179,7 @@ class Bench:
         report("Runs accepted", *rates, "a second", f"the bulk ingest of {RELEASED}")
 
     def workers(self) -> None:
-        """Eight agents' runs are read by a stand-in that takes two seconds, eight calls at a time a worker."""
+        """A stand-in that takes two seconds reads the runs of eight agents, eight at a time a worker."""
         runs = [passed(n, agent=f"agent-{n % 8}", outcome="unknown") for n in range(8 * 24)]
 
         def seconds(workers: int) -> float:

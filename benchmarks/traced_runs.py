@@ -1,4 +1,4 @@
-"""Trace a run with the OpenTelemetry SDK as an instrumented agent would: each model call repeats the history."""
+"""Trace a run with the OpenTelemetry SDK as an agent would: each model call repeats the history."""
 
 import json
 from collections.abc import Iterable, Iterator
