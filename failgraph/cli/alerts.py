@@ -13,7 +13,7 @@ from failgraph.cli.options import AgentFilter, AsJson, Limit, Offset
 from failgraph.cli.terminal import Exit, say, show, table, warn
 
 if TYPE_CHECKING:
-    from failgraph.service.act.alerts import Alert, AlertPage, Delivery, Destination
+    from failgraph.service.alerts import Alert, AlertPage, Delivery, Destination
 
 alerts = typer.Typer(invoke_without_command=True)
 

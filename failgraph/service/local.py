@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 from failgraph.graph_schema.filters import RunFilter
 from failgraph.graph_schema.settings import load_settings
-from failgraph.service.act.alerts import Alerts, Destinations
+from failgraph.service.alerts import Alerts, Destinations
 from failgraph.service.detect.feedback import Feedback
 from failgraph.service.detect.report import Detectors
 from failgraph.service.detect.retraining import train_before_closing
