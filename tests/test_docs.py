@@ -94,7 +94,6 @@ def tour(_tour_begun, tmp_path, monkeypatch):
 
 def test_the_tutorial(tmp_path, monkeypatch):
     enter(tmp_path, monkeypatch)
-    (tmp_path / "stand_in.py").write_text(blocks(TUTORIAL, "py")[0])
     assert_shown(TUTORIAL, run_script("".join(blocks(TUTORIAL, "sh")), monkeypatch))
 
 

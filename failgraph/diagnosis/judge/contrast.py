@@ -46,7 +46,7 @@ _IDLE = Cause(
     Category.PLAN_ADHERENCE,
     "Replies without using any tool",
     "Talks about the work and does none of it",
-    "The agent plans, decisive or asks back, and its turn ends before any of the work is done.",
+    "The agent plans, explains or asks back, and its turn ends before any of the work is done.",
 )
 _USER_LEFT = Cause(
     Fingerprint(mechanism="user_left"),
