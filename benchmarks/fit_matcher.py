@@ -67,8 +67,7 @@ def ask(data: Airline, failgraph: Failgraph, question: str, runs: list[Run]) -> 
     runtime.matcher.refresh(team)
     checker, scenarios = Checker(runtime, team), sorted(set(data.scenarios.values()))
     for run in redacted_runs(runtime, runs, []):
-        analysis = checker.analyse(run)
-        case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
+        case = Case(checker, run)
         found = case.found
         with runtime.store.read() as tx, patch.object(Ballot, "supports", autospec=True) as supports:
             failed = run.model_copy(update={"outcome": "failure"})

@@ -3,10 +3,11 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import cycle
 from pathlib import Path
 from random import Random
 from string import ascii_lowercase
+
+from sqlalchemy import bindparam, select
 
 from failgraph import Failgraph
 from failgraph.storage import open_store
@@ -14,8 +15,9 @@ from failgraph.storage.models import DiagnosisNode, RunFeatures, RunNode, Transc
 from failgraph.storage.tallies import count
 from tests.made_up import PROMPT, guessed, lines, passed, timed_out
 
-_SENT = 10_000
+_SENT = 2_000
 """Runs past this many are copies of these, written straight to the store with their counts."""
+_OWN_IDS = {"id", "external_id", "run_id", "diagnosis_id"}
 
 
 def question() -> bytes:
@@ -65,18 +67,16 @@ def _words(seed: int) -> str:
 
 
 def _multiply(folder: Path, size: int) -> None:
-    with closing(open_store(str(folder))) as store:
-        with store.read() as tx:
-            stored, runs = tx.count(RunNode), tx.find(RunNode, limit=1000)
-            diagnoses = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id])
-            parts = [tx.get_many(kind, [run.id for run in runs]) for kind in (Transcript, RunFeatures)]
-        for start in range(stored, size, 5000):
-            with store.write() as tx:
-                for number, run in zip(range(start, min(start + 5000, size)), cycle(runs)):
-                    copy = run.model_copy(update={"id": f"run_{number:016x}", "external_id": f"copy{number}"})
-                    if run.diagnosis_id:
-                        copy.diagnosis_id = f"diag_{number:016x}"
-                        own = {"id": copy.diagnosis_id, "run_id": copy.id}
-                        tx.put(diagnoses[run.diagnosis_id].model_copy(update=own))
-                    tx.put(copy, *(part[run.id].model_copy(update={"id": copy.id}) for part in parts))
-                    count(tx, copy, 1)
+    with closing(open_store(str(folder))) as store, store.write() as tx:
+        stored, originals = tx.count(RunNode), tx.find(RunNode, ~RunNode.id.contains("."))
+        copies = range(stored // len(originals), size // len(originals))
+        for run in originals:
+            count(tx, run, len(copies))
+        tx.flush()
+        for kind in (RunNode, DiagnosisNode, Transcript, RunFeatures):
+            columns = [column for column in kind.__table__.c if not column.computed]
+            values = [one + bindparam("copy") if one.name in _OWN_IDS else one for one in columns]
+            original_ids = tx.scalars(select(kind.id).where(~kind.id.contains("."))).all()
+            rows = select(*values).where(kind.id.in_(original_ids))
+            for number in copies:
+                tx.execute(kind.__table__.insert().from_select(columns, rows), {"copy": f".{number}"})

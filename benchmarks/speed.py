@@ -1,6 +1,6 @@
 """Time Failgraph behind real servers, each figure beside its floor or its rival in the same run.
 
-python -m benchmarks.speed [PART ...] [--data DIR] [--postgres URL] [--neo4j URL] [--runs 5000]
+python -m benchmarks.speed [PART ...] [--data DIR] [--phoenix PROGRAM] [--postgres URL] [--neo4j URL]
 
 Those two databases are wiped. Where two things are compared, their requests take turns, so that noise falls
 on both.
@@ -10,6 +10,7 @@ import argparse
 import json
 import logging
 import re
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -17,13 +18,14 @@ import tarfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from io import BytesIO
 from itertools import count, cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx2
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
@@ -35,8 +37,8 @@ from failgraph.traces import read_runs
 from tests.made_up import lines, passed
 from tests.neo4j import server as neo4j
 from tests.postgres.server import wipe
-from tests.scripted_llm import Response, ScriptedLlm, policy, reading
-from tests.servers import ServerProcess, environment, eventually
+from tests.scripted_llm import Request, Response, ScriptedLlm, reading
+from tests.servers import ServerProcess, environment, eventually, phoenix_server
 
 ROOT = Path(__file__).parent.parent
 FAILURE_SHARE = 0.15
@@ -70,6 +72,12 @@ def get(server: ServerProcess, path: str, **query: str) -> None:
 def wait_until_checked(server: ServerProcess, runs: int) -> None:
     while (stats := server.http.get("/api/v1/stats").json())["runs"] < runs or stats["pending"]:
         time.sleep(0.2)
+
+
+def wait_until_stored(phoenix_file: Path, spans: int) -> None:
+    with closing(sqlite3.connect(phoenix_file, timeout=60)) as database:
+        while database.execute("SELECT count(*) FROM spans").fetchone()[0] < spans:
+            time.sleep(0.2)
 
 
 def in_turn(work: Callable[[bytes], object], bodies: Sequence[bytes]) -> Work:
@@ -144,15 +152,24 @@ class Bench:
 
     def otlp(self) -> None:
         bodies, headers = [*requests_for(self.traces)], {"Content-Type": "application/x-protobuf"}
+        spans, runs = sum(map(len, self.traces)), len(self.traces)
 
-        def send(server: ServerProcess) -> None:
-            for body in bodies:
-                server.http.post("/v1/traces", content=body, headers=headers).raise_for_status()
-            wait_until_checked(server, len(self.traces))
+        def rate(url: str, wait: Work) -> float:
+            with httpx2.Client(base_url=url, headers=headers, timeout=600, trust_env=False) as http:
+                started = time.perf_counter()
+                for body in bodies:
+                    http.post("/v1/traces", content=body).raise_for_status()
+                wait()
+                return runs / (time.perf_counter() - started)
 
-        rates = self.on_both("otlp", lambda server: len(self.traces) / timed(partial(send, server)))
-        size = sum(map(len, bodies)) / len(self.traces) / 1000
-        report(f"Airline runs of {size:.0f} KB over OTLP, until diagnosed", *rates, "a second", RELEASED)
+        ours, old = self.on_both("otlp", lambda one: rate(one.url, partial(wait_until_checked, one, runs)))
+        size = sum(map(len, bodies)) / runs / 1000
+        name = f"Airline runs of {spans / runs:.0f} spans and {size:.0f} KB over OTLP, until diagnosed"
+        report(name, ours, old, "a second", RELEASED)
+        if self.arguments.phoenix:
+            with phoenix_server(self.arguments.phoenix, self.folder) as url:
+                stored = rate(url, partial(wait_until_stored, self.folder / "phoenix.db", spans))
+            report(name, ours, stored, "a second", "Phoenix storing them")
 
     def sdk(self) -> None:
         """The SDK is offered more than it can send, so what arrives is the most that loses no span."""
@@ -160,7 +177,7 @@ class Bench:
         spans_in_a_trace = statistics.mean(map(len, self.traces))
 
         def offered() -> Iterator[Trace]:
-            for trace in islice(cycle(self.traces), 1500):
+            for trace in islice(cycle(self.traces), 4 * len(self.traces)):
                 time.sleep(0.004)
                 yield trace
 
@@ -179,26 +196,29 @@ class Bench:
         report("Runs accepted", *rates, "a second", f"the bulk ingest of {RELEASED}")
 
     def workers(self) -> None:
-        """A stand-in that takes two seconds reads the runs of eight agents, eight at a time a worker."""
-        runs = [passed(n, agent=f"agent-{n % 8}", outcome="unknown") for n in range(8 * 24)]
+        """A stand-in that takes two seconds reads one agent's runs, eight at a time for each worker."""
+        runs = [passed(n, outcome="unknown") for n in range(min(256, self.arguments.runs))]
 
-        def seconds(workers: int) -> float:
+        def rate(workers: int) -> float:
+            asked_at = []
+
+            def answer(request: Request) -> Response:
+                asked_at.append(time.perf_counter())
+                return Response(reading(request), delay=2)
+
             if store := self.arguments.postgres:
                 wipe(store)
             with ScriptedLlm() as llm, ExitStack() as stack:
-                llm.answers["policy"] = lambda request: Response(policy(request), delay=2)
-                llm.answers["reading"] = lambda request: Response(reading(request, failed=False), delay=2)
+                llm.answers["reading"] = answer
                 settings = {"llm_model": "scripted", "llm_base_url": llm.url, "llm_parallel": 8}
-                servers = [
-                    ServerProcess(store or self.folder / f"w{workers}", **settings) for _ in range(workers)
-                ]
-                server, *_ = [stack.enter_context(server) for server in servers]
-                started = time.perf_counter()
+                store = store or self.folder / f"workers-{workers}"
+                server, *_ = [stack.enter_context(ServerProcess(store, **settings)) for _ in range(workers)]
                 post(server, "runs?wait=false", lines(runs))
-                eventually(lambda: sum(request.kind == "reading" for request in llm.requests) >= len(runs))
-                return time.perf_counter() - started + 2
+                eventually(lambda: len(asked_at) >= len(runs))
+            assert len(asked_at) == len(runs), "a run was paid for twice"
+            return len(runs) / (asked_at[-1] + 2 - asked_at[0])
 
-        report("Runs read by four workers", *(len(runs) / seconds(n) for n in (4, 1)), "a second", "one")
+        report("Runs read by four workers", rate(4), rate(1), "a second", "one")
 
     def ingest(self) -> None:
         report("Bulk ingest", self.sqlite[1], self.old_sqlite[1], "runs a second", RELEASED)
@@ -302,16 +322,22 @@ class Bench:
                 report(f"{name} with Neo4j", *medians(rivals), "ms", "as long as without")
 
     def growth(self) -> None:
+        self.compare_sizes("runs", self.arguments.sizes)
+
+    def shapes(self) -> None:
+        self.compare_sizes("releases", [50, 500])
+        self.compare_sizes("prompts", [500, 5000])
+        self.compare_sizes("patterns", [300, 3000])
+
+    def compare_sizes(self, what: str, sizes: Sequence[int]) -> None:
         """Stores of short made-up runs, each with ten times as much of one thing as the one before."""
-        shapes = [("releases", [50, 500]), ("prompts", [500, 5000]), ("patterns", [300, 3000])]
-        for what, sizes in [*shapes, ("runs", self.arguments.sizes)]:
-            with ExitStack() as stack:
-                stores = made_up_stores.grown(self.folder, what, sizes)
-                servers = [stack.enter_context(ServerProcess(store)) for store in stores]
-                for name, request in _requests(what, made_up_stores.question()).items():
-                    times = medians([partial(request, server) for server in servers], rounds=40)
-                    for size, before, after in zip(sizes[1:], times, times[1:], strict=False):
-                        report(f"{name} with {size:,} {what}", after, before, "ms", "a tenth as many")
+        with ExitStack() as stack:
+            stores = made_up_stores.grown(self.folder, what, sizes)
+            servers = [stack.enter_context(ServerProcess(store)) for store in stores]
+            for name, request in _requests(what, made_up_stores.question()).items():
+                times = medians([partial(request, server) for server in servers], rounds=40)
+                for size, before, after in zip(sizes[1:], times, times[1:], strict=False):
+                    report(f"{name} with {size:,} {what}", after, before, "ms", "a tenth as many")
 
 
 def _requests(what: str, question: bytes) -> dict[str, Callable[[ServerProcess], None]]:
@@ -329,17 +355,20 @@ def _requests(what: str, question: bytes) -> dict[str, Callable[[ServerProcess],
 
 
 def main() -> None:
-    parts = ["ingest", "disk", "cold", "triage", "postgres", "neo4j", "load", "growth"]
+    parts = ["ingest", "disk", "cold", "triage", "postgres", "neo4j", "load", "growth", "shapes"]
     parts += ["otlp", "sdk", "accept", "singles", "workers"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--phoenix", type=Path, help="the `phoenix` program of an environment that has it")
     parser.add_argument("--postgres", help="a PostgreSQL database, such as the one from `make postgres`")
     parser.add_argument("--neo4j", help="a Neo4j without a password, such as the one from `make neo4j`")
     parser.add_argument("--released", default="be208fe", help="the commit to compare with")
     parser.add_argument("--runs", type=int, default=5000, help="how many make a bulk ingest")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     arguments = parser.parse_args()
+    if unknown := {*arguments.parts} - {*parts}:
+        parser.error(f"no part is named {min(unknown)}")
     with TemporaryDirectory() as folder:
         bench = Bench(arguments, Path(folder))
         for part in arguments.parts or [part for part in parts if vars(arguments).get(part, True)]:

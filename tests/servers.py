@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 import socket
 import ssl
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -21,6 +22,14 @@ from failgraph.service.settings import Settings
 
 PATIENCE = 120
 _NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the system's is slow, for each client
+# Phoenix has no setting that keeps its gRPC receiver off the other interfaces, and these tests do not use it.
+_START_PHOENIX = """
+from unittest.mock import patch
+from phoenix.server.main import main
+with patch("phoenix.server.grpc_server.GrpcServer.__aenter__"):
+    main()
+"""
+_START_SECONDS = 600  # each imports a great deal and migrates a new database
 
 
 def eventually(look):
@@ -90,6 +99,55 @@ class ServerProcess:
         assert self.process.poll() is None, self.log
         line = next((line for line in self.log.splitlines() if "listening on" in line), None)
         return line and json.loads(line)["message"].split()[-1]
+
+
+@contextmanager
+def _platform_server(command, folder, settings):
+    """Yields its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url, log = f"http://127.0.0.1:{port}", folder / "server.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [*command, "--host=127.0.0.1", f"--port={port}"],
+            cwd=folder,
+            env=os.environ | settings,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+    def answers():
+        with suppress(httpx2.TransportError):
+            return httpx2.get(url, trust_env=False)
+
+    try:
+        deadline = time.monotonic() + _START_SECONDS
+        while not answers():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.5)
+        yield url
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def phoenix_server(program, folder):
+    settings = {
+        "PHOENIX_WORKING_DIR": str(folder),
+        "PHOENIX_TELEMETRY_ENABLED": "false",
+        "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
+        "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
+        "PHOENIX_ENABLE_MCP_SERVER": "false",
+        "PHOENIX_ALLOWED_SANDBOX_PROVIDERS": "NONE",
+    }
+    return _platform_server([program.with_name("python"), "-c", _START_PHOENIX, "serve"], folder, settings)
+
+
+def mlflow_server(program, folder):
+    command = [program, "server", "--workers=1", "--backend-store-uri=sqlite:///mlflow.db"]
+    return _platform_server(command, folder, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
 
 
 def environment(**settings):

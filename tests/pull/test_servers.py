@@ -8,106 +8,46 @@ Each server has one test, so that it starts once however the tests are shared ou
 import json
 import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import httpx2
 import pytest
 
-from tests.servers import eventually
+from tests.servers import eventually, mlflow_server, phoenix_server
 from tests.traces.reading import outline
 
-# Phoenix has no setting that keeps its gRPC receiver off the other interfaces, and these tests do not use it.
-START_PHOENIX = """
-from unittest.mock import patch
-from phoenix.server.main import main
-with patch("phoenix.server.grpc_server.GrpcServer.__aenter__"):
-    main()
-"""
-START_SECONDS = 600  # each imports a great deal and migrates a new database
 FIRST_CHAT = [
     *("user: Cancel B0", "assistant: cancel(B0)", "cancel! Error: no such booking"),
     *("assistant: It is cancelled.", "user: Are you sure?", "assistant: It is cancelled."),
 ]
 
 
-@contextmanager
-def server(name, folder, command, settings):
+def server(name, start, folder):
     setting = f"FAILGRAPH_TEST_{name.upper()}"
     named = os.environ.get(setting, "")
     if named.startswith("http://"):
-        yield named
-        return
+        return nullcontext(named)
     program = shutil.which(named or name)
     # The light MLflow client brings a program of the same name, which cannot serve.
     if not program or (name == "mlflow" and not Path(program).with_name("alembic").exists()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"set {setting} to the server's program")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url, log = f"http://127.0.0.1:{port}", folder / "server.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            command(Path(program).resolve(), port),
-            cwd=folder,
-            env=os.environ | settings,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-
-    def answers():
-        with suppress(httpx2.TransportError):
-            return httpx2.get(url, trust_env=False)
-
-    try:
-        deadline = time.monotonic() + START_SECONDS
-        while not answers():
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.5)
-        yield url
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    return start(Path(program).resolve(), folder)
 
 
 @pytest.fixture
 def phoenix(tmp_path):
-    def command(program, port):
-        return [
-            program.with_name("python"),
-            "-c",
-            START_PHOENIX,
-            "serve",
-            "--host=127.0.0.1",
-            f"--port={port}",
-        ]
-
-    settings = {
-        "PHOENIX_WORKING_DIR": str(tmp_path),
-        "PHOENIX_TELEMETRY_ENABLED": "false",
-        "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
-        "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
-        "PHOENIX_ENABLE_MCP_SERVER": "false",
-        "PHOENIX_ALLOWED_SANDBOX_PROVIDERS": "NONE",
-    }
-    with server("phoenix", tmp_path, command, settings) as url:
+    with server("phoenix", phoenix_server, tmp_path) as url:
         yield url
 
 
 @pytest.fixture
 def mlflow(tmp_path):
-    def command(program, port):
-        store = "--backend-store-uri=sqlite:///mlflow.db"
-        return [program, "server", "--host=127.0.0.1", f"--port={port}", "--workers=1", store]
-
-    with server("mlflow", tmp_path, command, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as url:
+    with server("mlflow", mlflow_server, tmp_path) as url:
         yield url
 
 

@@ -3,15 +3,17 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from failgraph import Conflict, Failgraph, InvalidInput
+from failgraph.graph_schema import now
 from failgraph.service.ingest import pipeline
 from failgraph.service.ingest.reading import read_runs, read_waiting_runs
-from failgraph.storage.models import LlmReply, ReadingNode
+from failgraph.storage.models import LlmReply, ReadingClaim, ReadingNode
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.scripted_llm import Response, reading, rule
 from tests.servers import eventually, serving
@@ -154,12 +156,31 @@ def test_a_model_that_hangs_delays_only_its_own_reading(llm, tmp_path):
         assert restarted.runs.get("r1").waits_for_reading
 
 
+def test_workers_share_one_agents_runs_within_its_budget(llm, tmp_path):
+    together = threading.Barrier(16, timeout=100)  # two rounds
+    llm.answers["reading"] = lambda request: (together.wait(), reading(request))[1]
+    with Failgraph(tmp_path) as service:
+        service.ingest([passed(number, outcome="unknown") for number in range(40)], wait=False)
+        with serving(tmp_path, screen_budget=32), serving(tmp_path, screen_budget=32):
+            eventually(lambda: service.stats().judged_by_llm >= 32)
+
+    assert sum(request.kind == "reading" for request in llm.requests) == 32
+
+
+def test_the_runs_that_a_dead_worker_was_reading_are_read(llm, embedded):
+    [run] = embedded.ingest(guessed(1), wait=False).runs
+    with embedded._store.write() as tx:
+        tx.put(ReadingClaim(id=run.id, team="default", agent="hotel", until=now() + timedelta(seconds=1)))
+
+    assert embedded.ingest(guessed(1)).runs[0].diagnosis.source == "llm"
+
+
 def test_while_the_model_is_down_runs_wait_and_spend_no_budget(llm, tmp_path):
     llm.script(Response(status=500))
     with Failgraph(tmp_path) as service:
         runs = service.ingest([*map(guessed, range(6))]).runs
         assert {(run.waits_for_reading, run.diagnosis.source) for run in runs} == {(True, "rules")}
-        read_waiting_runs(service._runtime, "default", "hotel")
+        read_waiting_runs(service._runtime, "default", "hotel", "0")
         assert (len(llm.requests), service.stats().llm_calls) == (1, 0)
 
         service.runs.rediagnose()

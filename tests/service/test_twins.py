@@ -3,7 +3,7 @@
 import pytest
 
 from failgraph import Failgraph
-from failgraph.service.ingest import twins
+from failgraph.service.ingest import cases
 from tests.builders import call, make_run, say, user
 from tests.stored import assert_whole
 
@@ -71,7 +71,7 @@ def test_requests_that_share_a_long_template_are_not_one_task(embedded):
 
 def test_further_twins_cost_no_further_work(embedded, monkeypatch):
     embedded.ingest([booking("bad", 3, "failure"), booking("a", 2, "success"), booking("b", 2, "success")])
-    monkeypatch.setattr(twins, "outline_of", pytest.fail)
+    monkeypatch.setattr(cases, "outline_of", pytest.fail)
 
     embedded.ingest(booking("c", 2, "success"))
 

@@ -1,23 +1,30 @@
-"""One checked run on its way to a verdict."""
+"""One run on its way to a verdict, and from there into memory. Triage stops before that last step."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from sqlalchemy import bindparam, exists, select
 
-from failgraph.analysis import Analysis
 from failgraph.diagnosis import judge_by_evidence
-from failgraph.diagnosis.judge import Twin
+from failgraph.diagnosis.judge import NEAR_REQUEST, Outline, Twin, goal_of, is_same_goal, outline_of
 from failgraph.diagnosis.reading import MOST_PATTERNS, Dossier, Reading, read_run
-from failgraph.graph_schema import Knowledge, KnownPattern, ValidationLog, Verdict
-from failgraph.graph_schema.verdicts import CONSIDERED
-from failgraph.memory.diagnoses import has_considered_verdict
-from failgraph.memory.matching import Recognition
-from failgraph.memory.patterns import patterns_of_causes, read_catalogue
-from failgraph.service.ingest.twins import find_twins
+from failgraph.graph_schema import KnownPattern, NotFound, Peers, Run, ValidationLog, Verdict
+from failgraph.graph_schema.verdicts import CONSIDERED, GIVEN
+from failgraph.memory.diagnoses import current_diagnosis, has_considered_verdict, record_diagnosis
+from failgraph.memory.matching import Recognition, exemplar_of
+from failgraph.memory.patterns import Drafts, patterns_of_causes, place_cause, read_catalogue, require_pattern
+from failgraph.memory.patterns.membership import link_tool
+from failgraph.memory.transcripts import load_runs
+from failgraph.memory.usage import add_usage
+from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.verdicts import remembered_verdict
 from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
-from failgraph.storage.models import DiagnosisNode, RootCause
+from failgraph.storage import Reader, Writer
+from failgraph.storage.models import DiagnosisNode, RootCause, RunNode
+from failgraph.storage.selection import shipped
+
+MOST_TWINS = 4
 
 _ANY_CONSIDERED = select(
     exists().where(
@@ -32,23 +39,39 @@ class Case:
     """Each step is worked out when it is first needed. Refresh the matcher before asking."""
 
     def __init__(
-        self,
-        runtime: Runtime,
-        team: str,
-        analysis: Analysis,
-        log: ValidationLog,
-        knowledge: Knowledge,
+        self, checker: Checker, run: Run, log: ValidationLog | None = None, *, partial: bool = False
     ) -> None:
-        self._runtime, self._team, self._partial = runtime, team, analysis.partial
-        self.analysis, self.run, self.log, self.knowledge = analysis, analysis.run, log, knowledge
-        self.signature = runtime.matcher.sign(analysis, log)
+        """Analyses the run, and checks it unless its `log` is at hand."""
+        self._checker, self._runtime, self._team = checker, checker.runtime, checker.team
+        self.analysis = checker.analyse(run, partial=partial)
+        self.run, self.knowledge = self.analysis.run, checker.knowledge(run)
+        self.log = checker.check(self.analysis) if log is None else log
+        self.signature = self._runtime.matcher.sign(self.analysis, self.log)
 
     @cached_property
     def twins(self) -> list[Twin]:
-        # A run that is still going has not yet missed the calls that its twins made.
-        if self._partial:
+        """The task's latest passed runs, or those with the nearest requests. None of another candidate."""
+        run = self.run
+        if self.analysis.partial:  # it has not yet missed the calls that its twins made
             return []
-        return find_twins(self._runtime, self._team, self.run, self.signature)
+        if run.task:
+            with self._runtime.store.read() as tx:
+                same_task = latest_of_task(tx, self._team, run.agent, run.task, run.release, "success")
+            if same_task:
+                return [Twin(run_id, outline, None) for run_id, outline in self._outlines(same_task)]
+        peers = self._runtime.matcher.peers(self._team, run.agent, self.signature)
+        if not (nearest := near_enough(peers, MOST_TWINS)):
+            return []
+        with self._runtime.store.read() as tx:
+            found = {
+                node.id: node for node in tx.find(RunNode, shipped(self._team, run.release), id=[*nearest])
+            }
+        goal = goal_of(run)
+        return [
+            Twin(run_id, outline, nearest[run_id])
+            for run_id, outline in self._outlines([found[run_id] for run_id in nearest if run_id in found])
+            if is_same_goal(goal, outline.goal)
+        ]
 
     @cached_property
     def found(self) -> Verdict:
@@ -60,7 +83,7 @@ class Case:
         found = self.found
         with self._runtime.store.read() as tx:
             return self._runtime.matcher.match(
-                tx, self._team, self.run, self.signature, verdict=found, partial=self._partial
+                tx, self._team, self.run, self.signature, verdict=found, partial=self.analysis.partial
             )
 
     @cached_property
@@ -87,6 +110,40 @@ class Case:
         rules = [one for one in self.knowledge.constraints if one.source == "user" and not one.assertion_cel]
         return Dossier(self.analysis, self.log, self.found, self._known_patterns(), rules)
 
+    def remember(
+        self,
+        tx: Writer,
+        drafts: Drafts,
+        node: RunNode,
+        verdict: Verdict,
+        pattern_id: str | None = None,
+        author: str | None = None,
+    ) -> None:
+        """Store the diagnosis with its root cause and pattern."""
+        cause = None
+        if verdict.fingerprint:
+            cause = place_cause(tx, drafts, node, verdict, pattern_id=_if_present(tx, node.team, pattern_id))
+            link_tool(tx, cause, (call.name for call in self.analysis.calls_at(verdict.step)))
+        earlier = current_diagnosis(tx, node)
+        if verdict.source in GIVEN:
+            node.reading_priority = None
+        record_diagnosis(tx, node, verdict, cause, self.log, drafts, author)
+        if verdict.source == "memory" and not (earlier and earlier.source == "memory"):
+            add_usage(tx, node.team, answered_from_memory=1, llm_calls_saved=int(bool(self._runtime.llm)))
+
+    def _outlines(self, nodes: Sequence[RunNode]) -> list[tuple[str, Outline]]:
+        """Of those that passed and are whole."""
+        cache = self._runtime.outlines
+        versions = {node.id: (node.version, node.received_at) for node in nodes if not node.failed}
+        outlines = {run_id: cache.get(run_id, version) for run_id, version in versions.items()}
+        if unread := [run_id for run_id, outline in outlines.items() if outline is None]:
+            with self._runtime.store.read() as tx:
+                runs = load_runs(tx, unread)
+            for run_id, run in runs.items():
+                if not (analysis := self._checker.analyse(run)).incomplete:
+                    outlines[run_id] = cache.put(run_id, versions[run_id], outline_of(analysis))
+        return [(run_id, outline) for run_id, outline in outlines.items() if outline]
+
     def _known_patterns(self) -> list[KnownPattern]:
         """Those of the agent that have been read or were given: the nearest, and then the largest."""
         nearest = {match.root_cause_id for match in self.recognition.matches}
@@ -106,3 +163,43 @@ class Case:
                     break
         # Counts change with every run, and an order that followed them would defeat the caches.
         return sorted(known.values(), key=lambda pattern: pattern.id)
+
+
+def latest_of_task(
+    tx: Reader, team: str, agent: str, task: str, release: str | None, outcome: str, limit: int = MOST_TWINS
+) -> list[RunNode]:
+    return tx.latest_runs(
+        shipped(team, release), limit=limit, team=team, agent=agent, task=task, outcome=outcome
+    )
+
+
+def near_enough(peers: Peers, limit: int) -> dict[str, float]:
+    """The similarities of the first few, by run id."""
+    nearest = [*zip(peers.run_ids, peers.similarities, strict=True)][:limit]
+    return {run_id: similarity for run_id, similarity in nearest if similarity >= NEAR_REQUEST}
+
+
+def is_evidence(verdict: Verdict) -> bool:
+    """Whether later runs are matched against it. Never memory's own, or a mistake would reinforce itself."""
+    return verdict.source != "memory"
+
+
+def teach_matcher(
+    tx: Writer, runtime: Runtime, saved: Sequence[tuple[RunNode, Case, Verdict | None]]
+) -> None:
+    """Keep one team's passed runs and diagnosed failures for later matches."""
+    kept = [
+        exemplar_of(node, case.signature, verdict)
+        for node, case, verdict in saved
+        if (is_evidence(verdict) if verdict else node.outcome == "success" and runtime.matcher.wants(node))
+    ]
+    if kept:
+        runtime.matcher.remember(tx, kept[0].team, kept)
+
+
+def _if_present(tx: Writer, team: str, pattern_id: str | None) -> str | None:
+    """A pattern may be deleted while the LLM is thinking."""
+    try:
+        return require_pattern(tx, team, pattern_id).id if pattern_id else None
+    except NotFound:
+        return None

@@ -51,30 +51,30 @@ class Checker:
         self, runtime: Runtime, team: str, policy: Callable[[Run], list[Constraint]] | None = None
     ) -> None:
         """`policy` gives the rules of a config that has none stored."""
-        self._runtime, self._team, self._policy = runtime, team, policy
+        self.runtime, self.team, self._policy = runtime, team, policy
         self._knowledge: dict[tuple[str, str | None, str], Knowledge] = {}
         self._baselines: dict[str, Baseline] = {}
         self._monitors: dict[str, list[MonitorNode]] = {}
 
     def knowledge(self, run: Run) -> Knowledge:
-        key = config_id(self._team, run), run.release, run.system_prompt
+        key = config_id(self.team, run), run.release, run.system_prompt
         if key not in self._knowledge:
             self._knowledge[key] = self._load(run)
         return self._knowledge[key]
 
     def analyse(self, run: Run, *, partial: bool = False, last_only: bool = False) -> Analysis:
-        return analyse(run, partial=partial, last_only=last_only, effects=self._runtime.settings.tool_effects)
+        return analyse(run, partial=partial, last_only=last_only, effects=self.runtime.settings.tool_effects)
 
     def check(self, analysis: Analysis) -> ValidationLog:
-        log = check_run(analysis, self.knowledge(analysis.run), self._runtime.sandbox)
+        log = check_run(analysis, self.knowledge(analysis.run), self.runtime.sandbox)
         for monitor in () if analysis.partial else self._monitors[analysis.run.agent]:
             log = log.joined(self._match(monitor, analysis.run))
         return log
 
     def _match(self, monitor: MonitorNode, run: Run) -> ValidationLog:
         """The stored answer of a monitor whose matches are failures."""
-        with self._runtime.store.read() as tx:
-            found = tx.find(AnswerNode, *monitor.matches, run_id=run_id(self._team, run))
+        with self.runtime.store.read() as tx:
+            found = tx.find(AnswerNode, *monitor.matches, run_id=run_id(self.team, run))
         violations = [
             Evaluation(
                 constraint_id=monitor.id,
@@ -92,19 +92,19 @@ class Checker:
         return ValidationLog(evaluations=violations, constraints={monitor.id: monitor.constraint})
 
     def _load(self, run: Run) -> Knowledge:
-        agent_id = Agent.id_for(self._team, run.agent)
-        with self._runtime.store.read() as tx:
-            agent, config = tx.get(Agent, agent_id), find_config(tx, self._team, run)
+        agent_id = Agent.id_for(self.team, run.agent)
+        with self.runtime.store.read() as tx:
+            agent, config = tx.get(Agent, agent_id), find_config(tx, self.team, run)
             if agent_id not in self._baselines:
                 self._baselines[agent_id] = load_baseline(tx, agent_id)
                 self._monitors[run.agent] = tx.find(
-                    MonitorNode, team=self._team, agent=run.agent, is_failure=True
+                    MonitorNode, team=self.team, agent=run.agent, is_failure=True
                 )
             policy = load_policy(tx, config) if config and config.policy_extracted else None
         if policy is None:
             policy = self._policy(run) if self._policy else []
         disabled = frozenset(agent.disabled_constraints if agent else ())
-        constraints = [*policy, *self._runtime.user_constraints(run.agent)]
+        constraints = [*policy, *self.runtime.user_constraints(run.agent)]
         return Knowledge(
             baseline=self._baselines[agent_id],
             constraints=[constraint for constraint in constraints if constraint.id not in disabled],

@@ -54,12 +54,16 @@ def ingest(
     if runtime.has_worker and not wait:
         require_room(runtime, team)
     result = _joined(_take_parts(runtime, _Intake(team, wait, revise), in_parts(items), progress))
-    if wait:
-        _read(runtime, team, result.runs)
-    if wait and not runtime.has_worker:
+    if not wait:
+        return result
+    # Only now that all are checked, so that the budget goes to the most suspected runs of the whole input.
+    run_ids = [run.id for run in result.runs]
+    read_runs(runtime, team, run_ids)
+    if check_monitors(runtime, team, run_ids) or runtime.llm:
+        _bring_up_to_date(runtime, result.runs)
+    if not runtime.has_worker:
         train_if_due(runtime, team, {run.agent for run in result.runs if run.status != "unchanged"})
-    if wait:
-        runtime.graph.settle(team)
+    runtime.graph.settle(team)
     return result
 
 
@@ -75,57 +79,23 @@ def require_room(runtime: Runtime, team: str) -> None:
         raise Overloaded(f"{waiting:,} runs wait to be checked; send these again shortly, or add a worker")
 
 
-def _read(runtime: Runtime, team: str, answers: Sequence[IngestedRun]) -> None:
-    """After all are checked, so that the budget goes to the most suspected runs of the whole input."""
-    run_ids = [answer.id for answer in answers]
-    read_runs(runtime, team, run_ids)
-    if not check_monitors(runtime, team, run_ids) and runtime.llm is None:
-        return
-    with runtime.store.read() as tx:
-        nodes = [*tx.get_many(RunNode, run_ids).values()]
-        summaries = {summary.id: summary for summary in summarise_runs(tx, nodes)}
-    for answer in answers:
-        for field, value in summaries.get(answer.id, ()):
-            setattr(answer, field, value)
-        read = answer.reading if answer.outcome == "unknown" else None
-        if answer.detection and read and read.outcome != "unknown":
-            answer.detection.llm = Opinion(outcome=read.outcome, step=read.step, reason=read.reason)
-
-
-def _joined(parts: Iterable[_Taken]) -> IngestResult:
-    result = IngestResult()
-    conversations: dict[str, int] = {}
-    for taken in parts:
-        result.errors += taken.result.errors
-        for answer in taken.result.runs:
-            if (number := conversations.get(answer.id)) is not None:  # its traces were in several parts
-                earlier = result.runs[number]
-                answer.status = answer.status if earlier.status == "unchanged" else earlier.status
-                result.runs[number] = answer
-                continue
-            if answer.id in taken.conversations:
-                conversations[answer.id] = len(result.runs)
-            result.runs.append(answer)
-    return result
-
-
 class _Intake(NamedTuple):
     team: str
     wait: bool
     revise: bool
 
     def take(self, runtime: Runtime, part: Part, progress: Progress | None = None) -> _Taken:
-        taken, pipeline = _Taken(IngestResult(), set()), Pipeline(runtime, self.team, progress)
+        taken = _Taken(IngestResult(), set())
         admitted, pending = self._accept(runtime, part, taken.result.errors)
+        works = Pipeline(runtime, self.team, progress).process(pending)
+        train_if_due(runtime, self.team, {node.agent for node, _ in pending}, last=False)
         if progress and not self.wait:
             progress(len(admitted))
-        if self.wait:
-            pipeline.process(pending)
-            train_if_due(runtime, self.team, {node.agent for node, _ in pending}, last=False)
         with runtime.store.read() as tx:
             nodes = tx.get_many(RunNode, [one.id for one in admitted])
             stored = {view.id: view for view in summarise_runs(tx, [*nodes.values()])}
-        detections = Learner(runtime, self.team).explain([*nodes.values()], pipeline.extractions)
+        extractions = {work.node.id: work.extraction for work in works}
+        detections = Learner(runtime, self.team).explain([*nodes.values()], extractions)
         for one in admitted:
             summary, sent = stored.get(one.id) or _summary_of_pruned(one.id, one.sent), one.sent
             run = IngestedRun(**dict(summary), status=one.status, place=sent.place, notes=sent.notes)
@@ -179,6 +149,35 @@ def _take_in_pool(settings: Settings, has_worker: bool, intake: _Intake, part: P
     [runtime] = _pool_runtimes
     runtime.has_worker = has_worker
     return intake.take(runtime, part)
+
+
+def _bring_up_to_date(runtime: Runtime, answers: Sequence[IngestedRun]) -> None:
+    with runtime.store.read() as tx:
+        nodes = [*tx.get_many(RunNode, [answer.id for answer in answers]).values()]
+        summaries = {summary.id: summary for summary in summarise_runs(tx, nodes)}
+    for answer in answers:
+        for field, value in summaries.get(answer.id, ()):
+            setattr(answer, field, value)
+        read = answer.reading if answer.outcome == "unknown" else None
+        if answer.detection and read and read.outcome != "unknown":
+            answer.detection.llm = Opinion(outcome=read.outcome, step=read.step, reason=read.reason)
+
+
+def _joined(parts: Iterable[_Taken]) -> IngestResult:
+    result = IngestResult()
+    conversations: dict[str, int] = {}
+    for taken in parts:
+        result.errors += taken.result.errors
+        for answer in taken.result.runs:
+            if (number := conversations.get(answer.id)) is not None:  # its traces were in several parts
+                earlier = result.runs[number]
+                answer.status = answer.status if earlier.status == "unchanged" else earlier.status
+                result.runs[number] = answer
+                continue
+            if answer.id in taken.conversations:
+                conversations[answer.id] = len(result.runs)
+            result.runs.append(answer)
+    return result
 
 
 def _summary_of_pruned(identity: str, run: Run) -> RunSummary:

@@ -1,9 +1,11 @@
 """Have the runs that wait be read, by the LLM or by a caller, and remember what was found."""
 
 import logging
+import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from datetime import timedelta
 from itertools import islice
 
@@ -24,7 +26,7 @@ from failgraph.service.jobs import job, rows_of
 from failgraph.service.llm_sessions import DAY, calls_today, llm_session
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Above, Below, Condition, Reader, Writer
-from failgraph.storage.models import Agent, AgentConfig, Pattern, ReadingNode, RunNode
+from failgraph.storage.models import Agent, AgentConfig, Pattern, ReadingClaim, ReadingNode, RunNode
 from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
@@ -32,6 +34,8 @@ logger = logging.getLogger(__name__)
 _AT_ONCE = 8
 """So many runs of one agent are read together. Each round sees the patterns that the earlier ones found."""
 _PAGE = 200
+_CLAIM = timedelta(seconds=15)
+"""How long the runs that a dead worker was reading wait for another."""
 _PATIENCE = timedelta(days=7)
 """How long a run that is not held to have failed waits, so that a busy agent's queue stays bounded."""
 
@@ -49,17 +53,20 @@ def read_runs(runtime: Runtime, team: str, run_ids: Iterable[str]) -> None:
     tidy_patterns(runtime, team)
 
 
-def _agents_to_read(runtime: Runtime) -> list[tuple[str, str]]:
+def _readers_wanted(runtime: Runtime) -> list[tuple[str, str, str]]:
     with runtime.store.read() as tx:
         agents = tx.find(Agent)
-    return [(one.team, one.name) for one in agents if AgentReader(runtime, one.team, one.name).next_page()]
+    return [
+        (agent.team, agent.name, str(number))
+        for agent in agents
+        for number in range(AgentReader(runtime, agent.team, agent.name).jobs_wanted())
+    ]
 
 
-@job(due=_agents_to_read, every=0.5, queue="llm")
-def read_waiting_runs(runtime: Runtime, team: str, agent: str) -> None:
-    reader = AgentReader(runtime, team, agent)
-    if nodes := reader.next_page():
-        reader.take_turn(nodes)
+@job(due=_readers_wanted, every=0.5, queue="llm")
+def read_waiting_runs(runtime: Runtime, team: str, agent: str, number: str) -> None:
+    """`number` only tells apart the jobs that share one agent's queue."""
+    AgentReader(runtime, team, agent).read_from_queue()
 
 
 job(due=rows_of(lambda: select(Pattern.team).where(~Pattern.reviewed)), every=2, queue="llm")(tidy_patterns)
@@ -94,58 +101,106 @@ def _in_order(nodes: Iterable[RunNode]) -> list[RunNode]:
 
 
 class AgentReader(TeamScope):
-    """Reads one agent's runs. One process at a time does, so that no run is paid for twice."""
+    """Reads one agent's runs, in rounds. They are chosen under a lock, so that no run is paid for twice."""
 
     def __init__(self, runtime: Runtime, team: str, agent: str) -> None:
         super().__init__(runtime, team)
         self._agent, self._lock = agent, stable_id("reading", team, agent)
         self._scope: dict[str, Condition] = {"team": team, "agent": agent}
+        self._pipeline, self._tried = Pipeline(runtime, team), set[object]()
 
     def read(self, nodes: Sequence[RunNode]) -> None:
-        """Waits for its turn, unless whoever has it reads these runs first."""
-        run_ids = [node.id for node in nodes]
-        while self._unread_policies(nodes) or self._affordable(run_ids):
-            if self._runtime.stopping.is_set() or self.take_turn(nodes):
+        """For a caller who waits. It keeps the lock, so that its rounds are the same each time."""
+        while self._has_work(nodes) or self._jobs_are_reading(nodes):
+            with self._store.lock(self._lock) as held:
+                if held and not self._jobs_are_reading(nodes):
+                    with _pausing_in_outage():
+                        self._read_policies(nodes)
+                        while works := self._next_round(nodes):
+                            self._read_round(works)
+                    return
+            if self._runtime.stopping.wait(0.2):
                 return
-            time.sleep(0.2)
 
-    def next_page(self) -> list[RunNode]:
-        """The head of the queue, if anything in it can be read now."""
+    def read_from_queue(self) -> None:
+        """For a job. It claims each round and lets go of the lock, so that other workers take the next."""
+        nodes = self._head_of_queue()
+        with _pausing_in_outage():
+            while True:
+                with self._store.lock(self._lock) as held:
+                    if not held:
+                        return
+                    self._read_policies(nodes)
+                    if not (works := self._next_round(nodes)):
+                        return
+                    self._claim(works)
+                try:
+                    self._read_round(works, claimed=True)
+                finally:
+                    with self._store.write(self._team) as tx:
+                        tx.delete(ReadingClaim, [work.node.id for work in works])
+
+    def jobs_wanted(self) -> int:
+        """Two more than are reading, if anything is left for them."""
+        if not self._has_work(self._head_of_queue()):
+            return 0
+        with self._store.read() as tx:
+            return 2 + len(self._claimed(tx)) // _AT_ONCE
+
+    def _head_of_queue(self) -> list[RunNode]:
+        """With the latest run, whose system prompt may be new."""
         if self._runtime.llm is None or self._runtime.llm.breaker.is_open:
             return []
         with self._store.read() as tx:
-            nodes = waiting_runs(tx, _PAGE, **self._scope)
-            nodes += tx.latest_runs(limit=1, **self._scope)
-        nodes = [node for node in nodes if node.due_at is None or node.due_at <= now()]
-        return nodes if self._unread_policies(nodes) or self._affordable([n.id for n in nodes]) else []
+            nodes = waiting_runs(tx, _PAGE, **self._scope) + tx.latest_runs(limit=1, **self._scope)
+        return [node for node in nodes if node.due_at is None or node.due_at <= now()]
 
-    def take_turn(self, nodes: Sequence[RunNode]) -> bool:
-        with self._store.lock(self._lock) as held:
-            if held:
-                try:
-                    for node in self._unread_policies(nodes):
-                        self._read_policy(node)
-                    self._read_in_rounds([node.id for node in nodes])
-                except LlmUnavailable as error:
-                    logger.warning("runs wait to be read: %s", error)
-            return held
+    def _has_work(self, nodes: Sequence[RunNode]) -> bool:
+        return bool(self._unread_policies(nodes) or self._affordable(nodes))
 
-    def _affordable(self, run_ids: Sequence[str]) -> list[RunNode]:
-        """Those that wait and that today's budget has room for, in order."""
-        assert self._runtime.llm is not None
-        if self._runtime.llm.breaker.is_open or not run_ids:
+    def _jobs_are_reading(self, nodes: Sequence[RunNode]) -> bool:
+        with self._store.read() as tx:
+            claimed = self._claimed(tx)
+        return any(node.id in claimed for node in nodes)
+
+    def _claimed(self, tx: Reader) -> dict[str, RunNode]:
+        return tx.get_many(
+            RunNode, [one.id for one in tx.find(ReadingClaim, until=Above(now()), **self._scope)]
+        )
+
+    def _claim(self, works: Sequence[Work]) -> None:
+        with self._store.write(self._team) as tx:
+            run_ids = tx.get_many(RunNode, [work.node.id for work in works])
+            until = now() + _CLAIM
+            tx.put(
+                *(ReadingClaim(id=one, team=self._team, agent=self._agent, until=until) for one in run_ids)
+            )
+
+    def _affordable(self, seen: Sequence[RunNode]) -> list[RunNode]:
+        """Those that wait, that no job is reading and that today's budget has room for, in order."""
+        llm = self._runtime.llm
+        if llm is None or llm.breaker.is_open or not seen:
             return []
         with self._store.read() as tx:
-            nodes = _in_order(tx.get_many(RunNode, run_ids).values())
-            calls = self._runtime.llm.settings.daily_calls - calls_today(tx, self._team, self._agent)
+            nodes = _in_order(tx.get_many(RunNode, [node.id for node in seen]).values())
+            calls = llm.settings.daily_calls - calls_today(tx, self._team, self._agent)
             if not nodes or calls <= 0:
                 return []
             today = tx.find(ReadingNode, created_at=Above(now() - DAY), team=self._team, agent=self._agent)
+            claimed = _in_order(self._claimed(tx).values())
         # Runs with no outcome leave room for failures, and the sample for suspected runs.
-        budget = self._runtime.settings.screen_budget
-        left = budget - sum(one.asked_whether for one in today)
-        sample_left, chosen = -(-budget // 3) - sum(one.random for one in today), []
+        budget, under_way = (
+            self._runtime.settings.screen_budget,
+            [n for n in claimed if n.outcome == "unknown"],
+        )
+        left = budget - sum(one.asked_whether for one in today) - len(under_way)
+        sample_left = math.ceil(budget / 3) - sum(one.random for one in today)
+        sample_left -= sum(node.reading_priority == Priority.SAMPLE for node in under_way)
+        # The reading of one failure may answer for the others of its cause.
+        taken, chosen = {node.root_cause_id or node.id for node in claimed}, []
         for node in nodes:
+            if (node.root_cause_id or node.id) in taken:
+                continue
             is_sample = node.reading_priority == Priority.SAMPLE
             if (node.reading_priority or 0) >= Priority.FAILURE:
                 chosen.append(node)
@@ -154,36 +209,41 @@ class AgentReader(TeamScope):
                 chosen.append(node)
         return chosen if calls > _AT_ONCE else chosen[:calls]
 
-    def _read_in_rounds(self, run_ids: Sequence[str]) -> None:
-        tried: set[object] = set()
-        while not self._runtime.stopping.is_set() and (nodes := self._affordable(run_ids)):
-            pipeline = Pipeline(self._runtime, self._team)
-            works = [*islice(self._still_unknown(pipeline, nodes, tried), _AT_ONCE)]
-            tried |= {_likeness(work) for work in works}
-            # Each prompt is written before any answer is saved, so the model's pace changes no result.
-            dossiers = [work.case.dossier() for work in works]
-            with ThreadPoolExecutor(_AT_ONCE) as pool:
-                answers = [pool.submit(self._ask, *pair) for pair in zip(works, dossiers, strict=True)]
-                for work, answer in zip(works, answers, strict=True):
-                    save_reading(pipeline, work, answer.result(), self._model)
-            if outages := [a.result() for a in answers if isinstance(a.result(), LlmUnavailable)]:
-                raise LlmUnavailable(str(outages[0]))
-            if not works and self._affordable(run_ids) == nodes:
-                return
+    def _next_round(self, seen: Sequence[RunNode]) -> list[Work]:
+        """Those that memory answers for meanwhile are saved, and give their share of the budget to others."""
+        nodes = self._affordable(seen)
+        while nodes and not self._runtime.stopping.is_set():
+            if works := [*islice(self._still_unknown(nodes), _AT_ONCE)]:
+                self._tried |= {_likeness(work) for work in works}
+                return works
+            nodes, before = self._affordable(seen), nodes
+            if nodes == before:
+                break
+        return []
 
-    def _still_unknown(
-        self, pipeline: Pipeline, nodes: Sequence[RunNode], tried: Collection[object]
-    ) -> Iterator[Work]:
+    def _still_unknown(self, nodes: Sequence[RunNode]) -> Iterator[Work]:
         """Of failures that look alike only the first, since its reading may answer for the others."""
         offered = set()
         for node in nodes:
-            for work in take_up(self._runtime, pipeline, node):
+            for work in take_up(self._runtime, self._pipeline, node):
                 likeness = _likeness(work)
                 if work.priority is None:
-                    pipeline.remember([work])
-                elif likeness in tried or likeness not in offered:
+                    self._pipeline.remember([work])
+                elif likeness in self._tried or likeness not in offered:
                     offered.add(likeness)
                     yield work
+
+    def _read_round(self, works: Sequence[Work], *, claimed: bool = False) -> None:
+        # Each prompt is written before any answer is saved, so the model's pace changes no result.
+        dossiers = [work.case.dossier() for work in works]
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            asked = [pool.submit(self._ask, *pair) for pair in zip(works, dossiers, strict=True)]
+            while claimed and wait(asked, _CLAIM.total_seconds() / 3).not_done:
+                self._claim(works)
+            for work, answer in zip(works, asked, strict=True):
+                save_reading(self._pipeline, work, answer.result(), self._model)
+        if outages := [one.result() for one in asked if isinstance(one.result(), LlmUnavailable)]:
+            raise LlmUnavailable(str(outages[0]))
 
     @property
     def _model(self) -> str | None:
@@ -208,6 +268,10 @@ class AgentReader(TeamScope):
         with self._store.read() as tx:
             configs = tx.get_many(AgentConfig, by_config).values()
         return [by_config[config.id] for config in configs if not config.policy_extracted]
+
+    def _read_policies(self, nodes: Sequence[RunNode]) -> None:
+        for node in self._unread_policies(nodes):
+            self._read_policy(node)
 
     def _read_policy(self, node: RunNode) -> None:
         """The config's latest runs were checked without its rules, so they are checked again."""
@@ -234,17 +298,14 @@ class AgentReader(TeamScope):
             for one in latest:
                 with recounting(tx, one):
                     reopen(one, wait=True)
-        Pipeline(runtime, self._team).finish([one.id for one in reversed(latest)])
+        self._pipeline.finish([one.id for one in reversed(latest)])
 
 
 def take_up(runtime: Runtime, pipeline: Pipeline, node: RunNode) -> list[Work]:
     """The run as the checks and memory see it now, unless it has been deleted."""
     with runtime.store.read() as tx:
         runs = load_runs(tx, [node.id])
-    works = pipeline.examine([(node, run) for run in runs.values()])
-    for work in works:
-        pipeline.recognise(work)
-    return works
+    return pipeline.examine([(node, run) for run in runs.values()])
 
 
 def save_reading(pipeline: Pipeline, work: Work, answer: Reading | LlmError, reader: str | None) -> None:
@@ -294,6 +355,14 @@ def save_reading(pipeline: Pipeline, work: Work, answer: Reading | LlmError, rea
         add_usage(tx, node.team, judged_by_llm=1, sampled=int(bool(recalled)), sample_agreed=int(agreed))
 
     pipeline.remember([work], count)
+
+
+@contextmanager
+def _pausing_in_outage() -> Iterator[None]:
+    try:
+        yield
+    except LlmUnavailable as error:
+        logger.warning("runs wait to be read: %s", error)
 
 
 def _likeness(work: Work) -> object:

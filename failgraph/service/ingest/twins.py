@@ -1,18 +1,17 @@
-"""Find the passed runs to hold a failed one against, and the failures that a new passed run may explain."""
+"""Judge earlier failures again when they lose the passed run that they were held against, or gain one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from failgraph.diagnosis.judge import NEAR_REQUEST, Twin, goal_of, is_same_goal, outline_of
-from failgraph.graph_schema import Run
-from failgraph.memory.matching import Signature
+from failgraph.graph_schema import Verdict
+from failgraph.memory.diagnoses import current_diagnosis, refine_diagnosis
+from failgraph.memory.patterns import evolve_taxonomy, patterns_of_causes
 from failgraph.memory.transcripts import load_runs
+from failgraph.service.ingest.cases import MOST_TWINS, Case, latest_of_task, near_enough, teach_matcher
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import DiagnosisNode, RunNode
-from failgraph.storage.selection import shipped
+from failgraph.storage.models import DiagnosisNode, FixNode, RunNode, Validation
 
-MOST_TWINS = 4
 _ENOUGH_TWINS = 2
 """A second twin shows what passed runs may vary in. More add too little to judge a failure again."""
 _FAILURES_OF_A_TASK = 20
@@ -20,37 +19,19 @@ _FAILURES_NEARBY = 4
 _CLEARLY_NEARER = 0.03
 
 
-def find_twins(runtime: Runtime, team: str, run: Run, signature: Signature) -> list[Twin]:
-    """The task's latest passed runs, or else those with the nearest requests. None of another candidate."""
-    with runtime.store.read() as tx:
-        nodes = _latest(tx, team, run.agent, run.task, run.release, "success", MOST_TWINS) if run.task else []
-    similarities: dict[str, float] = {}
-    if not nodes:
-        peers = runtime.matcher.peers(team, run.agent, signature)
-        nearest = [*zip(peers.run_ids, peers.similarities, strict=True)][:MOST_TWINS]
-        similarities = {run_id: similarity for run_id, similarity in nearest if similarity >= NEAR_REQUEST}
-        if not similarities:
-            return []
-    with runtime.store.read() as tx:
-        nodes = nodes or sorted(
-            tx.find(RunNode, shipped(team, run.release), id=[*similarities]),
-            key=lambda node: [*similarities].index(node.id),
-        )
-        versions = {node.id: (node.version, node.received_at) for node in nodes if not node.failed}
-        outlines = {run_id: runtime.outlines.get(run_id, version) for run_id, version in versions.items()}
-        unread = load_runs(tx, [run_id for run_id, outline in outlines.items() if outline is None])
-    for run_id, passed in unread.items():
-        if not (analysis := Checker(runtime, team).analyse(passed)).incomplete:
-            outlines[run_id] = runtime.outlines.put(run_id, versions[run_id], outline_of(analysis))
-    goal = goal_of(run) if similarities else ()
-    return [
-        Twin(run_id, outline, similarities.get(run_id))
-        for run_id, outline in outlines.items()
-        if outline and (not similarities or is_same_goal(goal, outline.goal))
-    ]
+def follow_twins(runtime: Runtime, team: str, finished: Sequence[tuple[RunNode, Case]]) -> None:
+    """After these runs have been through the pipeline."""
+    others = {node.id: node for node, _ in finished if node.outcome != "success"}
+    if changed := [node.id for node in others.values() if node.version > 1]:
+        with runtime.store.write(team) as tx:
+            orphaned = _release_twins(tx, changed)
+        _judge_again(runtime, team, orphaned)
+    if passed := [(node, case) for node, case in finished if node.outcome == "success"]:
+        gaining = _failures_with_better_twins(runtime, team, passed)
+        _judge_again(runtime, team, [node for node in gaining if node.id not in others])
 
 
-def release_twins(tx: Writer, run_ids: Sequence[str]) -> list[RunNode]:
+def _release_twins(tx: Writer, run_ids: Sequence[str]) -> list[RunNode]:
     """Stop quoting these runs as passed. Returns the failures whose verdict rested on one of them."""
     resting = []
     for diagnosis in tx.find(DiagnosisNode, twin_id=run_ids):
@@ -61,8 +42,8 @@ def release_twins(tx: Writer, run_ids: Sequence[str]) -> list[RunNode]:
     return [*tx.get_many(RunNode, resting).values()]
 
 
-def failures_to_revisit(
-    runtime: Runtime, team: str, passed: Sequence[tuple[RunNode, Signature]], judged: Collection[str]
+def _failures_with_better_twins(
+    runtime: Runtime, team: str, passed: Sequence[tuple[RunNode, Case]]
 ) -> list[RunNode]:
     """The failures for which these newly passed runs are a better twin than any that they have had."""
     similarities: dict[str, float] = {}
@@ -76,21 +57,19 @@ def failures_to_revisit(
         }
         found: dict[str, RunNode] = {}
         for agent, task, release in sorted(one for one in tasks if one[0] in agents):
-            latest = _latest(tx, team, agent, task, release, "success", MOST_TWINS + _ENOUGH_TWINS)
+            latest = latest_of_task(tx, team, agent, task, release, "success", MOST_TWINS + _ENOUGH_TWINS)
             if sum(node.id not in new_ids for node in latest) < _ENOUGH_TWINS:
                 new_tasks.add((agent, task))
                 for outcome in ("failure", "unknown"):
-                    failures = _latest(tx, team, agent, task, release, outcome, _FAILURES_OF_A_TASK)
+                    failures = latest_of_task(tx, team, agent, task, release, outcome, _FAILURES_OF_A_TASK)
                     found |= {node.id: node for node in failures}
     if agents:
         runtime.matcher.refresh(team)
-    for node, signature in passed:
+    for node, case in passed:
         if node.agent in agents and (not node.task or (node.agent, node.task) in new_tasks):
-            peers = runtime.matcher.peers(team, node.agent, signature, failed=True)
-            for run_id, similarity in [*zip(peers.run_ids, peers.similarities, strict=True)][
-                :_FAILURES_NEARBY
-            ]:
-                if similarity >= NEAR_REQUEST and run_id not in found:
+            peers = runtime.matcher.peers(team, node.agent, case.signature, failed=True)
+            for run_id, similarity in near_enough(peers, _FAILURES_NEARBY).items():
+                if run_id not in found:
                     similarities[run_id] = max(similarity, similarities.get(run_id, 0))
     if not found and not similarities:
         return []
@@ -101,7 +80,6 @@ def failures_to_revisit(
         node
         for node in found.values()
         if node.stage == "done"
-        and node.id not in judged
         and (diagnosis := diagnoses.get(node.diagnosis_id or ""))
         and diagnosis.source == "rules"
         and (
@@ -110,9 +88,44 @@ def failures_to_revisit(
     ]
 
 
-def _latest(
-    tx: Reader, team: str, agent: str, task: str, release: str | None, outcome: str, limit: int
-) -> list[RunNode]:
-    return tx.latest_runs(
-        shipped(team, release), limit=limit, team=team, agent=agent, task=task, outcome=outcome
+def _judge_again(runtime: Runtime, team: str, nodes: Sequence[RunNode]) -> None:
+    """Their checks stand."""
+    if not nodes:
+        return
+    with runtime.store.read() as tx:
+        runs = load_runs(tx, [node.id for node in nodes])
+        validations = tx.get_many(Validation, runs)
+    checker = Checker(runtime, team)
+    cases = {run_id: Case(checker, runs[run_id], one.log) for run_id, one in validations.items()}
+    drafts = runtime.matcher.draft(team, {run_id: (case.run, case.found) for run_id, case in cases.items()})
+    seen = {node.id: (node.version, node.diagnosis_id, node.stage) for node in nodes}
+
+    with runtime.store.write(team) as tx:
+        changed = []
+        for node in tx.get_many(RunNode, cases).values():
+            case, diagnosis = cases[node.id], current_diagnosis(tx, node)
+            if diagnosis is None or seen[node.id] != (node.version, node.diagnosis_id, node.stage):
+                continue
+            if refined := _same_conclusion(tx, node, diagnosis.verdict, case.found):
+                refine_diagnosis(tx, diagnosis, refined)
+            else:
+                case.remember(tx, drafts, node, case.found)
+                changed.append((node, case, case.found))
+        if changed:
+            evolve_taxonomy(tx, team)
+            teach_matcher(tx, runtime, changed)
+
+
+def _same_conclusion(tx: Reader, node: RunNode, earlier: Verdict, found: Verdict) -> Verdict | None:
+    """The earlier verdict with its new contrast, unless the twin changes what is concluded."""
+    conclusions = {(verdict.step, verdict.certainty, verdict.title) for verdict in (earlier, found)}
+    patterns = patterns_of_causes(tx, [node.root_cause_id] if node.root_cause_id else []).values()
+    # A person's fix, name or mute was meant for the runs that the pattern had.
+    is_held = found.fingerprint != earlier.fingerprint and any(
+        pattern.muted or pattern.renamed or tx.count(FixNode, pattern_id=pattern.id) for pattern in patterns
     )
+    lost_its_twin = earlier.certainty == "symptom" and not (earlier.contrast or earlier.constraint_ids)
+    if len(conclusions) > 1 and (lost_its_twin or ((found.contrast or earlier.contrast) and not is_held)):
+        return None
+    support = ["contrast", "twin_similarity", *(["root_cause", "suspects"] if len(conclusions) == 1 else [])]
+    return earlier.model_copy(update={field: getattr(found, field) for field in support})

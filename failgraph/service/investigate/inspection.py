@@ -34,10 +34,9 @@ def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection])
     runtime.matcher.refresh(team)
     result, checker, learner = Reports(), Checker(runtime, team), Learner(runtime, team)
     for run in redacted_runs(runtime, items, result.errors):
-        analysis = checker.analyse(run)
-        case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
+        case = Case(checker, run)
         detector = learner.detector(run.agent)
-        extraction = Extraction(analysis, case.log, detector.blocks)
+        extraction = Extraction(case.analysis, case.log, detector.blocks)
         case.knowledge = case.knowledge.model_copy(update={"step_scores": step_scores(detector, extraction)})
         log, verdict = case.log, None if run.outcome == "success" else case.recalled or case.found
         # Every run has a likeliest step, which says nothing about a run that may well have passed.
@@ -52,7 +51,7 @@ def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection])
             except LlmError as error:
                 verdict = verdict.model_copy(update={"llm_error": str(error)})
         verdict = verdict if has_failed else None
-        result.reports.append(build_report(analysis, log, verdict))
+        result.reports.append(build_report(case.analysis, log, verdict))
     return result
 
 

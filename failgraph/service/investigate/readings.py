@@ -172,8 +172,7 @@ class Readings(TeamScope):
         with self._store.read() as tx:
             runs = load_runs(tx, [node.id for node in nodes])
         for run_id, run in ((node.id, runs[node.id]) for node in nodes if node.id in runs):
-            analysis = checker.analyse(run)
-            case = Case(self._runtime, self._team, analysis, checker.check(analysis), checker.knowledge(run))
+            case = Case(checker, run)
             question = case.dossier().question()
             yield ReadingRequest(
                 run_id=run_id,

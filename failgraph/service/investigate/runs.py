@@ -36,9 +36,9 @@ from failgraph.memory.runs import require_run, walk_runs
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_id
 from failgraph.service.detect.learning import Learner
-from failgraph.service.ingest.cases import Case
+from failgraph.service.ingest.cases import Case, teach_matcher
 from failgraph.service.ingest.checking import Checker
-from failgraph.service.ingest.pipeline import Pipeline, Priority, remember_verdict, reopen, teach_matcher
+from failgraph.service.ingest.pipeline import Pipeline, Priority, reopen
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.verdicts import described, restate
 from failgraph.service.investigate.run_views import (
@@ -124,7 +124,7 @@ class Runs(TeamScope):
             node = require_run(tx, self._team, run_id)
             run, log, diagnosis = load_run(tx, node), load_log(tx, node), current_diagnosis(tx, node)
         checker = Checker(self._runtime, self._team)
-        case = Case(self._runtime, self._team, checker.analyse(run), log, checker.knowledge(run))
+        case = Case(checker, run, log)
         alignment = Alignment(run_id=node.id, step=diagnosis and diagnosis.step)
         twin = twin or (diagnosis.twin_id if diagnosis else None)
         twin = twin or next((found.id for found in closest_twins(case.twins) if found.id != node.id), None)
@@ -187,7 +187,7 @@ class Runs(TeamScope):
         if node.outcome == "success":
             raise Conflict(f"run {node.id} passed, so it has no diagnosis to correct")
         checker = Checker(self._runtime, self._team)
-        case = Case(self._runtime, self._team, checker.analyse(run), log, checker.knowledge(run))
+        case = Case(checker, run, log)
         before = current.verdict if current else case.found
         verdict = _corrected(run, before, root_cause, step, category, causes)
         drafts = self._runtime.matcher.draft(self._team, {node.id: (run, verdict)})
@@ -199,7 +199,7 @@ class Runs(TeamScope):
                 node.inferred_failure = node.outcome == "unknown"
             self._runtime.matcher.forget(tx, [node.id])
             kept = _kept_pattern(tx, node, before, verdict)
-            remember_verdict(tx, self._runtime, drafts, node, case, verdict, kept, author)
+            case.remember(tx, drafts, node, verdict, kept, author)
             teach_matcher(tx, self._runtime, [(node, case, verdict)])
             if unchecked:
                 with recounting(tx, node):

@@ -88,10 +88,9 @@ def triage_runs(
     triage, checker, patterns = Triage(), Checker(runtime, team), _Patterns(runtime.graph, team)
     learner = Learner(runtime, team)
     for run in redacted_runs(runtime, items, triage.errors):
-        analysis = checker.analyse(run, partial=partial)
-        case = Case(runtime, team, analysis, checker.check(analysis), checker.knowledge(run))
+        case = Case(checker, run, partial=partial)
         detector = learner.detector(run.agent)
-        extraction = Extraction(analysis, case.log, detector.blocks)
+        extraction = Extraction(case.analysis, case.log, detector.blocks)
         probability, detection = (
             detector.score(extraction.observed).probability,
             explain(detector, extraction),

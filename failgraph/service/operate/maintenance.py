@@ -16,8 +16,8 @@ from failgraph.memory.graph.projection import export_graphml
 from failgraph.memory.matching import exemplar_of
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.transcripts import load_run, load_runs
+from failgraph.service.ingest.cases import is_evidence
 from failgraph.service.ingest.checking import Checker
-from failgraph.service.ingest.pipeline import is_evidence
 from failgraph.service.investigate.runs import Affected
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import TeamScope

@@ -39,6 +39,7 @@ from failgraph.storage.models.detection import (
     DetectorNode,
     DetectorState,
     HeldFeedback,
+    ReadingClaim,
     ReadingNode,
     Review,
     RunFeatures,

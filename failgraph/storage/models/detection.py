@@ -74,6 +74,16 @@ class ReadingNode(RunPart):
     created_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 
+class ReadingClaim(RunPart):
+    """A job is reading the run, and renews this for as long as it lives."""
+
+    __tablename__ = "reading_claims"
+    label = "ReadingClaim"
+    indexes = (("team", "agent"),)
+
+    until: Mapped[datetime]
+
+
 class Review(RunPart):
     """A person's latest answer about a run, with what undoing it restores. It has its `RunNode`'s id."""
 
