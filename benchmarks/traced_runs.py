@@ -21,7 +21,7 @@ def trace_of(run: dict) -> Trace:
     for message in run["messages"]:
         said = {"role": message["role"], "parts": _parts(message)}
         if message["role"] == "assistant":
-            sent = {"input.messages": history, "output.messages": [said], "tool.definitions": run["tools"]}
+            sent = {"input.messages": history, "output.messages": [said]}
             spans.append(("chat", {f"gen_ai.{name}": json.dumps(value) for name, value in sent.items()}))
         history.append(said)
     return spans

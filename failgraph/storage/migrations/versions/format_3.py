@@ -904,6 +904,18 @@ def upgrade() -> None:
     op.create_index(None, "llm_replies", ["run_id"])
     op.create_index(None, "llm_replies", ["team", "agent"])
     op.create_table(
+        "reading_claims",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("team", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("until", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["id"], ["runs.id"], ondelete="CASCADE", initially="DEFERRED", deferrable=True
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(None, "reading_claims", ["team", "agent"])
+    op.create_table(
         "readings",
         sa.Column("id", TEXT, nullable=False),
         sa.Column("team", TEXT, nullable=False),
