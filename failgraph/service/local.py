@@ -43,7 +43,7 @@ from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.service.settings import Settings
 from failgraph.service.ship.candidates import as_candidates
 from failgraph.service.ship.releases import Fixes, Releases
-from failgraph.traces.mapping import Paths
+from failgraph.traces.files.mapping import Paths
 
 
 class TeamService(TeamScope):

@@ -2,11 +2,11 @@
 
 from failgraph.traces.decoding import decode_text, parse_json
 from failgraph.traces.export import dump_run, to_native
-from failgraph.traces.files import NO_RUN, read_runs
-from failgraph.traces.folders import read_path, read_paths, read_uploads
+from failgraph.traces.files.file_set import NO_RUN, read_runs
+from failgraph.traces.files.folders import read_path, read_paths, read_uploads
 from failgraph.traces.limits import MAX_DEPTH, MAX_REQUEST_BYTES, MAX_SPANS, MAX_STEPS
-from failgraph.traces.readers.facts import known_outcome
-from failgraph.traces.readers.protocol import LoggedCall, Reader, RunPart
+from failgraph.traces.outcomes import known_outcome
+from failgraph.traces.readers import LoggedCall, RunPart
 from failgraph.traces.readers.registry import format_names
 from failgraph.traces.redaction import Redactor
 from failgraph.traces.sessions import JoinedRun, call_keys, is_trace, join_sessions

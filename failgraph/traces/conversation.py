@@ -13,13 +13,12 @@ from failgraph.graph_schema import (
     Run,
     RunUsage,
     Step,
-    TooLarge,
     ToolCall,
     ToolSpec,
     counted,
 )
 from failgraph.traces.decoding import check_depth
-from failgraph.traces.limits import MAX_DEPTH, MAX_STEPS
+from failgraph.traces.limits import MAX_DEPTH, check_steps
 from failgraph.traces.tool_errors import reads_as_error
 from failgraph.traces.usage import COST, read_usage, total_usage
 from failgraph.traces.values import as_dict, as_name, as_text, first, unpacked
@@ -54,8 +53,8 @@ def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
     )
 
 
-def too_many_steps() -> TooLarge:
-    return TooLarge(f"the run has more steps than the limit of {MAX_STEPS:,}")
+def crash(message: str, index: int = 0) -> Step:
+    return Step(index=index, role="assistant", content=message, is_error=True, finish_reason="error")
 
 
 class Conversation:
@@ -72,8 +71,7 @@ class Conversation:
         self._unanswered: deque[ToolCall] = deque()
 
     def add(self, role: Role, content: str = "", **fields: Any) -> Step:
-        if len(self.steps) >= MAX_STEPS:
-            raise too_many_steps()
+        check_steps(len(self.steps) + 1)
         step = Step(index=len(self.steps) + 1, role=role, content=content, **fields)
         if step.tool_calls:
             if not self.last_is("assistant"):

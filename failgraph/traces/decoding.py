@@ -1,29 +1,18 @@
 """Bytes to text and text to JSON values that any store can hold."""
 
-import gzip
 import io
 import json
 import math
 import re
-import sys
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from pydantic import JsonValue
 
-from failgraph.graph_schema import InvalidInput, Rejection, TooLarge
-from failgraph.traces.limits import MAX_DOCUMENT_DEPTH, MAX_VALUES, megabytes
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-BLOCK = 1024 * 1024
-_DEFLATED_BLOCK = 4096
+from failgraph.graph_schema import InvalidInput, TooLarge
+from failgraph.traces.limits import BLOCK, MAX_DOCUMENT_DEPTH, MAX_VALUES
 
 _SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(u0000|ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
@@ -61,65 +50,6 @@ _DECODER = json.JSONDecoder(
     parse_constant=lambda _: None,  # data frames write NaN for a missing value
     strict=False,
 )
-
-
-class Entry(NamedTuple):
-    value: Any
-    place: str
-
-
-def rejection(place: str, error: InvalidInput) -> Rejection:
-    reason = "too_large" if isinstance(error, TooLarge) else "invalid"
-    return Rejection.model_validate({"place": place, "detail": str(error), "reason": reason})
-
-
-def decompressor(head: bytes) -> Callable[[BinaryIO], Callable[[int], bytes]] | None:
-    """How to read a stream that opens so, if it is compressed."""
-    if head.startswith(b"\x1f\x8b"):
-        return lambda stream: gzip.GzipFile(fileobj=stream).read1
-    return (lambda stream: zstd.ZstdFile(stream).read1) if head.startswith(b"\x28\xb5\x2f\xfd") else None
-
-
-@contextmanager
-def compression_errors() -> Iterator[None]:
-    try:
-        yield
-    except EOFError:
-        raise InvalidInput("the compressed data is cut off") from None
-    except (gzip.BadGzipFile, zlib.error, zstd.ZstdError):
-        raise InvalidInput("the compressed data is damaged") from None
-
-
-def too_many_bytes(limit: int) -> TooLarge:
-    return TooLarge(f"the input is over the limit of {megabytes(limit)} after decompression")
-
-
-def unpacked_blocks(data: bytes, limit: int, *, deflated: bool = False) -> Iterator[bytes]:
-    """`data` after decompression. Raises `TooLarge` past `limit`, so measuring it first costs no memory."""
-    opener, size = decompressor(data), 0
-    read = opener(io.BytesIO(data)) if opener else io.BytesIO(data).read
-    with compression_errors():
-        for block in _inflated(data) if deflated else iter(lambda: read(BLOCK), b""):
-            size += len(block)
-            if size > limit:
-                raise too_many_bytes(limit)
-            yield block
-
-
-def _inflated(data: bytes) -> Iterator[bytes]:
-    """HTTP's `deflate` is zlib's format, though some clients leave out its header."""
-    has_header = data[:1] and data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
-    inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
-    for start in range(0, len(data), _DEFLATED_BLOCK):
-        if not inflater.eof:
-            yield inflater.decompress(data[start : start + _DEFLATED_BLOCK])
-    if not inflater.eof:
-        raise EOFError
-
-
-def check_size(data: bytes, limit: int, *, deflated: bool = False) -> None:
-    for _ in unpacked_blocks(data, limit, deflated=deflated):
-        pass
 
 
 def open_text(stream: BinaryIO, head: bytes) -> io.TextIOWrapper:

@@ -5,8 +5,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from failgraph.graph_schema import InvalidInput, Run, Step, ToolCall, ToolSpec
-from failgraph.traces.conversation import too_many_steps
-from failgraph.traces.limits import MAX_STEPS
+from failgraph.traces.limits import check_steps
 from failgraph.traces.values import Fields, as_dict, as_list, as_text, dig
 
 _FACTS = {
@@ -58,12 +57,10 @@ def dump_run(run: Run) -> bytes:
     return b'{"failgraph":%d,"run":%b}\n' % (_VERSION, run.model_dump_json(exclude_defaults=True).encode())
 
 
-class DumpedRunReader:
-    def read(self, record: Any) -> list[Run] | None:
-        if as_dict(record).keys() != {"failgraph", "run"}:
-            return None
-        if record["failgraph"] != _VERSION:
-            raise InvalidInput("a newer Failgraph wrote this run; upgrade the one that reads it")
-        if len(as_list(dig(record, "run", "steps"))) > MAX_STEPS:
-            raise too_many_steps()
-        return [Run.model_validate({"format": "native", "place": ""} | as_dict(record["run"]))]
+def read_dumped(record: Any) -> list[Run] | None:
+    if as_dict(record).keys() != {"failgraph", "run"}:
+        return None
+    if record["failgraph"] != _VERSION:
+        raise InvalidInput("a newer Failgraph wrote this run; upgrade the one that reads it")
+    check_steps(len(as_list(dig(record, "run", "steps"))))
+    return [Run.model_validate({"format": "native", "place": ""} | as_dict(record["run"]))]

@@ -1,5 +1,7 @@
 """The limits on input. Each stands well above real use."""
 
+from failgraph.graph_schema import TooLarge
+
 MAX_REQUEST_BYTES = 256 * 1024 * 1024
 """A request after decompression. Also one line, one JSON document, and the parts of one run."""
 
@@ -23,5 +25,19 @@ MAX_REPORTED_REJECTIONS = 1_000
 MAX_REJECTIONS_IN_A_ROW = 10_000
 
 
+BLOCK = 1024 * 1024
+"""How much is read at once, and so how far past a limit reading can go."""
+
+
 def megabytes(size: int) -> str:
     return f"{size // 2**20:,} MB" if size >= 2**20 else f"{size:,} bytes"
+
+
+def check_bytes(size: int, limit: int | None = MAX_REQUEST_BYTES) -> None:
+    if limit is not None and size > limit:
+        raise TooLarge(f"the input is over the limit of {megabytes(limit)} after decompression")
+
+
+def check_steps(count: int) -> None:
+    if count > MAX_STEPS:
+        raise TooLarge(f"the run has more steps than the limit of {MAX_STEPS:,}")

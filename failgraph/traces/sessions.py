@@ -10,11 +10,10 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Outcome, Rejection, Run, Step, Turn, stable_id
-from failgraph.traces.decoding import rejection
 from failgraph.traces.limits import MAX_STEPS
 from failgraph.traces.redaction import Redactor, secrets_in
 from failgraph.traces.usage import total_usage
-from failgraph.traces.validation import checked, messages_digest
+from failgraph.traces.validation import checked, messages_digest, rejection
 
 MAX_TURNS = 1_000
 """A session with more traces goes on in a new run."""

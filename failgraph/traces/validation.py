@@ -1,13 +1,13 @@
-"""What holds for every run that leaves this package, whichever reader made it."""
+"""What holds for every run that leaves this package, whichever reader made it, and why one did not."""
 
 import hashlib
 import json
 
+from pydantic import ValidationError
 from pydantic_core import to_json
 
-from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Run, TooLarge, counted
-from failgraph.traces.conversation import too_many_steps
-from failgraph.traces.limits import MAX_EVIDENCE_LENGTH, MAX_STEPS, MAX_TAGS, MAX_TOOLS
+from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Rejection, Run, TooLarge, counted, printable
+from failgraph.traces.limits import MAX_EVIDENCE_LENGTH, MAX_STEPS, MAX_TAGS, MAX_TOOLS, check_steps
 
 _SORTED = json.JSONEncoder(sort_keys=True)
 
@@ -16,8 +16,7 @@ def checked(run: Run) -> Run:
     """Raises `InvalidInput` for a run that cannot be stored. A diagnosis implies that the run failed."""
     if not run.steps:
         raise InvalidInput("the run has no messages")
-    if len(run.steps) > MAX_STEPS:
-        raise too_many_steps()
+    check_steps(len(run.steps))
     if len(run.tools) > MAX_TOOLS:
         raise TooLarge(f"a run may have {MAX_TOOLS:,} tools")
     if any(step.index != number for number, step in enumerate(run.steps, 1)):
@@ -35,6 +34,19 @@ def checked(run: Run) -> Run:
     if run.diagnosis and run.outcome == "unknown":
         run.outcome = "failure"
     return run
+
+
+def rejection(place: object, error: InvalidInput | ValidationError | OSError) -> Rejection:
+    if isinstance(error, ValidationError):
+        # It names a field, but nothing under it, since deeper keys are trace text.
+        problem = error.errors(include_input=False)[0]
+        detail = f"{'.'.join(map(str, problem['loc'][:3]))}: {problem['msg'].lower()}"
+    elif isinstance(error, OSError):
+        detail = f"cannot be read: {error.strerror or error}"
+    else:
+        detail = str(error)
+    reason = "too_large" if isinstance(error, TooLarge) else "invalid"
+    return Rejection.model_validate({"place": printable(str(place)), "detail": detail, "reason": reason})
 
 
 def short_name(name: str | None) -> str | None:

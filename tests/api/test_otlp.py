@@ -11,7 +11,7 @@ from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from failgraph.traces.decoding import zstd
+from failgraph.traces.compression import zstd
 from tests.made_up_spans import TRACE_ID, chat_span, export, root_span, tool_span
 from tests.scripted_llm import Response, ScriptedLlm
 from tests.servers import eventually, serving

@@ -6,8 +6,9 @@ import tracemalloc
 import pytest
 
 from failgraph.graph_schema import InvalidInput, Run
-from failgraph.traces import MAX_STEPS, decode_text, decoding, files, parse_json, read_runs, records, spool
-from failgraph.traces.decoding import zstd
+from failgraph.traces import MAX_STEPS, decode_text, decoding, parse_json, read_runs
+from failgraph.traces.compression import zstd
+from failgraph.traces.files import records, spool
 from failgraph.traces.limits import MAX_REJECTIONS_IN_A_ROW, MAX_REPORTED_REJECTIONS
 from tests.traces.reading import HELLO, lines, only_rejection, only_run, outline, read
 from tests.traces.samples import GENAI, STORY
@@ -168,7 +169,7 @@ def test_values_are_counted_before_they_are_built_but_not_inside_strings(monkeyp
 
 
 def test_spans_wait_on_disk_when_they_outgrow_memory(monkeypatch):
-    monkeypatch.setattr(files, "SPOOL_BYTES", 10)
+    monkeypatch.setattr(spool, "SPOOL_BYTES", 10)
 
     assert outline(only_run(lines(*GENAI))) == STORY
 

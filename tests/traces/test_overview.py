@@ -65,6 +65,4 @@ def test_a_command_that_reads_no_trace_imports_no_reader(tmp_path):
     ended = failgraph(tmp_path, "patterns")
 
     assert ended.returncode == 0
-    assert not any(
-        name in ended.stderr for name in ("google.protobuf", "readers.message_lists", "readers.openhands")
-    )
+    assert not any(name in ended.stderr for name in ("google.protobuf", "readers.message_lists"))

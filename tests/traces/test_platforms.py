@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from failgraph.traces.readers.scores import OutcomeRule, Score
+from failgraph.traces.outcomes import OutcomeRule, Score
 from tests.conversations import answer, result, user
 from tests.made_up_spans import export
 from tests.traces.reading import lines, only_rejection, only_run, outline, read

@@ -22,7 +22,7 @@ from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import HeldFeedback, RunAlias, RunNode
 from failgraph.traces import known_outcome
-from failgraph.traces.outcome_files import read_outcomes
+from failgraph.traces.files.feedback import read_outcomes
 
 MOST_AT_ONCE = 1_000
 

@@ -17,9 +17,9 @@ from failgraph.service.runtime import TeamScope
 from failgraph.storage import Below
 from failgraph.storage.models import PullCursor, PulledChange, RunAlias, RunNode
 from failgraph.traces import NO_RUN
+from failgraph.traces.outcomes import OWN_SCORE, OutcomeRule, Score
 from failgraph.traces.platforms import Change, Platform, PlatformName, PulledTrace, open_platform
 from failgraph.traces.platforms.protocol import batches
-from failgraph.traces.readers.scores import OWN_SCORE, OutcomeRule, Score
 from failgraph.traces.validation import checked
 
 FIRST_PULL = timedelta(days=30)

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Outcome, Record, Rejection, Run
 from failgraph.traces import decode_text, read_paths, read_runs, read_tools
-from failgraph.traces.mapping import Paths
+from failgraph.traces.files.mapping import Paths
 
 Traces: TypeAlias = (
     "str | os.PathLike[str] | bytes | BinaryIO | Mapping[str, object] | Run | Rejection | Iterable[Traces]"

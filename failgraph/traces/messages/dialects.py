@@ -10,10 +10,9 @@ from failgraph.traces.conversation import (
     REASONING,
     UNKNOWN_PART,
     Conversation,
-    too_many_steps,
     tool_call,
 )
-from failgraph.traces.limits import MAX_STEPS
+from failgraph.traces.limits import check_steps
 from failgraph.traces.messages.autogen import add_autogen_message, is_autogen_message
 from failgraph.traces.messages.chat import add_chat_message, finish_reason, known_role
 from failgraph.traces.messages.parts import read_call, reports_failure, result_text, text_of
@@ -70,8 +69,7 @@ def _dialect(message: Fields) -> str | None:
 
 
 def add_messages(conversation: Conversation, messages: list[Any]) -> None:
-    if len(messages) > MAX_STEPS:
-        raise too_many_steps()
+    check_steps(len(messages))
     roles = {role for message in dicts(messages) if isinstance(role := message.get("role"), str)}
     names_agents = not all(known_role(role.strip() or "user") for role in roles)
     is_group_chat, is_asked = _is_group_chat(dicts(messages)), False

@@ -12,9 +12,9 @@ from langfuse.api import CreateScoreRequest, LangfuseAPI
 from langfuse.api.core import ApiError
 
 from failgraph.graph_schema import InvalidInput, NotFound, Unavailable, stable_id
+from failgraph.traces.outcomes import OWN_SCORE, Score
 from failgraph.traces.platforms.protocol import Change, PulledTrace
 from failgraph.traces.readers.langfuse import read_score
-from failgraph.traces.readers.scores import OWN_SCORE, Score
 from failgraph.traces.values import Fields, as_dict, as_text, dig
 
 ERRORS = (ApiError, httpx.HTTPError, httpx.InvalidURL)

@@ -11,8 +11,8 @@ from typing import Any
 from langsmith import APIError, Client, Langsmith, utils
 
 from failgraph.graph_schema import InvalidInput, now
+from failgraph.traces.outcomes import OWN_SCORE, Score
 from failgraph.traces.platforms.protocol import Change, PulledTrace, batches
-from failgraph.traces.readers.scores import OWN_SCORE, Score
 from failgraph.traces.values import Fields, as_text
 
 ERRORS = (APIError, utils.LangSmithError)

@@ -13,9 +13,9 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException, RestException
 
 from failgraph.graph_schema import InvalidInput, NotFound
+from failgraph.traces.outcomes import OWN_SCORE
 from failgraph.traces.platforms.protocol import Change, PulledTrace
 from failgraph.traces.readers.mlflow import feedback_scores
-from failgraph.traces.readers.scores import OWN_SCORE
 
 ERRORS = (MlflowException,)
 CREDENTIALS = "MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"

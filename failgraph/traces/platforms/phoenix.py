@@ -14,8 +14,8 @@ from phoenix.client.exceptions import PhoenixException
 from phoenix.client.utils.config import get_base_url, get_env_client_headers, get_env_project_name
 
 from failgraph.graph_schema import NotFound
+from failgraph.traces.outcomes import OWN_SCORE, Score
 from failgraph.traces.platforms.protocol import Change, PulledTrace, batches
-from failgraph.traces.readers.scores import OWN_SCORE, Score
 from failgraph.traces.values import Fields, as_time, name_in
 
 ERRORS = (httpx.HTTPError, httpx.InvalidURL, PhoenixException)

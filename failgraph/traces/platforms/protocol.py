@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import NamedTuple, Protocol, TypeVar
 
-from failgraph.traces.readers.scores import Score
+from failgraph.traces.outcomes import Score
 
 T = TypeVar("T")
 

@@ -5,29 +5,28 @@ from typing import Any
 from failgraph.graph_schema import Run
 from failgraph.traces.conversation import BOOKKEEPING, Conversation
 from failgraph.traces.messages import add_message
-from failgraph.traces.readers.protocol import RunPart
+from failgraph.traces.readers import RunPart
 from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, time_in
 
 _VERDICTS = {"1": "success", "PASSED": "success", "2": "failure", "FAILED": "failure"}
 
 
-class AdkReader:
-    def read(self, record: Any) -> list[Run | RunPart] | None:
-        if _is_event(record):
-            return [RunPart(name_in(record, "session_id", "sessionId") or "", record, _bare_run)]
-        if isinstance(record, list):
-            return [_bare_run(record)] if record and _is_event(record[0]) else None
-        if any(map(_is_event, dicts(first(record, "events"))[:3])):
-            return [_run(record)]
-        return [
-            _run(
-                as_dict(session),
-                task=name_in(case, "eval_id", "evalId"),
-                outcome=_VERDICTS.get(name_in(case, "final_eval_status", "finalEvalStatus") or ""),
-            )
-            for case in dicts(first(record, "eval_case_results", "evalCaseResults"))
-            if (session := first(case, "session_details", "sessionDetails"))
-        ] or None
+def read(record: Any) -> list[Run | RunPart] | None:
+    if _is_event(record):
+        return [RunPart(name_in(record, "session_id", "sessionId") or "", record, _bare_run)]
+    if isinstance(record, list):
+        return [_bare_run(record)] if record and _is_event(record[0]) else None
+    if any(map(_is_event, dicts(first(record, "events"))[:3])):
+        return [_run(record)]
+    return [
+        _run(
+            as_dict(session),
+            task=name_in(case, "eval_id", "evalId"),
+            outcome=_VERDICTS.get(name_in(case, "final_eval_status", "finalEvalStatus") or ""),
+        )
+        for case in dicts(first(record, "eval_case_results", "evalCaseResults"))
+        if (session := first(case, "session_details", "sessionDetails"))
+    ] or None
 
 
 def _is_event(value: object) -> bool:

@@ -36,28 +36,18 @@ def read_votes(reports: Iterable[Any]) -> dict[str, list[Vote]]:
     return votes
 
 
-class AgentRxReader:
-    def __init__(self, votes: dict[str, list[Vote]] | None = None) -> None:
-        self._votes = votes or {}
-
-    def read(self, record: Any) -> list[Run] | None:
-        steps = dicts(first(record, "steps"))
-        if not steps or "substeps" not in steps[0]:
-            return None
-        conversation = Conversation()
-        starts = _add_steps(conversation, steps)
-        # An instruction that no step holds is a simulated user's script.
-        instruction = as_text(record.get("instruction")).strip()
-        unseen = instruction and not any(instruction in step.content for step in conversation.steps)
-        trajectory_id = name_in(record, "trajectory_id")
-        diagnosis = _verdict(self._votes.get(trajectory_id or "", []), starts, conversation.notes)
-        return [
-            conversation.run(
-                external_id=trajectory_id,
-                diagnosis=diagnosis,
-                evidence=f"The instruction: {instruction}" if unseen else None,
-            )
-        ]
+def read(record: Any, votes: dict[str, list[Vote]] | None = None) -> list[Run] | None:
+    steps = dicts(first(record, "steps"))
+    if not steps or "substeps" not in steps[0]:
+        return None
+    conversation, name = Conversation(), name_in(record, "trajectory_id")
+    starts = _add_steps(conversation, steps)
+    diagnosis = _verdict((votes or {}).get(name or "", []), starts, conversation.notes)
+    # An instruction that no step holds is a simulated user's script.
+    instruction = as_text(record.get("instruction")).strip()
+    is_unseen = instruction and not any(instruction in step.content for step in conversation.steps)
+    evidence = f"The instruction: {instruction}" if is_unseen else None
+    return [conversation.run(external_id=name, diagnosis=diagnosis, evidence=evidence)]
 
 
 def _add_steps(conversation: Conversation, steps: list[Fields]) -> dict[str, int]:

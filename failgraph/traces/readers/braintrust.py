@@ -3,9 +3,9 @@
 from typing import Any
 
 from failgraph.graph_schema import Run
-from failgraph.traces.readers.facts import SESSION, USER, read_expected, read_tags
-from failgraph.traces.readers.protocol import RunPart
-from failgraph.traces.readers.scores import OutcomeRule, Score
+from failgraph.traces.facts import SESSION, USER, read_expected, read_tags
+from failgraph.traces.outcomes import OutcomeRule, Score
+from failgraph.traces.readers import RunPart
 from failgraph.traces.spans.assembly import join_spans
 from failgraph.traces.spans.attributes import KIND
 from failgraph.traces.spans.facts import usage_attributes
@@ -16,12 +16,11 @@ from failgraph.traces.values import Fields, as_dict, as_list, as_name, as_text, 
 _MERGED = ("metadata", "metrics", "scores", "span_attributes")
 
 
-class BraintrustReader:
-    def read(self, record: Any) -> list[RunPart] | None:
-        trace = name_in(record, "root_span_id")
-        if not trace or not name_in(record, "span_id", "id") or "messages" in record:
-            return None
-        return [RunPart(trace, record, _join, across_files=True)]
+def read(record: Any) -> list[RunPart] | None:
+    trace = name_in(record, "root_span_id")
+    if not trace or not name_in(record, "span_id", "id") or "messages" in record:
+        return None
+    return [RunPart(trace, record, _join, across_files=True)]
 
 
 def _join(updates: list[Fields]) -> Run | None:

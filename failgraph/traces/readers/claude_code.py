@@ -5,7 +5,7 @@ from typing import Any
 from failgraph.graph_schema import Run, RunUsage
 from failgraph.traces.conversation import BOOKKEEPING, Conversation
 from failgraph.traces.messages import add_message
-from failgraph.traces.readers.protocol import RunPart
+from failgraph.traces.readers import RunPart
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.usage import read_usage, total_usage
 from failgraph.traces.values import (
@@ -28,19 +28,18 @@ _SUBAGENT = "subagent"
 _LOCAL_OUTPUT = ("<local-command-stdout>", "<local-command-stderr>", "<local-command-caveat>")
 
 
-class ClaudeCodeReader:
-    def read(self, record: Any) -> list[RunPart] | None:
-        kind, session = word_in(record, "type"), name_in(record, *_SESSION)
-        if not kind or "messages" in record:
-            return None
-        is_own = any(field in record for field in _OWN_FIELDS) or isinstance(record.get("message"), dict)
-        if session and is_own:
-            # The tool's raw output repeats the result, often at great length.
-            event = {
-                key: value for key, value in record.items() if key not in ("toolUseResult", "tool_use_result")
-            }
-            return [RunPart(session, event, _join)]
-        return [] if is_own and kind in _SESSIONLESS_TYPES else None
+def read(record: Any) -> list[RunPart] | None:
+    kind, session = word_in(record, "type"), name_in(record, *_SESSION)
+    if not kind or "messages" in record:
+        return None
+    is_own = any(field in record for field in _OWN_FIELDS) or isinstance(record.get("message"), dict)
+    if session and is_own:
+        # The tool's raw output repeats the result, often at great length.
+        event = {
+            key: value for key, value in record.items() if key not in ("toolUseResult", "tool_use_result")
+        }
+        return [RunPart(session, event, _join)]
+    return [] if is_own and kind in _SESSIONLESS_TYPES else None
 
 
 def _join(events: list[Fields]) -> Run | None:

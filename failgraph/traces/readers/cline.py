@@ -6,8 +6,8 @@ from typing import Any
 
 from failgraph.graph_schema import Run
 from failgraph.traces.conversation import Conversation, tool_call
+from failgraph.traces.facts import read_facts
 from failgraph.traces.messages import add_message, add_request
-from failgraph.traces.readers.facts import read_facts
 from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in, unpacked
 
 _RESULT = re.compile(r"\[([\w.-]{1,80})(?: [^\0]{0,2000}?)?\] Result:\s*")
@@ -23,22 +23,21 @@ _FAILED = ("The tool execution failed", "The user denied this operation")
 _ANSWER = "attempt_completion"
 
 
-class ClineReader:
-    def read(self, record: Any) -> list[Run] | None:
-        session = as_dict(record)
-        messages = as_list(session.get("messages", record))
-        # A logged request is one call of many, and is joined to the others as it is.
-        if not any(map(_is_own, dicts(messages[:4]))) or first(session, "response", "choices", "stream"):
-            return None
-        conversation = Conversation()
-        add_request(conversation, session, [])
-        for message in dicts(messages):
-            _add(conversation, message)
-        _add_answer(conversation)
-        facts = read_facts(session)
-        if "sessionId" in session or not session:  # its `agent` is a role, such as `lead`
-            facts |= {"agent": "cline", "external_id": facts["session"]}
-        return [conversation.run(**facts)]
+def read(record: Any) -> list[Run] | None:
+    session = as_dict(record)
+    messages = as_list(session.get("messages", record))
+    # A logged request is one call of many, and is joined to the others as it is.
+    if not any(map(_is_own, dicts(messages[:4]))) or first(session, "response", "choices", "stream"):
+        return None
+    conversation = Conversation()
+    add_request(conversation, session, [])
+    for message in dicts(messages):
+        _add(conversation, message)
+    _add_answer(conversation)
+    facts = read_facts(session)
+    if "sessionId" in session or not session:  # its `agent` is a role, such as `lead`
+        facts |= {"agent": "cline", "external_id": facts["session"]}
+    return [conversation.run(**facts)]
 
 
 def _is_own(message: Fields) -> bool:

@@ -7,7 +7,7 @@ from failgraph.graph_schema import Run
 from failgraph.traces.conversation import BOOKKEEPING, REASONING, UNKNOWN_PART, Conversation, tool_call
 from failgraph.traces.messages import add_message, is_message, result_text, text_of
 from failgraph.traces.messages.parts import reports_failure
-from failgraph.traces.readers.protocol import RunPart
+from failgraph.traces.readers import RunPart
 from failgraph.traces.usage import read_usage
 from failgraph.traces.values import Fields, as_dict, as_text, dig, first, name_in, time_in, unpacked, word_in
 
@@ -25,21 +25,20 @@ _ARGUMENTS = ("command", "changes", "query", "prompt", "receiver_thread_ids")
 _NO_PROMPT = "`codex exec --json` leaves out the prompt. The rollout in ~/.codex/sessions has it."
 
 
-class CodexReader:
-    def read(self, record: Any) -> list[RunPart] | None:
-        kind, fields = word_in(record, "type"), as_dict(record)
-        if kind in ("thread.started", "session.created") or kind in _EXEC_EVENTS:
-            thread = name_in(record, "thread_id", "session_id")
-            return [RunPart(thread or "", record, _exec_run, opens=kind not in _EXEC_EVENTS)]
-        if kind in _ENVELOPES and "payload" in fields:
-            is_header = kind == "session_meta"
-            session = name_in(fields["payload"], "id") if is_header else None
-            return [RunPart(session or "", record, _rollout_run, opens=is_header)]
-        if {"id", "timestamp"} < fields.keys() <= {"id", "timestamp", "instructions", "git"}:
-            # The first rollouts have no envelopes.
-            header = {"type": "session_meta", "payload": record}
-            return [RunPart(as_text(record["id"]), header, _rollout_run, opens=True)]
-        return None
+def read(record: Any) -> list[RunPart] | None:
+    kind, fields = word_in(record, "type"), as_dict(record)
+    if kind in ("thread.started", "session.created") or kind in _EXEC_EVENTS:
+        thread = name_in(record, "thread_id", "session_id")
+        return [RunPart(thread or "", record, _exec_run, opens=kind not in _EXEC_EVENTS)]
+    if kind in _ENVELOPES and "payload" in fields:
+        is_header = kind == "session_meta"
+        session = name_in(fields["payload"], "id") if is_header else None
+        return [RunPart(session or "", record, _rollout_run, opens=is_header)]
+    if {"id", "timestamp"} < fields.keys() <= {"id", "timestamp", "instructions", "git"}:
+        # The first rollouts have no envelopes.
+        header = {"type": "session_meta", "payload": record}
+        return [RunPart(as_text(record["id"]), header, _rollout_run, opens=True)]
+    return None
 
 
 def _rollout_run(lines: list[Fields]) -> Run | None:

@@ -5,20 +5,17 @@ from typing import Any
 from failgraph.graph_schema import Run
 from failgraph.traces.conversation import BOOKKEEPING, REASONING, UNKNOWN_PART, Conversation, tool_call
 from failgraph.traces.messages import add_message, result_text, text_of
-from failgraph.traces.readers.protocol import RunPart
+from failgraph.traces.readers import RunPart
 from failgraph.traces.usage import amount
 from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, time_in, word_in
 
 
-class GeminiCliReader:
-    def read(self, record: Any) -> list[RunPart] | None:
-        if {"sessionId", "projectHash"} <= as_dict(record).keys():
-            return [
-                RunPart(as_text(record["sessionId"]), record, _session_run, opens=not record.get("messages"))
-            ]
-        if word_in(record, "type") == "init" and {"session_id", "model"} <= record.keys():
-            return [RunPart(as_text(record["session_id"]), record, _stream_run, opens=True)]
-        return None
+def read(record: Any) -> list[RunPart] | None:
+    if {"sessionId", "projectHash"} <= as_dict(record).keys():
+        return [RunPart(as_text(record["sessionId"]), record, _session_run, opens=not record.get("messages"))]
+    if word_in(record, "type") == "init" and {"session_id", "model"} <= record.keys():
+        return [RunPart(as_text(record["session_id"]), record, _stream_run, opens=True)]
+    return None
 
 
 def _session_run(records: list[Fields]) -> Run | None:

@@ -1,25 +1,19 @@
-"""Inspect's logs, as JSON and as `.eval` archives. Each epoch of each sample is a run."""
+"""Inspect's logs, in which each epoch of each sample is a run."""
 
 import re
-import sys
-import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from failgraph.graph_schema import Expected, InvalidInput, Outcome, Rejection, Run, printable
 from failgraph.traces.conversation import Conversation
-from failgraph.traces.decoding import Entry, parse_json, rejection, too_many_bytes
-from failgraph.traces.limits import MAX_REQUEST_BYTES
+from failgraph.traces.facts import read_evidence, read_tags
 from failgraph.traces.messages import add_messages, text_of
 from failgraph.traces.messages.chat import finish_reason
-from failgraph.traces.readers.facts import known_outcome, read_evidence, read_tags
+from failgraph.traces.outcomes import known_outcome
 from failgraph.traces.tool_specs import tool_specs
+from failgraph.traces.validation import rejection
 from failgraph.traces.values import Fields, as_dict, as_name, as_text, dicts, dig, first, name_in, time_in
 
-_HEADERS = ("header.json", "_journal/start.json")
-_WORKBOOK = "an Excel workbook; save it as CSV"
-_OTHER_ARCHIVE = "a zip archive, but no Inspect log; unpack it and name the folder"
-_SAMPLE = re.compile(r"samples/.*_epoch_\d+(/sample)?\.json", re.DOTALL)
 _ATTACHMENT = re.compile(r"(?:attachment|tc)://(\w+)")
 _GRADES: dict[str, Outcome] = {
     **dict.fromkeys(["c", "1", "1.0", "yes"], "success"),
@@ -27,62 +21,17 @@ _GRADES: dict[str, Outcome] = {
 }
 
 
-def eval_entries(file: IO[bytes], name: str, max_bytes: int | None) -> Iterator[Entry | Rejection]:
-    """Each sample of an `.eval` archive, as a log of its own."""
-    if sys.version_info >= (3, 14):
-        import zipfile
-
-        from compression.zstd import ZstdError
-    else:
-        from backports.zstd import ZstdError, zipfile
-
-    def member(archive: Any, path: str) -> Any:
-        if archive.getinfo(path).file_size > MAX_REQUEST_BYTES:
-            raise too_many_bytes(MAX_REQUEST_BYTES)
-        try:
-            with archive.open(path) as opened:
-                return parse_json(opened.read(MAX_REQUEST_BYTES))
-        except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, RuntimeError, ValueError) as error:
-            raise (
-                error if isinstance(error, InvalidInput) else InvalidInput("the archive is damaged")
-            ) from None
-
-    try:
-        archive = zipfile.ZipFile(file)
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise InvalidInput("the file is a zip archive that is cut off or damaged") from None
-    sizes = {info.filename: info.file_size for info in archive.infolist()}
-    if max_bytes is not None and sum(sizes.values()) > max_bytes:
-        raise too_many_bytes(max_bytes)
-    if not (found := [path for path in _HEADERS if path in sizes]):
-        raise InvalidInput(f"the file is {_WORKBOOK if 'xl/workbook.xml' in sizes else _OTHER_ARCHIVE}")
-    header = as_dict(member(archive, found[0]))
-    samples = [sample for path in sizes if (sample := _SAMPLE.fullmatch(path))]
-    if not samples:
-        yield Entry(header, name)
-    for sample in samples:
-        try:
-            if sample[1]:
-                raise InvalidInput("the sample is in chunks; use `inspect log convert --to json`")
-            yield Entry(header | {"samples": [member(archive, sample[0])]}, name)
-        except InvalidInput as error:
-            yield rejection(f"{name} {printable(sample[0])}", error)
-
-
-class InspectReader:
-    def read(self, record: Any) -> Iterator[Run | Rejection] | None:
-        if {"epoch", "target", "messages"} <= as_dict(record).keys() and first(record, "scores", "events"):
-            return _runs({"samples": [record]})
-        if _is_index(as_dict(record)):
-            return iter(())
-        if not {"task", "model"} <= as_dict(first(record, "eval")).keys():
-            return None
-        if not dicts(record.get("samples")):
-            error = name_in(record, "status") == "error"
-            raise InvalidInput(
-                "the Inspect log has no samples" + ", since its task ended in an error" * error
-            )
-        return _runs(record)
+def read(record: Any) -> Iterator[Run | Rejection] | None:
+    if {"epoch", "target", "messages"} <= as_dict(record).keys() and first(record, "scores", "events"):
+        return _runs({"samples": [record]})
+    if _is_index(as_dict(record)):
+        return iter(())
+    if not {"task", "model"} <= as_dict(first(record, "eval")).keys():
+        return None
+    if not dicts(record.get("samples")):
+        error = name_in(record, "status") == "error"
+        raise InvalidInput("the Inspect log has no samples" + ", since its task ended in an error" * error)
+    return _runs(record)
 
 
 def _is_index(record: Fields) -> bool:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Run, RunUsage
-from failgraph.traces.readers.facts import read_expected, read_tags
-from failgraph.traces.readers.protocol import RunPart
-from failgraph.traces.readers.scores import OutcomeRule, Score
+from failgraph.traces.facts import read_expected, read_tags
+from failgraph.traces.outcomes import OutcomeRule, Score
+from failgraph.traces.readers import RunPart
 from failgraph.traces.spans.assembly import join_spans
 from failgraph.traces.spans.attributes import LANGFUSE_KIND
 from failgraph.traces.spans.facts import usage_attributes
@@ -34,20 +34,19 @@ _TAGS = ("tags", "traceTags", "trace_tags")
 _COST = ("totalCost", "total_cost", "calculatedTotalCost", "calculated_total_cost")
 
 
-class LangfuseReader:
-    def read(self, record: Any) -> list[Run | RunPart] | None:
-        owner = name_in(record, "traceId", "trace_id")
-        if owner and (_is_observation(record) or _is_score(record)):
-            return [RunPart(owner, record, _join, across_files=True)]
-        trace = as_dict(first(record, "trace") or record)
-        listed = first(record, "observations") or trace.get("observations")
-        is_own = ("projectId" in trace or "bookmarked" in trace) and "messages" not in trace
-        if not ((is_own or any(map(_has_type, dicts(listed)))) and (trace_id := name_in(trace, "id"))):
-            return None
-        trace = {"scores": record.get("scores")} | trace
-        if not dicts(listed):  # an export has them in a file of their own
-            return [RunPart(trace_id, trace, _join, across_files=True)]
-        return [_run(trace, dicts(listed))]
+def read(record: Any) -> list[Run | RunPart] | None:
+    owner = name_in(record, "traceId", "trace_id")
+    if owner and (_is_observation(record) or _is_score(record)):
+        return [RunPart(owner, record, _join, across_files=True)]
+    trace = as_dict(first(record, "trace") or record)
+    listed = first(record, "observations") or trace.get("observations")
+    is_own = ("projectId" in trace or "bookmarked" in trace) and "messages" not in trace
+    if not ((is_own or any(map(_has_type, dicts(listed)))) and (trace_id := name_in(trace, "id"))):
+        return None
+    trace = {"scores": record.get("scores")} | trace
+    if not dicts(listed):  # an export has them in a file of their own
+        return [RunPart(trace_id, trace, _join, across_files=True)]
+    return [_run(trace, dicts(listed))]
 
 
 def _is_score(record: Fields) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Run
-from failgraph.traces.readers.facts import USER, read_expected, read_tags
-from failgraph.traces.readers.protocol import RunPart
-from failgraph.traces.readers.scores import OutcomeRule, Score
+from failgraph.traces.facts import USER, read_expected, read_tags
+from failgraph.traces.outcomes import OutcomeRule, Score
+from failgraph.traces.readers import RunPart
 from failgraph.traces.spans.assembly import join_spans
 from failgraph.traces.spans.attributes import KIND
 from failgraph.traces.spans.facts import usage_attributes
@@ -31,16 +31,15 @@ _IDS_ALONE = (
 )
 
 
-class LangSmithReader:
-    def read(self, record: Any) -> Iterator[RunPart] | None:
-        if _is_run(record):
-            return _parts(record, None)
-        page = dicts(first(record, "items"))
-        if any(map(_is_run, page)):
-            return (part for run in page if _is_run(run) for part in _parts(run, None))
-        if page and "next_cursor" in record and all(run.keys() == {"id"} for run in page):
-            raise InvalidInput(_IDS_ALONE)
-        return None
+def read(record: Any) -> Iterator[RunPart] | None:
+    if _is_run(record):
+        return _parts(record, None)
+    page = dicts(first(record, "items"))
+    if any(map(_is_run, page)):
+        return (part for run in page if _is_run(run) for part in _parts(run, None))
+    if page and "next_cursor" in record and all(run.keys() == {"id"} for run in page):
+        raise InvalidInput(_IDS_ALONE)
+    return None
 
 
 def _is_run(record: object) -> bool:

@@ -4,10 +4,11 @@ from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Run
 from failgraph.traces.conversation import UNKNOWN_PART, Conversation
+from failgraph.traces.facts import USER, read_facts
 from failgraph.traces.messages import add_request, add_response, dialect_of, is_message, messages_in
 from failgraph.traces.messages.parts import holds_unread
-from failgraph.traces.readers.facts import USER, read_facts, stated_outcome
-from failgraph.traces.readers.protocol import LoggedCall, RunPart
+from failgraph.traces.outcomes import stated_outcome
+from failgraph.traces.readers import LoggedCall, RunPart
 from failgraph.traces.usage import amount
 from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in, unpacked
 
@@ -36,21 +37,20 @@ _OTHER_LISTS = (
 )  # fmt: skip
 
 
-class MessageListReader:
-    def read(self, record: Any) -> list[Run | LoggedCall | RunPart] | None:
-        if isinstance(record, list):
-            return [_bare_run(record)] if _is_message_list(record) else None
-        if not isinstance(record, dict):
-            return None
-        if saved := _saved_conversations(record):
-            return [_run({"session": key}, {}, messages) for key, messages in saved.items()]
-        if found := _find_request(record):
-            run = _run(record, *found)
-            return [LoggedCall(run) if _is_logged_call(record, found[0], run) else run]
-        if "messages" in record:
-            raise InvalidInput("messages must be a list")
-        is_line = _is_lone_message(record) and record.keys() != {"role"}
-        return [RunPart(name_in(record, *_CONVERSATION) or "", record, _run_of_rows)] if is_line else None
+def read(record: Any) -> list[Run | LoggedCall | RunPart] | None:
+    if isinstance(record, list):
+        return [_bare_run(record)] if _is_message_list(record) else None
+    if not isinstance(record, dict):
+        return None
+    if saved := _saved_conversations(record):
+        return [_run({"session": key}, {}, messages) for key, messages in saved.items()]
+    if found := _find_request(record):
+        run = _run(record, *found)
+        return [LoggedCall(run) if _is_logged_call(record, found[0], run) else run]
+    if "messages" in record:
+        raise InvalidInput("messages must be a list")
+    is_line = _is_lone_message(record) and record.keys() != {"role"}
+    return [RunPart(name_in(record, *_CONVERSATION) or "", record, _run_of_rows)] if is_line else None
 
 
 def _is_message_list(value: object) -> bool:

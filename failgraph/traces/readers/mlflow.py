@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from failgraph.graph_schema import Expected, InvalidInput, Run
-from failgraph.traces.readers.facts import read_expected, read_tags
-from failgraph.traces.readers.scores import OWN_SCORE, OutcomeRule, Score
+from failgraph.traces.facts import read_expected, read_tags
+from failgraph.traces.outcomes import OWN_SCORE, OutcomeRule, Score
 from failgraph.traces.spans.assembly import join_spans
 from failgraph.traces.spans.mlflow import INPUTS, OUTPUTS, TYPE, decoded
 from failgraph.traces.spans.otlp import read_attributes, read_span
@@ -23,24 +23,23 @@ _RELEASE = (
 _EXPECTED_ANSWERS = ("expected_response", "expected_answer", "expected_output", "expected_facts")
 
 
-class MlflowReader:
-    def read(self, record: Any) -> list[Run] | None:
-        # A row of `search_traces` holds the trace as text, and a served agent's reply holds it whole.
-        wrapped = unpacked(first(record, "trace")) or dig(record, "databricks_output", "trace")
-        trace = as_dict(wrapped) or as_dict(record)
-        info = as_dict(first(trace, "info", "trace_info")) or trace
-        data = as_dict(first(trace, "data", "trace_data")) or trace
-        spans = dicts(unpacked(data.get("spans")))
-        is_described = first(info, *_INFO_FIELDS) is not None and name_in(info, "trace_id", "request_id")
-        if not (any(map(_is_mlflow_span, spans)) or (is_described and "messages" not in trace)):
-            return None
-        if not spans:
-            raise InvalidInput("the MLflow trace has no spans; export it with them")
-        # A bare list of spans may hold several traces.
-        traces: dict[str | None, list[Fields]] = defaultdict(list)
-        for span in spans:
-            traces[name_in(info, "trace_id", "request_id", "traceId") or _trace_of(span)].append(span)
-        return [run for trace_id, listed in traces.items() if (run := _run(trace_id, info, listed))]
+def read(record: Any) -> list[Run] | None:
+    # A row of `search_traces` holds the trace as text, and a served agent's reply holds it whole.
+    wrapped = unpacked(first(record, "trace")) or dig(record, "databricks_output", "trace")
+    trace = as_dict(wrapped) or as_dict(record)
+    info = as_dict(first(trace, "info", "trace_info")) or trace
+    data = as_dict(first(trace, "data", "trace_data")) or trace
+    spans = dicts(unpacked(data.get("spans")))
+    is_described = first(info, *_INFO_FIELDS) is not None and name_in(info, "trace_id", "request_id")
+    if not (any(map(_is_mlflow_span, spans)) or (is_described and "messages" not in trace)):
+        return None
+    if not spans:
+        raise InvalidInput("the MLflow trace has no spans; export it with them")
+    # A bare list of spans may hold several traces.
+    traces: dict[str | None, list[Fields]] = defaultdict(list)
+    for span in spans:
+        traces[name_in(info, "trace_id", "request_id", "traceId") or _trace_of(span)].append(span)
+    return [run for trace_id, listed in traces.items() if (run := _run(trace_id, info, listed))]
 
 
 def _trace_of(span: Fields) -> str | None:

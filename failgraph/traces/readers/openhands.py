@@ -6,11 +6,11 @@ from typing import Any
 
 from failgraph.graph_schema import Outcome, Run, ToolCall
 from failgraph.traces.conversation import BOOKKEEPING, REASONING, Conversation, tool_call
+from failgraph.traces.facts import read_evidence, read_expected, read_facts
 from failgraph.traces.messages import add_message, text_of
 from failgraph.traces.messages.chat import finish_reason
 from failgraph.traces.messages.parts import read_call
-from failgraph.traces.readers.facts import read_evidence, read_expected, read_facts
-from failgraph.traces.readers.protocol import RunPart
+from failgraph.traces.readers import RunPart
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.usage import read_usage, total_usage
 from failgraph.traces.values import (
@@ -40,19 +40,18 @@ _OWN_ARGUMENTS = (
 _VERDICTS = ("resolved", "success", "passed", "score", "result")
 
 
-class OpenHandsReader:
-    def read(self, record: Any) -> list[Run | RunPart] | None:
-        if is_event(record):
-            return [RunPart(name_in(record, "conversation_id") or "", record, _bare_run)]
-        if isinstance(record, list):
-            return [_bare_run(record)] if _holds_events(record) else None
-        if not isinstance(record, dict) or "messages" in record:
-            return None
-        listed = (unpacked(record.get(key)) for key in _EVENT_LISTS)
-        events = next(filter(_holds_events, listed), None)
-        if events is None and not {"instance_id", "test_result", "instruction"} <= record.keys():
-            return None
-        return [_run(record, events or [])]
+def read(record: Any) -> list[Run | RunPart] | None:
+    if is_event(record):
+        return [RunPart(name_in(record, "conversation_id") or "", record, _bare_run)]
+    if isinstance(record, list):
+        return [_bare_run(record)] if _holds_events(record) else None
+    if not isinstance(record, dict) or "messages" in record:
+        return None
+    listed = (unpacked(record.get(key)) for key in _EVENT_LISTS)
+    events = next(filter(_holds_events, listed), None)
+    if events is None and not {"instance_id", "test_result", "instruction"} <= record.keys():
+        return None
+    return [_run(record, events or [])]
 
 
 def is_event(value: object) -> bool:

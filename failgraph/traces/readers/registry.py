@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 
 from failgraph.graph_schema import InvalidInput
-from failgraph.traces.readers.protocol import Reader
+from failgraph.traces.readers import Reader
 
 ENTRY_POINT_GROUP = "failgraph.readers"
 
@@ -14,28 +14,28 @@ _log = logging.getLogger(__name__)
 
 # The loosest shape comes last. They are imported when first used, since most commands read no trace.
 _BUILT_IN = {
-    "failgraph": "failgraph.traces.export:DumpedRunReader",
-    "mlflow": "failgraph.traces.readers.mlflow:MlflowReader",
-    "otlp": "failgraph.traces.readers.span_files:OtlpReader",
-    "jaeger": "failgraph.traces.readers.span_files:JaegerReader",
-    "langfuse": "failgraph.traces.readers.langfuse:LangfuseReader",
-    "langsmith": "failgraph.traces.readers.langsmith:LangSmithReader",
-    "braintrust": "failgraph.traces.readers.braintrust:BraintrustReader",
-    "spans": "failgraph.traces.readers.span_files:FlatSpanReader",
-    "inspect": "failgraph.traces.readers.inspect_ai:InspectReader",
-    "openhands": "failgraph.traces.readers.openhands:OpenHandsReader",
-    "swe-agent": "failgraph.traces.readers.swe_agent:SweAgentReader",
-    "codex": "failgraph.traces.readers.codex:CodexReader",
-    "gemini-cli": "failgraph.traces.readers.gemini_cli:GeminiCliReader",
-    "adk": "failgraph.traces.readers.adk:AdkReader",
-    "claude-code": "failgraph.traces.readers.claude_code:ClaudeCodeReader",
-    "atif": "failgraph.traces.readers.atif:AtifReader",
-    "agentrx": "failgraph.traces.readers.agentrx:AgentRxReader",
-    "tau-bench": "failgraph.traces.readers.tau_bench:TauBenchReader",
-    "tau2-bench": "failgraph.traces.readers.tau_bench:Tau2BenchReader",
-    "mini-swe-agent": "failgraph.traces.readers.swe_agent:MiniSweAgentReader",
-    "cline": "failgraph.traces.readers.cline:ClineReader",
-    "native": "failgraph.traces.readers.message_lists:MessageListReader",
+    "failgraph": "failgraph.traces.export:read_dumped",
+    "mlflow": "failgraph.traces.readers.mlflow:read",
+    "otlp": "failgraph.traces.readers.span_files:read_otlp",
+    "jaeger": "failgraph.traces.readers.span_files:read_jaeger",
+    "langfuse": "failgraph.traces.readers.langfuse:read",
+    "langsmith": "failgraph.traces.readers.langsmith:read",
+    "braintrust": "failgraph.traces.readers.braintrust:read",
+    "spans": "failgraph.traces.readers.span_files:read_flat",
+    "inspect": "failgraph.traces.readers.inspect_ai:read",
+    "openhands": "failgraph.traces.readers.openhands:read",
+    "swe-agent": "failgraph.traces.readers.swe_agent:read",
+    "codex": "failgraph.traces.readers.codex:read",
+    "gemini-cli": "failgraph.traces.readers.gemini_cli:read",
+    "adk": "failgraph.traces.readers.adk:read",
+    "claude-code": "failgraph.traces.readers.claude_code:read",
+    "atif": "failgraph.traces.readers.atif:read",
+    "agentrx": "failgraph.traces.readers.agentrx:read",
+    "tau-bench": "failgraph.traces.readers.tau_bench:read",
+    "tau2-bench": "failgraph.traces.readers.tau_bench:read_tau2",
+    "mini-swe-agent": "failgraph.traces.readers.swe_agent:read_mini",
+    "cline": "failgraph.traces.readers.cline:read",
+    "native": "failgraph.traces.readers.message_lists:read",
 }
 _ALIASES = {
     **dict.fromkeys(["openai-chat", "openai-responses", "anthropic", "langchain", "pydantic-ai"], "native"),
@@ -45,21 +45,20 @@ _ALIASES = {
 
 
 @cache
-def _built_in(name: str) -> Reader:
-    reader: Reader = resolve_name(_BUILT_IN[name])()
-    return reader
-
-
-@cache
 def installed_readers() -> dict[str, Reader]:
     """Other packages' readers. One that cannot be loaded must not stop the formats that work."""
     readers = {}
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         try:
-            readers[entry.name] = entry.load()()
+            readers[entry.name] = entry.load()().read
         except (ImportError, AttributeError) as error:
             _log.warning("The trace reader %r cannot be loaded: %s", entry.name, error)
     return readers
+
+
+@cache
+def _built_in() -> dict[str, Reader]:
+    return {name: resolve_name(path) for name, path in _BUILT_IN.items()}
 
 
 def format_names() -> list[str]:
@@ -69,7 +68,7 @@ def format_names() -> list[str]:
 def readers_for(format_name: str | None) -> dict[str, Reader]:
     """All readers, or only the named one. Other packages' come first, so that they can refine ours."""
     installed = installed_readers()
-    readers = installed | {name: _built_in(name) for name in _BUILT_IN if name not in installed}
+    readers = installed | {name: read for name, read in _built_in().items() if name not in installed}
     if format_name is None:
         return readers
     name = format_name if format_name in readers else format_name.strip().lower().replace("_", "-")

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from failgraph.graph_schema import Rejection
-from failgraph.traces.readers.protocol import RunPart
-from failgraph.traces.spans.assembly import join_logged_spans
+from failgraph.graph_schema import Rejection, Run
+from failgraph.traces.readers import LoggedCall, RunPart
+from failgraph.traces.spans.assembly import join_spans
+from failgraph.traces.spans.attributes import kind_of
 from failgraph.traces.spans.logs import holds_messages, log_span
 from failgraph.traces.spans.otlp import (
     LOG_KEYS,
@@ -26,37 +27,43 @@ _LOG_FIELDS = {"severity_number", "severityNumber", "event_name", "eventName", "
 def span_parts(spans: Iterable[Span | None]) -> Iterator[RunPart | Rejection]:
     for number, span in enumerate(spans, 1):
         if span:
-            yield RunPart(span.trace_id, span, join_logged_spans, across_files=True)
+            yield RunPart(span.trace_id, span, _join, across_files=True)
         else:
             yield Rejection(place=f"span {number}", detail="the span has no trace id or no span id")
 
 
-class OtlpReader:
-    def read(self, record: Any) -> Iterator[RunPart | Rejection] | None:
-        request = as_dict(first(record, "trace", "result") or record)  # Tempo's and Jaeger's APIs wrap it
-        if not isinstance(first(request, *RESOURCE_KEYS, *LOG_KEYS), list):
-            return None
-        return span_parts(chain(json_spans(request), json_logs(request)))
+def _join(spans: list[Span]) -> Run | LoggedCall | None:
+    """Where only the model's client is instrumented, each call is a trace of its own."""
+    run = join_spans(spans)
+    if run and run.session:  # its session joins it, and keeps each trace's id
+        return run
+    kinds = [kind for span in spans if not span.from_log and (kind := kind_of(span)) != "other"]
+    return LoggedCall(run) if run and kinds in ([], ["llm"]) and not run.incomplete else run
 
 
-class FlatSpanReader:
-    def read(self, record: Any) -> Iterator[RunPart | Rejection] | None:
-        if first(record, *_SPAN_FIELDS) is None or "messages" in record:
-            return None
-        resource = as_dict(first(record, "resource", "resource_attributes"))
-        resource = read_attributes(resource.get("attributes", resource))
-        if "body" in record and not _LOG_FIELDS.isdisjoint(record):
-            return span_parts([log_span(record, resource, 0)] if holds_messages(record) else [])
-        span = read_span(record, resource)
-        return span_parts([span]) if span else None
+def read_otlp(record: Any) -> Iterator[RunPart | Rejection] | None:
+    request = as_dict(first(record, "trace", "result") or record)  # Tempo's and Jaeger's APIs wrap it
+    if not isinstance(first(request, *RESOURCE_KEYS, *LOG_KEYS), list):
+        return None
+    return span_parts(chain(json_spans(request), json_logs(request)))
 
 
-class JaegerReader:
-    def read(self, record: Any) -> Iterator[RunPart | Rejection] | None:
-        spans = dicts(first(record, "spans"))
-        if not spans or "operationName" not in spans[0]:
-            return None
-        return span_parts(_span(span, as_dict(record.get("processes"))) for span in spans)
+def read_flat(record: Any) -> Iterator[RunPart | Rejection] | None:
+    if first(record, *_SPAN_FIELDS) is None or "messages" in record:
+        return None
+    resource = as_dict(first(record, "resource", "resource_attributes"))
+    resource = read_attributes(resource.get("attributes", resource))
+    if "body" in record and not _LOG_FIELDS.isdisjoint(record):
+        return span_parts([log_span(record, resource, 0)] if holds_messages(record) else [])
+    span = read_span(record, resource)
+    return span_parts([span]) if span else None
+
+
+def read_jaeger(record: Any) -> Iterator[RunPart | Rejection] | None:
+    spans = dicts(first(record, "spans"))
+    if not spans or "operationName" not in spans[0]:
+        return None
+    return span_parts(_span(span, as_dict(record.get("processes"))) for span in spans)
 
 
 def _span(span: Fields, processes: Fields) -> Span | None:

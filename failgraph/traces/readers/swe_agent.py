@@ -4,8 +4,8 @@ from typing import Any
 
 from failgraph.graph_schema import Run
 from failgraph.traces.conversation import Conversation, tool_call
+from failgraph.traces.facts import read_facts
 from failgraph.traces.messages import add_message, add_messages, add_response, text_of
-from failgraph.traces.readers.facts import read_facts
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.usage import read_usage
 from failgraph.traces.values import (
@@ -28,44 +28,43 @@ _COMMANDS = {
 }  # fmt: skip
 
 
-class SweAgentReader:
-    def read(self, record: Any) -> list[Run] | None:
-        if first(record, "history", "trajectory") is None and (attempts := dicts(first(record, "attempts"))):
-            return [run for attempt in attempts for run in self.read(attempt) or []] or None
-        steps, history = dicts(first(record, "trajectory")), dicts(first(record, "history"))
-        has_steps = bool(steps) and {"action", "observation"} <= steps[0].keys() and "args" not in steps[0]
-        is_own = any("message_type" in message or "thought" in message for message in history)
-        if not (has_steps or (is_own and "role" in history[0])) or "messages" in record:
-            return None
-        conversation, info = Conversation(), as_dict(record.get("info"))
-        _add_history(conversation, history or _history_of(steps))
-        if steps and conversation.steps and conversation.steps[-1].tool_calls:
-            # The last result never reaches the model, so the history lacks it.
-            conversation.add_result(
-                as_text(steps[-1].get("observation")), conversation.steps[-1].tool_calls[0].id
-            )
-        status = word_in(info, "exit_status")
-        reason = status.removeprefix("submitted").strip(" ()") if "exit" in status else ""
-        if reason:
-            conversation.add_crash(f"The run was stopped: {reason.replace('_', ' ')}.", reason[:64])
-        config = unpacked(record.get("replay_config"))
-        conversation.tools = tool_specs(record.get("tools"))
-        stated = read_facts({key: record[key] for key in ("instance_id", "resolved") if key in record})
-        place = as_text(record.get("environment"))  # since version 1.0 the task, and before that its own name
-        # A run that hit a limit may have submitted a good patch all the same.
-        gave_up = bool(reason) and not status.startswith("submitted") and not info.get("submission")
-        return [
-            conversation.run(
-                agent="swe-agent",
-                release=name_in(info, "swe_agent_version"),
-                model=name_in(dig(config, "agent", "model"), "name"),
-                task=stated["task"]
-                or name_in(dig(config, "problem_statement"), "id")
-                or (place if "__" in place else None),
-                outcome="failure" if gave_up and stated["outcome"] == "unknown" else stated["outcome"],
-                usage=read_usage(as_dict(info.get("model_stats")) | {"total_cost": None}),
-            )
-        ]
+def read(record: Any) -> list[Run] | None:
+    if first(record, "history", "trajectory") is None and (attempts := dicts(first(record, "attempts"))):
+        return [run for attempt in attempts for run in read(attempt) or []] or None
+    steps, history = dicts(first(record, "trajectory")), dicts(first(record, "history"))
+    has_steps = bool(steps) and {"action", "observation"} <= steps[0].keys() and "args" not in steps[0]
+    is_own = any("message_type" in message or "thought" in message for message in history)
+    if not (has_steps or (is_own and "role" in history[0])) or "messages" in record:
+        return None
+    conversation, info = Conversation(), as_dict(record.get("info"))
+    _add_history(conversation, history or _history_of(steps))
+    if steps and conversation.steps and conversation.steps[-1].tool_calls:
+        # The last result never reaches the model, so the history lacks it.
+        conversation.add_result(
+            as_text(steps[-1].get("observation")), conversation.steps[-1].tool_calls[0].id
+        )
+    status = word_in(info, "exit_status")
+    reason = status.removeprefix("submitted").strip(" ()") if "exit" in status else ""
+    if reason:
+        conversation.add_crash(f"The run was stopped: {reason.replace('_', ' ')}.", reason[:64])
+    config = unpacked(record.get("replay_config"))
+    conversation.tools = tool_specs(record.get("tools"))
+    stated = read_facts({key: record[key] for key in ("instance_id", "resolved") if key in record})
+    place = as_text(record.get("environment"))  # since version 1.0 the task, and before that its own name
+    # A run that hit a limit may have submitted a good patch all the same.
+    gave_up = bool(reason) and not status.startswith("submitted") and not info.get("submission")
+    return [
+        conversation.run(
+            agent="swe-agent",
+            release=name_in(info, "swe_agent_version"),
+            model=name_in(dig(config, "agent", "model"), "name"),
+            task=stated["task"]
+            or name_in(dig(config, "problem_statement"), "id")
+            or (place if "__" in place else None),
+            outcome="failure" if gave_up and stated["outcome"] == "unknown" else stated["outcome"],
+            usage=read_usage(as_dict(info.get("model_stats")) | {"total_cost": None}),
+        )
+    ]
 
 
 def _add_history(conversation: Conversation, history: list[Fields]) -> None:
@@ -102,29 +101,28 @@ def _history_of(steps: list[Fields]) -> list[Fields]:
     return history[:-1]
 
 
-class MiniSweAgentReader:
-    def read(self, record: Any) -> list[Run] | None:
-        if not word_in(record, "trajectory_format").startswith("mini-swe-agent"):
-            return None
-        conversation, info = Conversation(), as_dict(record.get("info"))
-        status = name_in(info, "exit_status")
-        crashed = status not in (None, "Submitted")
-        for message in dicts(record.get("messages")):
-            if message.get("object") == "response":
-                add_response(conversation, message)
-                conversation.add_usage(message.get("usage"))
-            elif message.get("role") != "exit":
-                add_messages(conversation, [message])
-                conversation.add_usage(dig(message, "extra", "response", "usage"))
-            elif crashed:
-                conversation.add_crash(as_text(message.get("content") or status))
-        conversation.add_usage(None, cost=info.get("model_stats"))
-        return [
-            conversation.run(
-                agent="mini-swe-agent",
-                task=name_in(record, "instance_id"),
-                release=name_in(info, "mini_version"),
-                model=name_in(dig(info, "config", "model"), "model_name"),
-                outcome="failure" if crashed else "unknown",
-            )
-        ]
+def read_mini(record: Any) -> list[Run] | None:
+    if not word_in(record, "trajectory_format").startswith("mini-swe-agent"):
+        return None
+    conversation, info = Conversation(), as_dict(record.get("info"))
+    status = name_in(info, "exit_status")
+    crashed = status not in (None, "Submitted")
+    for message in dicts(record.get("messages")):
+        if message.get("object") == "response":
+            add_response(conversation, message)
+            conversation.add_usage(message.get("usage"))
+        elif message.get("role") != "exit":
+            add_messages(conversation, [message])
+            conversation.add_usage(dig(message, "extra", "response", "usage"))
+        elif crashed:
+            conversation.add_crash(as_text(message.get("content") or status))
+    conversation.add_usage(None, cost=info.get("model_stats"))
+    return [
+        conversation.run(
+            agent="mini-swe-agent",
+            task=name_in(record, "instance_id"),
+            release=name_in(info, "mini_version"),
+            model=name_in(dig(info, "config", "model"), "model_name"),
+            outcome="failure" if crashed else "unknown",
+        )
+    ]

@@ -5,11 +5,12 @@ from typing import Any
 
 from failgraph.graph_schema import Expected, InvalidInput, Rejection, Run, one_line
 from failgraph.traces.conversation import Conversation
-from failgraph.traces.decoding import rejection
+from failgraph.traces.facts import read_evidence, read_expected
 from failgraph.traces.messages import add_message, add_messages
 from failgraph.traces.messages.chat import finish_reason
-from failgraph.traces.readers.facts import read_evidence, read_expected, reward_outcome
+from failgraph.traces.outcomes import reward_outcome
 from failgraph.traces.tool_specs import tool_specs
+from failgraph.traces.validation import rejection
 from failgraph.traces.values import (
     Fields,
     as_dict,
@@ -26,38 +27,36 @@ from failgraph.traces.values import (
 _NORMAL_ENDINGS = ("", "user_stop", "agent_stop")
 
 
-class TauBenchReader:
-    def read(self, record: Any) -> list[Run] | None:
-        if not isinstance(messages := first(record, "traj"), list):
-            return None
-        conversation = Conversation()
-        add_messages(conversation, messages)
-        if error := dig(record, "info", "error"):
-            conversation.add_crash(as_text(error))
-        task = as_dict(dig(record, "info", "task"))
-        outputs = as_dict(dig(record, "info", "reward_info", "info", "outputs"))
-        answer = read_evidence(task.get("outputs"))
-        # Task numbers start again in each domain and for each model, so they are no id of the run.
-        return [
-            conversation.run(
-                task=name_in(record, "task_id"),
-                outcome=reward_outcome(record.get("reward")),
-                expected=read_expected({"tool_calls": task.get("actions"), "answer": answer}),
-                evidence=read_evidence(
-                    [f"Not told to the user: {text}" for text, found in outputs.items() if not found],
-                    _script(task.get("instruction")),
-                ),
-            )
-        ]
+def read(record: Any) -> list[Run] | None:
+    if not isinstance(messages := first(record, "traj"), list):
+        return None
+    conversation = Conversation()
+    add_messages(conversation, messages)
+    if error := dig(record, "info", "error"):
+        conversation.add_crash(as_text(error))
+    task = as_dict(dig(record, "info", "task"))
+    outputs = as_dict(dig(record, "info", "reward_info", "info", "outputs"))
+    answer = read_evidence(task.get("outputs"))
+    # Task numbers start again in each domain and for each model, so they are no id of the run.
+    return [
+        conversation.run(
+            task=name_in(record, "task_id"),
+            outcome=reward_outcome(record.get("reward")),
+            expected=read_expected({"tool_calls": task.get("actions"), "answer": answer}),
+            evidence=read_evidence(
+                [f"Not told to the user: {text}" for text, found in outputs.items() if not found],
+                _script(task.get("instruction")),
+            ),
+        )
+    ]
 
 
-class Tau2BenchReader:
-    def read(self, record: Any) -> Iterator[Run | Rejection] | list[Run] | None:
-        if isinstance(simulations := first(record, "simulations"), list):
-            tasks = {name_in(task, "id"): task for task in dicts(record.get("tasks"))}
-            return _runs(simulations, as_dict(record.get("info")), tasks)
-        is_simulation = first(record, "termination_reason") and {"task_id", "reward_info"} <= record.keys()
-        return [_run(record, {}, {})] if is_simulation else None
+def read_tau2(record: Any) -> Iterator[Run | Rejection] | list[Run] | None:
+    if isinstance(simulations := first(record, "simulations"), list):
+        tasks = {name_in(task, "id"): task for task in dicts(record.get("tasks"))}
+        return _runs(simulations, as_dict(record.get("info")), tasks)
+    is_simulation = first(record, "termination_reason") and {"task_id", "reward_info"} <= record.keys()
+    return [_run(record, {}, {})] if is_simulation else None
 
 
 def _runs(simulations: list[Any], info: Fields, tasks: dict[str | None, Fields]) -> Iterator[Run | Rejection]:

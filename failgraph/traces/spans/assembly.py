@@ -7,11 +7,9 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, Step, TooLarge, ToolSpec
-from failgraph.traces.decoding import rejection
 from failgraph.traces.limits import MAX_SPANS
 from failgraph.traces.messages import text_of
-from failgraph.traces.readers.protocol import LoggedCall
-from failgraph.traces.spans.attributes import HIDDEN, MODEL, error_of, kind_of, was_interrupted
+from failgraph.traces.spans.attributes import HIDDEN, MODEL, error_of, was_interrupted
 from failgraph.traces.spans.facts import end_of, stated_facts
 from failgraph.traces.spans.mlflow import with_standard_attributes
 from failgraph.traces.spans.model_calls import (
@@ -25,7 +23,7 @@ from failgraph.traces.spans.timeline import Slot, Timeline
 from failgraph.traces.spans.tool_calls import ToolRun, read_tool_run, tool_name
 from failgraph.traces.spans.tree import NO_TIME, Node, span_tree
 from failgraph.traces.spans.truncation import repair_model_calls
-from failgraph.traces.validation import checked, messages_digest
+from failgraph.traces.validation import checked, messages_digest, rejection
 from failgraph.traces.values import name_in, unpacked
 
 NO_CONTENT = (
@@ -70,15 +68,6 @@ def join_spans(spans: list[Span], **facts: Any) -> Run | None:
     if all(node.kind == "other" for node in nodes):
         return None
     return _Trace(nodes).run(facts)
-
-
-def join_logged_spans(spans: list[Span]) -> Run | LoggedCall | None:
-    """Where only the model's client is instrumented, each call is a trace of its own."""
-    run = join_spans(spans)
-    if run and run.session:  # its session joins it, and keeps each trace's id
-        return run
-    kinds = [kind for span in spans if not span.from_log and (kind := kind_of(span)) != "other"]
-    return LoggedCall(run) if run and kinds in ([], ["llm"]) and not run.incomplete else run
 
 
 class _Event(NamedTuple):

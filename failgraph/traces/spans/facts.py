@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from failgraph.graph_schema import RunUsage
-from failgraph.traces.readers.facts import known_outcome, read_evidence, read_expected, read_tags
+from failgraph.traces.facts import read_evidence, read_expected, read_tags
+from failgraph.traces.outcomes import known_outcome
 from failgraph.traces.spans.attributes import ENVIRONMENT, SESSION, USER
 from failgraph.traces.spans.span import Span
 from failgraph.traces.spans.tree import NO_TIME, Node

@@ -1,12 +1,14 @@
 """OTLP, as JSON and as protobuf."""
 
+import io
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import Field
 
 from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Record, TooLarge, counted
-from failgraph.traces.decoding import check_size, parse_json, unpacked_blocks
+from failgraph.traces.compression import check_size, decompressed
+from failgraph.traces.decoding import parse_json
 from failgraph.traces.limits import MAX_REQUEST_BYTES, MAX_SPANS
 from failgraph.traces.spans.attributes import KIND, flattened
 from failgraph.traces.spans.logs import holds_messages, log_span
@@ -46,19 +48,20 @@ class OtlpBatch(Record):
 def decode_otlp(body: bytes, *, protobuf: bool, logs: bool = False, deflated: bool = False) -> OtlpBatch:
     """The spans of an export request, compressed or not. With `logs`, its records that hold messages."""
     check_size(body, MAX_REQUEST_BYTES, deflated=deflated)
-    body = b"".join(unpacked_blocks(body, MAX_REQUEST_BYTES, deflated=deflated))
+    with decompressed(io.BytesIO(body), None, deflated=deflated) as (stream, _):
+        body = stream.read()
     if protobuf:
         from failgraph.traces.spans.protobuf import protobuf_logs, protobuf_spans
 
-        return batch_of(protobuf_logs(body) if logs else protobuf_spans(body))
+        return _batch_of(protobuf_logs(body) if logs else protobuf_spans(body))
     request = parse_json(body)
     signal, keys = ("logs", LOG_KEYS) if logs else ("trace", RESOURCE_KEYS)
     if not isinstance(request, dict) or (request and not isinstance(first(request, *keys), list)):
         raise InvalidInput(f"not an OTLP {signal} request: expected an object with a list of {keys[0]}")
-    return batch_of(json_logs(request) if logs else json_spans(request))
+    return _batch_of(json_logs(request) if logs else json_spans(request))
 
 
-def batch_of(spans: Iterator[Span | None]) -> OtlpBatch:
+def _batch_of(spans: Iterator[Span | None]) -> OtlpBatch:
     batch = OtlpBatch()
     for span in spans:
         if span and _can_be_stored(span):

@@ -9,7 +9,7 @@ from failgraph.api.web.routing import PageRoute
 from failgraph.graph_schema import Forbidden, InvalidInput, Rejection, Run
 from failgraph.service.ingest.sources import read_traces
 from failgraph.traces import read_uploads
-from failgraph.traces.mapping import typed_paths
+from failgraph.traces.files.mapping import typed_paths
 from failgraph.traces.overview import overview_of
 
 router = APIRouter(route_class=PageRoute)

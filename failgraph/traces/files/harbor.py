@@ -2,69 +2,74 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from failgraph.graph_schema import Outcome, Run, Step
-from failgraph.traces.readers.facts import read_evidence, reward_outcome
+from failgraph.graph_schema import Outcome, Run
+from failgraph.traces.conversation import crash
+from failgraph.traces.facts import read_evidence
+from failgraph.traces.files.records import parse_file
+from failgraph.traces.outcomes import reward_outcome
 from failgraph.traces.usage import amount, read_usage
 from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, time_in
 
-RESULTS = ("result.json", "results.json")
-
+_RESULTS = ("result.json", "results.json")
+JOB_FILES = (*_RESULTS, "config.json", "lock.json")
 # The agents' own logs stand in where Harbor wrote no trajectory.
 _LOGS = (
-    "trajectory.json",
-    "trajectory.json.gz",
-    "*.trajectory.json",
-    "claude-code.txt",
-    "*.traj",
-    "*.traj.json",
-)
+    "trajectory.json", "trajectory.json.gz", "*.trajectory.json", "claude-code.txt", "*.traj", "*.traj.json",
+)  # fmt: skip
 _VERIFIER_FILES = ("reward.txt", "reward.json", "test-stdout.txt")
 _LONGEST_OUTPUT = 1_000_000
 
 
+class Attempt(NamedTuple):
+    """A trial, or one step of a trial that has several."""
+
+    log: Path | None
+    folder: Path
+    result: Fields
+    rewards: Any
+
+
 def is_trial(folder: Path) -> bool:
-    if (folder / "agent").is_dir() and any(
-        (folder / "verifier" / name).is_file() for name in _VERIFIER_FILES
-    ):
+    is_verified = any((folder / "verifier" / name).is_file() for name in _VERIFIER_FILES)
+    if is_verified and (folder / "agent").is_dir():
         return True
-    has_record = any((folder / name).is_file() for name in (*RESULTS, "config.json"))
+    has_record = any((folder / name).is_file() for name in (*_RESULTS, "config.json"))
     return has_record and ((folder / "trial.log").is_file() or (folder / "agent" / _LOGS[0]).is_file())
 
 
-def attempts(folder: Path, result: Fields) -> Iterator[tuple[Path | None, Path, Fields]]:
-    """The trajectory's file, the folder and the result of the trial, or of each step where it has several."""
-    steps = {name_in(step, "step_name"): step for step in dicts(result.get("step_results"))}
-    for place in sorted(folder.glob("steps/*/")) or [folder]:
-        task = name_in(result, "task_name") or folder.name.partition("__")[0]
-        own = {"task_name": task}
-        if place != folder:
-            own = {"task_name": f"{task}/{place.name}", "trial_name": f"{folder.name}/{place.name}"}
-            own |= dict.fromkeys(["agent_result", "verifier_result", "exception_info"], "") | steps.get(
-                place.name, {}
-            )
-        logs = (log for pattern in _LOGS for log in sorted(place.glob(f"agent/{pattern}")))
-        yield next(logs, None), place, result | own
+def attempts(trial: Path, first_json: Callable[..., Any]) -> Iterator[Attempt]:
+    whole = as_dict(first_json(*(trial / name for name in _RESULTS)))
+    task = name_in(whole, "task_name") or trial.name.partition("__")[0]
+    steps = {name_in(step, "step_name"): step for step in dicts(whole.get("step_results"))}
+    for folder in sorted(trial.glob("steps/*/")) or [trial]:
+        result = whole | {"task_name": task}
+        if folder != trial:
+            result |= {"task_name": f"{task}/{folder.name}", "trial_name": f"{trial.name}/{folder.name}"}
+            result |= dict.fromkeys(["agent_result", "verifier_result", "exception_info"])
+            result |= steps.get(folder.name, {})
+        logs = (log for pattern in _LOGS for log in sorted(folder.glob(f"agent/{pattern}")))
+        written = first_json(folder / "verifier" / "reward.json", folder / "verifier" / "reward.txt")
+        yield Attempt(next(logs, None), folder, result, dig(result, "verifier_result", "rewards") or written)
 
 
-def continued(log: Path, parse: Callable[[Path], Any]) -> Fields | None:
+def continued(log: Path) -> Fields | None:
     """The whole of a trajectory that goes on in further files, each time its context was summarised."""
     later = {path.name: path for path in log.parent.glob("trajectory.cont-*.json")}
     if not later:
         return None
-    whole = as_dict(parse(log))
+    whole = as_dict(parse_file(log))
     while path := later.pop(as_text(whole.get("continued_trajectory_ref")), None):
-        part = as_dict(parse(path))
+        part = as_dict(parse_file(path))
         steps = [step for step in dicts(part.get("steps")) if not step.get("is_copied_context")]
         whole["steps"] = [*dicts(whole.get("steps")), *steps]
         whole |= {key: part.get(key) for key in ("continued_trajectory_ref", "final_metrics")}
     return whole
 
 
-def with_result(run: Run, folder: Path, result: Fields, rewards: Any) -> Run:
-    """`rewards` are those in the verifier's own file, for a trial whose result lacks them."""
-    rewards = dig(result, "verifier_result", "rewards") or rewards
+def with_result(run: Run, attempt: Attempt) -> Run:
+    _, folder, result, rewards = attempt
     outcome, steps, agent = _outcome(rewards), run.steps, as_dict(result.get("agent_info"))
     exception = as_dict(result.get("exception_info"))
     error = ": ".join(
@@ -72,10 +77,7 @@ def with_result(run: Run, folder: Path, result: Fields, rewards: Any) -> Run:
     )
     # An error of the verifier says nothing about the agent.
     if crashed := "Agent" in as_text(exception.get("exception_type")):
-        steps = [
-            *steps,
-            Step(index=len(steps) + 1, role="assistant", content=error, is_error=True, finish_reason="error"),
-        ]
+        steps = [*steps, crash(error, len(steps) + 1)]
     facts = {
         "steps": steps,
         "agent": name_in(agent, "name"),
@@ -97,9 +99,9 @@ def _outcome(rewards: object) -> Outcome | None:
     values = rewards.values() if isinstance(rewards, dict) else [rewards]
     named = first(rewards, "reward")
     outcomes = {reward_outcome(amount(value)) for value in (values if named is None else [named])}
-    return (
-        None if not outcomes or "unknown" in outcomes else "failure" if "failure" in outcomes else "success"
-    )
+    if not outcomes or "unknown" in outcomes:
+        return None
+    return "failure" if "failure" in outcomes else "success"
 
 
 def _test_output(verifier: Path) -> str:

@@ -8,8 +8,10 @@ from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
 from failgraph.graph_schema import InvalidInput, Rejection, printable
-from failgraph.traces.decoding import Entry, check_text, parse_value, rejection, too_many_bytes
-from failgraph.traces.limits import MAX_REQUEST_BYTES
+from failgraph.traces.decoding import check_text, parse_value
+from failgraph.traces.files import Entry
+from failgraph.traces.limits import MAX_REQUEST_BYTES, check_bytes
+from failgraph.traces.validation import rejection
 from failgraph.traces.values import Fields, as_literal
 
 LINES_ABOVE_HEADER = 20
@@ -68,24 +70,26 @@ def _cells(lines: Iterable[str], delimiter: str, *, strict: bool = True) -> Any:
 def csv_rows(lines: Iterable[str], header: Header, name: str) -> Iterator[Entry | Rejection]:
     """Each row's cells that are not empty, as text."""
     columns = header.columns
-    if len(named := [*filter(None, columns)]) > len({*named}):
-        twice = next(
-            one for one, other in zip(sorted(named), sorted(named)[1:], strict=False) if one == other
-        )
-        raise InvalidInput(f"two columns are named {printable(twice)}")
     rows, line = _cells(islice(lines, header.line, None), header.delimiter), header.line + 1
     try:
         for cells in rows:
             place, line = f"{name} line {line}", header.line + rows.line_num + 1
-            if any(map(str.strip, cells[len(columns) :])):
-                detail = "expected a value for each column and no more; quote any text that has a comma"
-                yield Rejection(place=place, detail=detail)
-            elif any(map(str.strip, cells)) and [*map(column_name, cells)] != columns:
-                yield Entry(
-                    {key: cell for key, cell in zip(columns, cells, strict=False) if cell.strip()}, place
-                )
+            if any(map(str.strip, cells)) and [*map(column_name, cells)] != columns:
+                yield _row(columns, cells, place)
     except csv.Error as error:
         raise InvalidInput(f"not valid CSV from line {line}: {error}; check its quotes") from None
+
+
+def _row(columns: list[str], cells: list[str], place: str) -> Entry | Rejection:
+    if any(map(str.strip, cells[len(columns) :])):
+        detail = "expected a value for each column and no more; quote any text that has a comma"
+        return Rejection(place=place, detail=detail)
+    row: dict[str, str] = {}
+    for column, cell in zip(columns, cells, strict=False):
+        # A data frame writes its index as a column, though it may have one of that name.
+        if cell.strip() and row.setdefault(column, cell) != cell and column:
+            return Rejection(place=place, detail=f"two columns are named {printable(column)}")
+    return Entry(row, place)
 
 
 def csv_entries(lines: Iterable[str], header: Header, name: str) -> Iterator[Entry | Rejection]:
@@ -107,8 +111,7 @@ def parquet_entries(file: IO[bytes], name: str, max_bytes: int | None) -> Iterat
     try:
         table, size = ParquetFile(file), 0
         groups = map(table.metadata.row_group, range(table.num_row_groups))
-        if max_bytes is not None and sum(group.total_byte_size for group in groups) > max_bytes:
-            raise too_many_bytes(max_bytes)
+        check_bytes(sum(group.total_byte_size for group in groups), max_bytes)
         # Python's times have no nanoseconds.
         schema = arrow.schema(
             field.with_type(arrow.timestamp("us", field.type.tz))
@@ -121,8 +124,7 @@ def parquet_entries(file: IO[bytes], name: str, max_bytes: int | None) -> Iterat
         for number, row in enumerate(rows, 1):
             written = json.dumps(_without_nulls(row), default=str)
             size += len(written)
-            if max_bytes is not None and size > max_bytes:  # a repeated value is stored once
-                raise too_many_bytes(max_bytes)
+            check_bytes(size, max_bytes)  # a repeated value is stored once
             cells = {column_name(key): cell for key, cell in parse_value(written).items()}
             yield Entry(_record(cells), f"{name} row {number}")
     except (arrow.ArrowException, OSError, OverflowError, UnicodeError):

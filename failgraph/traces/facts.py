@@ -9,10 +9,10 @@ from failgraph.graph_schema import (
     ExpectedCall,
     GivenDiagnosis,
     InvalidInput,
-    Outcome,
     RunUsage,
 )
 from failgraph.traces.messages.parts import read_call
+from failgraph.traces.outcomes import known_outcome, reward_outcome, stated_outcome
 from failgraph.traces.usage import amount, read_usage
 from failgraph.traces.values import (
     Fields,
@@ -27,12 +27,6 @@ from failgraph.traces.values import (
     unpacked,
 )
 
-_OUTCOMES: dict[str, Outcome] = {
-    **dict.fromkeys(["success", "succeeded", "successful", "pass", "passed", "ok", "true"], "success"),
-    **dict.fromkeys(["failure", "failed", "fail", "error", "false"], "failure"),
-    **dict.fromkeys(["unknown", ""], "unknown"),
-}
-
 SESSION = ("session", "session_id", "sessionId", "conversation_id", "thread_id")
 USER = ("user", "user_id", "userId", "safety_identifier")
 _NAMES = {
@@ -43,24 +37,6 @@ _NAMES = {
 }
 _EXPECTED = ("expected", "expected_output", "expected_answer", "ground_truth")
 _TAG = re.compile(r"([\w.-]+) ?[:=] ?(\S.*)")
-
-
-def known_outcome(value: object) -> Outcome | None:
-    return _OUTCOMES.get(as_text(value).strip().lower())
-
-
-def stated_outcome(value: object) -> Outcome | None:
-    """Also from 1 and 0, or yes and no, as a table has them."""
-    word = as_text(value).strip().lower().removesuffix(".0")
-    return known_outcome({"1": "true", "yes": "true", "0": "false", "no": "false"}.get(word, word))
-
-
-def reward_outcome(reward: object) -> Outcome:
-    """Only a full reward is a success. A reward on another scale than 0 to 1 says nothing."""
-    reward = amount(reward.replace(",", ".")) if isinstance(reward, str) else reward
-    if not isinstance(reward, (int, float)) or reward > 1 + 1e-6:
-        return "unknown"
-    return "success" if reward >= 1 - 1e-6 else "failure"
 
 
 def read_facts(record: Fields) -> dict[str, Any]:

@@ -4,11 +4,12 @@ import io
 import pickle
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from tempfile import SpooledTemporaryFile
+from typing import Any
 
 from failgraph.graph_schema import TooLarge
 from failgraph.traces.limits import MAX_REQUEST_BYTES, MAX_SPANS, megabytes
-from failgraph.traces.readers.protocol import Joined, RunPart
+from failgraph.traces.readers import Joined, RunPart
 
 SPOOL_BYTES = 64 * 1024 * 1024
 _SHORTEST_UNIQUE_KEY = 16
@@ -33,10 +34,13 @@ class Group:
 
 
 class Spool:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(SPOOL_BYTES)  # noqa: SIM115
         self._in_file: dict[Hashable, Group] = {}
         self._across_files: dict[Hashable, Group] = {}
+
+    def close(self) -> None:
+        self._file.close()
 
     def put(self, value: object) -> int:
         offset = self._file.seek(0, io.SEEK_END)

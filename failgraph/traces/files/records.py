@@ -3,32 +3,23 @@
 import io
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO, TextIO
 
 from failgraph.graph_schema import InvalidInput, Rejection, TooLarge
-from failgraph.traces.decoding import (
-    BLOCK,
-    Entry,
-    check_size,
-    check_text,
-    compression_errors,
-    decompressor,
-    open_text,
-    parse_values,
-    rejection,
-    text_errors,
-    too_many_bytes,
-)
-from failgraph.traces.limits import MAX_REQUEST_BYTES, megabytes
+from failgraph.traces.compression import check_size, decompressed
+from failgraph.traces.decoding import check_text, open_text, parse_json, parse_values, text_errors
+from failgraph.traces.files import Entry
+from failgraph.traces.files.eval_archives import eval_entries
+from failgraph.traces.files.spool import SPOOL_BYTES
+from failgraph.traces.files.tables import LINES_ABOVE_HEADER, csv_entries, parquet_entries, trace_header
+from failgraph.traces.limits import BLOCK, MAX_REQUEST_BYTES, check_bytes, megabytes
 from failgraph.traces.spans.span import Span
-from failgraph.traces.spool import SPOOL_BYTES
-from failgraph.traces.tables import LINES_ABOVE_HEADER, csv_entries, parquet_entries, trace_header
+from failgraph.traces.validation import rejection
 
-_HEAD_BYTES = 512
 _HEAD_BLOCKS = 4
 _LINE = re.compile(r"\S[^\n]*")
 # One document cannot have a whole value on a line of its own with no comma or bracket to follow.
@@ -53,13 +44,11 @@ def read_records(
     source: bytes | BinaryIO, name: str, max_bytes: int | None
 ) -> Iterator[Entry | Rejection | Iterator[Span | None]]:
     """Protobuf gives its spans. Raises `InvalidInput` where the rest of the file cannot be read."""
-    from failgraph.traces.readers.inspect_ai import eval_entries
-
     if isinstance(source, bytes):
         if max_bytes is not None:
             check_size(source, max_bytes)
         source = io.BytesIO(source)
-    with _decompressed(source, max_bytes) as (stream, head):
+    with decompressed(source, max_bytes) as (stream, head):
         refused = next((what for magic, what in _REFUSED.items() if head.startswith(magic)), None)
         if _is_otlp_protobuf(head):
             yield _protobuf_spans(stream)
@@ -68,11 +57,16 @@ def read_records(
         elif head.startswith((b"PK\x03\x04", b"PAR1")):
             with SpooledTemporaryFile(SPOOL_BYTES) as copy:
                 shutil.copyfileobj(stream, copy)  # these are read from their end, and a pipe cannot seek
-                yield from (eval_entries if head.startswith(b"PK") else parquet_entries)(
-                    copy, name, max_bytes
-                )
+                entries = eval_entries if head.startswith(b"PK") else parquet_entries
+                yield from entries(copy, name, max_bytes)
         else:
             yield from _text_entries(open_text(stream, head), name)
+
+
+def parse_file(path: Path) -> Any:
+    """The one JSON value in a file."""
+    check_bytes(path.stat().st_size)
+    return parse_json(path.read_bytes())
 
 
 def _is_otlp_protobuf(head: bytes) -> bool:
@@ -90,64 +84,13 @@ def _protobuf_spans(stream: BinaryIO) -> Iterator[Span | None]:
         body = bytearray(size)
         while block := stream.read(BLOCK):
             body += block
-            if len(body) > MAX_REQUEST_BYTES:
-                raise too_many_bytes(MAX_REQUEST_BYTES)
+            check_bytes(len(body))
         yield from protobuf_spans_or_logs(bytes(body))
         return
     while size:
-        if int.from_bytes(size) > MAX_REQUEST_BYTES:
-            raise too_many_bytes(MAX_REQUEST_BYTES)
+        check_bytes(int.from_bytes(size))
         yield from protobuf_spans_or_logs(stream.read(int.from_bytes(size)))
         size = stream.read(4)
-
-
-class _Bytes(io.RawIOBase):
-    """A stream whose first bytes can be looked at, though it cannot seek, and whose size is limited."""
-
-    def __init__(self, read: Callable[[int], bytes], limit: int | None) -> None:
-        self._read, self._limit, self._size = read, limit, 0
-        self.damage: InvalidInput | None = None
-        self.head = b""
-        while len(self.head) < _HEAD_BYTES and (more := self._take(_HEAD_BYTES)):
-            self.head += more
-        self._unread = self.head
-
-    def _take(self, size: int) -> bytes:
-        try:
-            with compression_errors():
-                data = b"" if self.damage else self._read(size)
-        except TooLarge:
-            raise
-        except InvalidInput as error:
-            # To raise it now would lose the lines that are buffered.
-            self.damage, data = error, b""
-        self._size += len(data)
-        if self._limit is not None and self._size > self._limit:
-            raise too_many_bytes(self._limit)
-        return data
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._unread[: len(buffer)] or self._take(len(buffer))
-        self._unread = self._unread[len(data) :]
-        buffer[: len(data)] = data
-        return len(data)
-
-
-@contextmanager
-def _decompressed(source: BinaryIO, limit: int | None) -> Iterator[tuple[BinaryIO, bytes]]:
-    """The stream and its first bytes. It ends where an archive is damaged, which is raised on leaving."""
-    raw = _Bytes(source.read, limit)
-    if opener := decompressor(raw.head):
-        raw = _Bytes(opener(io.BufferedReader(raw)), limit)
-    try:
-        yield io.BufferedReader(raw), raw.head
-    except InvalidInput as error:
-        raise raw.damage or error from None
-    if raw.damage:
-        raise raw.damage
 
 
 def _text_entries(text: TextIO, name: str) -> Iterator[Entry | Rejection]:
@@ -155,12 +98,9 @@ def _text_entries(text: TextIO, name: str) -> Iterator[Entry | Rejection]:
     head = next(blocks, "")
     while len(head) < _HEAD_BLOCKS * BLOCK and (more := next(blocks, "")):
         head += more
+    opening = [*islice(io.StringIO(head[:BLOCK]), LINES_ABOVE_HEADER + 1)]
     is_json = head[:BLOCK].lstrip().startswith(("{", "["))
-    if (
-        header := None
-        if is_json
-        else trace_header([*islice(io.StringIO(head[:BLOCK]), LINES_ABOVE_HEADER + 1)])
-    ):
+    if not is_json and (header := trace_header(opening)):
         yield from csv_entries(chain.from_iterable(map(io.StringIO, chain([head], blocks))), header, name)
     elif _WHOLE_LINE.search(head):
         yield from _line_entries(chain([head], blocks), name)

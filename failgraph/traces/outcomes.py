@@ -1,4 +1,4 @@
-"""A tracing platform's scores, and the rule that makes an outcome of them."""
+"""Make an outcome of a word, a reward, or a tracing platform's scores."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,17 +6,40 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from failgraph.graph_schema import Outcome
-from failgraph.traces.readers.facts import known_outcome
+from failgraph.traces.usage import amount
 from failgraph.traces.values import as_text
 
 VERDICT_NAMES = ("outcome", "success", "passed", "correct", "correctness")
 OWN_SCORE = "failgraph"
 """What a diagnosis is written back as. It is never read, or a guess would come back as evidence."""
 
+_OUTCOMES: dict[str, Outcome] = {
+    **dict.fromkeys(["success", "succeeded", "successful", "pass", "passed", "ok", "true"], "success"),
+    **dict.fromkeys(["failure", "failed", "fail", "error", "false"], "failure"),
+    **dict.fromkeys(["unknown", ""], "unknown"),
+}
 _LABELS: dict[str, Outcome] = {
     **dict.fromkeys(["yes", "correct", "good", "positive", "thumbs_up", "thumbs-up"], "success"),
     **dict.fromkeys(["no", "incorrect", "bad", "negative", "thumbs_down", "thumbs-down"], "failure"),
 }
+
+
+def known_outcome(value: object) -> Outcome | None:
+    return _OUTCOMES.get(as_text(value).strip().lower())
+
+
+def stated_outcome(value: object) -> Outcome | None:
+    """Also from 1 and 0, or yes and no, as a table has them."""
+    word = as_text(value).strip().lower().removesuffix(".0")
+    return known_outcome({"1": "true", "yes": "true", "0": "false", "no": "false"}.get(word, word))
+
+
+def reward_outcome(reward: object) -> Outcome:
+    """Only a full reward is a success. A reward on another scale than 0 to 1 says nothing."""
+    reward = amount(reward.replace(",", ".")) if isinstance(reward, str) else reward
+    if not isinstance(reward, (int, float)) or reward > 1 + 1e-6:
+        return "unknown"
+    return "success" if reward >= 1 - 1e-6 else "failure"
 
 
 class Score(NamedTuple):

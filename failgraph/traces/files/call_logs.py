@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from failgraph.graph_schema import Run, Step
-from failgraph.traces.spool import Spool
+from failgraph.traces.files.spool import Spool
 from failgraph.traces.usage import total_usage
 
 _FACTS = (

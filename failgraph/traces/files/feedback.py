@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from failgraph.graph_schema import InvalidInput, Rejection
-from failgraph.traces.decoding import Entry, decode_text, parse_values
-from failgraph.traces.tables import csv_rows, find_header
+from failgraph.traces.decoding import decode_text, parse_values
+from failgraph.traces.files import Entry
+from failgraph.traces.files.tables import csv_rows, find_header
 
 Row = tuple[str, dict[str, object]]
 """Where it stands, and its fields."""
