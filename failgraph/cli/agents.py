@@ -1,93 +1,112 @@
-"""The commands about agents, their checks, and the memory as a whole."""
+"""The commands about agents, their checks, their readings, and the memory as a whole."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
-from failgraph.cli.backend import choose_agent, confirm, connect
-from failgraph.cli.options import AgentFilter, AsJson, OneAgent, Yes
-from failgraph.cli.terminal import facts, progress, say, show, table
+from failgraph.cli.commands import app, confirm, one_agent, service, show
+from failgraph.cli.options import AgentFilter, OneAgent, Yes
+from failgraph.cli.terminal import facts, progress, say, table, warn
 from failgraph.graph_schema import counted
 
 if TYPE_CHECKING:
     from failgraph.service.investigate.agents import AgentList, ConstraintList, Stats
+    from failgraph.service.investigate.readings import ReadingPlan, ReadingStatus
 
-commands = typer.Typer()
-agents = typer.Typer(invoke_without_command=True)
-constraints = typer.Typer(invoke_without_command=True)
+agents = app.group("agents")
+constraints = app.group("constraints")
 
-ConfigName = Annotated[str | None, typer.Option(help="A config's id or name. The latest by default.")]
+ConfigName = Annotated[str | None, Option(help="A config's id or name. The latest by default.")]
 
 
-@agents.callback()
-def list_agents(context: typer.Context, as_json: AsJson = False) -> None:
+@agents.default
+def list_agents() -> None:
     """List the agents that have sent runs."""
-    if context.invoked_subcommand is None:
-        with connect(create=False) as service:
-            show(service.agents.list(), as_json, show_agents)
+    show(service().agents.list(), show_agents)
 
 
-@agents.command()
-def delete(agent: str, yes: Yes = False, as_json: AsJson = False) -> None:
+@agents.command(writes=True)
+def delete(agent: str, yes: Yes = False) -> None:
     """Remove an agent with its runs, configs, releases and fixes."""
     confirm(f"Delete {agent!r} and all its runs?", yes)
-    with connect() as service:
-        show(service.agents.delete(agent), as_json, lambda done: say(f"Deleted {counted(done.runs, 'run')}."))
+    done = service().agents.delete(agent)
+    show(done, f"Deleted {counted(done.runs, 'run')}.")
 
 
-@constraints.callback()
-def list_constraints(
-    context: typer.Context, agent: OneAgent = None, config: ConfigName = None, as_json: AsJson = False
-) -> None:
+@constraints.default
+def list_constraints(agent: OneAgent = None, config: ConfigName = None) -> None:
     """List a config's checks, with how often each fires on passed and on failed runs."""
-    if context.invoked_subcommand is None:
-        with connect(create=False) as service:
-            listed = service.agents.constraints(choose_agent(service, agent), config=config)
-        show(listed, as_json, show_constraints)
+    listed = service().agents.constraints(one_agent(agent), config=config)
+    show(listed, show_constraints)
 
 
 def _add_switch(name: str, *, enabled: bool) -> None:
-    @constraints.command(name, help=f"Switch a check {name} for all of an agent's configs.")
+    @constraints.command(name, help=f"Switch a check {name} for all of an agent's configs.", writes=True)
     def switch(
-        constraint_id: Annotated[str, typer.Argument(metavar="CHECK")],
+        constraint_id: Annotated[str, Argument(metavar="CHECK")],
         agent: OneAgent = None,
         config: ConfigName = None,
-        as_json: AsJson = False,
     ) -> None:
-        with connect() as service:
-            listed = service.agents.switch_constraint(
-                choose_agent(service, agent), constraint_id, enabled=enabled, config=config
-            )
-        note = f"{constraint_id} is {name}. `failgraph rediagnose` applies that to stored failures."
-        show(listed, as_json, lambda _: say(note))
+        listed = service().agents.switch_constraint(
+            one_agent(agent), constraint_id, enabled=enabled, config=config
+        )
+        show(listed, f"{constraint_id} is {name}. `failgraph rediagnose` applies that to stored failures.")
 
 
 _add_switch("off", enabled=False)
 _add_switch("on", enabled=True)
 
 
-@commands.command(rich_help_panel="Memory")
-def stats(as_json: AsJson = False) -> None:
+@app.command()
+def stats() -> None:
     """Show what the memory holds, and the LLM calls that it saved."""
-    with connect(create=False) as service:
-        show(service.stats(), as_json, show_stats)
+    show(service().stats(), show_stats)
 
 
-@commands.command(rich_help_panel="Memory")
+@app.command(writes=True)
 def rediagnose(
-    run_ids: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Only these runs.")] = None,
+    run_ids: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Only these runs.")] = None,
     agent: AgentFilter = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also passed runs, and those that have been read.")
+        bool, Option("--all", help="Also passed runs, and those that have been read.")
     ] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Check and diagnose stored failures again. People's and imported diagnoses stay."""
-    with connect() as service, progress("Diagnosing") as advance:
-        done = service.runs.rediagnose(run_ids or [], agent=agent, everything=everything, progress=advance)
-    show(done, as_json, lambda _: say(f"Diagnosed {counted(done.runs, 'run')} again."))
+    with progress("Diagnosing") as advance:
+        done = service().runs.rediagnose(run_ids or [], agent=agent, everything=everything, progress=advance)
+    show(done, f"Diagnosed {counted(done.runs, 'run')} again.")
+
+
+@app.command()
+def read(
+    agent: AgentFilter = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the tokens.")] = False,
+) -> None:
+    """Have the LLM read the runs that wait, as far as today's budget allows."""
+    plan = service().readings.run(agent=agent, dry_run=dry_run)
+    status = service().readings.status(agent)
+    show(plan, lambda _: _show_reading(plan, status, dry_run))
+
+
+def _show_reading(plan: ReadingPlan, status: ReadingStatus, dry_run: bool) -> None:
+    if dry_run:
+        say(f"Would read up to {counted(plan.runs, 'run')}, with about {plan.prompt_tokens:,} prompt tokens.")
+    budget = f" of {status.daily_calls:,}" if status.daily_calls else ""
+    rows = (
+        (
+            a.agent,
+            a.read,
+            a.waiting,
+            f"{a.calls_today:,}{budget}",
+            f"{a.agreed:,} of {a.reviewed:,}" if a.reviewed else None,
+        )
+        for a in status.agents
+    )
+    table(["~Agent", ">Read", ">Waiting", ">Calls today", ">People agree"], rows)
+    if status.stuck:
+        warn(f"Reading is stuck: {status.stuck}.")
 
 
 def show_agents(listed: AgentList) -> None:
@@ -112,7 +131,7 @@ def show_constraints(listed: ConstraintList) -> None:
         for usage in listed.constraints
     )
     table(["~Check", "Source", ">On passed", ">On failed", ">Weight", "~Assertion"], rows)
-    unread = " No LLM has read its prompt for policy rules." * (not listed.policy_extracted)
+    unread = " No LLM has read its prompt for checks." * (not listed.policy_extracted)
     say(f"\nConfig {listed.config_id} of {listed.agent}.{unread}")
 
 

@@ -9,60 +9,26 @@ from typing import Annotated
 import typer
 
 from failgraph import __version__
-from failgraph.cli import (
+
+# Importing a module adds its commands.
+from failgraph.cli import (  # noqa: F401
     agents,
     alerts,
     ask,
     demo,
     detection,
-    graph,
     guard,
     operations,
     patterns,
     pull,
-    reading,
     releases,
     replay,
     runs,
     traces,
 )
+from failgraph.cli.commands import app
 from failgraph.cli.terminal import Exit, warn
 from failgraph.graph_schema import FailgraphError
-
-app = typer.Typer(
-    name="failgraph",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _module in (
-    demo,
-    traces,
-    detection,
-    pull,
-    releases,
-    replay,
-    agents,
-    reading,
-    patterns,
-    ask,
-    graph,
-    operations,
-):
-    app.add_typer(_module.commands)
-app.add_typer(patterns.patterns, name="patterns", rich_help_panel="Memory")
-app.add_typer(runs.runs, name="runs", rich_help_panel="Memory")
-app.add_typer(ask.monitors, name="monitors", rich_help_panel="Memory")
-app.add_typer(patterns.taxonomy, name="taxonomy", rich_help_panel="Memory")
-app.add_typer(agents.constraints, name="constraints", rich_help_panel="Memory")
-app.add_typer(agents.agents, name="agents", rich_help_panel="Memory")
-app.add_typer(guard.guard, name="guard", rich_help_panel="Memory")
-app.add_typer(replay.datasets, name="datasets", rich_help_panel="Releases")
-app.add_typer(releases.fixes, name="fixes", rich_help_panel="Releases")
-app.add_typer(releases.releases, name="releases", rich_help_panel="Releases")
-app.add_typer(alerts.alerts, name="alerts", rich_help_panel="Operations")
-app.add_typer(operations.keys, name="keys", rich_help_panel="Operations")
 
 
 def _show_version(asked: bool) -> None:

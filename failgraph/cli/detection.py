@@ -1,4 +1,4 @@
-"""`failgraph detector`, `review` and `feedback`."""
+"""`failgraph detector`, `suspected`, `review` and `feedback`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-from failgraph.cli.backend import Service, choose_agent, connect
-from failgraph.cli.options import AsJson, OneAgent, ReleaseFilter
-from failgraph.cli.runs import BASES, show_summary, speaker, step_text
-from failgraph.cli.terminal import Exit, facts, percent, print_json, say, section, show, table, warn
+from failgraph.cli.commands import app, one_agent, service, show, wants_json
+from failgraph.cli.options import OneAgent, ReleaseFilter
+from failgraph.cli.runs import BASES, speaker, step_text
+from failgraph.cli.terminal import Exit, facts, percent, print_json, report_errors, say, section, table
 from failgraph.graph_schema import InvalidInput, counted
 
 if TYPE_CHECKING:
@@ -23,9 +24,7 @@ if TYPE_CHECKING:
     from failgraph.service.detect.review import Answer, ReviewItem
     from failgraph.service.detect.suspected import SuspectedRuns
 
-commands = typer.Typer()
 
-_PANEL = "Detection"
 _ANSWERS: dict[str, Answer] = {"p": "pass", "f": "fail", "s": "skip"}
 _AT_ONCE = 6
 """The queue is asked again after this many, so that it has learned from their answers."""
@@ -36,62 +35,56 @@ _BRIEF_STEPS = 40
 _NAMES_SHOWN = 5
 
 
-@commands.command(rich_help_panel=_PANEL)
+@app.command()
 def detector(
-    agent: OneAgent = None,
-    train: Annotated[bool, typer.Option("--train", help="Train and rescore first.")] = False,
-    as_json: AsJson = False,
+    agent: OneAgent = None, train: Annotated[bool, Option("--train", help="Train and rescore first.")] = False
 ) -> None:
     """Show what an agent's failure detector has learned, and how well it does."""
-    with connect(create=False) as service:
-        name = choose_agent(service, agent)
-        show(service.detectors.train(name) if train else service.detectors.get(name), as_json, show_detector)
+    name = one_agent(agent)
+    show(service().detectors.train(name) if train else service().detectors.get(name), show_detector)
 
 
-@commands.command(rich_help_panel=_PANEL)
+@app.command()
 def suspected(
     agent: OneAgent = None,
     release: ReleaseFilter = None,
-    limit: Annotated[int, typer.Option(min=1, max=200, help="The most runs to list.")] = 20,
-    as_json: AsJson = False,
+    limit: Annotated[int, Option(min=1, max=200, help="The most runs to list.")] = 20,
 ) -> None:
     """List the runs that may have failed though nothing proves it, and the agent's habits."""
-    with connect(create=False) as service:
-        found = service.detectors.suspected(choose_agent(service, agent), release=release, limit=limit)
-        show(found, as_json, show_suspected)
+    found = service().detectors.suspected(one_agent(agent), release=release, limit=limit)
+    show(found, show_suspected)
 
 
-@commands.command(rich_help_panel=_PANEL)
+@app.command()
 def review(
     agent: OneAgent = None,
     release: ReleaseFilter = None,
-    random: Annotated[bool, typer.Option("--random", help="Only random runs, to measure a rate.")] = False,
-    limit: Annotated[int, typer.Option(min=1, max=100, help="The most runs to offer.")] = 30,
-    undo: Annotated[bool, typer.Option("--undo", help="Only take back the latest answer.")] = False,
-    as_json: AsJson = False,
+    random: Annotated[bool, Option("--random", help="Only random runs, to measure a rate.")] = False,
+    limit: Annotated[int, Option(min=1, max=100, help="The most runs to offer.")] = 30,
+    undo: Annotated[bool, Option("--undo", help="Only take back the team's latest answer.")] = False,
 ) -> None:
     """Give runs an outcome with one key each: a random sample first, then those that teach most."""
-    with connect(create=False) as service:
-        if undo:
-            show(service.reviews.undo(), as_json, show_summary)
-            return
-        name = choose_agent(service, agent)
-        if as_json:
-            print_json(service.reviews.queue(name, release=release, random=random, limit=limit))
-            return
-        answered: list[ReviewItem] = []
-        keys = _keys()
-        while len(answered) < limit:
-            count = min(_AT_ONCE, limit - len(answered))
-            items = service.reviews.queue(name, release=release, random=random, limit=count).items
-            if not items:
-                say("No run is left to review.")
-            if not (items and _ask(service, items, answered, keys)):
-                break
-        say(f"Reviewed {counted(len(answered), 'run')}. `failgraph detector` shows what was learned.")
+    if undo:
+        run = service().reviews.undo()
+        show(run, f"The answer about {run.external_id or run.id} is undone.")
+        return
+    name = one_agent(agent)
+    if wants_json():
+        print_json(service().reviews.queue(name, release=release, random=random, limit=limit))
+        return
+    answered: list[ReviewItem] = []
+    keys = _keys()
+    while len(answered) < limit:
+        count = min(_AT_ONCE, limit - len(answered))
+        items = service().reviews.queue(name, release=release, random=random, limit=count).items
+        if not items:
+            say("No run is left to review.")
+        if not (items and _ask(items, answered, keys)):
+            break
+    say(f"Reviewed {counted(len(answered), 'run')}. `failgraph detector` shows what was learned.")
 
 
-def _ask(service: Service, items: list[ReviewItem], answered: list[ReviewItem], keys: Iterator[str]) -> bool:
+def _ask(items: list[ReviewItem], answered: list[ReviewItem], keys: Iterator[str]) -> bool:
     """Returns whether the person wants more."""
     whole = False
     while items:
@@ -103,10 +96,10 @@ def _ask(service: Service, items: list[ReviewItem], answered: list[ReviewItem], 
             return False
         if key == "u":
             items.insert(0, answered.pop())
-            run = service.reviews.undo(items[0].run.id)
+            run = service().reviews.undo(items[0].run.id)
             say(f"Your answer about {run.external_id or run.id} is undone.")
         elif key in _ANSWERS:
-            service.reviews.answer(items[0].run.id, _ANSWERS[key], picked=items[0].picked)
+            service().reviews.answer(items[0].run.id, _ANSWERS[key], picked=items[0].picked)
             answered.append(items.pop(0))
     return True
 
@@ -120,42 +113,37 @@ def _keys() -> Iterator[str]:
         yield typer.getchar().lower()
 
 
-@commands.command(rich_help_panel=_PANEL)
+@app.command(writes=True)
 def feedback(
     file: Annotated[
         Path | None,
-        typer.Argument(help="A CSV or JSON Lines file of outcomes, or - for standard input.", readable=False),
+        Argument(help="A CSV or JSON Lines file of outcomes, or - for standard input.", readable=False),
     ] = None,
-    run: Annotated[str | None, typer.Option(help="A run's id, yours or Failgraph's.")] = None,
-    trace: Annotated[str | None, typer.Option(help="A trace's id.")] = None,
-    session: Annotated[str | None, typer.Option(help="A session, for its latest turn.")] = None,
-    task: Annotated[str | None, typer.Option(help="A task that has one run.")] = None,
-    outcome: Annotated[str | None, typer.Option(help="success or failure, up or down.")] = None,
-    score: Annotated[float | None, typer.Option(help="Up to 1. It passes from 0.5.")] = None,
-    pass_score: Annotated[float | None, typer.Option(help="The least score that passes.")] = None,
-    comment: Annotated[str | None, typer.Option(help="Kept as evidence for the diagnosis.")] = None,
-    agent: Annotated[str | None, typer.Option(help="The agent, where ids repeat.")] = None,
-    release: Annotated[str | None, typer.Option(help="The release, where ids repeat.")] = None,
-    as_json: AsJson = False,
-) -> None:
+    run: Annotated[str | None, Option(help="A run's id, yours or Failgraph's.")] = None,
+    trace: Annotated[str | None, Option(help="A trace's id.")] = None,
+    session: Annotated[str | None, Option(help="A session, for its latest turn.")] = None,
+    task: Annotated[str | None, Option(help="A task that has one run.")] = None,
+    outcome: Annotated[str | None, Option(help="success or failure, up or down.")] = None,
+    score: Annotated[float | None, Option(help="Up to 1. It passes from 0.5.")] = None,
+    pass_score: Annotated[float | None, Option(help="The least score that passes.")] = None,
+    comment: Annotated[str | None, Option(help="Kept as evidence for the diagnosis.")] = None,
+    agent: Annotated[str | None, Option(help="The agent, where ids repeat.")] = None,
+    release: Annotated[str | None, Option(help="The release, where ids repeat.")] = None,
+) -> Exit:
     """Give one run a thumb, a score or a comment, or join a file of outcomes by id."""
     if file and (run or trace or session or task or outcome or comment or score is not None):
         raise InvalidInput("give a file, or one run's feedback, and not both")
-    with connect() as service:
-        if file is None:
-            receipt = service.feedback.send(
-                run=run, trace=trace, session=session, task=task, outcome=outcome, score=score,
-                pass_score=pass_score, comment=comment, agent=agent, release=release,
-            )  # fmt: skip
-            show(receipt, as_json, show_feedback)
-            return
-        source = sys.stdin.buffer.read() if str(file) == "-" else file
-        joined = service.feedback.send_file(source, pass_score=pass_score, agent=agent, release=release)
-    show(joined, as_json, show_joined)
-    for error in joined.errors:
-        warn(f"{error.place}: {error.detail}")
-    if joined.errors:
-        raise typer.Exit(Exit.ERROR)
+    if file is None:
+        receipt = service().feedback.send(
+            run=run, trace=trace, session=session, task=task, outcome=outcome, score=score,
+            pass_score=pass_score, comment=comment, agent=agent, release=release,
+        )  # fmt: skip
+        show(receipt, show_feedback)
+        return Exit.OK
+    source = sys.stdin.buffer.read() if str(file) == "-" else file
+    joined = service().feedback.send_file(source, pass_score=pass_score, agent=agent, release=release)
+    show(joined, show_joined)
+    return report_errors(joined.errors)
 
 
 def show_detector(report: DetectorReport) -> None:
@@ -197,7 +185,7 @@ def _show_quality(quality: Quality) -> None:
         say("The LLM's readings stand in for outcomes, of which there are too few.")
     precision = f"{percent(quality.precision)} of {counted(quality.flagged, 'flagged run')}"
     facts(
-        ("AUROC", f"{quality.auroc:.2f} (signals alone {quality.signals_auroc:.2f})"),
+        ("AUROC", f"{quality.auroc:.2f} (checks alone {quality.signals_auroc:.2f})"),
         ("Precision", precision if quality.flagged else None),
         ("Recall", percent(quality.recall)),
         ("False alarms", percent(quality.false_alarm_rate)),

@@ -4,32 +4,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
+from typer import Argument, Option
 
-from failgraph.cli.backend import choose_agent, confirm, connect
-from failgraph.cli.options import (
-    AgentFilter,
-    AgentOverride,
-    AsJson,
-    Files,
-    Format,
-    OneAgent,
-    PatternId,
-    Yes,
-)
+from failgraph.cli.commands import app, confirm, one_agent, service, show
+from failgraph.cli.options import AgentFilter, AgentOverride, Files, Format, OneAgent, PatternId, Yes
 from failgraph.cli.releases import describe_fix
-from failgraph.cli.terminal import Exit, say, section, show, table, warn
-from failgraph.cli.traces import each_run, end_on_errors
+from failgraph.cli.terminal import Exit, report_errors, say, section, table, warn
+from failgraph.cli.traces import each_run
 from failgraph.graph_schema import Rejection, Run, counted
 
 if TYPE_CHECKING:
     from failgraph.guard.rules import Proposals, Rule, RuleList, RuleLog, RuleReplay
     from failgraph.service.guard import Decisions
 
-guard = typer.Typer(no_args_is_help=True, help="Stop a known mistake before the agent makes it.")
+guard = app.group("guard")
 
-RuleId = Annotated[str, typer.Argument(metavar="RULE", help="A rule's id, or the start of it.")]
-OfPattern = Annotated[str | None, typer.Option("--pattern", help="The pattern that it prevents.")]
+RuleId = Annotated[str, Argument(metavar="RULE", help="A rule's id, or the start of it.")]
+OfPattern = Annotated[str | None, Option("--pattern", help="The pattern that it prevents.")]
 
 _HITS = 10
 
@@ -38,13 +29,12 @@ _HITS = 10
 def check(
     files: Files = None,
     step: Annotated[
-        int | None, typer.Option(min=1, help="Ask about this step of each run, and not its last.")
+        int | None, Option(min=1, help="Ask about this step of each run, and not its last.")
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 on a warning too.")] = False,
     format: Format = None,
     agent: AgentOverride = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Exit:
     """Ask about the call or reply that each run ends with. Exits with 1 on a block. Stores nothing."""
 
     def cut(item: Run | Rejection) -> Run | Rejection:
@@ -54,118 +44,103 @@ def check(
             return Rejection(place=item.place, detail=f"the run has only {counted(len(item.steps), 'step')}")
         return item.model_copy(update={"steps": item.steps[:step], "diagnosis": None})
 
-    with connect(create=False) as service:
-        answer = each_run(
-            files, format, "Checking", lambda runs: service.guard(map(cut, runs), agent=agent, dry_run=True)
-        )
-    show(answer, as_json, _show_decisions)
-    end_on_errors(answer)
+    answer = each_run(
+        files, format, "Checking", lambda runs: service().guard(map(cut, runs), agent=agent, dry_run=True)
+    )
+    show(answer, _show_decisions)
+    if report_errors(answer.errors):
+        return Exit.ERROR
     if any(one.decision == "block" or (strict and one.decision == "warn") for one in answer.results):
-        raise typer.Exit(Exit.FAILED)
-    if not all(one.checked for one in answer.results):
-        raise typer.Exit(Exit.ERROR)
+        return Exit.FAILED
+    return Exit.OK if all(one.checked for one in answer.results) else Exit.ERROR
 
 
 @guard.command()
 def propose(
     pattern: PatternId,
-    agent: Annotated[str | None, typer.Option(help="By default, the one with most of its runs.")] = None,
-    as_json: AsJson = False,
+    agent: Annotated[str | None, Option(help="By default, the one with most of its runs.")] = None,
 ) -> None:
     """Propose rules that would have stopped a pattern's runs. None acts until you enable it."""
-    with connect(create=False) as service:
-        show(service.rules.propose(pattern, agent=agent), as_json, _show_proposals)
+    show(service().rules.propose(pattern, agent=agent), _show_proposals)
 
 
-@guard.command()
+@guard.command(writes=True)
 def add(
-    description: Annotated[str, typer.Argument(help="What the agent is told when it is stopped.")],
-    require: Annotated[str, typer.Option(help="What must hold, in CEL.")],
-    when: Annotated[str | None, typer.Option(help="Where the rule applies, in CEL.")] = None,
-    scope: Annotated[Literal["call", "step"], typer.Option(help="step also covers replies.")] = "call",
+    description: Annotated[str, Argument(help="What the agent is told when it is stopped.")],
+    require: Annotated[str, Option(help="What must hold, in CEL.")],
+    when: Annotated[str | None, Option(help="Where the rule applies, in CEL.")] = None,
+    scope: Annotated[Literal["call", "step"], Option(help="step also covers replies.")] = "call",
     pattern: OfPattern = None,
-    new_tool: Annotated[bool, typer.Option("--new-tool", help="Accept a tool that no run has yet.")] = False,
+    new_tool: Annotated[bool, Option("--new-tool", help="Accept a tool that no run has yet.")] = False,
     agent: OneAgent = None,
-    as_json: AsJson = False,
 ) -> None:
     """Add a rule of your own. It does nothing until you enable it."""
-    with connect() as service:
-        rule = service.rules.add(
-            agent=choose_agent(service, agent),
-            description=description,
-            require=require,
-            when=when,
-            scope=scope,
-            pattern_id=pattern,
-            new_tool=new_tool,
-        )
-    show(rule, as_json, _show_rule)
+    rule = service().rules.add(
+        agent=one_agent(agent),
+        description=description,
+        require=require,
+        when=when,
+        scope=scope,
+        pattern_id=pattern,
+        new_tool=new_tool,
+    )
+    show(rule, _show_rule)
 
 
+@guard.default
 @guard.command("list")
-def list_rules(agent: AgentFilter = None, pattern: OfPattern = None, as_json: AsJson = False) -> None:
-    """List the rules, newest first."""
-    with connect(create=False) as service:
-        show(service.rules.list(agent=agent, pattern_id=pattern), as_json, _show_rules)
+def list_rules(agent: AgentFilter = None, pattern: OfPattern = None) -> None:
+    """List the guard rules, which stop a known mistake before the agent makes it."""
+    show(service().rules.list(agent=agent, pattern_id=pattern), _show_rules)
 
 
 @guard.command()
 def replay(
     rule: RuleId,
-    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many of the latest runs to try.")] = 300,
-    as_json: AsJson = False,
+    limit: Annotated[int, Option(min=1, max=1000, help="How many of the latest runs to try.")] = 300,
 ) -> None:
     """Show what a rule would have stopped, and which passed runs it would have disturbed."""
-    with connect(create=False) as service:
-        show(service.rules.replay(rule, limit=limit), as_json, _show_replay)
+    show(service().rules.replay(rule, limit=limit), _show_replay)
 
 
 @guard.command()
 def log(
-    rule: RuleId,
-    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many of the latest to list.")] = 20,
-    as_json: AsJson = False,
+    rule: RuleId, limit: Annotated[int, Option(min=1, max=1000, help="How many of the latest to list.")] = 20
 ) -> None:
     """Show what a rule has blocked, warned of or could not decide in the last 30 days."""
-    with connect(create=False) as service:
-        show(service.rules.log(rule, limit=limit), as_json, _show_log)
+    show(service().rules.log(rule, limit=limit), _show_log)
 
 
 @guard.command()
-def shadow(rule: RuleId, as_json: AsJson = False) -> None:
+def shadow(rule: RuleId) -> None:
     """Have the guard report what a rule would block, and block nothing."""
-    with connect(create=False) as service:
-        show(service.rules.shadow(rule), as_json, _show_rule)
+    show(service().rules.shadow(rule), _show_rule)
 
 
 @guard.command()
 def enable(
     rule: RuleId,
-    release: Annotated[str | None, typer.Option(help="The first release that is guarded throughout.")] = None,
-    author: Annotated[str | None, typer.Option(help="Who decided, for the ledger.")] = None,
-    as_json: AsJson = False,
+    release: Annotated[str | None, Option(help="The first release that is guarded throughout.")] = None,
+    author: Annotated[str | None, Option(help="Who decided.")] = None,
 ) -> None:
     """Let a rule block, and record that as a fix of its pattern."""
-    with connect(create=False) as service:
-        enabled = service.rules.enable(rule, release=release, author=author)
-    show(enabled, as_json, _show_rule)
+    enabled = service().rules.enable(rule, release=release, author=author)
+    show(enabled, _show_rule)
     if enabled.fix is None:
         warn("No fix is recorded, as the rule has no pattern.")
 
 
 @guard.command()
-def disable(rule: RuleId, as_json: AsJson = False) -> None:
+def disable(rule: RuleId) -> None:
     """Switch a rule off."""
-    with connect(create=False) as service:
-        show(service.rules.disable(rule), as_json, _show_rule)
+    show(service().rules.disable(rule), _show_rule)
 
 
 @guard.command()
-def delete(rule: RuleId, yes: Yes = False, as_json: AsJson = False) -> None:
+def delete(rule: RuleId, yes: Yes = False) -> None:
     """Delete a rule."""
     confirm(f"Delete the rule {rule!r}?", yes)
-    with connect(create=False) as service:
-        show(service.rules.delete(rule), as_json, lambda _: say("Deleted."))
+    show(service().rules.delete(rule), "Deleted.")
 
 
 def _show_decisions(answer: Decisions) -> None:

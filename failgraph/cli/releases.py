@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
-import typer
+from typer import Argument, Option
 
-from failgraph.cli.backend import choose_agent, connect
-from failgraph.cli.options import AgentFilter, AsJson, OneAgent, PatternId, with_filter
-from failgraph.cli.terminal import VERDICT_EXITS, percent, say, section, show, table
+from failgraph.cli.commands import agent_of, app, one_agent, service, show
+from failgraph.cli.options import (
+    AgentFilter,
+    Environment,
+    Model,
+    OneAgent,
+    PatternAgent,
+    PatternId,
+    PromptFile,
+    ToolsFile,
+)
+from failgraph.cli.terminal import VERDICT_EXITS, Exit, percent, print_json, say, section, table, write
 from failgraph.graph_schema import one_line
 from failgraph.graph_schema.filters import AgentScope
+from failgraph.graph_schema.paths import describe_path
 from failgraph.graph_schema.plain_text import short_names
 
 if TYPE_CHECKING:
@@ -22,11 +31,8 @@ if TYPE_CHECKING:
     from failgraph.releases.trends import Overview, Trends
     from failgraph.service.ship.releases import Ledger, ReleaseList
 
-commands = typer.Typer()
-fixes = typer.Typer(invoke_without_command=True)
-releases = typer.Typer(invoke_without_command=True)
-
-Environment = Annotated[str | None, typer.Option(help="Only the runs of this environment.")]
+fixes = app.group("fixes")
+releases = app.group("releases")
 
 _VERDICT_STYLES = {"pass": "green", "fail": "red", "insufficient_data": "yellow"}
 _TREND_RELEASES = 10
@@ -34,152 +40,132 @@ _MOST_CHANGES = 12
 _MOST_ROWS = 12
 
 
-@commands.command(rich_help_panel="Releases")
+@app.command(writes=True)
 def fix(
     pattern_id: PatternId,
-    release: Annotated[str, typer.Option(help="The release that ships the fix. It may have no runs yet.")],
-    description: Annotated[str, typer.Option(help="What was changed.")],
-    agent: OneAgent = None,
-    link: Annotated[str | None, typer.Option(help="The URL of a pull request or a ticket.")] = None,
-    author: Annotated[str | None, typer.Option(help="Who fixed it.")] = None,
-    as_json: AsJson = False,
+    release: Annotated[str, Option(help="The release that ships the fix. It may have no runs yet.")],
+    description: Annotated[str, Option(help="What was changed.")],
+    agent: PatternAgent = None,
+    link: Annotated[str | None, Option(help="The URL of a pull request or a ticket.")] = None,
+    author: Annotated[str | None, Option(help="Who fixed it.")] = None,
 ) -> None:
     """Record that a release fixes a pattern."""
-    with connect() as service:
-        recorded = service.fixes.record(
-            pattern_id,
-            agent=choose_agent(service, agent),
-            release=release,
-            description=description,
-            link=link,
-            author=author,
-        )
-    show(recorded, as_json, show_fix)
+    recorded = service().fixes.record(
+        pattern_id,
+        agent=agent_of(pattern_id, agent),
+        release=release,
+        description=description,
+        link=link,
+        author=author,
+    )
+    show(recorded, show_fix)
 
 
-@fixes.callback()
-def list_fixes(context: typer.Context, agent: AgentFilter = None, as_json: AsJson = False) -> None:
+@fixes.default
+def list_fixes(agent: AgentFilter = None) -> None:
     """List fixes and whether they held, and config changes that look like fixes."""
-    if context.invoked_subcommand is None:
-        with connect(create=False) as service:
-            show(service.fixes.list(agent=agent), as_json, show_ledger)
+    show(service().fixes.list(agent=agent), show_ledger)
 
 
-@fixes.command("delete")
-def delete_fix(fix_id: Annotated[str, typer.Argument(metavar="FIX")], as_json: AsJson = False) -> None:
+@fixes.command("delete", writes=True)
+def delete_fix(fix_id: Annotated[str, Argument(metavar="FIX")]) -> None:
     """Withdraw a fix that was recorded by mistake."""
-    with connect() as service:
-        show(service.fixes.delete(fix_id), as_json, show_ledger)
+    show(service().fixes.delete(fix_id), show_ledger)
 
 
-@commands.command(rich_help_panel="Releases")
+@app.command()
 def regressions(
-    release: Annotated[str, typer.Option(help="The release to judge.")],
+    release: Annotated[str, Option(help="The release to judge.")],
     agent: OneAgent = None,
-    output: Annotated[
-        Literal["table", "json", "markdown", "junit"], typer.Option(case_sensitive=False)
-    ] = "table",
+    output: Annotated[Literal["table", "json", "markdown", "junit"], Option(case_sensitive=False)] = "table",
     baseline: Annotated[
-        str | None, typer.Option(help="The release to compare with. By default, the last ones that passed.")
+        str | None, Option(help="The release to compare with. By default, the last ones that passed.")
     ] = None,
     margin: Annotated[
-        float, typer.Option(help="The rise in the failure rate that a pass rules out, as a share.")
+        float, Option(help="The rise in the failure rate that a pass rules out, as a share.")
     ] = 0.15,
     min_runs: Annotated[
-        int | None, typer.Option(min=1, help="The fewest runs that can pass. 20 by default.")
+        int | None, Option(min=1, help="The fewest runs that can pass. 20 by default.")
     ] = None,
     environment: Environment = None,
     max_cost_increase: Annotated[
         float | None,
-        typer.Option(
+        Option(
             min=0, help="Fail when steps, tokens, cost or time rise by more than this share, such as 0.5."
         ),
     ] = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Exit:
     """The gate for CI: did a release bring back a failure, or make one worse?
 
     Exits with 0 for pass, 1 for fail, 2 for an error and 3 for too little data.
     """
     from failgraph.releases.rendering import render_junit, render_markdown
 
-    with connect(create=False) as service:
-        report = service.releases.regressions(
-            choose_agent(service, agent),
-            release,
-            baseline=baseline,
-            margin=margin,
-            min_runs=min_runs,
-            environment=environment,
-            max_cost_increase=max_cost_increase,
-        )
-    if as_json or output in ("table", "json"):
-        show(report, as_json or output == "json", show_gate)
+    report = service().releases.regressions(
+        one_agent(agent),
+        release,
+        baseline=baseline,
+        margin=margin,
+        min_runs=min_runs,
+        environment=environment,
+        max_cost_increase=max_cost_increase,
+    )
+    if output in ("markdown", "junit"):
+        render = render_markdown if output == "markdown" else render_junit
+        show(report, lambda _: write(render(report)))
     else:
-        typer.echo((render_markdown if output == "markdown" else render_junit)(report).encode(), nl=False)
-    raise typer.Exit(VERDICT_EXITS[report.verdict])
+        show(report, print_json if output == "json" else show_gate)
+    return VERDICT_EXITS[report.verdict]
 
 
-@commands.command(rich_help_panel="Releases")
+@app.command()
 def compare(
-    base: Annotated[str, typer.Argument(help="The release to compare with.")],
+    base: Annotated[str, Argument(help="The release to compare with.")],
     release: str,
     agent: OneAgent = None,
     environment: Environment = None,
-    as_json: AsJson = False,
 ) -> None:
     """Show what differs between two releases: config, patterns, tasks and costs."""
-    with connect(create=False) as service:
-        found = service.releases.compare(choose_agent(service, agent), base, release, environment=environment)
-    show(found, as_json, show_comparison)
+    found = service().releases.compare(one_agent(agent), base, release, environment=environment)
+    show(found, show_comparison)
 
 
-@commands.command(rich_help_panel="Releases")
-@with_filter
+@app.command()
 def overview(
     agent: OneAgent = None,
-    days: Annotated[int, typer.Option(help="How many days, up to the last with runs.")] = 30,
-    as_json: AsJson = False,
+    days: Annotated[int, Option(help="How many days, up to the last with runs.")] = 30,
     **scope: Unpack[AgentScope],
 ) -> None:
     """Show an agent's failure rate by day, and how many runs have an outcome."""
-    with connect(create=False) as service:
-        found = service.releases.overview(choose_agent(service, agent), days=days, **scope)
-    show(found, as_json, show_overview)
+    found = service().releases.overview(one_agent(agent), days=days, **scope)
+    show(found, show_overview)
 
 
-@commands.command(rich_help_panel="Releases")
-@with_filter
-def trends(agent: OneAgent = None, as_json: AsJson = False, **scope: Unpack[AgentScope]) -> None:
+@app.command()
+def trends(agent: OneAgent = None, **scope: Unpack[AgentScope]) -> None:
     """Show each pattern's rate by release."""
-    with connect(create=False) as service:
-        found = service.releases.trends(choose_agent(service, agent), **scope)
-    show(found, as_json, show_trends)
+    found = service().releases.trends(one_agent(agent), **scope)
+    show(found, show_trends)
 
 
-@commands.command(rich_help_panel="Releases")
+@app.command()
 def risk(
     agent: OneAgent = None,
-    model: Annotated[str | None, typer.Option(help="The candidate's model.")] = None,
-    prompt: Annotated[
-        Path | None, typer.Option(readable=False, help="A file with its system prompt.")
-    ] = None,
-    tools: Annotated[Path | None, typer.Option(readable=False, help="A JSON file with its tools.")] = None,
-    domain: Annotated[str | None, typer.Option(help="Its task domain.")] = None,
+    model: Model = None,
+    prompt: PromptFile = None,
+    tools: ToolsFile = None,
+    domain: Annotated[str | None, Option(help="Its task domain.")] = None,
     threshold: Annotated[
-        float | None,
-        typer.Option(min=0, max=1, help="Exit with 1 when a pattern's expected rate reaches this."),
+        float | None, Option(min=0, max=1, help="Exit with 1 when a pattern's expected rate reaches this.")
     ] = None,
     max_failure_rate: Annotated[
-        float | None,
-        typer.Option(min=0, max=1, help="Exit with 1 when the expected failure rate is above this."),
+        float | None, Option(min=0, max=1, help="Exit with 1 when the expected failure rate is above this.")
     ] = None,
     release: Annotated[
-        str | None, typer.Option(help="A release that holds some runs of the candidate already.")
+        str | None, Option(help="A release that holds some runs of the candidate already.")
     ] = None,
     environment: Environment = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Exit:
     """Which failures should I expect if I ship this config?
 
     What is left out is as in the latest release. With a limit, a config unlike any that ran exits with 3.
@@ -188,70 +174,58 @@ def risk(
 
     system_prompt = read_prompt(prompt) if prompt else None
     tool_list = read_tool_list(tools) if tools else None
-    with connect(create=False) as service:
-        report = service.releases.risk(
-            choose_agent(service, agent),
-            model=model,
-            system_prompt=system_prompt,
-            tools=tool_list,
-            domain=domain,
-            environment=environment,
-            release=release,
-        )
-    show(report, as_json, show_risks)
-    if threshold is not None or max_failure_rate is not None:
-        raise typer.Exit(VERDICT_EXITS[report.verdict(threshold, max_failure_rate)])
+    report = service().releases.risk(
+        one_agent(agent),
+        model=model,
+        system_prompt=system_prompt,
+        tools=tool_list,
+        domain=domain,
+        environment=environment,
+        release=release,
+    )
+    show(report, show_risks)
+    if threshold is None and max_failure_rate is None:
+        return Exit.OK
+    return VERDICT_EXITS[report.verdict(threshold, max_failure_rate)]
 
 
-@releases.callback()
-def list_releases(
-    context: typer.Context, agent: OneAgent = None, environment: Environment = None, as_json: AsJson = False
-) -> None:
+@releases.default
+def list_releases(agent: OneAgent = None, environment: Environment = None) -> None:
     """List an agent's releases in order, with what each changed."""
-    if context.invoked_subcommand is None:
-        with connect(create=False) as service:
-            listed = service.releases.list(choose_agent(service, agent), environment=environment)
-        show(listed, as_json, show_releases)
+    listed = service().releases.list(one_agent(agent), environment=environment)
+    show(listed, show_releases)
 
 
-@releases.command()
+@releases.command(writes=True)
 def accept(
     release: str,
     agent: OneAgent = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Take the acceptance back.")] = False,
-    as_json: AsJson = False,
+    undo: Annotated[bool, Option("--undo", help="Take the acceptance back.")] = False,
 ) -> None:
     """Make a release the baseline of those after it, though it did not pass the gate."""
-    with connect() as service:
-        listed = service.releases.accept(choose_agent(service, agent), release, accepted=not undo)
-    show(listed, as_json, show_releases)
+    listed = service().releases.accept(one_agent(agent), release, accepted=not undo)
+    show(listed, show_releases)
 
 
-@releases.command()
+@releases.command(writes=True)
 def ship(
     release: str,
     agent: OneAgent = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Make it a candidate again.")] = False,
-    as_json: AsJson = False,
+    undo: Annotated[bool, Option("--undo", help="Make it a candidate again.")] = False,
 ) -> None:
-    """Mark a candidate as shipped, so that it counts in baselines, trends, the ledger and alerts."""
-    with connect() as service:
-        listed = service.releases.ship(choose_agent(service, agent), release, shipped=not undo)
-    show(listed, as_json, show_releases)
+    """Mark a candidate as shipped, so that it counts in baselines, trends, fixes and alerts."""
+    listed = service().releases.ship(one_agent(agent), release, shipped=not undo)
+    show(listed, show_releases)
 
 
-@releases.command()
+@releases.command(writes=True)
 def order(
-    names: Annotated[
-        list[str] | None, typer.Argument(help="Oldest first. None gives the automatic order.")
-    ] = None,
+    names: Annotated[list[str] | None, Argument(help="Oldest first. None gives the automatic order.")] = None,
     agent: OneAgent = None,
-    as_json: AsJson = False,
 ) -> None:
     """Set the order of an agent's releases."""
-    with connect() as service:
-        listed = service.releases.set_order(choose_agent(service, agent), names or [])
-    show(listed, as_json, show_releases)
+    listed = service().releases.set_order(one_agent(agent), names or [])
+    show(listed, show_releases)
 
 
 def describe_fix(fix: Fix) -> str:
@@ -259,8 +233,6 @@ def describe_fix(fix: Fix) -> str:
 
 
 def describe_related(offer: RelatedFix) -> str:
-    from failgraph.graph_schema.paths import describe_path
-
     fix = offer.fix
     return f"{fix.description} ({fix.agent} {fix.release}), by way of {describe_path(offer.path[:-1])}"
 

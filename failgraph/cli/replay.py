@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
 
-import typer
+from typer import Argument, Option
 
-from failgraph.cli.backend import confirm, connect
-from failgraph.cli.options import AgentFilter, AsJson, PatternId, Yes, with_filter
-from failgraph.cli.terminal import VERDICT_EXITS, Exit, progress, say, show, table, warn
+from failgraph.cli.commands import app, confirm, service, show
+from failgraph.cli.options import AgentFilter, Model, PatternId, PromptFile, ToolsFile, Yes
+from failgraph.cli.terminal import VERDICT_EXITS, Exit, print_json, progress, say, table, warn, write
 from failgraph.graph_schema import InvalidInput, NotFound
 from failgraph.graph_schema.filters import RunFilter
 
@@ -21,67 +21,58 @@ if TYPE_CHECKING:
     from failgraph.fixes.report import Cost, ReplayReport
     from failgraph.service.fixes import DatasetList, ProposalList
 
-commands = typer.Typer()
-datasets = typer.Typer(no_args_is_help=True, help="Keep runs to test a fix on.")
+datasets = app.group("datasets")
 
-_EXITS = VERDICT_EXITS | {"proved": 0, "rule": 0, "no_edit": Exit.FAILED, "unproved": Exit.TOO_LITTLE_DATA}
+_IMPROVE_EXITS = {
+    "proved": Exit.OK,
+    "rule": Exit.OK,
+    "no_edit": Exit.FAILED,
+    "unproved": Exit.TOO_LITTLE_DATA,
+}
 
-Name = Annotated[str, typer.Argument(help="The dataset's name.")]
-Source = Annotated[
-    str, typer.Argument(metavar="DATASET", help="A dataset's name or file, or a pattern's id.")
-]
+Name = Annotated[str, Argument(help="The dataset's name.")]
+Source = Annotated[str, Argument(metavar="DATASET", help="A dataset's name or file, or a pattern's id.")]
 BaseUrl = Annotated[
-    str | None,
-    typer.Option(help="The agent's OpenAI-compatible server. Its key is FAILGRAPH_REPLAY_API_KEY."),
+    str | None, Option(help="The agent's OpenAI-compatible server. Its key is FAILGRAPH_REPLAY_API_KEY.")
 ]
-Function = Annotated[
-    str | None, typer.Option(metavar="MODULE:NAME", help="A Python function to ask instead.")
-]
-Runs = Annotated[int, typer.Option(min=1, max=1000, help="The most failed runs, and passed ones.")]
-Trials = Annotated[int, typer.Option(min=1, max=50, help="How often each is tried.")]
-MaxRate = Annotated[float, typer.Option(help="The highest share of failures that passes.")]
-Tolerance = Annotated[float, typer.Option(help="How much more often passed runs may go wrong.")]
-Prices = Annotated[tuple[float, float] | None, typer.Option(metavar="IN OUT", help="For a million tokens.")]
-Workers = Annotated[int, typer.Option(min=1, max=32, help="How many calls are made at once.")]
-Output = Annotated[Literal["table", "json", "junit"], typer.Option(case_sensitive=False)]
+Function = Annotated[str | None, Option(metavar="MODULE:NAME", help="A Python function to ask instead.")]
+Runs = Annotated[int, Option(min=1, max=1000, help="The most failed runs, and passed ones.")]
+Trials = Annotated[int, Option(min=1, max=50, help="How often each is tried.")]
+MaxRate = Annotated[float, Option(help="The highest share of failures that passes.")]
+Tolerance = Annotated[float, Option(help="How much more often passed runs may go wrong.")]
+Prices = Annotated[tuple[float, float] | None, Option(metavar="IN OUT", help="For a million tokens.")]
+Workers = Annotated[int, Option(min=1, max=32, help="How many calls are made at once.")]
+Output = Annotated[Literal["table", "json", "junit"], Option(case_sensitive=False)]
 
 
+@datasets.default
 @datasets.command("list")
-def list_datasets(as_json: AsJson = False) -> None:
-    """List the datasets."""
-    with connect(create=False) as service:
-        show(service.datasets.list(), as_json, _show_datasets)
+def list_datasets() -> None:
+    """List the datasets: the runs that are kept to test a fix on."""
+    show(service().datasets.list(), _show_datasets)
 
 
 @datasets.command()
-@with_filter
 def add(
     name: Name,
-    run_ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN]...", help="In place of a filter.")
-    ] = None,
+    run_ids: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="In place of a filter.")] = None,
     runs: Runs = 20,
-    passed: Annotated[
-        int | None, typer.Option(min=0, max=1000, help="Another number of passed runs.")
-    ] = None,
-    as_json: AsJson = False,
+    passed: Annotated[int | None, Option(min=0, max=1000, help="Another number of passed runs.")] = None,
     **filters: Unpack[RunFilter],
 ) -> None:
     """Add runs to a dataset, with passed runs beside them. A new name makes one."""
-    with connect(create=False) as service:
-        kept = service.datasets.add(name, run_ids=run_ids or (), runs=runs, passed=passed, **filters)
-    show(kept, as_json, lambda _: say(f"{kept.name} has {kept.failed} failed and {kept.passed} passed runs."))
+    kept = service().datasets.add(name, run_ids=run_ids or (), runs=runs, passed=passed, **filters)
+    show(kept, f"{kept.name} has {kept.failed} failed and {kept.passed} passed runs.")
 
 
 @datasets.command()
 def save(
     source: Source,
-    file: Annotated[Path, typer.Argument(readable=False, help="A JSON file, or a .py file for pytest.")],
+    file: Annotated[Path, Argument(readable=False, help="A JSON file, or a .py file for pytest.")],
     prompt: Annotated[
-        Path | None, typer.Option(readable=False, help="For pytest: the file with your system prompt.")
+        Path | None, Option(readable=False, help="For pytest: the file with your system prompt.")
     ] = None,
     runs: Runs = 10,
-    as_json: AsJson = False,
 ) -> None:
     """Write a dataset to a file, which needs no store. A .py file is a test, with the dataset beside it."""
     if (file.suffix == ".py") != bool(prompt):
@@ -90,28 +81,25 @@ def save(
     written = f"{dataset.save_test(file, prompt)}, and its test to {file}" if prompt else file
     if not prompt:
         dataset.save(file)
-    show(dataset, as_json, lambda _: say("\n".join([f"Wrote {dataset} to {written}.", *dataset.notes])))
+    show(dataset, "\n".join([f"Wrote {dataset} to {written}.", *dataset.notes]))
 
 
 @datasets.command()
-def delete(name: Name, as_json: AsJson = False) -> None:
+def delete(name: Name) -> None:
     """Delete a dataset. Its runs stay."""
-    with connect(create=False) as service:
-        show(service.datasets.delete(name), as_json, _show_datasets)
+    show(service().datasets.delete(name), _show_datasets)
 
 
-@commands.command(rich_help_panel="Releases")
+@app.command()
 def replay(
     source: Source,
-    prompt: Annotated[
-        Path | None, typer.Option(readable=False, help="A file with the candidate's system prompt.")
-    ] = None,
-    model: Annotated[str | None, typer.Option(help="The candidate's model.")] = None,
-    tools: Annotated[Path | None, typer.Option(readable=False, help="A JSON file with its tools.")] = None,
+    prompt: PromptFile = None,
+    model: Model = None,
+    tools: ToolsFile = None,
     base_url: BaseUrl = None,
     function: Function = None,
     old_model: Annotated[
-        str | None, typer.Option(help="The old config's model, where the server has another name for it.")
+        str | None, Option(help="The old config's model, where the server has another name for it.")
     ] = None,
     runs: Runs = 10,
     trials: Trials = 5,
@@ -120,8 +108,7 @@ def replay(
     prices: Prices = None,
     workers: Workers = 4,
     output: Output = "table",
-    as_json: AsJson = False,
-) -> None:
+) -> Exit:
     """Prove a fix: ask a candidate what it does where runs went wrong. No tool is run.
 
     Exits with 0 for pass, 1 for fail, 2 for an error and 3 when it cannot tell.
@@ -146,22 +133,21 @@ def replay(
         prices=prices,
         workers=workers,
     )
-    _finish(report, "json" if as_json else output)
+    return _finish(report, output)
 
 
-@commands.command(rich_help_panel="Releases")
+@app.command(writes=True)
 def rerun(
     source: Source,
-    function: Annotated[str, typer.Argument(metavar="MODULE:NAME", help="Runs your agent on one case.")],
-    release: Annotated[str, typer.Option(help="The candidate that the runs are stored as.")],
+    function: Annotated[str, Argument(metavar="MODULE:NAME", help="Runs your agent on one case.")],
+    release: Annotated[str, Option(help="The candidate that the runs are stored as.")],
     runs: Runs = 10,
     trials: Trials = 3,
     max_rate: MaxRate = 0.2,
     tolerance: Tolerance = 0.1,
     workers: Workers = 1,
     output: Output = "table",
-    as_json: AsJson = False,
-) -> None:
+) -> Exit:
     """Prove a fix on whole runs of your own agent, with recorded tools and users as stand-ins.
 
     Exits with 0 for pass, 1 for fail, 2 for an error and 3 when it cannot tell.
@@ -169,9 +155,9 @@ def rerun(
     import failgraph
 
     agent, dataset = _imported(function), _dataset(source, runs)
-    with connect() as service, progress("Running") as advance:
+    with progress("Running") as advance:
         report = failgraph.rerun(
-            service,
+            service(),
             dataset,
             agent,
             release=release,
@@ -181,47 +167,46 @@ def rerun(
             workers=workers,
             progress=advance,
         )
-    _finish(report, "json" if as_json else output)
+    return _finish(report, output)
 
 
-@commands.command(rich_help_panel="Releases")
+@app.command()
 def improve(
     pattern_id: PatternId,
     agent: AgentFilter = None,
     edit: Annotated[
-        list[str] | None,
-        typer.Option(help="Your own line for the prompt, in place of the LLM's. Repeatable."),
+        list[str] | None, Option(help="Your own line for the prompt, in place of the LLM's. Repeatable.")
     ] = None,
     prompt: Annotated[
-        Path | None, typer.Option(readable=False, help="The prompt to edit, in place of each run's own.")
+        Path | None, Option(readable=False, help="The prompt to edit, in place of each run's own.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="The agent's model, in place of each run's own.")] = None,
+    model: Annotated[str | None, Option(help="The agent's model, in place of each run's own.")] = None,
     base_url: BaseUrl = None,
     function: Function = None,
     runs: Runs = 24,
     trials: Trials = 3,
-    rounds: Annotated[int, typer.Option(min=1, max=20, help="The most edits to try.")] = 4,
+    rounds: Annotated[int, Option(min=1, max=20, help="The most edits to try.")] = 4,
     prices: Prices = None,
     workers: Workers = 4,
     yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Have the LLM write a small edit that cures a pattern, and test it on unseen runs. No file is changed.
+) -> Exit:
+    """Have the LLM write a small edit that mends a pattern, and test it on unseen runs. No file is changed.
 
     Exits with 0 for a proved edit or a guard rule, 1 when no edit helped, and 3 when it cannot tell.
     """
     import failgraph
 
-    with connect(create=False) as service, ExitStack() as shown:
+    with ExitStack() as shown:
         counters: list[Callable[[int], None]] = []
 
         def start(budget: "Cost") -> None:
+            """The counter starts only now, or it would draw over the question."""
             warn(f"The budget is at most {budget}.")
             confirm("Start?", yes)
             counters.append(shown.enter_context(progress("Improving", "calls", every=25)))
 
         found = failgraph.improve(
-            service,
+            service(),
             pattern_id,
             agent=agent,
             edits=edit or (),
@@ -237,8 +222,8 @@ def improve(
             on_budget=start,
             progress=lambda calls: counters[0](calls),
         )
-    show(found, as_json, show_proposal)
-    raise typer.Exit(_EXITS[found.verdict])
+    show(found, show_proposal)
+    return _IMPROVE_EXITS[found.verdict]
 
 
 def _dataset(source: str, runs: int) -> "Dataset":
@@ -246,13 +231,12 @@ def _dataset(source: str, runs: int) -> "Dataset":
 
     if source.endswith(".json") or Path(source).is_file():
         return Dataset.load(source)
-    with connect(create=False) as service:
-        try:
-            return service.datasets.get(source)
-        except NotFound:
-            if not source.startswith("pat_"):
-                raise
-        return service.patterns.cases(source, failed=runs, passed=runs)
+    try:
+        return service().datasets.get(source)
+    except NotFound:
+        if not source.startswith("pat_"):
+            raise
+    return service().patterns.cases(source, failed=runs, passed=runs)
 
 
 def _prompt(path: Path | None) -> str | None:
@@ -272,12 +256,12 @@ def _imported(name: str) -> Callable[[Any], object]:
     return function
 
 
-def _finish(report: "ReplayReport", output: str) -> None:
+def _finish(report: "ReplayReport", output: str) -> Exit:
     if output == "junit":
-        typer.echo(report.junit().encode(), nl=False)
+        show(report, lambda _: write(report.junit()))
     else:
-        show(report, output == "json", _show_report)
-    raise typer.Exit(_EXITS[report.verdict])
+        show(report, print_json if output == "json" else _show_report)
+    return VERDICT_EXITS[report.verdict]
 
 
 def _show_datasets(found: "DatasetList") -> None:
@@ -330,4 +314,4 @@ def show_proposal(found: "ProposedFix") -> None:
     elif found.rule_id:
         say(f"Next: failgraph guard shadow {found.rule_id}")
     elif found.verdict == "proved":
-        say("Make this edit. The ledger takes it up when a release ships with it.")
+        say("Make this edit. It is recorded as a fix when a release ships with it.")

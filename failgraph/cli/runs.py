@@ -4,19 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Unpack
 
-import typer
+from typer import Argument, Option
 
-from failgraph.cli.backend import confirm, connect
-from failgraph.cli.options import (
-    AsJson,
-    Limit,
-    Offset,
-    OutcomeName,
-    RunId,
-    Yes,
-    with_filter,
-)
-from failgraph.cli.terminal import facts, say, show, table
+from failgraph.cli.commands import app, confirm, service, show
+from failgraph.cli.options import Limit, Offset, OutcomeName, RunId, Yes
+from failgraph.cli.terminal import facts, say, table
 from failgraph.graph_schema import Category, InvalidInput, Side, Step, ValidationLog, counted, one_line
 from failgraph.graph_schema.filters import RunFilter, checked_filter
 
@@ -27,108 +19,84 @@ if TYPE_CHECKING:
     from failgraph.service.investigate.runs import OutcomeReceipt
     from failgraph.service.operate.removal import Deletion
 
-runs = typer.Typer(invoke_without_command=True)
+runs = app.group("runs")
 
-BASES = {"signals": "signals alone, not calibrated", "learned": "learned from {}"}
+BASES = {"signals": "checks alone, not calibrated", "learned": "learned from {}"}
 _STEP_TEXT = 200
 
 
-@runs.callback()
-@with_filter
-def list_runs(
-    context: typer.Context,
-    limit: Limit = 50,
-    offset: Offset = 0,
-    as_json: AsJson = False,
-    **filters: Unpack[RunFilter],
-) -> None:
+@runs.default
+def list_runs(limit: Limit = 50, offset: Offset = 0, **filters: Unpack[RunFilter]) -> None:
     """List stored runs, newest first."""
-    if context.invoked_subcommand is None:
-        with connect(create=False) as service:
-            show(service.runs.list(limit=limit, offset=offset, **filters), as_json, show_runs)
-    elif any(filters.values()):
-        raise InvalidInput(f"put the options after `{context.invoked_subcommand}`")
+    show(service().runs.list(limit=limit, offset=offset, **filters), show_runs)
 
 
 @runs.command("show")
-def show_one(run_id: RunId, as_json: AsJson = False) -> None:
+def show_one(run_id: RunId) -> None:
     """Show a run's steps and its diagnosis."""
-    with connect(create=False) as service:
-        show(service.runs.get(run_id), as_json, show_run)
+    show(service().runs.get(run_id), show_run)
 
 
 @runs.command()
-def log(run_id: RunId, as_json: AsJson = False) -> None:
+def log(run_id: RunId) -> None:
     """Show every check of a run, by step."""
-    with connect(create=False) as service:
-        show(service.runs.log(run_id), as_json, show_log)
+    show(service().runs.log(run_id), show_log)
 
 
 @runs.command()
 def contrast(
     run_id: RunId,
-    twin: Annotated[str | None, typer.Option(help="The run to compare with. By default, its twin.")] = None,
-    as_json: AsJson = False,
+    twin: Annotated[str | None, Option(help="The run to compare with. By default, its twin.")] = None,
 ) -> None:
     """Show a run side by side with a passed run of the same task, or of the nearest request."""
-    with connect(create=False) as service:
-        show(service.runs.contrast(run_id, twin=twin), as_json, show_alignment)
+    show(service().runs.contrast(run_id, twin=twin), show_alignment)
 
 
-@runs.command()
+@runs.command(writes=True)
 def outcome(
     run_id: RunId,
-    outcome: Annotated[OutcomeName, typer.Argument(case_sensitive=False)],
+    outcome: Annotated[OutcomeName, Argument(case_sensitive=False)],
     overrule: Annotated[
-        bool, typer.Option("--overrule", help="Change the outcome that it has. `unknown` takes it away.")
+        bool, Option("--overrule", help="Change the outcome that it has. `unknown` takes it away.")
     ] = False,
-    as_json: AsJson = False,
 ) -> None:
     """Attach an outcome to a run, or to a live trace by its trace id."""
-    with connect() as service:
-        if overrule:
-            show(service.reviews.overrule(run_id, outcome), as_json, show_summary)
-        else:
-            show(service.runs.set_outcome(run_id, outcome), as_json, show_receipt)
+    if overrule:
+        show(service().reviews.overrule(run_id, outcome), show_summary)
+    else:
+        show(service().runs.set_outcome(run_id, outcome), show_receipt)
 
 
-@runs.command()
+@runs.command(writes=True)
 def correct(
     run_id: RunId,
-    root_cause: Annotated[str | None, typer.Option(help="What really went wrong.")] = None,
-    step: Annotated[int | None, typer.Option(min=1, help="The critical step.")] = None,
-    category: Annotated[Category | None, typer.Option(case_sensitive=False, metavar="NAME")] = None,
-    pattern: Annotated[str | None, typer.Option(help="The pattern that the run belongs to.")] = None,
-    author: Annotated[str | None, typer.Option(help="Who decided.")] = None,
-    as_json: AsJson = False,
+    root_cause: Annotated[str | None, Option(help="What really went wrong.")] = None,
+    step: Annotated[int | None, Option(min=1, help="The critical step.")] = None,
+    category: Annotated[Category | None, Option(case_sensitive=False, metavar="NAME")] = None,
+    pattern: Annotated[str | None, Option(help="The pattern that the run belongs to.")] = None,
+    author: Annotated[str | None, Option(help="Who decided.")] = None,
 ) -> None:
     """Replace a run's diagnosis with your own. It lasts, and guides later matches."""
-    with connect() as service:
-        corrected = service.runs.correct(
-            run_id, root_cause=root_cause, step=step, category=category, pattern_id=pattern, author=author
-        )
-    show(corrected, as_json, show_summary)
+    corrected = service().runs.correct(
+        run_id, root_cause=root_cause, step=step, category=category, pattern_id=pattern, author=author
+    )
+    show(corrected, show_summary)
 
 
 @runs.command()
-@with_filter
 def delete(
-    run_id: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Or choose runs by the options.")
-    ] = None,
+    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Or choose runs by the options.")] = None,
     yes: Yes = False,
-    as_json: AsJson = False,
     **filters: Unpack[RunFilter],
 ) -> None:
     """Erase one run, or all that match, with their counts and all text derived from them."""
     if bool(run_id) == bool(checked_filter(filters)):
         raise InvalidInput("give either a run's id or a filter, such as --user")
-    with connect(create=False) as service:
-        if run_id:
-            show(service.runs.delete(run_id), as_json, lambda _: say(f"Deleted run {run_id}."))
-            return
-        confirm(f"Delete {counted(service.runs.list(limit=1, **filters).total, 'run')} for good?", yes)
-        show(service.runs.delete_all(**filters), as_json, show_deletion)
+    if run_id:
+        show(service().runs.delete(run_id), f"Deleted run {run_id}.")
+        return
+    confirm(f"Delete {counted(service().runs.list(limit=1, **filters).total, 'run')} for good?", yes)
+    show(service().runs.delete_all(**filters), show_deletion)
 
 
 def show_runs(page: RunPage) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from enum import IntEnum
-from typing import TypeVar
 
 import typer
 from pydantic import BaseModel
@@ -15,20 +14,20 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from failgraph.graph_schema import one_line, printable
-
-R = TypeVar("R", bound=BaseModel)
+from failgraph.graph_schema import Rejection, one_line, printable
 
 _PIPED_WIDTH = 160
+_MOST_ERRORS = 50
 
 
 class Exit(IntEnum):
+    OK = 0
     FAILED = 1
     ERROR = 2
     TOO_LITTLE_DATA = 3
 
 
-VERDICT_EXITS = {"pass": 0, "fail": Exit.FAILED, "insufficient_data": Exit.TOO_LITTLE_DATA}
+VERDICT_EXITS = {"pass": Exit.OK, "fail": Exit.FAILED, "insufficient_data": Exit.TOO_LITTLE_DATA}
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -46,11 +45,17 @@ def warn(text: str) -> None:
     _console(stderr=True).print(Text(printable(one_line(text)), "yellow"), soft_wrap=True)
 
 
-def show(result: R, as_json: bool, view: Callable[[R], None]) -> None:
-    if as_json:
-        print_json(result)
-    else:
-        view(result)
+def report_errors(errors: Sequence[Rejection]) -> Exit:
+    for error in errors[:_MOST_ERRORS]:
+        warn(f"error: {error.place}: {error.detail}")
+    if len(errors) > _MOST_ERRORS:
+        warn(f"and {len(errors) - _MOST_ERRORS:,} more errors; --json lists them")
+    return Exit.ERROR if errors else Exit.OK
+
+
+def write(document: str) -> None:
+    """Markdown or XML that is already escaped, as UTF-8 whatever the terminal's encoding."""
+    typer.echo(document.encode(), nl=False)
 
 
 def print_json(result: BaseModel) -> None:

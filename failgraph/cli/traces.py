@@ -9,13 +9,25 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-import typer
+from typer import Option
 
-from failgraph.cli.backend import connect, settings
-from failgraph.cli.options import AgentOverride, AsJson, Files, Format, Map, OutcomeOverride
+from failgraph.cli.commands import app, service, settings, show, wants_json
+from failgraph.cli.options import AgentOverride, Files, Format, Map, OutcomeOverride
 from failgraph.cli.releases import describe_fix, describe_related
 from failgraph.cli.runs import detection_facts
-from failgraph.cli.terminal import Exit, facts, percent, print_json, progress, say, section, show, table, warn
+from failgraph.cli.terminal import (
+    Exit,
+    facts,
+    percent,
+    print_json,
+    progress,
+    report_errors,
+    say,
+    section,
+    table,
+    warn,
+    write,
+)
 from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, one_line
 
 if TYPE_CHECKING:
@@ -27,9 +39,7 @@ if TYPE_CHECKING:
 
 P = TypeVar("P", bound="PerRun")
 
-commands = typer.Typer()
 
-_MOST_ERRORS = 50
 _BATCH = 10_000
 """Enough runs for one ingest to keep every core busy. Their answers are held until it ends."""
 
@@ -38,26 +48,21 @@ _MOST_NOTES = _MOST_NAMES = 10
 _WORTH_SHOWING = 0.05
 
 
-@commands.command(rich_help_panel="Traces")
+@app.command(writes=True)
 def ingest(
     files: Files = None,
     format: Format = None,
     paths: Map = None,
     agent: AgentOverride = None,
-    release: Annotated[str | None, typer.Option(help="The release, over the file's own.")] = None,
+    release: Annotated[str | None, Option(help="The release, over the file's own.")] = None,
     outcome: OutcomeOverride = None,
     candidate: Annotated[
-        bool, typer.Option("--candidate", help="The release has not shipped, as in a pull request.")
+        bool, Option("--candidate", help="The release has not shipped, as in a pull request.")
     ] = False,
-    replace: Annotated[
-        bool, typer.Option("--replace", help="First remove the candidate's earlier runs.")
-    ] = False,
-    wait: Annotated[bool, typer.Option(help="Diagnose now, or leave that to a running server.")] = True,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what is understood, and store nothing.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
+    replace: Annotated[bool, Option("--replace", help="First remove the candidate's earlier runs.")] = False,
+    wait: Annotated[bool, Option(help="Diagnose now, or leave that to a running server.")] = True,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what is understood, and store nothing.")] = False,
+) -> Exit:
     """Store runs, and diagnose and remember the failed ones."""
     if dry_run:
         from failgraph.diagnosis.reading import prompt_tokens
@@ -65,19 +70,18 @@ def ingest(
 
         read = _read(files, format, map=paths, agent=agent, release=release, outcome=outcome)
         overview = overview_of(read, join=settings().join_sessions, tokens=prompt_tokens)
-        show(overview, as_json, show_dry_run)
-        end_on_errors(overview)
-        return
+        show(overview, show_dry_run)
+        return report_errors(overview.errors)
 
     from failgraph.service.investigate.run_views import IngestResult
 
     everything, summary = IngestResult(), IngestSummary()
     items = summary.watch(_read(files, format, map=paths))
-    with connect() as service, progress("Ingesting") as advance:
+    with progress("Ingesting") as advance:
         for first in items:
             # A second batch would replace the first.
             batch = chain([first], items if replace else islice(items, _BATCH - 1))
-            result = service.ingest(
+            result = service().ingest(
                 batch,
                 agent=agent,
                 release=release,
@@ -89,90 +93,79 @@ def ingest(
             )
             summary.add(result)
             # Only JSON needs every run, and a large file should not have to fit in memory.
-            everything.extend(result if as_json else IngestResult(errors=result.errors))
-    show(everything, as_json, lambda _: summary.show())
-    end_on_errors(everything)
+            everything.extend(result if wants_json() else IngestResult(errors=result.errors))
+    show(everything, lambda _: summary.show())
+    return report_errors(everything.errors)
 
 
-@commands.command(rich_help_panel="Traces")
+@app.command()
 def triage(
     files: Files = None,
-    text: Annotated[
-        str | None, typer.Option(help="An error message or a description, in place of a file.")
-    ] = None,
-    partial: Annotated[bool, typer.Option("--partial", help="The runs are still going.")] = False,
-    read: Annotated[bool, typer.Option("--read", help="Have the LLM read the unknown runs.")] = False,
+    text: Annotated[str | None, Option(help="An error message or a description, in place of a file.")] = None,
+    partial: Annotated[bool, Option("--partial", help="The runs are still going.")] = False,
+    read: Annotated[bool, Option("--read", help="Have the LLM read the unknown runs.")] = False,
     format: Format = None,
     paths: Map = None,
     agent: AgentOverride = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Exit:
     """Have we seen this failure, why did it happen, and what fixed it?"""
     if text is not None and files:
         raise InvalidInput("give files or --text, not both")
-    with connect(create=False) as service:
-        if text is None:
-            result = each_run(
-                files,
-                format,
-                "Triaging",
-                lambda runs: service.triage(runs, agent=agent, partial=partial, read=read),
-                paths,
-            )
-        else:
-            result = service.triage_text(text)
-    show(result, as_json, show_triage)
-    end_on_errors(result)
+    if text is None:
+        result = each_run(
+            files,
+            format,
+            "Triaging",
+            lambda runs: service().triage(runs, agent=agent, partial=partial, read=read),
+            paths,
+        )
+    else:
+        result = service().triage_text(text)
+    show(result, show_triage)
+    return report_errors(result.errors)
 
 
-@commands.command(rich_help_panel="Traces")
+@app.command()
 def diagnose(
     files: Files = None,
-    output: Annotated[Literal["text", "markdown", "json"], typer.Option(case_sensitive=False)] = "text",
+    output: Annotated[Literal["text", "markdown", "json"], Option(case_sensitive=False)] = "text",
     format: Format = None,
     paths: Map = None,
     agent: AgentOverride = None,
     outcome: OutcomeOverride = None,
-    as_json: AsJson = False,
-) -> None:
+) -> Exit:
     """Find the step where each run went wrong. Stores nothing."""
     from failgraph.diagnosis import render_markdown, render_text
 
-    with connect(create=False) as service:
-        result = each_run(
-            files,
-            format,
-            "Diagnosing",
-            lambda runs: service.diagnose(runs, agent=agent, outcome=outcome),
-            paths,
-        )
-    if as_json or output == "json":
-        print_json(result)
-    else:
-        render = render_markdown if output == "markdown" else render_text
-        typer.echo("\n".join(render(report).rstrip() + "\n" for report in result.reports), nl=False)
-    end_on_errors(result)
+    result = each_run(
+        files,
+        format,
+        "Diagnosing",
+        lambda runs: service().diagnose(runs, agent=agent, outcome=outcome),
+        paths,
+    )
+    render = render_markdown if output == "markdown" else render_text
+    text = "\n".join(render(report).rstrip() + "\n" for report in result.reports)
+    show(result, print_json if output == "json" else lambda _: write(text))
+    return report_errors(result.errors)
 
 
-@commands.command(rich_help_panel="Traces")
+@app.command()
 def audit(
     files: Files = None,
-    min_score: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 when a run scores less.")] = 1.0,
-    read: Annotated[bool, typer.Option("--read", help="Have the LLM check the rules in words.")] = False,
+    min_score: Annotated[float, Option(min=0, max=1, help="Exit with 1 when a run scores less.")] = 1.0,
+    read: Annotated[bool, Option("--read", help="Have the LLM apply the checks that are in words.")] = False,
     format: Format = None,
     paths: Map = None,
     agent: AgentOverride = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the rules that each run broke, whatever its outcome. Stores nothing."""
-    with connect(create=False) as service:
-        result = each_run(
-            files, format, "Auditing", lambda runs: service.audit(runs, agent=agent, read=read), paths
-        )
-    show(result, as_json, lambda audits: show_audits(audits, min_score))
-    end_on_errors(result)
-    if any(audited.score < min_score for audited in result.audits):
-        raise typer.Exit(Exit.FAILED)
+) -> Exit:
+    """List the checks that each run broke, whatever its outcome. Stores nothing."""
+    result = each_run(
+        files, format, "Auditing", lambda runs: service().audit(runs, agent=agent, read=read), paths
+    )
+    show(result, lambda audits: show_audits(audits, min_score))
+    passed = all(audited.score >= min_score for audited in result.audits)
+    return report_errors(result.errors) or (Exit.OK if passed else Exit.FAILED)
 
 
 def _read(files: list[Path] | None, format: str | None, **overrides: Any) -> Iterator[Run | Rejection]:
@@ -199,15 +192,6 @@ def each_run(
                 advance(isinstance(item, Run))
 
         return work(counted())
-
-
-def end_on_errors(result: PerRun | Overview) -> None:
-    for error in result.errors[:_MOST_ERRORS]:
-        warn(f"error: {error.place}: {error.detail}")
-    if len(result.errors) > _MOST_ERRORS:
-        warn(f"and {len(result.errors) - _MOST_ERRORS:,} more errors; --json lists them")
-    if result.errors:
-        raise typer.Exit(Exit.ERROR)
 
 
 class IngestSummary:
@@ -363,7 +347,7 @@ def show_audits(result: Audits, min_score: float) -> None:
         scores = ", ".join(f"{kind} {percent(score)}" for kind, score in audit.scores.items())
         errors = f"; {counted(audit.errors, 'check')} ended in an error" * bool(audit.errors)
         name = one_line(audit.external_id or audit.place)
-        say(f"{name}: {percent(audit.score)} ({scores or 'no rule applied'}{errors})", "bold")
+        say(f"{name}: {percent(audit.score)} ({scores or 'no check applied'}{errors})", "bold")
         if audit.violations:
             rows = ((found.step, found.constraint.id, found.detail) for found in audit.violations)
             table([">Step", "~Check", "~Violation"], rows)

@@ -311,7 +311,7 @@ def test_following_reports_unused_scores_and_outlives_an_outage(langfuse, tmp_pa
         main()
 
     out, err = capsys.readouterr()
-    assert out.count("1 run: 1 created") == 2
+    assert out.count("1 run: 1 new") == 2
     assert "stars 1 unused 2" in " ".join(out.split())
     assert "Choose one with --score" in out
     assert "trying again" in err

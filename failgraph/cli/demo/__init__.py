@@ -1,5 +1,3 @@
 """`failgraph demo`."""
 
-from failgraph.cli.demo.command import commands
-
-__all__ = ["commands"]
+from failgraph.cli.demo import command

@@ -7,26 +7,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from failgraph.cli.backend import settings
+from failgraph.cli.commands import app, settings
 from failgraph.cli.demo.shop import PROMPT, RELEASES, live_runs, new_failure, release_runs
 from failgraph.cli.demo.story import tell_story
 from failgraph.cli.options import Port
 from failgraph.cli.terminal import say
 from failgraph.graph_schema import InvalidInput
 
-commands = typer.Typer()
 
-
-@commands.command(rich_help_panel="Start here")
+@app.command(json=False)
 def demo(
-    serve: Annotated[
-        bool, typer.Option("--serve", help="Then serve the demo's memory as web pages.")
-    ] = False,
+    serve: Annotated[bool, Option("--serve", help="Then serve the demo's memory as web pages.")] = False,
     port: Port = 8000,
     write: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Only write the made-up traces to a folder.")
+        Path | None, Option(metavar="FOLDER", help="Only write the made-up traces to a folder.")
     ] = None,
 ) -> None:
     """See a failure found, fixed, flagged as a risk and caught coming back, on made-up runs."""
