@@ -2,8 +2,9 @@
 
 import re
 from html.parser import HTMLParser
+from urllib.parse import urlencode
 
-from failgraph.api.web import page_routers
+from failgraph.api.web.routing import pages
 from tests import made_up
 
 HOSTILE = "\"'></textarea></title><script>alert(1)</script><img src=x onerror=alert(2)>{{7*7}}"
@@ -39,11 +40,16 @@ class Html(HTMLParser):
         return {form["action"] for form in self.all("form") if form.get("method") == "post"}
 
 
-def every_page(run, rule_id):
+def every_page(http, run):
     """An address for each route that shows something, so that no new page escapes a sweep."""
-    ids = {"run_id": run["id"], "pattern_id": run["diagnosis"]["pattern_id"], "rule_id": rule_id, "index": 1}
-    routes = [route for router in page_routers() for route in router.routes if "GET" in route.methods]
-    return [route.path.format(**ids) for route in routes if route.path != "/sign-in"]
+    agent = run["agent"]
+    monitor = http.post("/api/v1/monitors", json={"agent": agent, "name": agent, "when": "steps > 1"}).json()
+    http.post("/api/v1/datasets", json={"name": "kept", "agent": agent}).raise_for_status()
+    ids = {"run_id": run["id"], "pattern_id": run["diagnosis"]["pattern_id"], "index": 1}
+    ids |= {"rule_id": add_rule(http, agent), "monitor_id": monitor["id"]}
+    more = {"/datasets/dataset.json": {"name": "kept"}, "/ask": {"question": "cancel", "search": run["id"]}}
+    paths = [route.path for route in pages.routes if "GET" in route.methods and route.path != "/sign-in"]
+    return [f"{path.format(**ids)}?{urlencode({'agent': agent} | more.get(path, {}))}" for path in paths]
 
 
 def press(page, name):

@@ -58,7 +58,7 @@ def test_sign_in_returns_only_to_local_addresses(http, embedded):
 def test_a_read_key_may_ask_but_sees_no_write_form_and_changes_nothing(http, embedded, pattern):
     assert len(Html(http.get(pattern)).post_actions) == 6
     sign_in(http, embedded.keys.create(access="read").key)
-    for path in (pattern, "/runs", "/upload", "/runs/r1", "/releases", "/taxonomy"):
+    for path in (pattern, "/datasets", "/upload", "/runs/r1", "/releases", "/taxonomy"):
         assert Html(http.get(path)).post_actions == {"/sign-out"}
     for action in write_actions(pattern):
         refused = submit(http, action, title="Mine", muted="yes", root_cause="Mine")

@@ -154,3 +154,32 @@ def test_a_guard_rules_fix_comes_and_goes_with_the_rule(stored, page):
     page.go_back()
     expect(page.get_by_role("status")).to_contain_text("Disabled")
     expect(fixes()).to_contain_text("None yet")
+
+
+def test_a_candidate_is_shipped_and_taken_back(http, embedded, stored, page):
+    embedded.ingest([made_up.passed(30)], release="2.0", candidate=True)
+    page.goto("/releases")
+    page.get_by_role("link", name="2.0 candidate").click()
+    press(page, "Mark as shipped")
+    expect(page.get_by_role("columnheader", name="2.0")).to_be_visible()
+    unfold(page, "Not shipped after all?")
+    press(page, "Make it a candidate")
+    expect(page.get_by_role("link", name="2.0 candidate")).to_be_visible()
+    expect(page.get_by_role("columnheader", name="2.0")).to_have_count(0)
+
+
+def test_a_dataset_takes_the_runs_on_show_and_is_downloaded_and_deleted(embedded, stored, page):
+    page.goto("/runs?agent=hotel&environment=staging")
+    page.get_by_role("link", name="Keep as a dataset").click()
+    page.get_by_label("Name").fill("a <b>")
+    page.get_by_label("Only these runs").fill("r1, r99")
+    press(page, "Add")
+    expect(page.get_by_role("alert")).to_contain_text("no run has the id")
+    page.get_by_label("Only these runs").fill("")
+    press(page, "Add")
+    expect(page.get_by_role("status")).to_have_text("a <b> has 2 failed and 5 passed runs.")
+    address = page.get_by_role("link", name="Download").get_attribute("href")
+    assert page.request.get(address).text() == embedded.datasets.get("a <b>").as_json()
+    unfold(page, "No longer needed?")
+    press(page, "Delete it, and keep its runs")
+    expect(page.get_by_text("There is no dataset yet.")).to_be_visible()

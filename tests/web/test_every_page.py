@@ -1,7 +1,6 @@
 """Every page in Chromium: accessible in both themes, and whole on a phone."""
 
 import json
-from urllib.parse import urlencode
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -9,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests import made_up
 from tests.servers import serving
-from tests.web.browsing import HOSTILE, add_rule, every_page, ingest, press, submit
+from tests.web.browsing import HOSTILE, every_page, ingest, press, submit
 
 PHONE = {"width": 360, "height": 700}
 CUT_TEXT = """() => [...document.querySelectorAll("main :not(select, option, input, textarea, svg, svg *)")]
@@ -35,8 +34,7 @@ def site(tmp_path_factory):
         [odd] = ingest(
             http, [made_up.guessed(1, prompt=long * 5, diagnosis={"root_cause": long * 3}, **names)]
         )
-        odd_pages = [f"{path}?{urlencode({'agent': long})}" for path in every_page(odd, add_rule(http, long))]
-        yield http, every_page(first, add_rule(http)), odd_pages
+        yield http, every_page(http, first), every_page(http, odd)
 
 
 def visits(page, paths):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from failgraph import Failgraph
 from tests import made_up
 from tests.servers import serving
-from tests.web.browsing import add_rule, every_page, ingest, long_run, press, unfold
+from tests.web.browsing import every_page, ingest, long_run, press, unfold
 from tests.web.proxy import PREFIX, proxied
 
 CURED = f"{made_up.PROMPT}\n{made_up.CURE}"
@@ -202,13 +202,13 @@ def test_every_page_and_a_persons_changes_on_postgres(postgres_url, open_page):
         stored = ingest(
             http, made_up.release("1.0", failures=2, runs=4) + made_up.release("1.1", failures=0, runs=2)
         )
-        for path in every_page(stored[0], add_rule(http)):
+        for path in every_page(http, stored[0]):
             assert http.get(path).status_code == 200, path
         page = open_page(http)
         page.goto("/runs?search=BK-80001")
         page.get_by_role("link", name="Cancel my stay").click()
         press(page, "Mark passed")
-        page.get_by_role("link", name="Problems", exact=True).click()
+        page.get_by_role("link", name="Failures", exact=True).click()
         expect(page.get_by_role("link", name="1 failed")).to_be_visible()
         page.locator("tbody").get_by_role("link").click()
         unfold(page, "Rename")

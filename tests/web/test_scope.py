@@ -29,3 +29,15 @@ def test_the_scope_follows_the_links_from_the_list_to_a_pattern_its_brief_and_it
     assert "4 runs" in follow(http, brief, "Show all").text
     assert "2 runs" in http.get("/taxonomy?agent=hotel&tag=plan=free").text
     assert http.get("/runs?since=yesterday").status_code == 422
+
+
+def test_the_overview_its_cohorts_and_a_patterns_chart_keep_to_the_scope(http):
+    runs = [timed_out(n, user="kim" if n < 2 else "lee") for n in range(5)] + [passed(5, user="kim")]
+    pattern_id = ingest(http, [*runs, passed(6, user="lee")])[0]["diagnosis"]["pattern_id"]
+
+    overview = http.get("/overview?user=kim")
+    cohorts = http.get(unescape(re.search(r'id="cohorts" data-load="([^"]*)"', overview.text)[1]))
+
+    assert "of 3 runs" in overview.text and "3 runs with an outcome" in cohorts.text
+    chart = http.get(f"/patterns/{pattern_id}?user=kim").text.partition('id="rates"')[2]
+    assert "2 of 3" in chart.partition("</section>")[0]

@@ -1,5 +1,8 @@
 """The overview, the review queue, the comparisons, guard rules, alerts, briefs and the graph."""
 
+import re
+from urllib.parse import urlsplit
+
 import pytest
 from playwright.sync_api import expect
 
@@ -8,7 +11,17 @@ from tests.act.receivers import Receiver
 from tests.detection.bookings import bookings
 from tests.made_up import guessed, passed
 from tests.service.test_graph import mended_hotel_and_broken_spa
-from tests.web.browsing import HOSTILE, Html, add_rule, empty_reply, ingest, sign_in, submit
+from tests.web.browsing import (
+    HOSTILE,
+    Html,
+    add_rule,
+    empty_reply,
+    every_page,
+    ingest,
+    press,
+    sign_in,
+    submit,
+)
 
 CANCEL = 'tool == "cancel_booking"'
 LOOKED_UP = 'called("find_booking")'
@@ -109,6 +122,22 @@ def test_from_two_releases_to_where_a_task_went_wrong(broke, open_page):
     expect(page.get_by_label("The run to compare with")).to_have_value("nope")
 
 
+def test_two_long_release_names_get_different_headings(http):
+    names = [f"nightly-build-of-the-main-branch-{number}" for number in (41, 42)]
+    ingest(
+        http, made_up.release(names[0], failures=1, runs=2) + made_up.release(names[1], failures=2, runs=3)
+    )
+    before, after = re.findall(r'<th class="number">(.*?)</th>', http.get("/compare").text)
+    assert before.endswith("41") and after.endswith("42")
+
+
+def test_the_heat_map_shows_no_zero_for_a_release_without_outcomes(http, page):
+    unknown = [passed(n, release="1.2", outcome="unknown") for n in range(30)]
+    ingest(http, made_up.release("1.0", failures=6) + made_up.release("1.1", failures=0) + unknown)
+    page.goto("/releases")
+    expect(page.get_by_role("row", name="cancel_booking").get_by_role("cell")).to_have_text(["20%", "0", "?"])
+
+
 def test_a_missing_call_faces_what_the_failed_run_did_in_its_place(http):
     good, bad = passed(1, task="t"), passed(2, task="t", outcome="failure")
     talk = [{"role": role, "content": "Go on."} for role in ("assistant", "user") * 3]
@@ -136,6 +165,24 @@ def test_a_rule_goes_from_proposed_through_shadow_to_blocking(http, broke, page)
     page.get_by_role("button", name="Enable").click()
     expect(page.get_by_role("heading", name="As a fix")).to_be_visible()
     assert decision() == "block"
+
+
+def test_proposing_for_a_pattern_whose_rule_another_has_says_so(http, embedded, page):
+    runs = [
+        guessed(n, diagnosis={"key": f"k{n % 2}", "root_cause": f"Fault {n % 2}.", "step": 3})
+        for n in range(8)
+    ]
+    stored = ingest(http, [*runs, *map(passed, range(10, 30))])
+    one, other = (run["diagnosis"]["pattern_id"] for run in stored[:2])
+    taken = embedded.rules.propose(one).proposals[0].rule
+    page.goto(f"/guard?pattern={other}")
+    press(page, "Propose")
+    expect(page.get_by_role("main")).to_contain_text(taken.id)
+
+    refused = submit(
+        http, "/guard/add", agent="hotel", description="Mine", when=taken.when, require=taken.require
+    )
+    assert refused.status_code == 409 and embedded.rules.log(taken.id).rule == taken
 
 
 def test_a_rules_page_replays_the_latest_runs_and_offers_more(http, page):
@@ -231,25 +278,19 @@ def test_users_text_stays_text_and_a_read_key_changes_nothing(http, embedded, re
     pattern = failed["diagnosis"]["pattern_id"]
     rule = embedded.rules.add(agent=HOSTILE, description=HOSTILE, require=LOOKED_UP, pattern_id=pattern)
     embedded.destinations.add(receiver.url, name=HOSTILE)
+    pages = every_page(http, failed)
     sign_in(http, embedded.keys.create(access="read").key)
 
-    paths = [
-        "/overview",
-        "/overview/cohorts",
-        "/overview/detector",
-        "/review",
-        "/compare",
-        "/guard",
-        "/alerts",
-    ]
-    paths += [f"/guard/{rule.id}", f"/runs/{failed['id']}/twin", f"/patterns/{pattern}/brief", "/graph"]
+    paths = [path for path in pages if "html" in http.get(path).headers["content-type"]]
     for path in paths:
         page = Html(http.get(path))
-        assert "<script>alert(1)" in page.text, path
+        assert HOSTILE not in http.get(path).text, path
         assert all(script["src"].startswith("/static/") for script in page.all("script")), path
         assert not [name for _, found in page.elements for name in found if name.startswith(("on", "style"))]
-        assert page.post_actions == {"/sign-out"}, path
+        sent_to = {urlsplit(action).path for action in page.post_actions}
+        assert sent_to <= {"/sign-out", "/ask", "/triage", "/risk"}, path
     actions = ["/review/answer", "/review/undo", "/guard/propose", "/guard/add", f"/guard/{rule.id}/switch"]
+    actions += ["/monitors", "/monitors/any/mark", "/monitors/any/delete", "/datasets/add", "/releases/ship"]
     for action in (*actions, "/alerts/test"):
         assert "may only read" in submit(http, action).text, action
         assert "form has expired" in http.post(action, data={"token": "guessed"}).text, action

@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 
 from failgraph.api.web import routes
 from failgraph.api.web.rendering import ASSETS
-from failgraph.api.web.request import PageRequest, SentForms
-from failgraph.api.web.routing import SECURITY_HEADERS, error_page
+from failgraph.api.web.request import PageRequest
+from failgraph.api.web.routing import SECURITY_HEADERS, error_page, pages
 
 _assets = APIRouter()
 
@@ -24,14 +24,10 @@ async def asset(name: str) -> Response:
     return Response(ASSETS[name].content, headers=headers, media_type=ASSETS[name].media_type)
 
 
-def page_routers() -> list[APIRouter]:
-    modules = pkgutil.iter_modules(routes.__path__, f"{routes.__name__}.")
-    return [import_module(module.name).router for module in modules]
-
-
 def mount_pages(app: FastAPI) -> None:
-    app.state.sent_forms = SentForms()
-    for router in (_assets, *page_routers()):
+    for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
+        import_module(module.name)  # which adds its pages
+    for router in (_assets, pages):
         app.include_router(router, include_in_schema=False)
     for status in (404, 405):
         app.exception_handler(status)(_no_such_page)

@@ -26,7 +26,7 @@ def next_steps(
     steps = [_after_gate(gate) for gate in gates.values() if gate.verdict == "fail"]
     if first := next((each for each in listed.patterns if each.state == "active"), None):
         why = f"Its brief has the evidence from {counted(first.runs, 'run')}, and the fixes that were tried."
-        steps.append(NextStep("Fix the largest problem", url("patterns", first.id, "brief"), why))
+        steps.append(NextStep("Fix the largest pattern", url("patterns", first.id, "brief"), why))
     for agent in agents:
         if missing := next(_missing_evidence(request, agent, gates.get(agent.name)), None):
             steps.append(missing)
@@ -50,8 +50,8 @@ def _after_gate(gate: GateReport) -> NextStep:
 def _missing_evidence(
     request: PageRequest, agent: AgentSummary, gate: GateReport | None
 ) -> Iterator[NextStep]:
-    name, environment = one_line(agent.name, 40), request.scope.get("environment")
-    if not (total := request.service.releases.overview(agent.name, environment=environment).total):
+    name = one_line(agent.name, 40)
+    if not (total := request.service.releases.overview(agent.name, environment=request.environment).total):
         return
     rate = total.failure_rate
     if total.confirmed == total.runs:

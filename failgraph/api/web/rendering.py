@@ -15,7 +15,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES
-from failgraph.api.web.menu import MENU, tab_of
 from failgraph.graph_schema import Category, counted, one_line, printable
 from failgraph.graph_schema.paths import describe_path
 from failgraph.graph_schema.plain_text import short_names
@@ -23,6 +22,29 @@ from failgraph.graph_schema.verdicts import SURE
 from failgraph.releases.counts import percent
 from failgraph.traces import MAX_REQUEST_BYTES
 
+MENU = {
+    "Failures": {
+        "": "Patterns",
+        "overview": "Overview",
+        "taxonomy": "Taxonomy",
+        "graph": "Graph",
+        "alerts": "Alerts",
+    },
+    "Runs": {
+        "runs": "All runs",
+        "ask": "Ask",
+        "monitors": "Monitors",
+        "suspected": "Suspected",
+        "review": "Review",
+        "triage": "Triage",
+        "upload": "Add runs",
+    },
+    "Fixes": {"fixes": "All fixes", "datasets": "Datasets", "guard": "Guard rules"},
+    "Releases": {"releases": "Gate", "compare": "Compare", "risk": "Risk"},
+}
+"""In the order of the owner's work. Each entry has its tabs, by the first segment of their addresses."""
+
+_SCOPED = ("", "patterns", "overview", "taxonomy", "ask", "datasets")
 _CODE = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
@@ -58,12 +80,12 @@ link_base: ContextVar[LinkBase] = ContextVar("link_base")
 def url(*segments: str, **query: object) -> str:
     """Every local address, without empty parameters.
 
-    It keeps the chosen agent and environment, and among runs and patterns the rest of the scope too, so that
-    a count opens the runs that it counted. `agent=None` drops them all.
+    It keeps the chosen agent and environment, and the rest of the scope for a page that can show it, so
+    that a count opens the runs that it counted. `agent=None` drops them all.
     """
     prefix, scope = link_base.get()
     path = f"{prefix}/" + "/".join(quote(segment, safe="") for segment in segments)
-    is_scoped = segments == ("runs",) or segments[:1] in ((), ("",), ("patterns",), ("taxonomy",))
+    is_scoped = segments in ((), ("runs",)) or segments[0] in _SCOPED
     kept = {name: value for name, value in scope.items() if is_scoped or name in ("agent", "environment")}
     fields = query if query.get("agent", "") is None else kept | query
     given = {name: value for name, value in fields.items() if value}
@@ -103,7 +125,6 @@ templates.globals.update(
     asset=asset_url,
     categories=list(Category),
     MENU=MENU,
-    tab_of=tab_of,
     SURE=SURE,
     MOST_FORM_BYTES=MAX_SMALL_BODY_BYTES,
     MOST_FILE_BYTES=MAX_REQUEST_BYTES,

@@ -2,14 +2,11 @@
 
 import hashlib
 import secrets
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, BinaryIO, Literal, NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from typing import Annotated, Any, BinaryIO, Literal
+from urllib.parse import unquote, urlsplit
 
 from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -26,9 +23,8 @@ from failgraph.graph_schema import (
     NotFound,
     TooLarge,
     Unauthorized,
-    one_line,
 )
-from failgraph.graph_schema.filters import RunScope
+from failgraph.graph_schema.filters import RunFilter, RunScope
 from failgraph.service.investigate.agents import AgentSummary
 from failgraph.service.local import TeamService
 from failgraph.service.runtime import Runtime
@@ -37,39 +33,16 @@ TOKEN_COOKIE = "failgraph_form"
 NOTES_COOKIE = "failgraph_notes"
 PAGE_SIZE = 50
 
-_REMEMBERED_FORMS = 1000
-_NOTES_SECONDS = 30
-_LONGEST_COOKIE = 3800
-
-
-class Done(NamedTuple):
-    """Where a change leads, and what the page there should say about it."""
-
-    address: str
-    notes: Sequence[str] = ()
-
-
-@dataclass
-class _SentForm:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    done: Done | str | None = None
-
-
-class SentForms:
-    """Where recent forms led, so that a second click leads there too and changes nothing."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._forms: OrderedDict[str, _SentForm] = OrderedDict()
-
-    def once(self, key: str, act: Callable[[], Done | str]) -> Done:
-        with self._lock:
-            sent = self._forms.setdefault(key, _SentForm())
-            if len(self._forms) > _REMEMBERED_FORMS:
-                self._forms.popitem(last=False)
-        with sent.lock:
-            sent.done = sent.done or act()
-            return Done(sent.done) if isinstance(sent.done, str) else sent.done
+_SHOWN: dict[str, RunFilter] = {
+    "": {},
+    "failure": {"failed": True},
+    "confirmed": {"outcome": "failure"},
+    "inferred": {"outcome": "unknown", "failed": True},
+    "unexplained": {"unexplained": True},
+    "success": {"outcome": "success"},
+    "unknown": {"outcome": "unknown"},
+}
+"""What the address's `show` may say."""
 
 
 class PageRequest:
@@ -91,6 +64,7 @@ class PageRequest:
             if values and name != "release"  # which some pages take in another sense
         }
         """The runs that the user chose to look at."""
+        self.environment: str | None = self.scope.get("environment")
         self.form = FormData()
         self.refusal: FailgraphError | None = None
         """Why what was typed could not be used. The page shows it beside the form."""
@@ -109,13 +83,25 @@ class PageRequest:
         return TeamService(self.runtime, self.caller.team)
 
     @property
-    def is_tallied(self) -> bool:
-        """Whether the gate and the trends, which go by agent and environment, can show this scope."""
-        return self.scope.keys() <= {"agent", "environment"}
+    def choice(self) -> dict[str, Any]:
+        """The scope, and what else narrows a list of runs, as the address has them."""
+        names = ("agent", "release", "show", "search", "pattern", "monitor")
+        return {name: self.http.query_params.get(name, "") for name in names} | self.scope
+
+    @property
+    def run_filter(self) -> dict[str, Any]:
+        chosen = {name: value for name, value in self.choice.items() if str(value).strip()}
+        if (shown := _SHOWN.get(chosen.pop("show", ""))) is None:
+            raise InvalidInput(f"show takes one of these: {', '.join(filter(None, _SHOWN))}")
+        return {"pattern_id": chosen.pop("pattern", None), **chosen, **shown}
 
     @property
     def may_write(self) -> bool:
         return self.caller is not None and self.caller.may_write
+
+    def require_writer(self) -> None:
+        if not self.may_write:
+            raise Forbidden("this key may only read")
 
     @cached_property
     def agents(self) -> list[AgentSummary]:
@@ -228,38 +214,9 @@ class PageRequest:
         except (InvalidInput, NotFound, Conflict, Unauthorized) as error:
             self.refusal = error
 
-    def change(self, act: Callable[[], Done | str], retry: Callable[[], Response]) -> Response:
-        """Go to the address that `act` returns or, if it refuses, show the form's page again."""
-        if self.caller is None or not self.may_write:
-            raise Forbidden("this key may only read")
-        sent: SentForms = self.http.app.state.sent_forms
-        key = (
-            self.caller.team,
-            self.http.scope["path"],
-            self.typed("shown") or self.id,
-            self.form.multi_items(),
-        )
-        with self.noting_refusal():
-            done = sent.once(self.digest(key), act)
-            response = redirect(done.address)
-            if done.notes:
-                # In a cookie, since any replica may serve the next page, and a link must not put words on it.
-                self.set_cookie(response, NOTES_COOKIE, _packed(done.notes), _NOTES_SECONDS)
-            return response
-        return retry()
-
     def render(self, template: str, status: int | None = None, **context: object) -> Response:
         html = templates.get_template(template).render(request=self, **context)
         return HTMLResponse(html, status or (self.refusal.status if self.refusal else 200))
-
-
-def _packed(notes: Sequence[str]) -> str:
-    lines = (one_line(note, 400) for note in notes)
-    share = _LONGEST_COOKIE // len(notes) - 20
-    # An escaped character takes up to 12 bytes.
-    return quote(
-        "\n".join(line if len(quote(line)) <= share else one_line(line, share // 12) for line in lines)
-    )
 
 
 def path_prefix(public_url: str | None) -> str:

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, unquote
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from failgraph.api.access import Caller
 from failgraph.api.errors import public_detail
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES
-from failgraph.api.web.rendering import url
+from failgraph.api.web.rendering import MENU, url
 from failgraph.api.web.request import NOTES_COOKIE, TOKEN_COOKIE, PageRequest, path_prefix, redirect
 from failgraph.graph_schema import FailgraphError, Forbidden, Unauthorized
 from failgraph.service.operate.keys import identify
@@ -25,6 +25,8 @@ from failgraph.service.operate.keys import identify
 MOST_FILES = 10_000
 SIGN_IN = "/sign-in"
 KEY_COOKIE = "failgraph_key"
+_NEED_RUNS = {f"/{tab}" for tabs in MENU.values() for tab in tabs} - {"/upload", "/triage", "/alerts"}
+"""While the store is empty, these say how to send the first trace."""
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -78,6 +80,9 @@ class PageRoute(APIRoute):
         return checked
 
 
+pages = APIRouter(route_class=PageRoute)
+
+
 def error_page(request: PageRequest, status: int, detail: str) -> Response:
     return request.render("error.html", status, heading=HTTPStatus(status).phrase, detail=detail)
 
@@ -90,7 +95,8 @@ async def _answer(request: PageRequest, handle: Callable[[Request], Awaitable[Re
         wanted = request.prefix + quote(http.scope["path"]) + (f"?{query}" if query else "")
         return redirect(url("sign-in", agent=None, next=wanted if http.method == "GET" else None))
     if http.method == "GET":
-        return await handle(http)
+        is_empty = http.scope["path"] in _NEED_RUNS and not await run_in_threadpool(lambda: request.agents)
+        return request.render("welcome.html") if is_empty else await handle(http)
     _require_own_origin(request)
     async with http.form(max_files=MOST_FILES, max_part_size=MAX_SMALL_BODY_BYTES) as request.form:
         if not secrets.compare_digest(request.typed("token").encode(), request.token.encode()):

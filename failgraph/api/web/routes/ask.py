@@ -1,108 +1,89 @@
 """Ask the runs a question, mark its matches, and keep it as a monitor."""
 
 from typing import Any
+from urllib.parse import quote
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from pydantic import validate_call
 
+from failgraph.api.web.forms import Done, form
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import CurrentRequest, Done, PageRequest
-from failgraph.api.web.routes.runs import ChosenRuns, RunChoice
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.request import CurrentRequest, PageRequest
+from failgraph.api.web.routing import pages
 from failgraph.service.operations import Offset
 from failgraph.service.questions.monitors import STARTERS
 
-router = APIRouter(route_class=PageRoute)
 
-
-@router.get("/ask")
-def ask_page(request: CurrentRequest, runs: ChosenRuns, question: str = "", budget: Offset = 0) -> Response:
+@pages.get("/ask")
+def ask_page(request: CurrentRequest, question: str = "", budget: Offset = 0) -> Response:
     """Shows the answers so far. Only a form makes the LLM read."""
-    return _findings(request, runs, question, budget, reading=False)
+    return _findings(request, question, budget, batch=0)
 
 
-@router.post("/ask")
-def ask_form(request: CurrentRequest, runs: ChosenRuns, question: str = "", budget: Offset = 0) -> Response:
-    """Reads one round. The page sends this again until it is done or stopped."""
-    return _findings(request, runs, request.typed("question") or question, budget, reading=True)
+@pages.post("/ask")
+def ask_form(request: CurrentRequest, question: str = "", budget: Offset = 0) -> Response:
+    """A typed question gets its page at once. The page then sends this for each round, until it is done."""
+    if typed := request.typed("question"):
+        return _findings(request, typed, 0, batch=0)
+    return _findings(request, question, budget, batch=1)
 
 
-def _findings(
-    request: PageRequest, runs: RunChoice, question: str, budget: int, *, reading: bool
-) -> Response:
+def _findings(request: PageRequest, question: str, budget: int, *, batch: int) -> Response:
     found = None
     with request.noting_refusal():
         if question:
-            found = request.service.ask(question, budget=budget or None, batch=int(reading), **runs.filter)
-    return request.render(
-        "ask.html",
-        found=found,
-        question=question,
-        reading=reading and found and not found.done,
-        filters={**request.scope, **runs.fields},
-        budget=budget,
-        starters=STARTERS,
-    )
+            found = request.service.ask(question, budget=budget or None, batch=batch, **request.run_filter)
+    return request.render("ask.html", found=found, question=question, budget=budget, starters=STARTERS)
 
 
-@router.post("/ask/{question_id}/mark/{run_id}")
-def mark_form(
-    request: CurrentRequest,
-    question_id: str,
-    run_id: str,
-    runs: ChosenRuns,
-    question: str = "",
-    budget: Offset = 0,
-) -> Response:
-    """With no `question`, the id is a monitor's."""
-
-    def mark() -> Done:
-        request.service.monitors.mark(question_id, run_id, matches=request.typed("mark") == "right")
-        back = url("ask", question=question, budget=budget, **{**request.scope, **runs.fields})
-        return Done(back if question else url("monitors", question_id), ["The mark is saved."])
-
-    return request.change(mark, retry=lambda: ask_page(request, runs, question, budget))
-
-
-@router.get("/monitors")
+@pages.get("/monitors")
 def monitors_page(request: CurrentRequest) -> Response:
-    if not request.agents:
-        return request.render("welcome.html")
     return request.render("monitors.html", listed=request.service.monitors.list(agent=request.agent or None))
 
 
-@router.post("/monitors")
-def create_form(request: CurrentRequest) -> Response:
-    def create() -> str:
-        texts: dict[str, Any] = {name: request.typed(name) or None for name in ("question", "when")}
-        made = validate_call(request.service.monitors.create)(
-            agent=request.typed("agent"), name=request.typed("name"), **texts
-        )
-        return url("monitors", made.id)
-
-    return request.change(create, retry=lambda: monitors_page(request))
+@form("/monitors", on=monitors_page)
+def create_form(request: CurrentRequest) -> Done:
+    texts: dict[str, Any] = {name: request.typed(name) or None for name in ("question", "when")}
+    made = validate_call(request.service.monitors.create)(
+        agent=request.typed("agent"), name=request.typed("name"), **texts
+    )
+    return Done(url("monitors", made.id))
 
 
-@router.get("/monitors/{monitor_id}")
+@pages.get("/monitors/{monitor_id}")
 def monitor_page(request: CurrentRequest, monitor_id: str) -> Response:
     return request.render("monitor.html", monitor=request.service.monitors.get(monitor_id))
 
 
-@router.post("/monitors/{monitor_id}/settings")
-def settings_form(request: CurrentRequest, monitor_id: str) -> Response:
-    def save() -> Done:
-        triggers: dict[str, Any] = {name: request.typed(name) or None for name in ("alert", "gate")}
-        update = validate_call(request.service.monitors.update)
-        saved = update(monitor_id, is_failure=bool(request.typed("is_failure")), **triggers)
-        return Done(url("monitors", saved.id), ["Saved."])
-
-    return request.change(save, retry=lambda: monitor_page(request, monitor_id))
+@form("/ask/{question_id}/mark", on=ask_page)
+def mark_answer_form(request: CurrentRequest, question_id: str, question: str, budget: Offset = 0) -> Done:
+    return _mark(request, question_id, url("ask", question=question, budget=budget, **request.choice))
 
 
-@router.post("/monitors/{monitor_id}/delete")
-def delete_form(request: CurrentRequest, monitor_id: str) -> Response:
-    def delete() -> Done:
-        request.service.monitors.delete(monitor_id)
-        return Done(url("monitors"), ["The monitor is deleted."])
+@form("/monitors/{monitor_id}/mark", on=monitor_page)
+def mark_match_form(request: CurrentRequest, monitor_id: str) -> Done:
+    return _mark(request, monitor_id, url("monitors", monitor_id))
 
-    return request.change(delete, retry=lambda: monitors_page(request))
+
+def _mark(request: PageRequest, question_id: str, page: str) -> Done:
+    """Leads to the next match, so that one key after another goes down the list."""
+    is_right = request.typed("mark") == "right"
+    run = request.service.monitors.mark(question_id, request.typed("run"), matches=is_right).run
+    note = f"{run.external_id or run.id} is marked as {'a match' if is_right else 'no match'}."
+    return Done(f"{page}#{quote(request.typed('next'))}", [note])
+
+
+@form("/monitors/{monitor_id}/settings", on=monitor_page)
+def settings_form(request: CurrentRequest, monitor_id: str) -> Done:
+    monitor = request.service.monitors.get(monitor_id, limit=1)
+    request.require_unchanged((monitor.alert, monitor.gate, monitor.is_failure), "the monitor")
+    triggers: dict[str, Any] = {name: request.typed(name) or None for name in ("alert", "gate")}
+    update = validate_call(request.service.monitors.update)
+    saved = update(monitor_id, is_failure=bool(request.typed("is_failure")), **triggers)
+    return Done(url("monitors", saved.id), ["Saved."])
+
+
+@form("/monitors/{monitor_id}/delete", on=monitors_page)
+def delete_form(request: CurrentRequest, monitor_id: str) -> Done:
+    request.service.monitors.delete(monitor_id)
+    return Done(url("monitors"), ["The monitor is deleted."])

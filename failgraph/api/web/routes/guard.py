@@ -1,23 +1,22 @@
 """Guard rules: propose or write one, replay it on stored runs, and switch it."""
 
-from fastapi import APIRouter, Response
+from collections.abc import Callable
 
+from fastapi import Response
+
+from failgraph.api.web.forms import Done, form
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import CurrentRequest, Done
-from failgraph.api.web.routing import PageRoute
-from failgraph.graph_schema import InvalidInput, NotFound
-
-router = APIRouter(route_class=PageRoute)
+from failgraph.api.web.request import CurrentRequest
+from failgraph.api.web.routing import pages
+from failgraph.graph_schema import InvalidInput
 
 _OFFERED_PATTERNS = 200
 _QUICK_REPLAY, _THOROUGH_REPLAY = 50, 1000
 _STATES = ("enabled", "shadow", "proposed", "disabled")
 
 
-@router.get("/guard")
+@pages.get("/guard")
 def guard_page(request: CurrentRequest, pattern: str = "") -> Response:
-    if not request.agents:
-        return request.render("welcome.html")
     service, agent = request.service, request.agent or None
     rules = service.rules.list(agent=agent, pattern_id=pattern or None).rules
     return request.render(
@@ -29,37 +28,31 @@ def guard_page(request: CurrentRequest, pattern: str = "") -> Response:
     )
 
 
-@router.post("/guard/propose")
-def propose_form(request: CurrentRequest) -> Response:
-    def propose() -> Done:
-        if not (pattern := request.typed("pattern")):
-            raise InvalidInput("choose the pattern to guard against")
-        found = request.service.rules.propose(pattern, agent=request.agent or None)
-        if not found.proposals:
-            raise InvalidInput(" ".join(found.notes))
-        return Done(url("guard", pattern=pattern), found.notes)
-
-    return request.change(propose, retry=lambda: guard_page(request))
+@form("/guard/propose", on=guard_page)
+def propose_form(request: CurrentRequest) -> Done:
+    if not (pattern := request.typed("pattern")):
+        raise InvalidInput("choose the pattern to guard against")
+    found = request.service.rules.propose(pattern, agent=request.agent or None)
+    if not found.proposals:
+        raise InvalidInput(" ".join(found.notes))
+    return Done(url("guard", pattern=pattern), found.notes)
 
 
-@router.post("/guard/add")
-def add_form(request: CurrentRequest) -> Response:
-    def add() -> str:
-        rule = request.service.rules.add(
-            agent=request.typed("agent"),
-            description=request.typed("description"),
-            scope="step" if request.typed("scope") == "step" else "call",
-            when=request.typed("when") or None,
-            require=request.typed("require"),
-            pattern_id=request.typed("pattern") or None,
-            new_tool=bool(request.typed("new_tool")),
-        )
-        return url("guard", rule.id)
-
-    return request.change(add, retry=lambda: guard_page(request))
+@form("/guard/add", on=guard_page)
+def add_form(request: CurrentRequest) -> Done:
+    rule = request.service.rules.add(
+        agent=request.typed("agent"),
+        description=request.typed("description"),
+        scope="step" if request.typed("scope") == "step" else "call",
+        when=request.typed("when") or None,
+        require=request.typed("require"),
+        pattern_id=request.typed("pattern") or None,
+        new_tool=bool(request.typed("new_tool")),
+    )
+    return Done(url("guard", rule.id))
 
 
-@router.get("/guard/{rule_id}")
+@pages.get("/guard/{rule_id}")
 def rule_page(request: CurrentRequest, rule_id: str, more: bool = False) -> Response:
     replay = request.service.rules.replay(rule_id, limit=_THOROUGH_REPLAY if more else _QUICK_REPLAY)
     tried = sum(share.runs for share in (replay.pattern, replay.failed, replay.passed, replay.unknown))
@@ -71,27 +64,19 @@ def rule_page(request: CurrentRequest, rule_id: str, more: bool = False) -> Resp
     )
 
 
-@router.post("/guard/{rule_id}/switch")
-def switch_form(request: CurrentRequest, rule_id: str) -> Response:
+@form("/guard/{rule_id}/switch", on=rule_page)
+def switch_form(request: CurrentRequest, rule_id: str) -> Done:
     rules, state = request.service.rules, request.typed("state")
-
-    def switch() -> str:
-        rule = next((rule for rule in rules.list().rules if rule.id == rule_id), None)
-        if rule is None:
-            raise NotFound(f"no guard rule has the id {rule_id!r}")
-        request.require_unchanged(rule.state, "the rule")
-        match state:
-            case "shadow":
-                rules.shadow(rule.id)
-            case "enabled":
-                rules.enable(rule.id)
-            case "disabled":
-                rules.disable(rule.id)
-            case "deleted":
-                rules.delete(rule.id)
-                return url("guard")
-            case _:
-                raise InvalidInput("a rule can be put in shadow, enabled, disabled or deleted")
-        return url("guard", rule.id)
-
-    return request.change(switch, retry=lambda: rule_page(request, rule_id))
+    request.require_unchanged(rules.log(rule_id, limit=1).rule.state, "the rule")
+    if state == "deleted":
+        rules.delete(rule_id)
+        return Done(url("guard"), ["The rule is deleted."])
+    switches: dict[str, Callable[[str], object]] = {
+        "shadow": rules.shadow,
+        "enabled": rules.enable,
+        "disabled": rules.disable,
+    }
+    if state not in switches:
+        raise InvalidInput("a rule can be put in shadow, enabled, disabled or deleted")
+    switches[state](rule_id)
+    return Done(url("guard", rule_id))

@@ -3,15 +3,13 @@
 from datetime import timedelta
 from typing import Annotated, Literal, NamedTuple
 
-from fastapi import APIRouter, Query, Response
+from fastapi import Query, Response
 
 from failgraph.api.web.request import CurrentRequest
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.routing import pages
 from failgraph.releases import Rate
 from failgraph.releases.trends import Overview
 from failgraph.service.ship.releases import MOST_DAYS
-
-router = APIRouter(route_class=PageRoute)
 
 _CHARTED_RELEASES = 30
 _PATTERNS = 5
@@ -23,18 +21,16 @@ class Point(NamedTuple):
     """None leaves a gap."""
 
 
-@router.get("/overview")
+@pages.get("/overview")
 def overview_page(
     request: CurrentRequest,
     by: Literal["", "day", "release"] = "",
     days: Annotated[int, Query(ge=1, le=MOST_DAYS)] = 30,
-    environment: str = "",
 ) -> Response:
-    if not request.agents:
-        return request.render("welcome.html")
     service, agent = request.service, request.one_agent()
-    overview = service.releases.overview(agent.name, days=days, environment=environment or None)
-    trends = service.releases.trends(agent.name, environment=environment or None)
+    scope = request.scope | {"agent": agent.name}
+    overview = service.releases.overview(days=days, **scope)
+    trends = service.releases.trends(**scope)
     releases = [release for release in trends.releases if release.runs]
     # Runs that were loaded from files often share one day, which would make a chart of one bar.
     by = by or ("release" if len(overview.days) < 2 <= len(releases) else "day")
@@ -43,11 +39,9 @@ def overview_page(
         "overview.html",
         agent=agent,
         overview=overview,
-        filters={"by": by, "days": days, "environment": environment},
+        filters={"by": by, "days": days, "environment": request.environment or ""},
         points=by_release if by == "release" else _by_day(overview),
-        listed=service.patterns.list(
-            agent=agent.name, environment=environment or None, state="active", limit=_PATTERNS
-        ),
+        listed=service.patterns.list(state="active", limit=_PATTERNS, **scope),
         reading=service.readings.status(agent.name),
         stats=service.stats(),
     )
@@ -61,11 +55,12 @@ def _by_day(overview: Overview) -> list[Point]:
     return [Point(f"{day:%b} {day.day}", rates.get(day)) for day in days]
 
 
-@router.get("/overview/cohorts")
+@pages.get("/overview/cohorts")
 def cohorts_page(request: CurrentRequest) -> Response:
-    return request.render("cohorts.html", report=request.service.patterns.cohorts(request.one_agent().name))
+    report = request.service.patterns.cohorts(**request.scope | {"agent": request.one_agent().name})
+    return request.render("cohorts.html", report=report)
 
 
-@router.get("/overview/detector")
+@pages.get("/overview/detector")
 def detector_page(request: CurrentRequest) -> Response:
     return request.render("detector.html", report=request.service.detectors.get(request.one_agent().name))

@@ -1,26 +1,26 @@
-"""The ranked patterns, one pattern, and what people decide about it."""
+"""The ranked patterns and their taxonomy, one pattern with its brief, and what people decide about it."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import Response
+from fastapi.responses import PlainTextResponse
 from pydantic import validate_call
 
+from failgraph.api.web.forms import Done, form
 from failgraph.api.web.next_steps import next_steps
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, Done, PageNumber, PageRequest, redirect
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, PageNumber, PageRequest, redirect
+from failgraph.api.web.routing import pages
+from failgraph.fixes.brief import render_brief
 from failgraph.graph_schema import Conflict, InvalidInput
 from failgraph.releases.report import GateReport
 from failgraph.service.investigate.agents import AgentSummary
-
-router = APIRouter(route_class=PageRoute)
 
 _MOST_AGENTS = 5
 """How many one page charts or gates."""
 
 
-@router.get("/")
+@pages.get("/")
 def patterns_page(
     request: CurrentRequest,
     agent: str = "",
@@ -30,8 +30,7 @@ def patterns_page(
     search: str = "",
     page: PageNumber = 1,
 ) -> Response:
-    service = request.service
-    agents = request.agents
+    service, agents = request.service, request.agents
     if not any(each.runs for each in agents):
         return request.render("welcome.html")
     listed = first = gate = steps = None
@@ -47,7 +46,7 @@ def patterns_page(
         )
         if page == 1 and not (search or category or state):
             first = next((each for each in listed.patterns if each.state == "active"), None)
-            if request.is_tallied:
+            if request.scope.keys() <= {"agent", "environment"}:  # which is all that the gate goes by
                 name = agent or (first.agents[0] if first else request.one_agent().name)
                 busiest = sorted(agents, key=lambda one: (one.name != name, -one.runs))
                 watched = [one for one in busiest[:_MOST_AGENTS] if agent in ("", one.name)]
@@ -60,21 +59,19 @@ def patterns_page(
         first=first,
         gate=gate,
         steps=steps,
-        agents=agents,
-        releases=request.release_names,
         filters={"search": search, "agent": agent, "release": release, "category": category, "state": state},
     )
 
 
 def _gate(request: PageRequest, agent: AgentSummary, release: str) -> GateReport | None:
     """The verdict on that release, or else on the last that has runs."""
-    gate, environment = request.service.releases.regressions, request.scope.get("environment")
+    gate = request.service.releases.regressions
     names = [name for name in reversed(agent.releases) if release in ("", name)]
-    reports = (gate(agent.name, name, environment=environment) for name in names)
+    reports = (gate(agent.name, name, environment=request.environment) for name in names)
     return next((report for report in reports if report.runs), None)
 
 
-@router.get("/patterns/{pattern_id}")
+@pages.get("/patterns/{pattern_id}")
 def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     service = request.service
     pattern = service.patterns.get(pattern_id)
@@ -84,7 +81,6 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     scope: dict[str, Any] = request.scope | {"agent": agent}
     shown = service.patterns.get(pattern.id, **scope) if any(scope.values()) else pattern
     listed = service.patterns.list(search=pattern.id, **scope)
-    charted = shown.agents[:_MOST_AGENTS] if request.is_tallied else []
     others = service.patterns.list(limit=1000).patterns if request.may_write else []
     elsewhere = service.patterns.elsewhere(pattern.id, shown.agents[0]).agents if shown.agents else []
     offers = service.graph.related_fixes(pattern.id).fixes
@@ -99,102 +95,91 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
         proposal=next(iter(service.proposals.list(pattern.id, agent=agent).proposals), None),
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
-        trends=[service.releases.trends(name, environment=scope.get("environment")) for name in charted],
+        trends=[service.releases.trends(**scope | {"agent": name}) for name in shown.agents[:_MOST_AGENTS]],
     )
 
 
-@router.post("/patterns/{pattern_id}/fix")
-def fix_form(request: CurrentRequest, pattern_id: str) -> Response:
-    def record() -> Done:
-        fix = validate_call(request.service.fixes.record)(
-            pattern_id,
-            agent=request.typed("agent"),
-            release=request.typed("release"),
-            description=request.typed("description"),
-            link=request.typed("link") or None,
-            author=request.typed("author") or None,
-        )
-        releases = request.service.releases.trends(fix.agent).releases
-        shipped = any(release.runs for release in releases if release.name == fix.release)
-        unknown = (
-            f"No run of {fix.agent} has the release {fix.release} yet. "
-            "If that name is a slip, withdraw the fix, and the release goes with it."
-        )
-        recorded = "The fix is recorded. The runs of its release will show whether it holds."
-        return _done(fix.pattern_id, recorded, *([] if shipped else [unknown]))
-
-    return _decide(request, pattern_id, record)
+@pages.get("/patterns/{pattern_id}/brief")
+def brief_page(request: CurrentRequest, pattern_id: str) -> Response:
+    brief = request.service.patterns.brief(pattern_id, **request.scope)
+    return request.render("brief.html", brief=brief, markdown=render_brief(brief))
 
 
-@router.post("/patterns/{pattern_id}/withdraw")
-def withdraw_form(request: CurrentRequest, pattern_id: str) -> Response:
-    def withdraw() -> Done:
-        request.service.fixes.delete(request.typed("fix"))
-        return _done(pattern_id, "The fix is withdrawn.")
-
-    return _decide(request, pattern_id, withdraw)
+@pages.get("/patterns/{pattern_id}/brief.md")
+def brief_text(request: CurrentRequest, pattern_id: str) -> Response:
+    return PlainTextResponse(render_brief(request.service.patterns.brief(pattern_id, **request.scope)))
 
 
-@router.post("/patterns/{pattern_id}/rename")
-def rename_form(request: CurrentRequest, pattern_id: str) -> Response:
-    def rename() -> Done:
-        request.require_unchanged(request.service.patterns.get(pattern_id).title, "the title")
-        validate_call(request.service.patterns.update)(pattern_id, title=request.typed("title"))
-        return _done(pattern_id, "Renamed.")
-
-    return _decide(request, pattern_id, rename)
-
-
-@router.post("/patterns/{pattern_id}/mute")
-def mute_form(request: CurrentRequest, pattern_id: str) -> Response:
-    def mute() -> Done:
-        pattern = request.service.patterns.update(pattern_id, muted=request.typed("muted") == "yes")
-        if pattern.muted:
-            return _done(pattern_id, "Muted. This pattern no longer blocks a release.")
-        return _done(pattern_id, "Unmuted. This pattern can block a release again.")
-
-    return _decide(request, pattern_id, mute)
-
-
-@router.post("/patterns/{pattern_id}/share")
-def share_form(request: CurrentRequest, pattern_id: str) -> Response:
-    def share() -> Done:
-        pattern = validate_call(request.service.patterns.update)(
-            pattern_id, shared=request.typed("shared") == "yes", shared_text=request.typed("text") or None
-        )
-        return _done(pattern_id, "Shared with the other teams." if pattern.shared else "No longer shared.")
-
-    return _decide(request, pattern_id, share)
+@form("/patterns/{pattern_id}/fix", on=pattern_page)
+def fix_form(request: CurrentRequest, pattern_id: str) -> Done:
+    _require_unmerged(request, pattern_id)
+    fix = validate_call(request.service.fixes.record)(
+        pattern_id,
+        agent=request.typed("agent"),
+        release=request.typed("release"),
+        description=request.typed("description"),
+        link=request.typed("link") or None,
+        author=request.typed("author") or None,
+    )
+    releases = request.service.releases.trends(fix.agent).releases
+    shipped = any(release.runs for release in releases if release.name == fix.release)
+    unknown = (
+        f"No run of {fix.agent} has the release {fix.release} yet. "
+        "If that name is a slip, withdraw the fix, and the release goes with it."
+    )
+    recorded = "The fix is recorded. The runs of its release will show whether it holds."
+    return _done(fix.pattern_id, recorded, *([] if shipped else [unknown]))
 
 
-@router.post("/patterns/{pattern_id}/merge")
-def merge_form(request: CurrentRequest, pattern_id: str) -> Response:
-    def merge() -> Done:
-        if not request.typed("into"):
-            raise InvalidInput("choose the pattern to merge this one into")
-        _require_unmerged(request, request.typed("into"))
-        merged = request.service.patterns.merge(pattern_id, request.typed("into"))
-        return _done(merged.id, "Merged. To undo that, split its root causes out again.", *merged.changes)
-
-    return _decide(request, pattern_id, merge)
+@form("/patterns/{pattern_id}/withdraw", on=pattern_page)
+def withdraw_form(request: CurrentRequest, pattern_id: str) -> Done:
+    _require_unmerged(request, pattern_id)
+    request.service.fixes.delete(request.typed("fix"))
+    return _done(pattern_id, "The fix is withdrawn.")
 
 
-@router.post("/patterns/{pattern_id}/split")
-def split_form(request: CurrentRequest, pattern_id: str) -> Response:
-    def split() -> Done:
-        causes = [cause for cause in request.form.getlist("cause") if isinstance(cause, str)]
-        pattern = request.service.patterns.split(pattern_id, causes)
-        return _done(pattern.id, "The root causes that you chose are now this pattern.")
-
-    return _decide(request, pattern_id, split)
+@form("/patterns/{pattern_id}/rename", on=pattern_page)
+def rename_form(request: CurrentRequest, pattern_id: str) -> Done:
+    _require_unmerged(request, pattern_id)
+    request.require_unchanged(request.service.patterns.get(pattern_id).title, "the title")
+    validate_call(request.service.patterns.update)(pattern_id, title=request.typed("title"))
+    return _done(pattern_id, "Renamed.")
 
 
-def _decide(request: PageRequest, pattern_id: str, decision: Callable[[], Done]) -> Response:
-    def act() -> Done:
-        _require_unmerged(request, pattern_id)
-        return decision()
+@form("/patterns/{pattern_id}/mute", on=pattern_page)
+def mute_form(request: CurrentRequest, pattern_id: str) -> Done:
+    _require_unmerged(request, pattern_id)
+    pattern = request.service.patterns.update(pattern_id, muted=request.typed("muted") == "yes")
+    if pattern.muted:
+        return _done(pattern_id, "Muted. This pattern no longer blocks a release.")
+    return _done(pattern_id, "Unmuted. This pattern can block a release again.")
 
-    return request.change(act, retry=lambda: pattern_page(request, pattern_id))
+
+@form("/patterns/{pattern_id}/share", on=pattern_page)
+def share_form(request: CurrentRequest, pattern_id: str) -> Done:
+    _require_unmerged(request, pattern_id)
+    pattern = validate_call(request.service.patterns.update)(
+        pattern_id, shared=request.typed("shared") == "yes", shared_text=request.typed("text") or None
+    )
+    return _done(pattern_id, "Shared with the other teams." if pattern.shared else "No longer shared.")
+
+
+@form("/patterns/{pattern_id}/merge", on=pattern_page)
+def merge_form(request: CurrentRequest, pattern_id: str) -> Done:
+    _require_unmerged(request, pattern_id)
+    if not request.typed("into"):
+        raise InvalidInput("choose the pattern to merge this one into")
+    _require_unmerged(request, request.typed("into"))
+    merged = request.service.patterns.merge(pattern_id, request.typed("into"))
+    return _done(merged.id, "Merged. To undo that, split its root causes out again.", *merged.changes)
+
+
+@form("/patterns/{pattern_id}/split", on=pattern_page)
+def split_form(request: CurrentRequest, pattern_id: str) -> Done:
+    _require_unmerged(request, pattern_id)
+    causes = [cause for cause in request.form.getlist("cause") if isinstance(cause, str)]
+    pattern = request.service.patterns.split(pattern_id, causes)
+    return _done(pattern.id, "The root causes that you chose are now this pattern.")
 
 
 def _require_unmerged(request: PageRequest, pattern_id: str) -> None:
@@ -208,3 +193,17 @@ def _require_unmerged(request: PageRequest, pattern_id: str) -> None:
 
 def _done(pattern_id: str, *notes: str) -> Done:
     return Done(url("patterns", pattern_id), notes)
+
+
+@pages.get("/taxonomy")
+def taxonomy_page(request: CurrentRequest) -> Response:
+    return request.render("taxonomy.html", taxonomy=request.service.patterns.taxonomy(**request.scope))
+
+
+@form("/taxonomy/{code}/rename", on=taxonomy_page)
+def rename_subcategory_form(request: CurrentRequest, code: str) -> Done:
+    patterns = request.service.patterns
+    names = {sub.code: sub.name for each in patterns.taxonomy().categories for sub in each.subcategories}
+    request.require_unchanged(names.get(code), "the name")
+    validate_call(patterns.rename_subcategory)(code, name=request.typed("name"))
+    return Done(url("taxonomy"), ["Renamed."])

@@ -1,18 +1,18 @@
 """The review queue: one run at a time, for a person to say whether it failed."""
 
 from functools import partial
-from typing import Annotated, get_args
+from typing import Annotated, cast
 
-from fastapi import APIRouter, Query, Response
+from fastapi import Query, Response
+from pydantic import validate_call
 
+from failgraph.api.web.forms import Done, form
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import CurrentRequest, Done, PageRequest
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.request import CurrentRequest, PageRequest
+from failgraph.api.web.routing import pages
 from failgraph.api.web.timeline import Timeline
-from failgraph.graph_schema import Conflict, InvalidInput, NotFound
+from failgraph.graph_schema import Conflict, NotFound
 from failgraph.service.detect.review import Answer, GivenAnswer, Pick
-
-router = APIRouter(route_class=PageRoute)
 
 _STEPS_AT_ONCE = 500
 _ANSWERS_COOKIE = "failgraph_answers"
@@ -20,11 +20,9 @@ _ANSWERS_COOKIE = "failgraph_answers"
 _UNDOABLE = 30
 
 
-@router.get("/review")
+@pages.get("/review")
 def review_page(request: CurrentRequest, again: str = "", step: Annotated[int, Query(ge=1)] = 1) -> Response:
     """`again` comes before the queue: a long run that is being read on, or one whose answer was undone."""
-    if not request.agents:
-        return request.render("welcome.html")
     service, agent, scope = request.service, request.one_agent(), _scope(request)
     if scope["release"] and scope["release"] not in agent.releases:
         raise NotFound(f"{agent.name} has no release {scope['release']!r}")
@@ -51,46 +49,34 @@ def review_page(request: CurrentRequest, again: str = "", step: Annotated[int, Q
     )
 
 
-@router.get("/suspected")
+@pages.get("/suspected")
 def suspected_page(request: CurrentRequest, release: str = "") -> Response:
-    if not request.agents:
-        return request.render("welcome.html")
     found = request.service.detectors.suspected(request.one_agent().name, release=release or None, limit=50)
     return request.render("suspected.html", found=found, release=release)
 
 
-@router.post("/review/answer")
-def answer_form(request: CurrentRequest) -> Response:
-    def answer() -> str:
-        run = request.service.runs.get(request.typed("run"))
-        if run.outcome != "unknown":
-            raise Conflict("that run got an outcome after you opened it, so your answer was not saved")
-        given: Answer | None = next((one for one in get_args(Answer) if one == request.typed("answer")), None)
-        if given is None:
-            raise InvalidInput("the answer must be pass, fail or skip")
-        picked: Pick = "random" if request.typed("picked") == "random" else "uncertain"
-        request.service.reviews.answer(run.id, given, picked=picked)
-        return url("review", **_scope(request))
-
-    response = request.change(answer, retry=lambda: review_page(request))
-    if not request.refusal:
-        given = request.service.reviews.answers([request.typed("run")])
-        stamps = dict.fromkeys([*map(_stamp, given), *_stamps(request)])
-        request.set_cookie(response, _ANSWERS_COOKIE, "|".join([*stamps][:_UNDOABLE]))
-    return response
+@form("/review/answer", on=review_page)
+def answer_form(request: CurrentRequest) -> Done:
+    reviews, run = request.service.reviews, request.service.runs.get(request.typed("run"))
+    if run.outcome != "unknown":
+        raise Conflict("that run got an outcome after you opened it, so your answer was not saved")
+    validate_call(reviews.answer)(
+        run.id,
+        cast(Answer, request.typed("answer")),
+        picked=cast(Pick, request.typed("picked") or "uncertain"),
+    )
+    stamps = [*dict.fromkeys([*map(_stamp, reviews.answers([run.id])), *_stamps(request)])]
+    return Done(url("review", **_scope(request)), cookies={_ANSWERS_COOKIE: "|".join(stamps[:_UNDOABLE])})
 
 
-@router.post("/review/undo")
-def undo_form(request: CurrentRequest) -> Response:
-    def undo() -> Done:
-        own = _own_latest(request)
-        if own is None or own.run.id != request.typed("run"):
-            raise Conflict("that is no longer your latest answer, so nothing was undone")
-        run = request.service.reviews.undo(own.run.id)
-        note = f"Your answer about {run.external_id or run.id} is undone."
-        return Done(url("review", again=run.id, **_scope(request)), [note])
-
-    return request.change(undo, retry=lambda: review_page(request))
+@form("/review/undo", on=review_page)
+def undo_form(request: CurrentRequest) -> Done:
+    own = _own_latest(request)
+    if own is None or own.run.id != request.typed("run"):
+        raise Conflict("that is no longer your latest answer, so nothing was undone")
+    run = request.service.reviews.undo(own.run.id)
+    note = f"Your answer about {run.external_id or run.id} is undone."
+    return Done(url("review", again=run.id, **_scope(request)), [note])
 
 
 def _own_latest(request: PageRequest) -> GivenAnswer | None:

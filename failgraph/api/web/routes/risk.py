@@ -2,23 +2,18 @@
 
 import json
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from pydantic import validate_call
 
 from failgraph.api.web.request import CurrentRequest, PageRequest
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.routing import pages
 from failgraph.graph_schema import InvalidInput, printable
 from failgraph.releases.risk.report import RiskReport
 from failgraph.traces import parse_json
 
-router = APIRouter(route_class=PageRoute)
 
-
-@router.get("/risk")
+@pages.get("/risk")
 def risk_page(request: CurrentRequest) -> Response:
-    agents = [each for each in request.agents if each.runs]
-    if not agents:
-        return request.render("welcome.html")
     agent = request.one_agent().name
     config = request.service.agents.config(agent)
     tools = [tool.model_dump(exclude_defaults=True) for tool in config.tools]
@@ -30,10 +25,10 @@ def risk_page(request: CurrentRequest) -> Response:
     report = None
     with request.noting_refusal():
         report = _assess(request, agent, latest)
-    return request.render("risk.html", agents=agents, agent=agent, latest=latest, report=report)
+    return request.render("risk.html", agent=agent, latest=latest, report=report)
 
 
-@router.post("/risk")
+@pages.post("/risk")
 def risk_form(request: CurrentRequest) -> Response:
     request.agent = request.typed("agent")
     return risk_page(request)
@@ -58,4 +53,5 @@ def _assess(request: PageRequest, agent: str, latest: dict[str, str]) -> RiskRep
         system_prompt=edited.get("prompt"),
         tools=tools,
         domain=request.typed("domain") or None,
+        environment=request.environment,
     )

@@ -1,85 +1,37 @@
 """The list of runs, one run's timeline, and a person's word on its outcome and its diagnosis."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import Annotated, cast
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import Query, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import validate_call
 
+from failgraph.api.web.forms import Done, form
 from failgraph.api.web.rendering import url
-from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, Done, PageNumber, PageRequest
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.request import PAGE_SIZE, CurrentRequest, PageNumber, PageRequest
+from failgraph.api.web.routing import pages
 from failgraph.api.web.timeline import Timeline, arguments_text
 from failgraph.graph_schema import Category, Conflict, InvalidInput, NotFound, Outcome, printable
 from failgraph.service.detect.review import GivenAnswer
 from failgraph.service.investigate.run_views import RunDetail
 
-router = APIRouter(route_class=PageRoute)
 
-Shown = Literal["", "failure", "confirmed", "inferred", "unexplained", "success", "unknown"]
-
-_OUTCOMES: dict[Shown, Outcome] = {
-    "confirmed": "failure",
-    "inferred": "unknown",
-    "success": "success",
-    "unknown": "unknown",
-}
-
-
-class RunChoice(NamedTuple):
-    fields: dict[str, str]
-    """As the address has them, beside the scope."""
-    filter: dict[str, Any]
-
-
-def _chosen_runs(
-    request: CurrentRequest,
-    agent: str = "",
-    release: str = "",
-    show: Shown = "",
-    search: str = "",
-    pattern: str = "",
-    monitor: str = "",
-) -> RunChoice:
-    named = {"release": release, "search": search.strip(), "pattern_id": pattern, "monitor": monitor}
-    shown = {"failed": show in ("failure", "inferred"), "unexplained": show == "unexplained"}
-    return RunChoice(
-        {
-            "search": search,
-            "agent": agent,
-            "release": release,
-            "show": show,
-            "pattern": pattern,
-            "monitor": monitor,
-        },
-        {
-            **{name: value or None for name, value in named.items()},
-            **shown,
-            "outcome": _OUTCOMES.get(show),
-            **request.scope,
-        },
-    )
-
-
-ChosenRuns = Annotated[RunChoice, Depends(_chosen_runs)]
-
-
-@router.get("/runs")
-def runs_page(request: CurrentRequest, runs: ChosenRuns, page: PageNumber = 1) -> Response:
-    service, listed, filters = request.service, None, runs.fields
+@pages.get("/runs")
+def runs_page(
+    request: CurrentRequest, pattern: str = "", monitor: str = "", page: PageNumber = 1
+) -> Response:
+    service, listed = request.service, None
     with request.noting_refusal():
-        listed = service.runs.list(**runs.filter, limit=PAGE_SIZE, offset=(page - 1) * PAGE_SIZE)
+        listed = service.runs.list(**request.run_filter, limit=PAGE_SIZE, offset=(page - 1) * PAGE_SIZE)
     return request.render(
         "runs.html",
         listed=listed,
-        pattern=service.patterns.get(filters["pattern"]) if filters["pattern"] else None,
-        monitor=service.monitors.get(filters["monitor"], limit=1) if listed and filters["monitor"] else None,
-        filters=filters,
+        pattern=service.patterns.get(pattern) if pattern else None,
+        monitor=service.monitors.get(monitor, limit=1) if listed and monitor else None,
     )
 
 
-@router.get("/runs/{run_id}")
+@pages.get("/runs/{run_id}")
 def run_page(
     request: CurrentRequest, run_id: str, step: Annotated[int | None, Query(ge=1)] = None
 ) -> Response:
@@ -97,7 +49,7 @@ def run_page(
     )
 
 
-@router.get("/runs/{run_id}/steps/{index}")
+@pages.get("/runs/{run_id}/steps/{index}")
 def step_text(request: CurrentRequest, run_id: str, index: int) -> Response:
     """All of one step, however long."""
     steps = request.service.runs.get(run_id).steps
@@ -108,25 +60,16 @@ def step_text(request: CurrentRequest, run_id: str, index: int) -> Response:
     return PlainTextResponse(printable("\n\n".join(filter(None, parts))))
 
 
-@router.post("/runs/{run_id}/outcome")
-def outcome_form(request: CurrentRequest, run_id: str) -> Response:
-    def mark(run: RunDetail) -> str:
-        answer = _answer(request, run)
-        request.require_unchanged((run.outcome, answer and answer.answered_at), "the outcome")
-        if request.typed("outcome") == "undo":
-            request.service.reviews.undo(run.id)
-            return "The outcome is as it was before."
-        validate_call(request.service.reviews.overrule)(
-            run.id, outcome=cast(Outcome, request.typed("outcome"))
-        )
-        return "The outcome is saved."
-
-    return _decide(request, run_id, mark)
-
-
-@router.post("/runs/{run_id}/correct")
-def correct_form(request: CurrentRequest, run_id: str) -> Response:
-    return _decide(request, run_id, lambda run: _correct(request, run))
+@form("/runs/{run_id}/outcome", on=run_page)
+def outcome_form(request: CurrentRequest, run_id: str) -> Done:
+    reviews, run = request.service.reviews, request.service.runs.get(run_id)
+    answer = _answer(request, run)
+    request.require_unchanged((run.outcome, answer and answer.answered_at), "the outcome")
+    if request.typed("outcome") == "undo":
+        reviews.undo(run.id)
+        return Done(url("runs", run.id), ["The outcome is as it was before."])
+    validate_call(reviews.overrule)(run.id, outcome=cast(Outcome, request.typed("outcome")))
+    return Done(url("runs", run.id), ["The outcome is saved."])
 
 
 def _answer(request: PageRequest, run: RunDetail) -> GivenAnswer | None:
@@ -135,16 +78,10 @@ def _answer(request: PageRequest, run: RunDetail) -> GivenAnswer | None:
     return next((one for one in answers if one.outcome == run.outcome != one.outcome_before), None)
 
 
-def _decide(request: PageRequest, run_id: str, decision: Callable[[RunDetail], str]) -> Response:
-    def act() -> Done:
-        run = request.service.runs.get(run_id)
-        return Done(url("runs", run.id), [decision(run)])
-
-    return request.change(act, retry=lambda: run_page(request, run_id))
-
-
-def _correct(request: PageRequest, run: RunDetail) -> str:
+@form("/runs/{run_id}/correct", on=run_page)
+def correct_form(request: CurrentRequest, run_id: str) -> Done:
     """The form shows the present diagnosis, so only what differs from that is a correction."""
+    run = request.service.runs.get(run_id)
     if (before := run.diagnosis) is None:
         raise Conflict("this run has no diagnosis to correct; if it failed, mark it so first")
     request.require_unchanged(before.id, "the diagnosis")
@@ -166,4 +103,4 @@ def _correct(request: PageRequest, run: RunDetail) -> str:
         pattern_id=pattern_id or None,
         author=request.typed("author") or None,
     )
-    return "The diagnosis is corrected."
+    return Done(url("runs", run.id), ["The diagnosis is corrected."])

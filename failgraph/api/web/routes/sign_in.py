@@ -3,22 +3,20 @@
 import re
 from urllib.parse import quote
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from failgraph.api.web.rendering import url
 from failgraph.api.web.request import CurrentRequest, redirect
-from failgraph.api.web.routing import KEY_COOKIE, SIGN_IN, PageRoute
+from failgraph.api.web.routing import KEY_COOKIE, SIGN_IN, pages
 from failgraph.graph_schema import InvalidInput
 from failgraph.service.operate.keys import identify
-
-router = APIRouter(route_class=PageRoute)
 
 _SIGNED_IN_SECONDS = 14 * 24 * 3600
 # Browsers read a backslash as a slash and drop tabs and line breaks, so any of them could hide a `//`.
 _LOCAL_ADDRESS = re.compile(r"/(?!/)[^\\\x00-\x20\x7f]*")
 
 
-@router.get(SIGN_IN)
+@pages.get(SIGN_IN)
 def sign_in_page(request: CurrentRequest, next: str = "") -> Response:
     if request.caller:
         return redirect(_local(next))
@@ -27,7 +25,7 @@ def sign_in_page(request: CurrentRequest, next: str = "") -> Response:
     return request.render("sign_in.html", next=_local(next), ask_again=from_elsewhere)
 
 
-@router.post(SIGN_IN)
+@pages.post(SIGN_IN)
 def sign_in_form(request: CurrentRequest) -> Response:
     secret, address = request.typed("key"), _local(request.typed("next"))
     with request.noting_refusal():
@@ -40,7 +38,7 @@ def sign_in_form(request: CurrentRequest) -> Response:
     return request.render("sign_in.html", next=address, ask_again=False)
 
 
-@router.post("/sign-out")
+@pages.post("/sign-out")
 def sign_out_form(request: CurrentRequest) -> Response:
     response = redirect(url("sign-in", agent=None))
     request.set_cookie(response, KEY_COOKIE, "", max_age=0)

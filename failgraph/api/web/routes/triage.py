@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from failgraph.api.web.request import CurrentRequest, PageRequest
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.routing import pages
 from failgraph.graph_schema import InvalidInput, Rejection, Run
 from failgraph.service.investigate.triage import Triage, TriageResult
 from failgraph.traces import read_runs, read_uploads
-
-router = APIRouter(route_class=PageRoute)
 
 MOST_RUNS = 1000
 
@@ -36,12 +34,12 @@ class Answer(NamedTuple):
     """How many runs were read, if more were sent."""
 
 
-@router.get("/triage")
+@pages.get("/triage")
 def triage_page(request: CurrentRequest) -> Response:
     return request.render("triage.html", answers=[])
 
 
-@router.post("/triage")
+@pages.post("/triage")
 def triage_form(request: CurrentRequest) -> Response:
     with request.noting_refusal():
         if not (answers := [*_answers(request)]):

@@ -2,29 +2,26 @@
 
 from collections.abc import Iterator
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from failgraph.api.web.request import CurrentRequest, PageRequest
-from failgraph.api.web.routing import PageRoute
-from failgraph.graph_schema import Forbidden, InvalidInput, Rejection, Run
+from failgraph.api.web.routing import pages
+from failgraph.graph_schema import InvalidInput, Rejection, Run
 from failgraph.service.ingest.sources import read_traces
 from failgraph.traces import read_uploads
 from failgraph.traces.files.mapping import typed_paths
 from failgraph.traces.overview import overview_of
 
-router = APIRouter(route_class=PageRoute)
 
-
-@router.get("/upload")
+@pages.get("/upload")
 def upload_page(request: CurrentRequest) -> Response:
     return request.render("upload.html")
 
 
-@router.post("/upload")
+@pages.post("/upload")
 def upload_form(request: CurrentRequest) -> Response:
     """The files are sent again to be stored, so that a preview leaves nothing on the server."""
-    if not request.may_write:
-        raise Forbidden("this key may only read")
+    request.require_writer()
     with request.noting_refusal():
         if request.typed("store"):
             stored = request.service.ingest(_runs(request), wait=not request.runtime.has_worker)

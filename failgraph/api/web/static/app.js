@@ -36,8 +36,9 @@ document.addEventListener("keydown", (event) => {
     shortcuts.get(key)();
   } else if (!event.repeat) {
     // A key that is held down must not answer for run after run.
-    const row = document.activeElement.closest("tr:has(button)") ?? document;
-    row.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
+    // A row's key acts only on the row that has the focus.
+    const buttons = [...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)];
+    buttons.find((button) => (button.closest("tr") ?? document).contains(document.activeElement))?.click();
   }
 });
 
@@ -74,13 +75,17 @@ async function copyTextBefore(button) {
   setTimeout(() => (button.textContent = label), 1500);
 }
 
+async function fetchPart(address, id, options) {
+  const html = await fetch(address, options).then((response) => response.text()).catch(() => "");
+  return new DOMParser().parseFromString(html, "text/html").getElementById(id);
+}
+
 // A slow part has a page of its own. Its place holds a link there, until the part with its id is fetched.
 async function loadSlowParts() {
   const places = [...document.querySelectorAll("[data-load]")];
   places.forEach((place) => (place.ariaBusy = "true"));
   for (const place of places) {
-    const html = await fetch(place.dataset.load).then((response) => response.text()).catch(() => "");
-    const part = new DOMParser().parseFromString(html, "text/html").getElementById(place.id);
+    const part = await fetchPart(place.dataset.load, place.id);
     place.ariaBusy = "false";
     if (part) place.replaceWith(part);
   }
@@ -88,13 +93,18 @@ async function loadSlowParts() {
 
 // An ask reads one round a request, and its answer says whether to go on. Leaving the page stops it.
 async function keepReading() {
+  const address = document.getElementById("findings")?.dataset.address;
+  if (address) history.replaceState(null, "", address + location.hash);
   let form;
   while ((form = document.querySelector("[data-repeat]")?.closest("form"))) {
-    const request = { method: "POST", body: new URLSearchParams(new FormData(form)) };
-    const html = await fetch(form.action, request).then((response) => response.text()).catch(() => "");
-    const findings = new DOMParser().parseFromString(html, "text/html").getElementById("findings");
+    const button = form.querySelector("button");
+    button.hidden = true;
+    const findings = await fetchPart(form.action, "findings", { method: "POST", body: new URLSearchParams(new FormData(form)) });
+    button.hidden = false;
     if (!findings) return;
+    const focused = document.activeElement.id;
     document.getElementById("findings").replaceWith(findings);
+    document.getElementById(focused)?.focus({ preventScroll: true });
   }
 }
 

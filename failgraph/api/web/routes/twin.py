@@ -1,21 +1,19 @@
-"""Two things side by side: a failed run and its passed twin, or two releases."""
+"""A failed run beside its passed twin."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from failgraph.api.web.request import CurrentRequest
-from failgraph.api.web.routing import PageRoute
+from failgraph.api.web.routing import pages
 from failgraph.diagnosis.alignment import AlignedRow
 from failgraph.graph_schema.verdicts import Contrast
-
-router = APIRouter(route_class=PageRoute)
 
 _OFFERED_TWINS = 20
 
 
-@router.get("/runs/{run_id}/twin")
+@pages.get("/runs/{run_id}/twin")
 def twin_page(request: CurrentRequest, run_id: str, twin: str = "") -> Response:
     runs = request.service.runs
     run, alignment = runs.get(run_id), None
@@ -74,32 +72,3 @@ def _side_by_side(rows: Sequence[AlignedRow]) -> Iterator[tuple[AlignedRow | Non
     for _, group in groupby(rows, lambda row: bool(row.role == "tool" and row.failed and row.passed)):
         stretch = [*group]
         yield from zip_longest((row for row in stretch if row.failed), (row for row in stretch if row.passed))
-
-
-@router.get("/compare")
-def compare_page(
-    request: CurrentRequest, base: str = "", release: str = "", environment: str = ""
-) -> Response:
-    """By default the latest release, against the one before it."""
-    if not request.agents:
-        return request.render("welcome.html")
-    service, agent = request.service, request.one_agent().name
-    releases = service.releases.list(agent).releases
-    names = [each.name for each in releases if each.runs]
-    release = release or next((name for name in reversed(names) if name != base), "")
-    earlier = names[: names.index(release)] if release in names else names
-    base = base or next((name for name in (*reversed(earlier), *names) if name != release), "")
-    unrun = [each.name for each in releases if each.name in (base, release) and not each.runs]
-    comparison = None
-    if base and release and not unrun:
-        with request.noting_refusal():
-            comparison = service.releases.compare(agent, base, release, environment=environment or None)
-    return request.render(
-        "compare.html",
-        agent=agent,
-        names=names,
-        unrun=unrun,
-        environments=sorted({name for each in releases for name in each.environments}),
-        filters={"base": base, "release": release, "environment": environment},
-        comparison=comparison,
-    )
