@@ -53,7 +53,13 @@ def ids(store_location):
         rule = north.rules.add(
             agent="hotel", description="A northern rule.", require="true", pattern_id=found.pattern_id
         )
+        monitor = north.monitors.create("hotel", "Northern", when="steps > 1")
+        north.datasets.add("northern", agent="hotel")
     return {
+        "monitor": monitor.id,
+        "question_id": monitor.question_id,
+        "name": "northern",
+        "proposal_id": "proposal_0123456789abcdef",
         "agent": "hotel",
         "release": "1.0",
         "base": "1.0",
@@ -72,8 +78,7 @@ def ids(store_location):
 def owned_by(location, team):
     nodes = all_nodes(location)
     owned = (node for kind in nodes if issubclass(kind, TeamNode) for node in nodes[kind])
-    # The gate counts how often it was asked, by any key, to keep its false-alarm rate.
-    return [node.model_dump(exclude={"asks"}) for node in owned if node.team == team]
+    return [node.model_dump() for node in owned if node.team == team]
 
 
 def test_no_route_reads_or_changes_another_teams_data(graph, store_location, ids):

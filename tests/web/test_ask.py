@@ -5,7 +5,6 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from failgraph import Failgraph
 from tests.made_up import guessed, passed, timed_out
 from tests.servers import serving
 from tests.web.browsing import press, unfold
@@ -22,7 +21,7 @@ def allowed():
 
 
 @pytest.fixture
-def http(llm, allowed, tmp_path):
+def http(embedded, llm, allowed, tmp_path):
     """Three of the hotel's ten runs in staging list rooms."""
 
     def answer(request):
@@ -35,8 +34,7 @@ def http(llm, allowed, tmp_path):
     llm.answers["reading"] = answer
     runs = [(timed_out if n < 3 else passed)(n, environment="staging") for n in range(10)]
     runs += [timed_out(10, environment="production"), guessed(11, agent="desk", environment="staging")]
-    with Failgraph(tmp_path / "store") as service:
-        service.ingest(runs, wait=False)
+    embedded.ingest(runs)  # which started before the model was set
     with serving(tmp_path / "store", jobs=False) as client:
         yield client
 

@@ -67,6 +67,7 @@ def test_every_link_leads_to_a_page(http):
 
 
 def test_errors_are_pages_for_people_and_json_for_programs(http):
+    ingest(http, [made_up.passed(1)])
     browser = {"accept": "text/html"}
     cases = {"/runs/nope": 404, "/patterns/nope": 404, "/nope": 404, "/runs?page=x": 422, "/sign-out": 405}
     for path, status in cases.items():
