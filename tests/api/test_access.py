@@ -11,7 +11,7 @@ from tests.servers import ServerProcess, serving
 from tests.stored import all_nodes, all_text
 from tests.web.browsing import submit, token
 
-QUESTIONS = {"/api/v1/triage", "/api/v1/diagnose", "/api/v1/audit", "/api/v1/risk", "/api/v1/guard"}
+QUESTIONS = {f"/api/v1/{name}" for name in ("triage", "diagnose", "audit", "risk", "guard", "ask")}
 OTLP = {"/v1/traces": {"resourceSpans": []}, "/v1/logs": {"resourceLogs": []}}
 
 
@@ -23,7 +23,7 @@ def every_request(http, key, ids):
     """A well-formed request for each operation of the OpenAPI document, aimed at `ids`."""
     values = ids | {"into": ids["other_pattern"], "title": "Taken", "name": "Taken", "description": "Taken"}
     values |= {"outcome": "failure", "root_cause": "Taken", "enabled": False, "older_than_days": 0}
-    values |= {"require": "true"}
+    values |= {"require": "true", "question": "It cancelled", "matches": True}
     values |= {"releases": [ids["release"]], "run_ids": [ids["run_id"]], "root_cause_ids": [ids["cause"]]}
     document = http.get("/openapi.json", headers=bearer(key)).json()
     for path, operations in document["paths"].items():

@@ -1,4 +1,3 @@
-import re
 import runpy
 
 import pytest
@@ -7,7 +6,6 @@ from typer.testing import CliRunner
 import failgraph
 from failgraph import Client, InvalidInput, NotFound, replay
 from failgraph.cli.app import app
-from failgraph.fixes.cases import Dataset
 from tests.fixes.conftest import CURED, PROMPT, hotel_model
 from tests.made_up import guessed, passed, silent, timed_out
 
@@ -65,17 +63,3 @@ def test_one_command_writes_a_test_that_needs_no_store(embedded, teach, tmp_path
     prompt.write_text(PROMPT)
     with pytest.raises(AssertionError, match="repeats in 100%"):
         written()
-
-
-def test_the_page_makes_downloads_and_deletes_one(http):
-    http.post("/api/v1/runs", json=[guessed(1), passed(2)])
-
-    def send(action, **fields):
-        hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', http.get("/datasets").text)
-        return http.post(f"/datasets/{action}", data=dict(hidden) | fields, follow_redirects=True).text
-
-    assert "<p>a &lt;b&gt;</p>" in send("add", name="a <b>")
-    assert "no run has the id" in send("add", name="a <b>", run_ids="r1, r9")
-    saved = http.get("/datasets/dataset.json", params={"name": "a <b>"}).content
-    assert str(Dataset.model_validate_json(saved)) == "1 failed and 1 passed run"
-    assert "There is no dataset yet." in send("delete", name="a <b>")

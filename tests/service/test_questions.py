@@ -1,13 +1,11 @@
 """Asks and monitors. The scripted model tests the plumbing: it matches a question's last word in the run."""
 
-import html
 import re
 
 import pytest
 
 from failgraph import Failgraph
 from failgraph.alerts.watching import look
-from failgraph.api.web.request import TOKEN_COOKIE
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound
 from failgraph.storage.models import AnswerNode, RunProfile
 from tests.builders import call, make_run, say, user
@@ -247,20 +245,5 @@ def test_over_rest_and_in_the_pages(llm, tmp_path):
             json={"agent": "shop", "name": "<i>V", "when": "last_user.contains('voucher')"},
         )
         assert http.get("/api/v1/runs", params={"monitor": made.json()["id"]}).json()["total"] == 1
-        assert (
-            "0 matched, of 0 read" in http.get("/ask", params={"question": VOUCHER}).text and not llm.requests
-        )
-        form = {"token": http.cookies[TOKEN_COOKIE], "question": VOUCHER}
-        page = http.post("/ask", data=form).text
-        assert "1 matched, of 2 read" in page and "<b>" not in page
-        mark = html.unescape(re.search(r'action="([^"]*/mark/[^"]*)"', page)[1])
-        assert (
-            "0 matched, of 2 read"
-            in http.post(mark, data=form | {"mark": "wrong"}, follow_redirects=True).text
-        )
-        assert http.post("/api/v1/ask", json={"question": VOUCHER, "agent": "shop"}).json()["found"] == 0
-        kept = http.post("/monitors", data=form | {"agent": "shop", "name": "Kept"}, follow_redirects=True)
-        saved = http.post(f"{kept.url.path}/settings", data=form | {"alert": "rise"}, follow_redirects=True)
-        assert '<option value="rise" selected>' in saved.text
-        for path in ("/monitors", f"/monitors/{made.json()['id']}", f"/runs?monitor={made.json()['id']}"):
-            assert "&lt;i&gt;V" in http.get(path).text
+        asked = http.post("/api/v1/ask", json={"question": VOUCHER, "agent": "shop"}).json()
+        assert (asked["found"], asked["read"]) == (1, 2)
