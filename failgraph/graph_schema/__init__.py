@@ -23,7 +23,7 @@ from failgraph.graph_schema.errors import (
     Unauthorized,
     Unavailable,
 )
-from failgraph.graph_schema.knowledge import Baseline, Knowledge, KnownPattern, Peers
+from failgraph.graph_schema.knowledge import Baseline, Knowledge, KnownPattern
 from failgraph.graph_schema.plain_text import counted, markdown_text, one_line, printable
 from failgraph.graph_schema.runs import (
     Expected,

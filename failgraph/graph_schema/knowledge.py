@@ -31,19 +31,6 @@ class Baseline(Record):
                 del self.facts[fact]
 
 
-class Peers(Record):
-    """What the passed runs in the most similar situations did."""
-
-    count: int = 0
-    similarity: float = 0.0
-    """How alike their situation is, from 0 to 1. Above 0.75 it is most likely the same task."""
-    tool_shares: dict[str, float] = Field(default_factory=dict)
-    """The share of them, weighted by similarity, that called each tool without an error."""
-    run_ids: list[str] = Field(default_factory=list)
-    """Best first."""
-    similarities: list[float] = Field(default_factory=list)
-
-
 class KnownPattern(Record):
     id: str
     title: str

@@ -15,6 +15,12 @@ class Category(StrEnum):
     SYSTEM_FAILURE = "system_failure"
     INCONCLUSIVE = "inconclusive"
 
+    @classmethod
+    def named(cls, typed: str) -> "Category | None":
+        """By its name, however it is spaced, or by its number."""
+        name = "_".join(typed.lower().replace("-", " ").split())
+        return next((category for category in cls if name in (category.value, str(category.number))), None)
+
     @property
     def number(self) -> int:
         return list(Category).index(self) + 1

@@ -1,6 +1,6 @@
 """Attach verdicts to runs. A new verdict replaces the current one, which stays in the history."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from failgraph.graph_schema import SURE, ValidationLog, Verdict, stable_id
 from failgraph.graph_schema.verdicts import CONSIDERED
@@ -13,6 +13,12 @@ from failgraph.storage.tallies import recounting
 
 def current_diagnosis(tx: Reader, node: RunNode) -> DiagnosisNode | None:
     return tx.get(DiagnosisNode, node.diagnosis_id) if node.diagnosis_id else None
+
+
+def current_diagnoses(tx: Reader, nodes: Iterable[RunNode]) -> dict[str, DiagnosisNode]:
+    """By run id, for those that have one."""
+    found = tx.get_many(DiagnosisNode, [node.diagnosis_id for node in nodes if node.diagnosis_id])
+    return {diagnosis.run_id: diagnosis for diagnosis in found.values()}
 
 
 def latest_diagnoses(tx: Reader, nodes: Sequence[RunNode]) -> dict[str, DiagnosisNode]:

@@ -3,5 +3,3 @@
 from failgraph.releases.counts import Rate
 from failgraph.releases.fixes import delete_fix, record_fix, record_fix_changes
 from failgraph.releases.ledger import Fix, RelatedFix, list_fixes
-
-__all__ = ["Fix", "Rate", "RelatedFix", "delete_fix", "list_fixes", "record_fix", "record_fix_changes"]

@@ -61,10 +61,8 @@ def difference(before: Counts, after: Counts, failures: Failures = ALL) -> Diffe
         low += least_new.rate - new.rate - most_old.rate + old.rate
         high += most_new.rate - new.rate - least_old.rate + old.rate
         return Difference(estimate=fmean(changes), low=low, high=high, paired_tasks=len(tasks))
-    low, high = (
-        statistics.difference(most_old, least_new).low,
-        statistics.difference(least_old, most_new).high,
-    )
+    low = statistics.difference(most_old, least_new).low
+    high = statistics.difference(least_old, most_new).high
     if before.basis == after.basis == "reported" and abs(_reporting(before, after)) < CLEARLY:
         by_odds = statistics.difference_from_odds(old, new)
         low, high = max(low, by_odds.low), min(high, by_odds.high)
@@ -92,7 +90,9 @@ def more(runs: float, growth: float) -> int:
 def rise(before: Counts, after: Counts, failures: Failures = ALL, test: Test = fisher) -> float:
     """How often an unchanged agent would show such a rise."""
     if test is fisher and (tasks := paired_tasks(before, after)):
-        rows = ([each.rate(failures) for each in (*before.tasks[t], *after.tasks[t])] for t in tasks)
+        failing = before.failing_tasks | after.failing_tasks  # the others have no bearing on the test
+        trials = ((*before.tasks[task], *after.tasks[task]) for task in tasks if task in failing)
+        rows = ([each.rate(failures) for each in row] for row in trials)
         return statistics.paired_test(rows)
     # More failures do not bring more passes. More of both is more reporting.
     more_reports = z_score(Share(before.passed, before.runs), Share(after.passed, after.runs)) >= CLEARLY
@@ -101,9 +101,8 @@ def rise(before: Counts, after: Counts, failures: Failures = ALL, test: Test = f
 
 def drop(before: Counts, after: Counts, failures: Failures = ALL, test: Test = fisher) -> float:
     """How often an unchanged agent would show such a drop. Runs that could not show it are no evidence."""
-    return _exceeds(
-        after, before, failures, test, before.seen(failures), _reporting(after, before) >= CLEARLY
-    )
+    fewer_reports = _reporting(after, before) >= CLEARLY
+    return _exceeds(after, before, failures, test, before.seen(failures), fewer_reports)
 
 
 def _exceeds(low: Counts, high: Counts, failures: Failures, test: Test, least: int, unlike: bool) -> float:
@@ -111,17 +110,18 @@ def _exceeds(low: Counts, high: Counts, failures: Failures, test: Test, least: i
     if not (low.has_rates and high.has_rates):
         return 1.0
     if low.is_measured:
-        return test(
-            low.share(failures), high.share(failures) if high.is_measured else high.out_of(least, high.runs)
-        )
+        at_least = high.share(failures) if high.is_measured else high.out_of(least, high.runs)
+        return test(low.share(failures), at_least)
     chances = []
     if low.failed:
         # A change in what gets reported can move any one of these shares, so all of them must agree.
-        wholes = ["runs", *["labelled"] * bool(low.passed or high.passed), *["failed"] * unlike]
-        shares = (
-            [c.out_of(c.confirmed(failures), getattr(c, whole)) for c in (low, high)] for whole in wholes
-        )
-        chances.append(max(test(*pair) for pair in shares))
+        wholes = [(low.runs, high.runs)]
+        if low.passed or high.passed:
+            wholes.append((low.labelled, high.labelled))
+        if unlike:
+            wholes.append((low.failed, high.failed))
+        old, new = low.confirmed(failures), high.confirmed(failures)
+        chances.append(max(test(low.out_of(old, one), high.out_of(new, other)) for one, other in wholes))
     if high.inferred and abs(_reporting(low, high)) < CLEARLY:
         inferred = (c.out_of(c.seen(failures) - c.confirmed(failures), c.unknown) for c in (low, high))
         chances.append(test(*inferred))
@@ -134,7 +134,8 @@ def _reporting(before: Counts, after: Counts) -> float:
 
 
 def _task_rate(counts: Counts, task: str, failures: Failures = ALL) -> float:
-    return fmean(trials.rate(failures) for trials in counts.tasks[task])
+    trials = counts.tasks[task]
+    return sum(each.rate(failures) for each in trials) / len(trials) if task in counts.failing_tasks else 0.0
 
 
 class TaskPair(Record):
@@ -234,9 +235,8 @@ def caveats(before: Counts, after: Counts, muted: frozenset[str]) -> Iterator[st
         f"The domain {name}": (before.domains[name], after.domains[name])
         for name in sorted(before.domains | after.domains)[:_MOST_NAMED]
     }
-    for subject, (was, now) in (
-        shares | {"The share with an outcome": (before.labelled, after.labelled)}
-    ).items():
+    shares["The share with an outcome"] = before.labelled, after.labelled
+    for subject, (was, now) in shares.items():
         one, other = Share(was, before.runs), Share(now, after.runs)
         if abs(other.rate - one.rate) >= CLEAR_SHIFT and abs(z_score(one, other)) >= 2 * CLEARLY:
             yield f"{subject} went from {percent(one.rate)} to {percent(other.rate)} of the runs."

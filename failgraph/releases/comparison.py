@@ -18,7 +18,6 @@ from failgraph.releases.change import (
 from failgraph.releases.counts import Counts, Rate
 from failgraph.releases.history import MOST_TASKS, History
 from failgraph.releases.ledger import is_absent
-from failgraph.releases.report import runs_near
 from failgraph.storage import Reader
 from failgraph.storage.models import ConfigDiff, RunNode
 
@@ -62,22 +61,20 @@ def compare_releases(history: History, base: str, release: str, environment: str
     """Without an `environment`, in the busiest that both ran in, or else in each one's own."""
     own, earlier = history.releases.get(release, {}), history.releases.get(base, {})
     where = environment or max(own, key=lambda name: (name in earlier, own[name].runs), default="")
-    old, new = runs_near(history, base, where), runs_near(history, release, where)
+    old, new = history.runs_near(base, where), history.runs_near(release, where)
     if where not in own:
         raise NotFound(f"release {release!r} of {history.agent!r} has no runs in {where!r}")
     change = difference(old, new, history.muted)
     patterns = [_pattern_change(history, old, new, name) for name in old.patterns | new.patterns]
-    patterns.sort(
-        key=lambda each: (get_args(Movement).index(each.change), -each.after.count - each.before.count)
-    )
+    patterns.sort(key=lambda one: (get_args(Movement).index(one.change), -one.after.count - one.before.count))
     sampled = [f"Only a sample of {MOST_TASKS:,} tasks is compared."] * (len(new.tasks) == MOST_TASKS)
     return Comparison(
         agent=history.agent,
         base=base,
         release=release,
         environment=where or None,
-        base_failure_rate=old.rate() if old.has_rates else None,
-        failure_rate=new.rate() if new.has_rates else None,
+        base_failure_rate=old.known_rate(),
+        failure_rate=new.known_rate(),
         difference=change,
         verdict=change.direction if change else "unclear",
         changes=history.changes(old, new) or ConfigDiff(),
@@ -116,27 +113,14 @@ def pair_runs(
     """Give the tasks that broke or were mended their two runs."""
 
     def run_of(name: str, task: str, failed: bool) -> RunNode | None:
-        (where,) = runs_near(history, name, environment or "").environments
-        found = tx.find(
-            RunNode,
-            team=history.team,
-            agent=history.agent,
-            task=task,
-            outcome="failure" if failed else "success",
-            release=name,
-            environment=where or None,
-            limit=1,
-        )
+        (where,) = history.runs_near(name, environment or "").environments
+        own = (RunNode.team == history.team) & (RunNode.agent == history.agent) & (RunNode.release == name)
+        outcome = "failure" if failed else "success"
+        found = tx.find(RunNode, own, task=task, outcome=outcome, environment=where or None, limit=1)
         return found[0] if found else None
 
     for task in [*tasks.broke, *tasks.mended][:MOST_PAIRS]:
         old, new = run_of(tasks.base, task, task in tasks.mended), run_of(release, task, task in tasks.broke)
         request = next((run.request for run in (new, old) if run), None)
-        tasks.pairs.append(
-            TaskPair(
-                task=task,
-                request=request,
-                base_run=old.id if old else None,
-                release_run=new.id if new else None,
-            )
-        )
+        base_run, release_run = (run.id if run else None for run in (old, new))
+        tasks.pairs.append(TaskPair(task=task, request=request, base_run=base_run, release_run=release_run))

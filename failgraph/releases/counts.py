@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from operator import add
 from typing import Literal, NamedTuple
 
 from pydantic import computed_field
@@ -53,6 +54,11 @@ class Rate(Record):
     def rate(self) -> float:
         """The count over all the runs."""
         return self.count / self.runs if self.runs else 0.0
+
+    @property
+    def expected(self) -> float:
+        """The estimate, and at least what was seen."""
+        return max(self.estimate or 0, self.rate)
 
     def __str__(self) -> str:
         return f"{percent(self.rate)} ({self.count:,} of {self.runs:,})" + " seen" * (self.coverage < 1)
@@ -187,9 +193,14 @@ class Counts:
     @cached_property
     def _weight(self) -> float:
         """Trials of one task tend to end alike, so each is worth less than a run."""
-        groups = [Share(each.failed, each.runs) for trials in self.tasks.values() for each in trials]
-        trials = sum(group.runs for group in groups)
-        return statistics.clustered(groups).runs / trials if trials > len(groups) else 1.0
+        groups = [each for trials in self.tasks.values() for each in trials]
+        if (runs := sum(each.runs for each in groups)) == len(groups):
+            return 1.0
+        return statistics.clustered([Share(each.failed, each.runs) for each in groups]).runs / runs
+
+    @cached_property
+    def failing_tasks(self) -> set[str]:
+        return {task for task, trials in self.tasks.items() for each in trials if each.failed}
 
     def out_of(self, cases: float, runs: float) -> Share:
         return Share(cases * self._weight, runs * self._weight)
@@ -233,6 +244,16 @@ class Counts:
             interval=[least.low, most.high] if self.has_rates else [0.0, 1.0],
         )
 
+    def known_rate(self, failures: Failures = ALL) -> Rate | None:
+        return self.rate(failures) if self.has_rates else None
+
+    def match_rate(self, monitor_id: str) -> Rate | None:
+        """Among the runs that the monitor has checked."""
+        matches, checked = self.matches[monitor_id], self.checked[monitor_id]
+        return Counts(
+            runs=checked, passed=checked - matches, failed=matches, is_whole=checked > 0
+        ).known_rate()
+
 
 def pooled(parts: Iterable[Counts], name: str = "") -> Counts:
     total = Counts(name)
@@ -243,9 +264,8 @@ def pooled(parts: Iterable[Counts], name: str = "") -> Counts:
             if own := getattr(part, attribute):
                 getattr(total, attribute).update(own)
         for measure, cost in part.costs.items():
-            total.costs[measure] = Moments(
-                *map(sum, zip(cost, total.costs.get(measure, Moments()), strict=True))
-            )
+            so_far = total.costs.get(measure, Moments())
+            total.costs[measure] = Moments(*map(add, so_far, cost))
         for task, trials in part.tasks.items():
             total.tasks.setdefault(task, []).extend(trials)
         total.is_whole |= part.is_whole

@@ -7,18 +7,9 @@ from failgraph.memory.agents import ensure_named, ensure_release, require_agent
 from failgraph.releases.history import read_history
 from failgraph.releases.ledger import Fix, fix_views
 from failgraph.storage import Writer
-from failgraph.storage.models import (
-    ConfigChange,
-    FixNode,
-    GuardRule,
-    Model,
-    Pattern,
-    Release,
-    RunNode,
-    Tool,
-)
+from failgraph.storage.models import ConfigChange, FixNode, GuardRule, Model, Pattern, Release, RunNode, Tool
 
-RUNS_TO_NOTE_CHANGES = (1, 20)
+_NOTED_AT = (1, 20)
 """A release's first run, and one by which its prompt's slots are known."""
 _MOST_CHANGES = 100
 LONGEST = {"description": 10_000, "link": 2_000, "release": 256, "author": 256}
@@ -40,11 +31,8 @@ def record_fix(
     release, description = _required("release", release), _required("description", description)
     link, author = _web_address(_trimmed("link", link)), _trimmed("author", author)
     # Looked up by content, since a merge moves a fix to a pattern that its id was not made from.
-    recorded = tx.find(FixNode, pattern_id=pattern.id)
-    same = (
-        fix for fix in recorded if (fix.agent, fix.release, fix.description) == (agent, release, description)
-    )
-    node = next(same, None) or FixNode(
+    same = tx.find(FixNode, pattern_id=pattern.id, agent=agent, release=release, description=description)
+    node = next(iter(same), None) or FixNode(
         id=stable_id("fix", pattern.id, agent, release, description),
         team=team,
         agent=agent,
@@ -60,11 +48,8 @@ def record_fix(
 
 def record_fix_changes(tx: Writer, run: RunNode) -> None:
     """Store with a release's fixes what it changed, as its runs begin to show that."""
-    fixes = [fix for fix in tx.find(FixNode, team=run.team, agent=run.agent) if fix.release == run.release]
-    if (
-        fixes
-        and tx.count(RunNode, team=run.team, agent=run.agent, release=run.release) in RUNS_TO_NOTE_CHANGES
-    ):
+    fixes = tx.find(FixNode, team=run.team, agent=run.agent, release=run.release)
+    if fixes and tx.count(RunNode, team=run.team, agent=run.agent, release=run.release) in _NOTED_AT:
         save_changes(tx, fixes)
 
 
@@ -105,7 +90,7 @@ def delete_fix(tx: Writer, team: str, fix_id: str) -> None:
     for rule in tx.find(GuardRule, pattern_id=node.pattern_id):
         if rule.fix_id == fix_id and rule.state == "enabled":
             raise Conflict(f"this fix is the guard rule {rule.id}; disable the rule")
-    tx.delete(ConfigChange, [change.id for change in tx.find(ConfigChange, fix_id=fix_id)])
+    tx.delete_where(ConfigChange, fix_id=fix_id)
     tx.delete(FixNode, [fix_id])
     history = read_history(tx, team, node.agent)
     if node.release not in {*history.releases, *history.candidates, *(fix.release for fix in history.fixes)}:

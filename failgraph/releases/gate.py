@@ -1,7 +1,7 @@
 """Decide whether a release is worse than its baseline. The verdict is a function of the counts alone."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -88,7 +88,7 @@ class Gate:
 
     @cached_property
     def alarms(self) -> list[Alarm]:
-        return [alarm for find in FINDERS for alarm in find(self)]
+        return [*_overall(self), *_patterns(self), *_monitors(self), *_costs(self), *_systemic(self)]
 
     def blocks(self, alarm: Alarm) -> bool:
         return alarm.alarming and alarm.pattern_id not in self.history.muted
@@ -98,9 +98,8 @@ class Gate:
         if any(map(self.blocks, self.alarms)):
             return "fail"
         counts, change = self.counts, self.difference
-        if counts.pending or not self.baseline.is_settled or self.has_few_tasks or self.outcomes_missing:
-            return "insufficient_data"
-        if self.monitors_behind:
+        is_waiting = counts.pending or not self.baseline.is_settled or self.monitors_behind
+        if is_waiting or self.has_few_tasks or self.outcomes_missing:
             return "insufficient_data"
         is_first = not self.earlier and not self.baseline.runs and counts.basis
         return "pass" if is_first or (change and change.high < self.limits.margin) else "insufficient_data"
@@ -113,26 +112,22 @@ class Gate:
     @property
     def monitors_behind(self) -> list[MonitorNode]:
         """Those that have checked too few runs to clear the release. Pruned runs are not waited for."""
-        least = min(self.baseline.runs, self.limits.min_runs)
-        return [
-            monitor
-            for monitor in self.monitors
-            if self.counts.unchecked[monitor.id]
-            or (
-                monitor.gate == "rise"
-                and self.baseline.unchecked[monitor.id]
-                and self.baseline.checked[monitor.id] < least
+        old, least = self.baseline, min(self.baseline.runs, self.limits.min_runs)
+
+        def lacks_baseline(monitor: MonitorNode) -> bool:
+            return (
+                monitor.gate == "rise" and old.unchecked[monitor.id] > 0 and old.checked[monitor.id] < least
             )
-        ]
+
+        return [one for one in self.monitors if self.counts.unchecked[one.id] or lacks_baseline(one)]
 
     @property
     def has_few_tasks(self) -> bool:
         """No rise could show among so few, however many trials each has."""
         tasks = self.counts.tasks
         trials = sum(own[0].runs for own in tasks.values())
-        return (
-            0 < len(tasks) < min(FEWEST_SHARED_TASKS, self.limits.min_runs) and trials == self.counts.labelled
-        )
+        least = min(FEWEST_SHARED_TASKS, self.limits.min_runs)
+        return 0 < len(tasks) < least and trials == self.counts.labelled
 
     def is_beyond_chance(self, chance: float) -> bool:
         """For one pattern. They share their level."""
@@ -140,10 +135,10 @@ class Gate:
 
     @cached_property
     def _pattern_level(self) -> float:
-        sides = self.baseline, self.counts
-        names = (self.baseline.patterns | self.counts.patterns).keys() - self.history.muted
-        shares = ([Share(side.patterns[name], side.runs) for side in sides] for name in names)
-        return shared_level(PATTERNS_LEVEL, ((before, after) for before, after in shares))
+        old, new = self.baseline, self.counts
+        names = (old.patterns | new.patterns).keys() - self.history.muted
+        pairs = ((Share(old.patterns[name], old.runs), Share(new.patterns[name], new.runs)) for name in names)
+        return shared_level(PATTERNS_LEVEL, pairs)
 
 
 def _overall(gate: Gate) -> Iterator[Alarm]:
@@ -178,7 +173,8 @@ def _back_after_fix(gate: Gate, name: str) -> Alarm | None:
         # Uncertain matches add up over releases.
         while len(good) > 1 and good[-1].patterns[name]:
             doubts.append(good.pop())
-    baseline = pooled(recent([counts for counts in good if counts in gate.approved] or good))
+    approved = set(gate.approved)
+    baseline = pooled(recent([counts for counts in good if counts in approved] or good))
     chance = min(rise(baseline, pooled(runs), name, gate.test) for runs in ([gate.counts], doubts))
     alarming = gate.counts in fix.returns or gate.is_beyond_chance(chance)
     if alarming or (fix.effect == "removed" and good):
@@ -205,12 +201,11 @@ def _back_by_itself(gate: Gate, name: str) -> Alarm | None:
 def _costs(gate: Gate) -> Iterator[Alarm]:
     limit = gate.limits.max_cost_increase
     for cost in cost_changes(gate.baseline, gate.counts) if gate.counts.has_rates else []:
-        # The test of means holds for one look, so costs never raise an alert.
         over = limit is not None and cost.increase > limit and cost.p_value <= COST_LIMIT_LEVEL
         if over or (cost.increase >= COSTLIER and cost.p_value <= COST_LEVEL):
-            yield Alarm(
-                "costlier", None, over and gate.test is fisher, gate.baseline, cost.p_value, cost=cost
-            )
+            # The test of means holds for one look, so costs never raise an alert.
+            alarming = over and gate.test is fisher
+            yield Alarm("costlier", None, alarming, gate.baseline, cost.p_value, cost=cost)
 
 
 def _systemic(gate: Gate) -> Iterator[Alarm]:
@@ -228,55 +223,41 @@ def _monitors(gate: Gate) -> Iterator[Alarm]:
             yield Alarm("matched", None, True, gate.baseline, chance, monitor=monitor)
 
 
-FINDERS: list[Callable[[Gate], Iterator[Alarm]]] = [_overall, _patterns, _monitors, _costs, _systemic]
-"""Each looks at a release and its baseline. An alarm that is `alarming` fails the gate."""
-
-
 def judge(
     history: History,
     release: str,
     environment: str,
     limits: Limits,
     test: Test = fisher,
-    named: Counts | None = None,
+    base: str | None = None,
 ) -> Gate:
-    """Judge each earlier release in turn, since those that pass make the baseline, unless one is `named`."""
+    """Judge each earlier release in turn, since those that pass make the baseline, unless `base` names it."""
+    named = history.runs_near(base, environment) if base else None
     counts = history.counts(release, environment)
     earlier = [each for each in history.timeline(environment, release, borrow=True) if each.name != release]
+    accepted = [each for each in earlier if each.name in history.accepted and each.has_rates]
+    approved = [named] if named else accepted[-1:]
+    is_chosen, start = bool(approved), 0
+    # What came before a person's choice needs no verdict.
+    first = len(earlier) if named else earlier.index(accepted[-1]) + 1 if accepted else 0
     fixed = {fix.pattern_id for fix in history.fixes}
-    fixes = {name: PatternFixes(history, name, earlier) for name in fixed}
-    approved: list[Counts] = []
-    start, is_chosen = 0, False
-    for place, each in enumerate(earlier):
-        for own in fixes.values():
-            own.add(each)
-        if each.name in history.accepted and each.has_rates:
-            approved, start, is_chosen = [each], 0, True
-        elif each.has_rates and not named:
-            baseline = recent(approved[start:])
-            gate = Gate(
-                history,
-                each,
-                baseline,
-                Limits(limits.min_runs),
-                fisher,
-                earlier[:place],
-                approved,
-                is_chosen,
-                fixes,
-            )
-            if _joins(gate):
-                is_better = drop(gate.baseline, each) <= IMPROVEMENT_LEVEL
-                start = len(approved) if is_better or each.is_measured > gate.baseline.is_measured else start
-                approved.append(each)
-    for own in fixes.values() if counts.runs else ():
-        own.add(counts)
-    if named:
-        return Gate(history, counts, [named], limits, test, earlier, [named], True, fixes, history.monitors)
-    baseline = recent(approved[start:])
-    return Gate(
-        history, counts, baseline, limits, test, earlier, approved, is_chosen, fixes, history.monitors
-    )
+    fixes = {name: PatternFixes(history, name, earlier).add(*earlier[:first]) for name in fixed}
+
+    def gate_of(counts: Counts, before: list[Counts]) -> Gate:
+        for own in fixes.values() if counts.runs else ():
+            own.add(counts)
+        baseline = [named] if named else recent(approved[start:])
+        plain = Limits(limits.min_runs)
+        return Gate(history, counts, baseline, plain, fisher, before, approved, is_chosen, fixes)
+
+    for place, each in enumerate(earlier[first:], first):
+        gate = gate_of(each, earlier[:place])
+        if each.has_rates and _joins(gate):
+            is_better = drop(gate.baseline, each) <= IMPROVEMENT_LEVEL
+            if is_better or each.is_measured > gate.baseline.is_measured:
+                start = len(approved)
+            approved.append(each)
+    return replace(gate_of(counts, earlier), limits=limits, test=test, monitors=history.monitors)
 
 
 def _joins(gate: Gate) -> bool:

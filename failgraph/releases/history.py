@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, case, func, literal_column, select
 
-from failgraph.graph_schema import stable_id
+from failgraph.graph_schema import NotFound, stable_id
 from failgraph.memory.agents import require_agent
 from failgraph.memory.configs import Setup, difference
 from failgraph.memory.order import Version, hotfixes, ordered, parse_version
@@ -83,6 +83,14 @@ class History:
             return pooled(parts.values(), release)
         return next(iter(parts.values())) if environment is None else parts.get(environment, Counts(release))
 
+    def runs_near(self, release: str, environment: str) -> Counts:
+        """A release's runs in the environment, or else in the main one, or else in its busiest."""
+        if not (parts := self.releases.get(release)):
+            known = ", ".join([name for name in self.order if name in self.releases][-5:])
+            raise NotFound(f"release {release!r} of {self.agent!r} has no runs; the latest are: {known}")
+        busiest = max(parts.values(), key=lambda counts: counts.runs)
+        return parts.get(environment) or parts.get(self.main_environment) or busiest
+
     @cached_property
     def main_environment(self) -> str:
         """The one that is named as production, or else the one that most releases ran in."""
@@ -103,11 +111,8 @@ class History:
             is_named |= environment in parts
             counts = parts.get(environment) or (None if is_named else parts.get(""))
             counts = counts or (parts.get(self.main_environment) if borrow else None)
-            if (
-                counts
-                and name not in self.candidates
-                and not (hotfix and hotfix.line != (version and version.line))
-            ):
+            is_of_other_line = hotfix and hotfix.line != (version and version.line)
+            if counts and name not in self.candidates and not is_of_other_line:
                 found.append(counts)
         return found
 
@@ -121,11 +126,9 @@ class History:
 
     def setup(self, counts: Counts) -> Setup:
         if counts not in self._setups:
-            busiest = (
-                (self.config(name), runs) for name, runs in counts.configs.most_common(CONFIGS_PER_RELEASE)
-            )
             prompts, tools = Counter[str](), []
-            for config, runs in busiest:
+            for config_id, runs in counts.configs.most_common(CONFIGS_PER_RELEASE):
+                config = self.config(config_id)
                 tools += config.tools if config else []
                 if config and config.system_prompt.strip():
                     prompts[config.template or config.system_prompt] += runs
@@ -247,23 +250,26 @@ def _sampled_readings(team: str, agent: str, *also_by: Any) -> Any:
 
 def _read_tasks(tx: Reader, history: History, limits: dict[str, int], pattern_ids: Mapping[str, str]) -> None:
     """In the order of their hashes, the first tasks are the same random sample in every release."""
-    earlier: set[str] = set()
+    # Columns and not rows, as the gate reads those of every release.
+    confirmed = TaskTally.failed - TaskTally.inferred
+    query = (
+        select(TaskTally.task, TaskTally.environment, TaskTally.passed, confirmed)
+        .add_columns(TaskTally.causes, TaskTally.tools)
+        .where(TaskTally.team == history.team, TaskTally.agent == history.agent)
+        .order_by(TaskTally.task_hash, TaskTally.id)
+    )
     for release, limit in limits.items():
-        parts = history.releases.get(release, {})
-        for tally in tx.find(
-            TaskTally,
-            team=history.team,
-            agent=history.agent,
-            release=release or None,
-            order_by="task_hash",
-            limit=limit,
-        ):
-            failed, patterns = tally.failed - tally.inferred, Counter[str]()
-            for cause_id, seen in tally.causes.items():
-                patterns[pattern_ids.get(cause_id, "")] += seen.runs - seen.inferred
-            if (counts := parts.get(tally.environment or "")) and (tally.passed or failed):
-                trials = Trials(tally.passed + failed, failed, patterns, frozenset(tally.tools))
-                counts.tasks[tally.task] = [trials]
+        if not (parts := history.releases.get(release)):
+            continue
+        rows = tx.connection.execute(query.where(TaskTally.release == (release or None)).limit(limit))
+        for task, environment, passed, failed, causes, tools in rows:
+            patterns: dict[str, int] = {}
+            for cause_id, seen in causes.items():
+                name = pattern_ids.get(cause_id, "")
+                patterns[name] = patterns.get(name, 0) + seen.runs - seen.inferred
+            if (counts := parts.get(environment or "")) and (passed or failed):
+                counts.tasks[task] = [Trials(passed + failed, failed, patterns, frozenset(tools))]
+    earlier: set[str] = set()
     for release in dict.fromkeys([*history.order, *history.candidates]):
         for counts in history.releases.get(release, {}).values():
             counts.is_whole = bool(earlier) and len(earlier & counts.tasks.keys()) >= 0.9 * len(earlier)
@@ -290,9 +296,8 @@ def read_days(
             by_day[tally.day].append(tally)
     days = {date.fromisoformat(day): _by_environment(day, own, pattern_ids) for day, own in by_day.items()}
     for release, environment, outcome, at, runs in tx.execute(readings):
-        if release not in candidates and (
-            counts := days.get(at.astimezone(UTC).date(), {}).get(environment or "")
-        ):
+        counts = days.get(at.astimezone(UTC).date(), {}).get(environment or "")
+        if counts and release not in candidates:
             counts.reviews[f"read_{outcome}"] += runs
     return days
 
@@ -321,16 +326,14 @@ class Activity(NamedTuple):
 def read_activity(tx: Reader, team: str, agent: str) -> dict[str, Activity]:
     """By release, the latest first, without candidates. The runs with no release are under an empty name."""
     candidates, by_release = _candidates(tx, team, agent), defaultdict(list)
-    for tally in sorted(
-        tx.find(Tally, team=team, agent=agent), key=lambda each: each.last_seen, reverse=True
-    ):
+    for tally in tx.find(Tally, team=team, agent=agent, order_by="last_seen", descending=True):
         if tally.release not in candidates:
             by_release[tally.release or ""].append(tally)
     found, monitors = {}, [(one.id, one.revision) for one in tx.find(MonitorNode, team=team, agent=agent)]
     for release, own in by_release.items():
-        causes = sum(
-            (Counter({name: seen.runs for name, seen in each.causes.items()}) for each in own), Counter[str]()
-        )
+        causes = Counter[str]()
+        for tally in own:
+            causes.update({name: seen.runs for name, seen in tally.causes.items()})
         totals = sorted((each.id, each.runs, each.passed, each.failed, each.pending) for each in own)
         digest = stable_id("counts", totals, sorted(causes.items()), *monitors)
         found[release] = Activity(digest, own[0].last_seen, sum(each.pending for each in own), causes)
@@ -338,10 +341,12 @@ def read_activity(tx: Reader, team: str, agent: str) -> dict[str, Activity]:
 
 
 def read_agent_counts(tx: Reader, team: str, config_ids: Collection[str] | None = None) -> dict[str, Counts]:
-    """By agent, all the runs of these configs, or of any."""
+    """By agent, the runs of these configs, or of any, without those of candidates."""
     pattern_ids, by_agent = read_catalogue(tx, team).pattern_ids, defaultdict(list)
+    candidates = {(node.agent, node.name) for node in tx.find(Release, team=team, candidate=True)}
     for tally in tx.find(Tally, team=team):
-        if config_ids is None or tally.config_id in config_ids:
+        is_chosen = config_ids is None or tally.config_id in config_ids
+        if is_chosen and (tally.agent, tally.release) not in candidates:
             by_agent[tally.agent].append(_counts(tally, pattern_ids))
     return {agent: pooled(parts) for agent, parts in by_agent.items()}
 

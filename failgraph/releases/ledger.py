@@ -25,6 +25,7 @@ FEWEST_CLEAN_RUNS = 10
 CLEAN_RUNS_WITHOUT_A_RATE = 20
 CASES_TO_REFUTE = 3
 CASES_EXPECTED = 4
+_ALWAYS_WEIGHED = 32
 
 
 class Fix(Record):
@@ -81,9 +82,8 @@ def is_absent(pattern_id: str, before: Counts, since: Counts) -> bool:
     """
     if since.patterns[pattern_id] or since.runs < FEWEST_CLEAN_RUNS:
         return False
-    old = before.rate(pattern_id)
     runs = since.share(pattern_id).runs if since.is_measured else since.runs
-    would_show = (1 - max(old.estimate or 0, old.rate)) ** runs <= LEVEL
+    would_show = (1 - before.rate(pattern_id).expected) ** runs <= LEVEL
     return would_show and drop(before, since, pattern_id) <= LUCKY_RATE_LEVEL
 
 
@@ -104,9 +104,15 @@ def around_last_case(pattern_id: str, releases: Sequence[Counts]) -> tuple[list[
     return showing(pattern_id, releases[:cut]) if since else [], since
 
 
-def _best_known(releases: Sequence[Counts]) -> Counts:
+def _best_known(releases: Sequence[Counts]) -> Sequence[Counts]:
     """Releases without outcomes would only dilute those that have them."""
-    return pooled([counts for counts in releases if counts.is_measured] or releases)
+    return [counts for counts in releases if counts.is_measured] or releases
+
+
+def _is_time_to_weigh(releases: Sequence[Counts]) -> bool:
+    """A fix that many releases have not proved is weighed only as they double, so the cost is linear."""
+    known = len(_best_known(releases))
+    return known <= _ALWAYS_WEIGHED or known.bit_count() == 1
 
 
 @dataclass
@@ -130,19 +136,20 @@ class FixEvidence:
 
     @property
     def after(self) -> Counts:
-        return _best_known(recent(self.good))
+        return pooled(_best_known(recent(self.good)))
 
     @property
     def state(self) -> FixState:
         if self.effect:
             return "held" if self.since_return is None else "regressed"
-        name = self.fix.pattern_id
-        before, after = self.before.rate(name), self.after.rate(name)
-        if not (before.runs and after.runs):
-            return "did_not_work" if any(counts.sure[name] for counts in self.good) else "waiting"
-        # A lower rate on few runs may yet prove to be a drop.
-        old, new = (max(rate.estimate or 0, rate.rate) for rate in (before, after))
-        return "did_not_work" if after.count >= CASES_TO_REFUTE and new > old / 2 else "waiting"
+        if self.before.runs and (after := self.after).runs:
+            return "did_not_work" if self._is_refuted_by(after) else "waiting"
+        return "did_not_work" if any(counts.sure[self.fix.pattern_id] for counts in self.good) else "waiting"
+
+    def _is_refuted_by(self, counts: Counts) -> bool:
+        """Several cases, at over half the old rate. A lower rate on few runs may yet prove to be a drop."""
+        old, new = (each.rate(self.fix.pattern_id) for each in (self.before, counts))
+        return new.count >= CASES_TO_REFUTE and new.expected > old.expected / 2
 
     def add(self, counts: Counts) -> None:
         """Weigh the next release."""
@@ -151,25 +158,33 @@ class FixEvidence:
         silent = self.previous and not self.previous.has_rates and counts.name != self.fix.release
         if silent and not self.effect and counts.sure[name] and not any(c.patterns[name] for c in self.good):
             self.effect = "removed"
-        if self.effect and counts.patterns[name]:
-            is_sure = self.effect == "removed" and counts.sure[name]
-            if is_sure or rise(self.after, counts, name, anytime) <= LEVEL:
-                self.returns.append(counts)
-                self.since_return = []
-                return
-        self.good.append(counts)
+        if self.effect and counts.patterns[name] and self._is_back_in(counts):
+            self.returns.append(counts)
+            self.since_return = []
+            return
         if self.since_return is not None:
-            since = [*self.since_return, counts]
-            self.since_return = None if self.is_shown_by(since) else since
-        elif not self.effect and self.is_shown_by(self.good):
-            self.effect = "reduced" if any(each.sure[name] for each in self.good) else "removed"
-        elif self.effect == "reduced" and is_absent(name, _best_known(self.good[:-1]), counts):
+            self.since_return.append(counts)
+            if _is_time_to_weigh(self.since_return) and self.is_shown_by(self.since_return):
+                self.since_return = None
+        elif not self.effect:
+            since = [*self.good, counts]
+            if _is_time_to_weigh(since) and self.is_shown_by(since):
+                self.effect = "reduced" if any(each.sure[name] for each in since) else "removed"
+        elif self.effect == "reduced" and not counts.patterns[name] and is_absent(name, self.after, counts):
             self.effect = "removed"
+        self.good.append(counts)
+
+    def _is_back_in(self, counts: Counts) -> bool:
+        name = self.fix.pattern_id
+        is_confirmed = self.before.runs and counts.confirmed(name) >= CASES_TO_REFUTE
+        if self.effect == "removed" and (counts.sure[name] or (is_confirmed and self._is_refuted_by(counts))):
+            return True
+        return rise(self.after, counts, name, anytime) <= LEVEL
 
     def is_shown_by(self, releases: Sequence[Counts]) -> bool:
         """Whether these releases show the pattern gone, or clearly rarer than before."""
         name = self.fix.pattern_id
-        since = _best_known([counts for counts in releases if counts.is_settled and counts.has_rates])
+        since = pooled(_best_known([counts for counts in releases if counts.is_settled and counts.has_rates]))
         if any(counts.patterns[name] for counts in releases):
             return drop(self.before, since, name, anytime) <= LEVEL
         if self.before.runs:
@@ -181,7 +196,7 @@ class FixEvidence:
         changes, to_review = history.changes(self.previous, self.first), 0
         if self.state == "waiting" and after.unknown:
             # A random sample in which the old rate would show the pattern several times.
-            rate = before.rate(name).estimate or before.rate(name).rate
+            rate = before.rate(name).expected
             wanted = max(CLEAN_RUNS_WITHOUT_A_RATE, round(CASES_EXPECTED / rate) if rate else 0)
             to_review = min(max(wanted - int(after.sample.runs), FEWEST_OF_EACH), after.unknown)
         by_outcomes = after.basis in ("outcomes", "sample") or (after.failed and before.confirmed(name))
@@ -206,7 +221,7 @@ class PatternFixes:
     """All the fixes of one pattern, weighed release by release."""
 
     def __init__(self, history: History, pattern_id: str, timeline: Sequence[Counts]) -> None:
-        self._place = place = history.place
+        self._history, place = history, history.place
         self.fixes: list[FixEvidence] = []
         unreleased, start, cut = history.counts(""), 0, 0
         own = (fix for fix in history.fixes if fix.pattern_id == pattern_id and fix.release in place)
@@ -218,9 +233,11 @@ class PatternFixes:
             self.fixes.append(FixEvidence(fix, pooled(prior), timeline[cut - 1] if cut else None, was_seen))
 
     def add(self, *releases: Counts) -> "PatternFixes":
+        place = self._history.place
         for counts in releases:
             for evidence in self.fixes:
-                if self._place[counts.name] >= self._place[evidence.fix.release]:
+                release = evidence.fix.release
+                if release not in self._history.candidates and place[counts.name] >= place[release]:
                     evidence.add(counts)
         return self
 

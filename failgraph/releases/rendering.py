@@ -54,14 +54,7 @@ def _text(text: str) -> str:
 def _row(finding: Finding) -> str:
     blocks = "**yes**" if finding.blocking else "muted" if finding.muted else "no"
     now, before = finding.figures()
-    cells = [
-        blocks,
-        finding.kind,
-        _text(finding.title),
-        _text(now),
-        _text(before),
-    ]
-    return f"| {' | '.join(cells)} |"
+    return f"| {blocks} | {finding.kind} | {_text(finding.title)} | {_text(now)} | {_text(before)} |"
 
 
 def render_junit(report: GateReport) -> str:
@@ -75,9 +68,8 @@ def render_junit(report: GateReport) -> str:
     SubElement(case, "system-out").text = printable("\n".join([*_overview(report), *tasks, *report.notes]))
     for finding in report.findings:
         # Titles can repeat, and CI servers merge tests of one name.
-        name = f"{finding.kind}: {one_line(finding.title)}" + (
-            f" ({finding.pattern_id})" * bool(finding.pattern_id)
-        )
+        name = f"{finding.kind}: {one_line(finding.title)}"
+        name += f" ({finding.pattern_id})" if finding.pattern_id else ""
         case = SubElement(suite, "testcase", classname=classname, name=printable(name))
         if finding.blocking:
             detail = SubElement(case, "failure", type=finding.kind, message=printable(finding.explanation))

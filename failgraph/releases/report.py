@@ -1,11 +1,12 @@
 """The gate's decision, put into words."""
 
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import get_args
 
 from pydantic import Field
 
-from failgraph.graph_schema import NotFound, Record, counted
+from failgraph.graph_schema import Record, counted
 from failgraph.releases.change import (
     CostChange,
     Difference,
@@ -30,8 +31,8 @@ from failgraph.releases.gate import (
 )
 from failgraph.releases.history import History
 from failgraph.releases.ledger import Fix
-from failgraph.statistics import Share, fisher, interval
-from failgraph.storage.models import ConfigDiff, MonitorNode
+from failgraph.statistics import fisher
+from failgraph.storage.models import ConfigDiff
 
 _WORST_FIRST = ("fail", "insufficient_data", "pass")
 _COST_TITLES = {
@@ -52,12 +53,12 @@ class Finding(Record):
     blocking: bool
     muted: bool = False
     count: int
-    rate: Rate | None
+    rate: Rate | None = None
     """None for a cost, and when only failures were sent."""
     baseline: Rate | None = None
     p_value: float | None = None
     """How often an unchanged agent would show such a rise."""
-    explanation: str
+    explanation: str = ""
     fix: Fix | None = None
     """The fix that worked before."""
     changes_since: ConfigDiff | None = None
@@ -80,7 +81,7 @@ class GateReport(Record):
     release: str
     environment: str | None = None
     verdict: GateVerdict
-    summary: str
+    summary: str = ""
     difference: Difference | None = None
     """None without a baseline, and when only failures were sent."""
     margin: float = MARGIN
@@ -121,12 +122,8 @@ def check_release(
 ) -> GateReport:
     """Without an `environment`, each of the release's is judged apart, and the worst is reported."""
     own = history.releases.get(release, {})
-    gates = {
-        name: judge(
-            history, release, name, limits, test, runs_near(history, baseline, name) if baseline else None
-        )
-        for name in (own or [""] if environment is None else [environment])
-    }
+    environments = [*own] or [""] if environment is None else [environment]
+    gates = {name: judge(history, release, name, limits, test, baseline) for name in environments}
     worst = min(gates, key=lambda name: (_WORST_FIRST.index(gates[name].verdict), -gates[name].counts.runs))
     report = report_on(gates.pop(worst), worst)
     for name, gate in gates.items():
@@ -135,15 +132,6 @@ def check_release(
     if not report.runs and any(own):
         report.notes.insert(0, f"The release has runs in {', '.join(filter(None, own))}.")
     return report
-
-
-def runs_near(history: History, release: str, environment: str) -> Counts:
-    """A release's runs in the environment, or else in the main one, or else in its busiest."""
-    if not (parts := history.releases.get(release)):
-        known = ", ".join([name for name in history.order if name in history.releases][-5:])
-        raise NotFound(f"release {release!r} of {history.agent!r} has no runs; the latest are: {known}")
-    busiest = max(parts.values(), key=lambda counts: counts.runs)
-    return parts.get(environment) or parts.get(history.main_environment) or busiest
 
 
 def report_on(gate: Gate, environment: str) -> GateReport:
@@ -158,74 +146,49 @@ def report_on(gate: Gate, environment: str) -> GateReport:
         release=counts.name,
         environment=environment or None,
         verdict=gate.verdict,
-        summary="",
         difference=gate.difference,
         margin=gate.limits.margin,
         runs=counts.runs,
         pending=counts.pending,
-        failure_rate=counts.rate() if counts.has_rates else None,
-        baseline_failure_rate=baseline.rate() if baseline.has_rates else None,
+        failure_rate=counts.known_rate(),
+        baseline_failure_rate=baseline.known_rate(),
         baseline_releases=[each.name for each in releases],
         changes=gate.history.changes(previous, counts),
         tasks=tasks if tasks and tasks.shared else None,
         findings=findings,
         notes=[*_notes_on_data(gate), *_notes_on_history(gate)],
     )
-    report.summary = (
-        _what_is_missing(gate, report) if report.verdict == "insufficient_data" else _summary(report)
-    )
+    is_open = report.verdict == "insufficient_data"
+    report.summary = _what_is_missing(gate, report) if is_open else _summary(report)
     return report
 
 
-def _monitor_finding(gate: Gate, alarm: Alarm, monitor: MonitorNode) -> Finding:
-    now, before = (_match_rate(counts.matched(monitor.id)) for counts in (gate.counts, alarm.baseline))
-    why = "and any match blocks" if monitor.gate == "match" else f"up from {before}, which is beyond chance"
-    return Finding(
-        kind=alarm.kind,
-        pattern_id=None,
-        monitor_id=monitor.id,
-        title=monitor.name,
-        blocking=True,
-        count=now.count,
-        rate=now,
-        baseline=before if before.runs else None,
-        p_value=alarm.chance,
-        explanation=f"The monitor matches {now}, {why}.",
-    )
-
-
-def _match_rate(share: Share) -> Rate:
-    count, runs = map(int, share)
-    return Rate(
-        count=count, runs=runs, inferred=0, coverage=1, estimate=share.rate, interval=[*interval(share)]
-    )
-
-
 def _finding(gate: Gate, alarm: Alarm) -> Finding:
-    if alarm.monitor:
-        return _monitor_finding(gate, alarm, alarm.monitor)
-    history, name, cost = gate.history, alarm.pattern_id, alarm.cost
-    has_rates = gate.counts.has_rates and not cost
+    history, counts, name = gate.history, gate.counts, alarm.pattern_id
     finding = Finding(
         kind=alarm.kind,
         pattern_id=name,
         key=history.key_of(name) if name else None,
-        title=history.patterns[name].title
-        if name
-        else _COST_TITLES[cost.measure]
-        if cost
-        else "Overall failure rate",
+        title=history.patterns[name].title if name else "Overall failure rate",
         blocking=gate.blocks(alarm),
         muted=name in history.muted,
-        count=cost.runs if cost else gate.counts.seen(name or ALL),
-        rate=gate.counts.rate(name or ALL) if has_rates else None,
-        baseline=alarm.baseline.rate(name or ALL) if has_rates and alarm.baseline.has_rates else None,
+        count=counts.seen(name or ALL),
         p_value=alarm.chance,
-        explanation="",
         fix=alarm.fix.view(history) if alarm.fix else None,
-        changes_since=history.changes(alarm.absent_in, gate.counts),
-        cost=cost,
+        changes_since=history.changes(alarm.absent_in, counts),
+        cost=alarm.cost,
     )
+    if alarm.cost:
+        finding.title, finding.count = _COST_TITLES[alarm.cost.measure], alarm.cost.runs
+    elif monitor := alarm.monitor:
+        finding.title, finding.monitor_id, finding.count = (
+            monitor.name,
+            monitor.id,
+            counts.matches[monitor.id],
+        )
+        finding.rate, finding.baseline = (side.match_rate(monitor.id) for side in (counts, alarm.baseline))
+    elif counts.has_rates:
+        finding.rate, finding.baseline = (side.known_rate(name or ALL) for side in (counts, alarm.baseline))
     finding.explanation = _explanation(alarm, finding) + " It is muted, so it does not block." * finding.muted
     return finding
 
@@ -234,6 +197,10 @@ def _explanation(alarm: Alarm, finding: Finding) -> str:
     seen, back = finding.figures()[0], "is back" if alarm.alarming else "may be back"
     if alarm.cost:
         return f"From {alarm.cost}." + " That is past the limit." * alarm.alarming
+    if alarm.monitor and alarm.monitor.gate == "match":
+        return f"The monitor matches {seen}, and any match blocks."
+    if alarm.monitor:
+        return f"The monitor matches {seen}, up from {finding.baseline}, which is beyond chance."
     if fix := alarm.fix:
         effect = "removed it" if fix.effect == "removed" else f"cut it to {finding.baseline}"
         return f"The fix in {fix.fix.release} had {effect}, and it {back} in {seen}."
@@ -259,27 +226,19 @@ def _summary(report: GateReport) -> str:
 
 def _what_is_missing(gate: Gate, report: GateReport) -> str:
     """It also puts the runs that are wanted into the report."""
-    counts, baseline, change, least = (
-        gate.counts,
-        gate.baseline,
-        gate.difference,
-        max(gate.limits.min_runs, 1),
-    )
+    counts, baseline, change = gate.counts, gate.baseline, gate.difference
+    least = max(gate.limits.min_runs, 1)
 
     def review(side: Counts, wanted: int) -> str:
-        report.runs_to_review, report.release_to_review = (
-            min(max(wanted, FEWEST_OF_EACH), side.unknown),
-            side.name,
-        )
+        report.runs_to_review = min(max(wanted, FEWEST_OF_EACH), side.unknown)
+        report.release_to_review = side.name
         command = f"`failgraph review --random --release {side.name}`"
         known = f"{side.labelled:,} of {counted(side.runs, 'run')} of {side.name} have an outcome"
         return f"{known}. Review about {report.runs_to_review:,} more with {command}."
 
     if counts.runs < least:
-        report.runs_needed = least - counts.runs
-        return (
-            f"Only {counted(counts.runs, 'run')} of the {least:,} needed: send {report.runs_needed:,} more."
-        )
+        report.runs_needed = needed = least - counts.runs
+        return f"Only {counted(counts.runs, 'run')} of the {least:,} needed: send {needed:,} more."
     if counts.pending or not baseline.is_settled:
         return f"Still waiting for the diagnosis of {counted(counts.pending + baseline.pending, 'run')}."
     if behind := gate.monitors_behind:
@@ -287,17 +246,15 @@ def _what_is_missing(gate: Gate, report: GateReport) -> str:
     if not counts.has_rates:
         return "Every run failed: either the release is broken, or its other runs were not sent."
     if gate.has_few_tasks:
-        return (
-            f"The runs are trials of only {counted(len(counts.tasks), 'task')}, too few for a rise to show."
-        )
+        tasks = counted(len(counts.tasks), "task")
+        return f"The runs are trials of only {tasks}, too few for a rise to show."
     if gate.outcomes_missing or not counts.is_measured:
         return review(counts, least - int(counts.sample.runs))
     if change is None:
         return "Only failures were sent for earlier releases. Accept this one to make it the baseline."
     if not baseline.is_measured:
-        return review(
-            max(gate.baseline_releases, key=lambda each: each.unknown), least - int(baseline.sample.runs)
-        )
+        least_known = max(gate.baseline_releases, key=lambda each: each.unknown)
+        return review(least_known, least - int(baseline.sample.runs))
     growth, of_both = growth_to_decide(baseline, change, gate.limits.margin)
     doubt = f"A rise of {100 * gate.limits.margin:g} points is not ruled out."
     if counts.basis != "outcomes" and not of_both:
@@ -333,9 +290,7 @@ def _notes_on_history(gate: Gate) -> Iterator[str]:
     if has_moved_on and rise(pooled(oldest), counts, history.muted) <= OVERALL_LEVEL:
         names = ", ".join(each.name for each in oldest)
         yield f"The failure rate has crept up: it was {percent(pooled(oldest).share().rate)} in {names}."
-    since = (
-        gate.earlier[gate.earlier.index(releases[0]) :] if releases and releases[0] in gate.earlier else []
-    )
+    since = dropwhile(lambda each: each not in releases, gate.earlier)
     if left_out := [each.name for each in since if each not in gate.approved]:
         names = ", ".join(left_out[-5:]) + f" and {len(left_out) - 5:,} more" * (len(left_out) > 5)
         yield f"The baseline leaves out {names}. `failgraph releases accept` makes a release the new normal."

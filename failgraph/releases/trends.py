@@ -160,7 +160,7 @@ def _totals(counts: Counts) -> ReleaseTotals:
         pending=counts.pending,
         unexplained=counts.unexplained,
         failure_rate=_seen_share(counts, ALL),
-        failures=counts.rate() if counts.has_rates else None,
+        failures=counts.known_rate(),
     )
 
 

@@ -2,7 +2,5 @@
 
 from failgraph.memory.matching.exemplars import exemplar_of
 from failgraph.memory.matching.matcher import Matcher
-from failgraph.memory.matching.recognition import Match, Recognition
-from failgraph.memory.matching.signatures import SIGNATURE_VERSION, Signature
-
-__all__ = ["SIGNATURE_VERSION", "Match", "Matcher", "Recognition", "Signature", "exemplar_of"]
+from failgraph.memory.matching.recognition import Recognition
+from failgraph.memory.matching.signatures import Signature, sign

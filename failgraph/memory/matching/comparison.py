@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from failgraph.graph_schema import Peers, one_line
+from failgraph.graph_schema import one_line
 from failgraph.memory.matching.index import Entry, TeamIndex, evidence_of, situations
 from failgraph.memory.matching.recognition import DOUBT
 from failgraph.memory.matching.signatures import (
@@ -25,6 +25,8 @@ _ENOUGH_WORDS = 0.7
 _LEAST_VALIDITY = 0.05
 _EVENTS_PER_ACTOR = 200
 _WORTH_SAYING = 0.5
+_USUAL_CALL = 0.5
+"""The share of the passed runs in a situation from which a call is expected there."""
 _NAME = re.compile(r"\w+(?:[.-]\w+)*")
 
 
@@ -78,9 +80,16 @@ class Comparison:
     partial: bool
 
     @property
+    def is_about_a_step(self) -> bool:
+        """False for an omission. A reader blames the message that came in its place, whose words vary."""
+        if self.lacking_share >= _USUAL_CALL and not (self.counterpart and self.counterpart.fit == 1):
+            return False
+        return bool(self.entry.exemplar.critical)
+
+    @property
     def validity(self) -> float:
         """How far the similarity means the same failure. The rest of the vote goes to one not yet seen."""
-        if self.entry.exemplar.critical:
+        if self.is_about_a_step:
             fit = self.counterpart.fit if self.counterpart else 0.0
             shown = max(fit, DOUBT if self.partial else _LEAST_VALIDITY)
             if self.counterpart and self.counterpart.is_routine and self.situation < OTHER_TASK:
@@ -101,7 +110,7 @@ class Comparison:
             arguments = " with the very same arguments" if found.same_arguments and found.event.worked else ""
             how = "as in" if found.fit == 1 else "somewhat like"
             yield f"{found}{arguments}, {how} an earlier run's critical step."
-        if self.lacking and self.lacking_share >= _WORTH_SAYING:
+        if self.lacking and self.lacking_share >= _USUAL_CALL:
             yield f"Like an earlier run it never calls {self.lacking}, which similar passed runs do."
         if self.situation >= OTHER_TASK:
             how = "much the same" if self.situation >= SAME_TASK else "similar"
@@ -110,7 +119,7 @@ class Comparison:
             yield f"The agent's calls, their order and their errors are {self.actions:.0%} alike."
 
     def _against(self) -> Iterator[str]:
-        found, has_step = self.counterpart, bool(self.entry.exemplar.critical)
+        found, has_step = self.counterpart, self.is_about_a_step
         if has_step and (found is None or found.fit < _WORTH_SAYING):
             yield f"However, no step{' so far' * self.partial} is like the earlier run's critical step."
         if found and found.cleared:
@@ -129,8 +138,8 @@ class Comparer:
     def __init__(
         self,
         index: TeamIndex,
+        agent: str,
         signature: Signature,
-        peers: Peers,
         causes: Mapping[str, RootCause],
         partial: bool,
     ) -> None:
@@ -147,8 +156,9 @@ class Comparer:
         self._first_suspect = next((event for event in changes if not self._is_cleared(event)), None)
         lasting = {error_term(event.error) for event in signature.events if event.kind == "error"}
         self._grave_errors = {term_hash(term) for term in lasting if not index.was_incidental(term)}
-        missed = set() if partial else set(peers.tool_shares).difference(signature.tools)
-        self._lacking = sorted(((peers.tool_shares[t], t) for t in missed if index.changes(t)), reverse=True)
+        usual = {} if partial else index.usual_tools(agent, signature)
+        missed = filter(index.changes, usual.keys() - signature.tools)
+        self._lacking = sorted(((usual[tool], tool) for tool in missed), reverse=True)
 
     def compare(self, entries: Sequence[Entry]) -> list[Comparison]:
         if not entries:
@@ -188,7 +198,7 @@ class Comparer:
 
     def _both_lack(self, exemplar: Exemplar) -> Iterator[tuple[float, str]]:
         """Where the stored run's root cause names the change that it left out, no other one counts."""
-        if exemplar.critical or not self._lacking:
+        if not self._lacking or any(event.kind != "message" for event in exemplar.critical):
             return
         cause = self._causes.get(exemplar.root_cause_id or "")
         names = [cause.fingerprint.tool or "", *_NAME.findall(cause.description)] if cause else []

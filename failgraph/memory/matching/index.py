@@ -1,5 +1,6 @@
 """One team's exemplars in memory. What it answers depends on what it holds, not on how that arrived."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from failgraph.graph_schema import Peers
 from failgraph.memory.matching.signatures import Signature, change_term, event_term, first_distinct, symptoms
 from failgraph.storage import Above, Reader
 from failgraph.storage.models import Exemplar, ExemplarFeed
@@ -135,23 +135,21 @@ class TeamIndex:
         ]
         return list(dict.fromkeys(found))
 
-    def peers(self, agent: str, signature: Signature, *, failed: bool = False) -> Peers:
-        groups: list[Group] = ["failed", "unexplained"] if failed else ["passed"]
-        nearest = self._nearest(groups, agent, signature, _PEERS)
-        best = max(nearest.values(), default=0.0)
-        near = {entry.exemplar.id: score for entry, score in nearest.items() if score >= best - _PEER_REACH}
-        weights = np.exp((np.array([*near.values()]) - best) / _PEER_FALLOFF)
+    def peers(self, agent: str, signature: Signature, *, failed: bool = False) -> dict[str, float]:
+        """By run id, how alike the situation of the nearest passed or failed runs is, the best first."""
+        nearest = self._nearest(["failed", "unexplained"] if failed else ["passed"], agent, signature, _PEERS)
+        least = max(nearest.values(), default=0.0) - _PEER_REACH
+        return {entry.exemplar.id: round(score, 4) for entry, score in nearest.items() if score >= least}
+
+    def usual_tools(self, agent: str, signature: Signature) -> dict[str, float]:
+        """The share of the nearest passed runs, weighted by similarity, that called each tool."""
+        peers = self.peers(agent, signature)
+        weights = {run_id: math.exp(score / _PEER_FALLOFF) for run_id, score in peers.items()}
         shares: dict[str, float] = defaultdict(float)
-        for entry, weight in zip(nearest, (weights / weights.sum()).tolist(), strict=False):
-            for tool in entry.exemplar.tools:
-                shares[tool] += weight
-        return Peers(
-            count=len(near),
-            similarity=round(best, 4),
-            tool_shares={tool: round(share, 4) for tool, share in sorted(shares.items())},
-            run_ids=list(near),
-            similarities=[round(score, 4) for score in near.values()],
-        )
+        for run_id, weight in weights.items():
+            for tool in self.entries[run_id].exemplar.tools:
+                shares[tool] += weight / sum(weights.values())
+        return {tool: round(share, 4) for tool, share in shares.items()}
 
     def latest(self, clue: str, limit: int) -> list[Entry]:
         """Failures with this root cause id, or with this term at their critical step."""

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from failgraph.analysis import Analysis
-from failgraph.graph_schema import IncompatibleStore, Peers, Run, ValidationLog, Verdict
+from failgraph.graph_schema import IncompatibleStore, Run, Verdict
 from failgraph.memory.embeddings import Embedder, cosines
 from failgraph.memory.index import VectorIndex, embed_description, mean_vector
 from failgraph.memory.matching import exemplars
 from failgraph.memory.matching.recognition import Recognition, recognise
-from failgraph.memory.matching.signatures import SIGNATURE_VERSION, Signature, sign
+from failgraph.memory.matching.signatures import SIGNATURE_VERSION, Signature
 from failgraph.memory.patterns.placement import (
     NEIGHBOURS,
     Drafts,
@@ -32,7 +31,7 @@ if TYPE_CHECKING:  # it imports numpy, which a command that matches nothing shou
 
 _STATE_ID = "index"
 _PASSED_SAMPLE = 8  # a full pool takes one passed run in so many
-_PER_SHARED_CAUSE = 8
+_PER_CAUSE = 8
 _ALIKE = 3
 
 
@@ -42,9 +41,6 @@ class Matcher:
     def __init__(self, store: Store, embedder: Embedder, vectors: VectorIndex) -> None:
         self._store, self._embedder, self._vectors = store, embedder, vectors
         self._teams: dict[str, tuple[threading.Lock, TeamIndex]] = {}
-
-    def sign(self, analysis: Analysis, log: ValidationLog) -> Signature:
-        return sign(analysis, log)
 
     def check(self, tx: Reader) -> IndexState | None:
         """Raises `IncompatibleStore` for another embedding model or signature version."""
@@ -94,7 +90,7 @@ class Matcher:
                 index.catch_up(tx, feed)
         embed_waiting(self._store, self._embedder, team)
 
-    def peers(self, team: str, agent: str, signature: Signature, *, failed: bool = False) -> Peers:
+    def peers(self, team: str, agent: str, signature: Signature, *, failed: bool = False) -> dict[str, float]:
         """The agent's passed runs, or else its failed ones, whose situation is most like this run's."""
         with self._index(team) as index:
             return index.peers(agent, signature, failed=failed)
@@ -116,24 +112,14 @@ class Matcher:
         from failgraph.memory.matching.voting import Ballot, Question, Weights
 
         cause_id, alike = self._causes_like(tx, team, run, verdict)
-        entries = [
-            Entry.of(exemplar)
-            for cause in _shared_causes(tx, team)
-            for exemplar in tx.find(
-                Exemplar,
-                root_cause_id=cause.id,
-                order_by="revision",
-                descending=True,
-                limit=_PER_SHARED_CAUSE,
-            )
-        ]
+        entries = [Entry.of(one) for cause in _shared_causes(tx, team) for one in _latest_of(tx, cause)]
         with self._index(team) as index:
             entries += index.candidates(run.agent, signature, [*filter(None, [cause_id]), *alike])
         cause_ids = {cause_id, *(entry.exemplar.root_cause_id for entry in entries)}
         causes = _live(tx, sorted(filter(None, cause_ids)))
         live = [one for one in entries if one.group == "passed" or one.exemplar.root_cause_id in causes]
         with self._index(team) as index:
-            comparer = Comparer(index, signature, index.peers(run.agent, signature), causes, partial)
+            comparer = Comparer(index, run.agent, signature, causes, partial)
             comparisons, passed_runs = comparer.compare(live), index.passed_runs(run.agent)
         question = Question(team, run.agent, run.outcome, probably_passed, verdict, cause_id)
         ballot = Ballot(question, comparisons, passed_runs=passed_runs, fingerprint_stored=cause_id in causes)
@@ -195,9 +181,9 @@ class Matcher:
     def _index(self, team: str) -> Iterator[TeamIndex]:
         from failgraph.memory.matching.index import TeamIndex
 
-        lock, index = self._teams.get(team) or self._teams.setdefault(
-            team, (threading.Lock(), TeamIndex(team))
-        )
+        if team not in self._teams:
+            self._teams.setdefault(team, (threading.Lock(), TeamIndex(team)))  # another thread may be first
+        lock, index = self._teams[team]
         with lock:
             yield index
 
@@ -210,6 +196,10 @@ def _live(tx: Reader, cause_ids: Sequence[str]) -> dict[str, RootCause]:
     """A cause whose runs have all been explained otherwise is no answer, unless its pattern followed them."""
     causes = tx.get_many(RootCause, cause_ids).values()
     return {cause.id: cause for cause in causes if cause.total_runs or cause.superseded}
+
+
+def _latest_of(tx: Reader, cause: RootCause) -> list[Exemplar]:
+    return tx.find(Exemplar, root_cause_id=cause.id, order_by="revision", descending=True, limit=_PER_CAUSE)
 
 
 def _shared_causes(tx: Reader, team: str) -> list[RootCause]:

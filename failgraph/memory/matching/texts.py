@@ -33,16 +33,9 @@ def by_meaning(text: str, vector: bytes, causes: Sequence[RootCause], team: str)
     """One for each pattern, from its nearest cause, so that many wordings of one do not outvote another."""
     if not causes:
         return []
-    nearness = dict(
-        zip(
-            [cause.id for cause in causes],
-            cosines([vector], [c.vector for c in causes])[0].tolist(),
-            strict=True,
-        )
-    )
-    for cause in causes:
-        if cause.team == team and one_line(text).lower().rstrip(".") == cause.title.lower():
-            nearness[cause.id] = 1.0
+    title, nearness = one_line(text).lower().rstrip("."), {}
+    for cause, cosine in zip(causes, cosines([vector], [one.vector for one in causes])[0], strict=True):
+        nearness[cause.id] = 1.0 if (cause.team, cause.title.lower()) == (team, title) else float(cosine)
     best = {cause.pattern_id: cause for cause in sorted(causes, key=lambda cause: nearness[cause.id])}
     odds = {cause.id: math.exp(_STEEPNESS * (nearness[cause.id] - _EVEN_ODDS)) for cause in best.values()}
     total = 1 + sum(odds.values())

@@ -146,7 +146,7 @@ class Ballot:
         }
         if comparison.entry.group == "passed":
             findings["unvouched"] = comparison.extra_change or comparison.other_error
-        elif exemplar.critical:
+        elif comparison.is_about_a_step:
             absence = 1 - found.fit if found else 1.0
             findings["no_counterpart"] = absence * (_NO_COUNTERPART_YET if comparison.partial else 1)
         else:

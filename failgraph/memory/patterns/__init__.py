@@ -1,13 +1,7 @@
 """Group root causes into patterns, rank them, and grow the taxonomy above them."""
 
 from failgraph.memory.patterns.catalogue import read_catalogue
-from failgraph.memory.patterns.decisions import (
-    follow_rediagnosis,
-    merge_patterns,
-    name_pattern,
-    split_pattern,
-    update_pattern,
-)
+from failgraph.memory.patterns.decisions import merge_patterns, name_pattern, split_pattern, update_pattern
 from failgraph.memory.patterns.lookup import (
     cause_id_for,
     causes_of,
@@ -23,6 +17,7 @@ from failgraph.memory.patterns.membership import (
 )
 from failgraph.memory.patterns.placement import Drafts, place_cause
 from failgraph.memory.patterns.profile import Cluster, PatternProfile, describe_pattern
+from failgraph.memory.patterns.regrouping import follow_rediagnosis
 from failgraph.memory.patterns.summaries import (
     PatternList,
     PatternOutline,

@@ -1,24 +1,15 @@
-"""What people decide about patterns, and how that lasts when the runs are diagnosed anew."""
+"""What people decide about patterns: names, mutes, shares, merges and splits."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, now, one_line
 from failgraph.memory.patterns.catalogue import begin_change
-from failgraph.memory.patterns.lookup import (
-    CAUSE_PREFIX,
-    causes_of,
-    complete_id,
-    patterns_of_causes,
-    require_pattern,
-)
+from failgraph.memory.patterns.lookup import CAUSE_PREFIX, causes_of, complete_id, require_pattern
 from failgraph.memory.patterns.membership import set_causes
-from failgraph.memory.patterns.placement import new_pattern, same_by_checks
-from failgraph.memory.patterns.wording import NAME_LENGTH, is_described, text_to_share, without_identifiers
-from failgraph.storage import Reader, Writer
-from failgraph.storage.models import DiagnosisNode, FixNode, GuardRule, Pattern, RootCause, RunNode
-
-_RUNS_FOLLOWED = 200
+from failgraph.memory.patterns.placement import new_pattern
+from failgraph.memory.patterns.wording import NAME_LENGTH, text_to_share, without_identifiers
+from failgraph.storage import Writer
+from failgraph.storage.models import FixNode, GuardRule, Pattern, RootCause
 
 
 def update_pattern(
@@ -37,7 +28,7 @@ def update_pattern(
     if title is not None:
         pattern.title, pattern.renamed = checked_title(title, "a pattern's title"), True
     if muted is not None:
-        _mute(tx, pattern, muted)
+        set_muted(tx, pattern, muted)
     if shared_text is not None:
         pattern.shared_text = checked_title(shared_text, "the text to share")
     if shared:
@@ -54,10 +45,8 @@ def update_pattern(
 def name_pattern(tx: Writer, team: str, pattern_id: str, title: str, summary: str) -> bool:
     """Give a pattern the LLM's words, unless a person has named it or it has been merged or deleted."""
     begin_change(tx, team)
-    pattern, title = (
-        tx.get(Pattern, pattern_id),
-        one_line(without_identifiers(title).rstrip("."), NAME_LENGTH),
-    )
+    pattern = tx.get(Pattern, pattern_id)
+    title = one_line(without_identifiers(title).rstrip("."), NAME_LENGTH)
     if pattern is None or pattern.renamed or pattern.merged_into or not title:
         return False
     pattern.title, pattern.summary = title, without_identifiers(summary) or None
@@ -94,9 +83,8 @@ def merge_patterns(
     set_causes(tx, target, sorted([*causes_of(tx, target), *moving], key=lambda cause: cause.created_at))
 
     aliases = tx.find(Pattern, merged_into=source.id)
-    fix_ids = [
-        fix.id for fix in (*tx.find(FixNode, pattern_id=source.id), *tx.find(GuardRule, pattern_id=source.id))
-    ]
+    fix_ids = [fix.id for fix in tx.find(FixNode, pattern_id=source.id)]
+    fix_ids += [rule.id for rule in tx.find(GuardRule, pattern_id=source.id)]
     _move_fixes(tx, fix_ids, target)
     brought_by_others = {fix_id for alias in aliases for fix_id in alias.merged_fix_ids}
     source.merged_fix_ids = [fix_id for fix_id in fix_ids if fix_id not in brought_by_others]
@@ -130,32 +118,6 @@ def split_pattern(tx: Writer, team: str, pattern_id: str, cause_ids: Sequence[st
     return _part(tx, pattern, leaving=chosen, staying=others)
 
 
-def follow_rediagnosis(tx: Writer, team: str) -> None:
-    """Let each pattern that has lost all its runs follow most of them, with its id, fixes, name and mute."""
-    causes = tx.find(RootCause, team=team)
-    lasting = {cause.pattern_id for cause in causes if cause.total_runs}
-    emptied = tx.get_many(Pattern, sorted({cause.pattern_id for cause in causes} - lasting)).values()
-    moves = [(pattern, *move) for pattern in emptied if (move := _heir(tx, pattern))]
-    for pattern, heir_id, runs in sorted(moves, key=lambda move: -move[2]):
-        heir = require_pattern(tx, team, heir_id)
-        # A mute was meant for these runs. It must not come to hide a larger problem.
-        muted = heir.muted or (pattern.muted and 2 * runs >= sum(c.total_runs for c in causes_of(tx, heir)))
-        for cause in causes_of(tx, pattern):
-            cause.superseded = True
-        # The id that people know stays. That is the heir's, unless these very runs founded it.
-        founded = heir.id == heir_id and all(c.last_seen < heir.created_at for c in causes_of(tx, pattern))
-        source, target = (heir, pattern) if founded else (pattern, heir)
-        _mute(tx, merge_patterns(tx, team, source.id, target.id, "Its runs were diagnosed anew."), muted)
-    for cause in causes:
-        # A pattern that today's fingerprints have joined takes its title from them.
-        if cause.outdated and not (cause.total_runs or cause.superseded) and cause.pattern_id in lasting:
-            begin_change(tx, team)
-            pattern, cause.superseded = require_pattern(tx, team, cause.pattern_id), True
-            tx.put(cause)
-            set_causes(tx, pattern, causes_of(tx, pattern))
-    _regroup(tx, team, causes)
-
-
 def may_merge(pattern: Pattern, into: Pattern) -> bool:
     """Whether a merge that no person asked for leaves all that people decided as it is."""
     both = (pattern, into)
@@ -168,24 +130,7 @@ def may_merge(pattern: Pattern, into: Pattern) -> bool:
     )
 
 
-def _regroup(tx: Writer, team: str, causes: Sequence[RootCause]) -> None:
-    """Join the patterns of checks that an earlier Failgraph kept apart, into the oldest."""
-    founders: dict[str, list[RootCause]] = defaultdict(list)
-    for cause in sorted(causes, key=lambda cause: cause.created_at):
-        pattern = require_pattern(tx, team, cause.pattern_id)
-        if is_described(cause.fingerprint) or cause.id != pattern.first_cause_id or cause.outdated:
-            continue
-        kin = founders[cause.fingerprint.mechanism]
-        for other in kin:
-            reason = same_by_checks(cause, other, is_symptom=cause.votes.certainty != "explained")
-            if reason and may_merge(pattern, require_pattern(tx, team, other.pattern_id)):
-                merge_patterns(tx, team, pattern.id, other.pattern_id, reason)
-                break
-        else:
-            kin.append(cause)
-
-
-def _mute(tx: Writer, pattern: Pattern, muted: bool) -> None:
+def set_muted(tx: Writer, pattern: Pattern, muted: bool) -> None:
     """What is decided about a merged pattern holds for each of its parts."""
     for part in (pattern, *tx.find(Pattern, merged_into=pattern.id)):
         part.muted, part.muted_alone = muted, None
@@ -204,20 +149,6 @@ def _settle(tx: Writer, pattern: Pattern) -> None:
     muted, shared = zip(*map(_alone, (pattern, *tx.find(Pattern, merged_into=pattern.id))), strict=True)
     pattern.muted, pattern.shared = any(muted), all(shared)
     tx.put(pattern)
-
-
-def _heir(tx: Reader, pattern: Pattern) -> tuple[str, int] | None:
-    """The pattern where the judges have put most of the runs that this one had, and how many those are."""
-    cause_ids = [cause.id for cause in causes_of(tx, pattern)]
-    earlier = tx.find(DiagnosisNode, root_cause_id=cause_ids, limit=_RUNS_FOLLOWED)
-    runs = tx.get_many(RunNode, {diagnosis.run_id for diagnosis in earlier}).values()
-    current = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id]).values()
-    moved = [one.root_cause_id for one in current if one.root_cause_id and one.source != "person"]
-    heirs = patterns_of_causes(tx, moved)
-    for heir_id, count in Counter(heirs[cause_id].id for cause_id in moved).most_common(1):
-        if 2 * count >= len(runs):
-            return heir_id, count
-    return None
 
 
 def _cause_in(pattern: Pattern, causes: Sequence[RootCause], typed: str) -> str:

@@ -8,7 +8,7 @@ from failgraph.memory.order import release_order
 from failgraph.memory.patterns.catalogue import Catalogue, read_catalogue
 from failgraph.statistics import Share, fisher, z_score
 from failgraph.storage import Reader, VersionedCache, Writer
-from failgraph.storage.models import Agent, DayTally, RateCounter, Tally
+from failgraph.storage.models import DayTally, RateCounter, Tally
 from failgraph.storage.selection import Selection
 
 BEYOND_CHANCE = 2.6
@@ -63,10 +63,11 @@ def _is_gone(cause_ids: Set[str], periods: Sequence[Sequence[RateCounter]]) -> b
     return fisher(Share(0, since), Share(cases, runs)) <= _GONE_LEVEL
 
 
-def _days(tx: Reader, agent: Agent, environments: Set[str | None]) -> list[list[RateCounter]]:
+def _days(tx: Reader, tallies: Sequence[Tally]) -> list[list[RateCounter]]:
     """They stand in for the releases of an agent that names none."""
     days: dict[str, list[RateCounter]] = defaultdict(list)
-    for tally in tx.find(DayTally, team=agent.team, agent=agent.name, order_by="day"):
+    environments = {tally.environment for tally in tallies}
+    for tally in tx.find(DayTally, team=tallies[0].team, agent=tallies[0].agent, order_by="day"):
         if tally.environment in environments:
             days[tally.day].append(tally)
     return [*days.values()]
@@ -75,50 +76,49 @@ def _days(tx: Reader, agent: Agent, environments: Set[str | None]) -> list[list[
 class PatternCounts:
     """The runs of one selection. Shared between threads, and never changed."""
 
-    def __init__(self, tx: Reader, catalogue: Catalogue, agents: list[Agent], tallies: list[Tally]) -> None:
-        self.catalogue, self.agents, self.tallies = catalogue, agents, tallies
+    def __init__(
+        self, tx: Reader, catalogue: Catalogue, orders: dict[str, list[str]], tallies: list[Tally]
+    ) -> None:
+        """`orders` has each agent's shipped releases."""
+        self.catalogue, self.tallies = catalogue, tallies
         self.runs: Counter[Place] = Counter()
         self._pending: Counter[Place] = Counter()
-        self.seen: dict[str, dict[Place, int]] = defaultdict(dict)
+        self.seen: dict[str, Counter[Place]] = {}
         """By the id of each pattern that has runs."""
+        by_agent: dict[str, list[Tally]] = defaultdict(list)
         for tally in tallies:
             place = tally.agent, tally.release
+            by_agent[tally.agent].append(tally)
             self.runs[place] += tally.runs
             self._pending[place] += tally.pending
             for cause_id, count in tally.causes.items():
                 if pattern_id := catalogue.pattern_ids.get(cause_id):
-                    seen = self.seen[pattern_id]
-                    seen[place] = seen.get(place, 0) + count.runs
-        self.seen = dict(self.seen)
-        orders = {agent.name: release_order(tx, agent.team, agent.name) for agent in agents}
-        places = {(agent, name) for agent, order in orders.items() for name in (None, *order)}
-        live = {agent for agent, _ in places & self.runs.keys()}
-        self._rated = {place for place in self.runs if place in places or place[0] not in live}
-        """A candidate is listed, but is in no rate unless its agent has shipped nothing."""
+                    self.seen.setdefault(pattern_id, Counter())[place] += count.runs
+        self._rated: set[Place] = set()
         self.timelines: dict[str, list[Place]] = {}
         """Each agent's releases that have runs, oldest first."""
         self.active_in: dict[str, list[str]] = {pattern_id: [] for pattern_id in self.seen}
         """The agents from which each pattern is not gone."""
-        by_place: dict[Place, list[RateCounter]] = defaultdict(list)
+        for agent in sorted(by_agent):
+            self._follow(tx, agent, orders[agent], by_agent[agent])
+
+    def _follow(self, tx: Reader, agent: str, order: list[str], tallies: list[Tally]) -> None:
+        """Put the agent's releases in a row, and find the patterns that are still in it."""
+        by_release: dict[str | None, list[RateCounter]] = defaultdict(list)
         for tally in tallies:
-            by_place[tally.agent, tally.release].append(tally)
-        for agent in sorted(agents, key=lambda agent: agent.name):
-            if not (own := [tally for tally in tallies if tally.agent == agent.name]):
-                continue
-            order: list[Place] = [(agent.name, name) for name in orders[agent.name]]
-            rated = [tally for tally in own if self.is_rated((agent.name, tally.release), None)]
-            latest_has_release = max(rated, key=lambda tally: tally.last_seen).release is not None
-            order.insert(0 if latest_has_release else len(order), (agent.name, None))
-            self.timelines[agent.name] = timeline = [place for place in order if self.runs[place]]
-            periods = (
-                [by_place[place] for place in timeline]
-                if latest_has_release
-                else _days(tx, agent, {tally.environment for tally in own})
-            )
-            causes = {cause_id for tally in own for cause_id in tally.causes} & catalogue.pattern_ids.keys()
-            for pattern_id in {catalogue.pattern_ids[cause_id] for cause_id in causes}:
-                if not _is_gone({cause.id for cause in catalogue.members[pattern_id]}, periods):
-                    self.active_in[pattern_id].append(agent.name)
+            by_release[tally.release].append(tally)
+        # A candidate is listed, but is in no rate unless its agent has shipped nothing.
+        rated = by_release.keys() & {None, *order} or by_release.keys()
+        self._rated |= {(agent, release) for release in rated}
+        latest = max((one for one in tallies if one.release in rated), key=lambda one: one.last_seen)
+        releases = [name for name in ([None, *order] if latest.release else [*order, None]) if name in rated]
+        self.timelines[agent] = [(agent, release) for release in releases]
+        periods = [by_release[release] for release in releases] if latest.release else _days(tx, tallies)
+        catalogue = self.catalogue
+        causes = {cause_id for tally in tallies for cause_id in tally.causes} & catalogue.pattern_ids.keys()
+        for pattern_id in {catalogue.pattern_ids[cause_id] for cause_id in causes}:
+            if not _is_gone({cause.id for cause in catalogue.members[pattern_id]}, periods):
+                self.active_in[pattern_id].append(agent)
 
     def is_rated(self, place: Place, release: str | None) -> bool:
         """Whether its runs count in the rates of one release, or of all."""
@@ -132,9 +132,8 @@ class PatternCounts:
         return runs
 
     def pattern_runs(self, pattern_id: str, release: str | None) -> int:
-        return sum(
-            runs for (_, name), runs in self.seen.get(pattern_id, {}).items() if release in (None, name)
-        )
+        seen = self.seen.get(pattern_id, Counter())
+        return sum(runs for (_, name), runs in seen.items() if release in (None, name))
 
     def impacts(self, release: str | None) -> dict[str, float]:
         """By pattern, in the order in which to fix them. For one release, its share of that one's runs."""
@@ -142,9 +141,7 @@ class PatternCounts:
             return self._current_impacts
         total = max(1, self.agent_runs(release).total())
         runs = {pattern_id: self.pattern_runs(pattern_id, release) for pattern_id in self.seen}
-        return self._ranked(
-            {pattern_id: count / total for pattern_id, count in runs.items() if count}, release
-        )
+        return self._ranked({name: count / total for name, count in runs.items() if count}, release)
 
     @cached_property
     def _current_impacts(self) -> dict[str, float]:
@@ -159,9 +156,7 @@ class PatternCounts:
     def _rate(self, pattern_id: str, agent: str) -> float:
         """A run that waits for its diagnosis is no evidence that the pattern is absent."""
         seen = self.seen[pattern_id]
-        shares = (
-            (seen.get(place, 0), self.runs[place] - self._pending[place]) for place in self.timelines[agent]
-        )
+        shares = ((seen[place], self.runs[place] - self._pending[place]) for place in self.timelines[agent])
         return current_rate([Share(runs, max(runs, total)) for runs, total in shares])
 
     def _ranked(self, impacts: dict[str, float], release: str | None) -> dict[str, float]:
@@ -169,9 +164,7 @@ class PatternCounts:
             muted, gone = self.catalogue.patterns[name].muted, not self.active_in[name]
             return muted, -impacts[name], gone, -self.pattern_runs(name, release), name
 
-        return {
-            name: impacts[name] for name in sorted(impacts.keys() & self.catalogue.patterns.keys(), key=rank)
-        }
+        return {name: impacts[name] for name in sorted(impacts, key=rank)}
 
 
 _kept = VersionedCache[PatternCounts](_VIEWS_KEPT)
@@ -179,13 +172,11 @@ _kept = VersionedCache[PatternCounts](_VIEWS_KEPT)
 
 def count_patterns(tx: Reader, selection: Selection) -> PatternCounts:
     """Worked out again only when a tally, a pattern or an order of releases has changed."""
-    team, agent = selection.team, selection.filters.get("agent")
-    agents = [one for one in tx.find(Agent, team=team) if agent in (None, one.name)]
-    tallies = selection.tallies(tx)
+    team, tallies = selection.team, selection.tallies(tx)
     catalogue = read_catalogue(tx, team)
-    key = team, repr(selection.filters)
-    basis = catalogue, {one.name: release_order(tx, team, one.name) for one in agents}, tallies
+    orders = {agent: release_order(tx, team, agent) for agent in {tally.agent for tally in tallies}}
+    key, basis = (team, repr(selection.filters)), (catalogue, orders, tallies)
     if kept := _kept.get(key, basis):
         return kept
-    counts = PatternCounts(tx, catalogue, agents, tallies)
+    counts = PatternCounts(tx, catalogue, orders, tallies)
     return counts if isinstance(tx, Writer) else _kept.put(key, basis, counts)

@@ -63,7 +63,7 @@ def set_causes(tx: Writer, pattern: Pattern, causes: Sequence[RootCause]) -> Non
     if pattern.first_cause_id not in {cause.id for cause in current}:
         pattern.first_cause_id = current[0].id if current else None
         if current:
-            current[0].anchor, current[0].joined_because = True, None
+            current[0].joined_because = None
             pattern.summary, pattern.subcategory_id, pattern.classified = None, None, False
     if current and not (pattern.renamed or pattern.summary):
         pattern.title = pattern_title(sorted(current, key=lambda cause: cause.id != pattern.first_cause_id))

@@ -1,8 +1,10 @@
 """Give each new root cause a pattern. Embeddings propose, and the causes' own facts confirm."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from failgraph.analysis import mask_error
 from failgraph.graph_schema import NOT_INSTALLED, Category, Run, Verdict, stable_id
@@ -28,12 +30,10 @@ from failgraph.memory.patterns.wording import (
 from failgraph.storage import Reader, Store, Writer
 from failgraph.storage.models import Pattern, RootCause, RunNode
 
-SAME_MECHANISM = 0.61
-"""From this cosine on, two mechanisms are one. `python -m benchmarks.mechanisms` shows the trade."""
+SAME_MECHANISM = 0.59
+"""From this mean cosine on, a mechanism joins a pattern. `benchmarks/mechanisms.py` shows the trade."""
 NEIGHBOURS = 24
 
-_PLAINLY_THE_SAME = 0.7
-"""A cause that only resembled its pattern attracts others from here on, or patterns would drift."""
 _DESCRIPTIONS = 6
 _OUTDATED_COMPARED = 500
 _LONG_ERROR = 70
@@ -152,26 +152,16 @@ def same_problem(
     cause: RootCause, others: Sequence[RootCause], agent: str, *, is_symptom: bool
 ) -> list[tuple[RootCause, str]]:
     """Those that one fix would mend together with this cause, the nearest first, and why."""
+    in_words = is_described(cause.fingerprint)
+    others = [one for one in others if not one.superseded and is_described(one.fingerprint) == in_words]
     if not others:
         return []
     nearness = cosines([cause.vector], [other.vector for other in others])[0].tolist()
-    # When an agent may use each of its tools is decided, and mended, tool by tool.
-    tool = cause.fingerprint.tool if cause.category in _ABOUT_THE_TOOL else None
-    own = [other for other in others if tool and agent in other.runs and other.fingerprint.tool]
-    of_other_tools = {one.pattern_id for one in own} - {
-        o.pattern_id for o in own if o.fingerprint.tool == tool
-    }
-    found = []
-    for near, other in sorted(zip(nearness, others, strict=True), key=lambda pair: -pair[0]):
-        if other.superseded or is_described(cause.fingerprint) != is_described(other.fingerprint):
-            continue
-        if is_described(cause.fingerprint):
-            reason = None if other.pattern_id in of_other_tools else _same_in_words(cause, other, near)
-        else:
-            reason = same_by_checks(cause, other, is_symptom=is_symptom)
-        if reason:
-            found.append((other, reason))
-    return found
+    ranked = sorted(zip(others, nearness, strict=True), key=lambda pair: -pair[1])
+    if in_words:
+        return _same_in_words(cause, ranked, agent)
+    reasons = ((other, same_by_checks(cause, other, is_symptom=is_symptom)) for other, _ in ranked)
+    return [(other, reason) for other, reason in reasons if reason]
 
 
 def same_by_checks(cause: RootCause, other: RootCause, *, is_symptom: bool) -> str | None:
@@ -190,14 +180,35 @@ def same_by_checks(cause: RootCause, other: RootCause, *, is_symptom: bool) -> s
     return f"It is the fault of {other.id}, {how}."
 
 
-def _same_in_words(cause: RootCause, other: RootCause, nearness: float) -> str | None:
-    if nearness < (SAME_MECHANISM if other.anchor else _PLAINLY_THE_SAME):
-        return None
-    if not (cause.mechanism and other.mechanism):
-        # In a domain's own words, "refunded twice" is nearer to "refunded the wrong order" than to itself.
-        is_same = is_small_edit(cause.description, other.description)
-        return f"It says what {other.id} says." if is_same else None
-    return f"Its mechanism is {nearness:.0%} like that of {other.id}."
+def _same_in_words(
+    cause: RootCause, ranked: Sequence[tuple[RootCause, float]], agent: str
+) -> list[tuple[RootCause, str]]:
+    """A mechanism must be near a pattern's on average, or the pattern would drift along a chain of them."""
+    apart = _about_other_tools(cause, [other for other, _ in ranked], agent)
+    found, parts = [], defaultdict(list)
+    for other, near in ranked:
+        if other.pattern_id in apart:
+            continue
+        if cause.mechanism and other.mechanism:
+            # What someone put into a pattern may be worded quite otherwise, so it is not averaged in.
+            parts[other.pattern_id, other.id if other.anchor else other.merged_from].append((other, near))
+        elif near >= SAME_MECHANISM and is_small_edit(cause.description, other.description):
+            # In a domain's words, "refunded twice" is nearer to "refunded the wrong order" than to itself.
+            found.append((near, other, f"It says what {other.id} says."))
+    for part in parts.values():
+        nearest, near = part[0]
+        if (mean := fmean(near for _, near in part)) >= SAME_MECHANISM:
+            found.append((mean, nearest, f"Its mechanism is {near:.0%} like that of {nearest.id}."))
+    return [(other, reason) for _, other, reason in sorted(found, key=lambda one: -one[0])]
+
+
+def _about_other_tools(cause: RootCause, others: Sequence[RootCause], agent: str) -> set[str]:
+    """The patterns that it must not join. When an agent may use each of its tools is mended tool by tool."""
+    tool = cause.fingerprint.tool
+    if not tool or cause.category not in _ABOUT_THE_TOOL:
+        return set()
+    own = [other for other in others if agent in other.runs and other.fingerprint.tool]
+    return {one.pattern_id for one in own} - {one.pattern_id for one in own if one.fingerprint.tool == tool}
 
 
 def _join(
@@ -215,7 +226,7 @@ def _join(
         alike = same_problem(cause, [*others.values()], agent, is_symptom=verdict.certainty != "explained")
         joined = _open_pattern(tx, cause, [*_predecessors(tx, cause), *alike])
     pattern, cause.joined_because = joined or (_own_pattern(tx, cause), None)
-    cause.anchor = joined is None or verdict.source == "person"
+    cause.anchor = chosen is not None
     cause.pattern_id, cause.superseded, cause.merged_from = pattern.id, False, None
     pattern.reviewed &= pattern.summary is not None
     tx.put(pattern, cause)

@@ -82,10 +82,9 @@ def describe_pattern(
     pattern, within = require_pattern(tx, team, pattern_id), within or Selection(team, {})
     causes, counts = causes_of(tx, pattern), count_patterns(tx, within.without("release"))
     release = within.filters.get("release")
-    [summary], shared_text = summarise(tx, counts, [pattern], release), text_to_share(pattern, causes)
-    tallies = [
-        one for one in counts.tallies if one.agent in summary.agents and release in (None, one.release)
-    ]
+    [summary] = summarise(tx, counts, [pattern], release)
+    shared_text = text_to_share(pattern, causes)
+    tallies = [t for t in counts.tallies if t.agent in summary.agents and release in (None, t.release)]
     listed = _cause_runs(tallies, causes)
     causes.sort(key=lambda cause: -listed[cause.id])
     tallies = [one for one in tallies if counts.is_rated((one.agent, one.release), release)]
@@ -132,9 +131,7 @@ def _clusters(
     runs: Counter[str | None] = Counter()
     totals: Counter[str | None] = Counter()
     for tally in tallies:
-        runs[name_of(tally)] += sum(
-            count.runs for cause, count in tally.causes.items() if cause in cause_runs
-        )
+        runs[name_of(tally)] += sum(one.runs for cause, one in tally.causes.items() if cause in cause_runs)
         totals[name_of(tally)] += tally.runs
     everywhere = Share(runs.total(), totals.total())
     return _ranked(_cluster(name, runs[name], total, everywhere) for name, total in totals.items() if name)

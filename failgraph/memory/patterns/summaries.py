@@ -99,13 +99,9 @@ def list_patterns(
         require_agent(tx, team, agent)
     counts = count_patterns(tx, within.without("release"))  # the trend runs over the others too
     tallies = [tally for tally in counts.tallies if release in (None, tally.release)]
-    if (
-        release
-        and not tallies
-        and not tx.count(Release, team=team, name=release, **({"agent": agent} if agent else {}))
-    ):
+    if release and not any(agent in (None, one.agent) for one in tx.find(Release, team=team, name=release)):
         raise NotFound(f"no run has the release {release!r}")
-    patterns = [*map(counts.catalogue.patterns.__getitem__, counts.impacts(release))]
+    patterns = [counts.catalogue.patterns[pattern_id] for pattern_id in counts.impacts(release)]
     if category is not None:
         patterns = _in_category(tx, team, patterns, category)
     if search:
@@ -153,13 +149,12 @@ def summarise(
         latest[tally.agent, tally.release] = tally.last_seen
     summaries = []
     for pattern in patterns:
-        seen, causes = counts.seen.get(pattern.id, {}), members[pattern.id]
+        seen, causes = counts.seen.get(pattern.id, Counter()), members[pattern.id]
         outline, subcategory = _outline(pattern, causes), subcategories.get(pattern.subcategory_id or "")
         outline.runs = counts.pattern_runs(pattern.id, release)
         outline.agents = agents = [agent for agent in outline.agents if agent in counts.timelines]
-        if named := [
-            place[1] for a in agents[:1] for place in counts.timelines[a] if place in seen and place[1]
-        ]:
+        timeline = counts.timelines[agents[0]] if agents else []
+        if named := [name for agent, name in timeline if name and (agent, name) in seen]:
             outline.first_release, outline.last_release = named[0], named[-1]
         rated = sum(runs for place, runs in seen.items() if counts.is_rated(place, release))
         # The causes' time covers other agents, and the tallies' covers other causes.
@@ -175,9 +170,7 @@ def summarise(
                 state=_state(counts, pattern),
                 active_in=counts.active_in.get(pattern.id, []),
                 trend=[
-                    ReleaseCount(
-                        agent=agent, release=place[1], runs=seen.get(place, 0), total=counts.runs[place]
-                    )
+                    ReleaseCount(agent=agent, release=place[1], runs=seen[place], total=counts.runs[place])
                     for agent in agents
                     for place in counts.timelines[agent][-TREND_RELEASES:]
                 ],
@@ -228,13 +221,10 @@ def _state(counts: PatternCounts, pattern: Pattern) -> PatternState:
 
 
 def _in_category(tx: Reader, team: str, patterns: Sequence[Pattern], typed: str) -> list[Pattern]:
-    name = "_".join(typed.lower().replace("-", " ").split())
-    for category in Category:
-        if name in (category.value, str(category.number)):
-            return [pattern for pattern in patterns if pattern.category == category]
-    for subcategory in tx.find(Subcategory, team=team):
-        if name == subcategory.code:
-            return [pattern for pattern in patterns if pattern.subcategory_id == subcategory.id]
+    if category := Category.named(typed):
+        return [pattern for pattern in patterns if pattern.category == category]
+    for subcategory in tx.find(Subcategory, team=team, code=typed.strip().lower()):
+        return [pattern for pattern in patterns if pattern.subcategory_id == subcategory.id]
     raise InvalidInput(f"{typed!r} is neither a sub-category's code nor one of {', '.join(Category)}")
 
 
@@ -242,18 +232,16 @@ def _mentioning(
     tx: Reader, team: str, counts: PatternCounts, patterns: Sequence[Pattern], search: str
 ) -> list[Pattern]:
     """Those that have every word of the search in their id, title, root causes, category or agents."""
-    subcategories = {one.id: one.name for one in tx.find(Subcategory, team=team)}
+    subcategories: dict[str | None, str] = {one.id: one.name for one in tx.find(Subcategory, team=team)}
     words = search.casefold().split()
 
     def text_of(pattern: Pattern) -> str:
         parts = [pattern.id, pattern.title, pattern.summary, pattern.category.label, pattern.category.value]
-        parts += [
-            subcategories.get(pattern.subcategory_id or ""),
-            *(agent for agent, _ in counts.seen[pattern.id]),
-        ]
+        parts += [subcategories.get(pattern.subcategory_id), *(agent for agent, _ in counts.seen[pattern.id])]
         for cause in counts.catalogue.members[pattern.id]:
             parts += [cause.title, cause.description, cause.mechanism]
             parts += [cause.fingerprint.key, cause.fingerprint.tool, cause.fingerprint.error]
         return " ".join(filter(None, parts)).casefold()
 
-    return [pattern for pattern in patterns if all(map(text_of(pattern).__contains__, words))]
+    texts = {pattern.id: text_of(pattern) for pattern in patterns}
+    return [pattern for pattern in patterns if all(word in texts[pattern.id] for word in words)]

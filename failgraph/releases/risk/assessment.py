@@ -49,20 +49,16 @@ def assess_risk(
     past = _Past(history, timeline, setup, rewordings, tried)
     pool = past.pool(timeline)
     risks, notes = [], []
-    for name in sorted(
-        pool.patterns.keys() | {fix.pattern_id for fix in history.fixes} & history.causes.keys()
-    ):
+    for name in past.patterns(pool):
         if gone := past.tools_gone(name):
-            notes.append(
-                f'"{history.patterns[name].title}" is left out, since the candidate has no tool {gone}.'
-            )
+            title = history.patterns[name].title
+            notes.append(f'"{title}" is left out, since the candidate has no tool {gone}.')
         elif risk := past.risk(name, pool):
             risks.append(risk)
     undone = {risk.pattern_id: risk.undone_fix.changes if risk.undone_fix else [] for risk in risks}
     # What a fix decides replaces that pattern's part of the pooled rate.
     overall = pool.rate()
-    shift = sum(r.expected_rate - _expected(pool, r.pattern_id) for r in risks if r.undone_fix or r.fix)
-    rate, *interval = (min(max(each + shift, 0), 1) for each in (overall.estimate or 0, *overall.interval))
+    shift = sum(r.expected_rate - pool.rate(r.pattern_id).expected for r in risks if r.undone_fix or r.fix)
 
     domains = {proposal.domain} if proposal.domain else set((tried or latest).domains)
     for other in others:
@@ -74,12 +70,6 @@ def assess_risk(
     report = RiskReport(
         agent=history.agent,
         has_history=bool(risks or pool.runs),
-        summary="",
-        failure_rate=rate if pool.basis else None,
-        failure_interval=interval if pool.basis else None,
-        unexplained_rate=(overall.estimate or 0) * pool.unexplained / (pool.seen() or 1)
-        if pool.basis
-        else None,
         coverage=overall.coverage if pool.runs else None,
         familiar=not unfamiliar,
         unfamiliar_because=unfamiliar,
@@ -92,13 +82,12 @@ def assess_risk(
         risks=sorted(risks, key=lambda risk: (risk.muted, not risk.undone_fix, -risk.expected_rate)),
         notes=[*unfamiliar, *past.caveats(proposal, pool), *notes],
     )
+    if overall.estimate is not None:
+        figures = (overall.estimate, *overall.interval)
+        report.failure_rate, *report.failure_interval = (min(max(each + shift, 0), 1) for each in figures)
+        report.unexplained_rate = overall.estimate * pool.unexplained / (pool.seen() or 1)
     report.summary = _summary(report)
     return report
-
-
-def _expected(pool: Counts, name: str) -> float:
-    rate = pool.rate(name)
-    return max(rate.estimate or 0, rate.rate)
 
 
 @dataclass
@@ -124,6 +113,11 @@ class _Past:
             total = pooled([total, each])
         return total
 
+    def patterns(self, pool: Counts) -> list[str]:
+        """Those in the pool, and those that a fix may be keeping out of it."""
+        fixed = {fix.pattern_id for fix in self.history.fixes} & self.history.causes.keys()
+        return sorted(pool.patterns.keys() | fixed)
+
     def risk(self, name: str, pool: Counts) -> Risk | None:
         fixes = self._fixes(name)
         helped = fixes.working
@@ -143,9 +137,9 @@ class _Past:
         in_spite = [c for c in helped.returns if not (change and change.undone_by(self.history.setup(c)))]
         since = self.pool([c for c in self.timeline if c in (*helped.good, *in_spite)])
         risk = self._risk(name, since, " with the fix", helped)
-        risk.reasons.insert(
-            0, f"The candidate keeps the fix from {helped.fix.release}: {helped.fix.description}"
-        )
+        risk.reasons[:0] = [
+            f"The candidate keeps the fix from {helped.fix.release}: {helped.fix.description}"
+        ]
         return risk
 
     def _fixes(self, name: str) -> PatternFixes:
@@ -157,7 +151,7 @@ class _Past:
         reasons = [f"In {rate} of the past runs{which}."]
         if not pool.has_rates:
             reasons.append(
-                "Only failures were sent, so this is its share of the failures and the true rate is lower."
+                "Only failures were sent, so this is its share of them, and the true rate is lower."
             )
         elif not pool.is_measured:
             reasons.append("Too few of those runs have an outcome, so the true rate may be higher.")
@@ -168,7 +162,7 @@ class _Past:
             root_cause=min(self.history.causes[name], key=lambda cause: cause.created_at).description,
             category=pattern.category,
             muted=pattern.muted,
-            expected_rate=_expected(pool, name),
+            expected_rate=rate.expected,
             interval=rate.interval,
             rate_known=pool.has_rates,
             reasons=reasons,
@@ -187,53 +181,40 @@ class _Past:
         # A call to a tool that never existed can happen with any tool set.
         dropped = self.history.setup(pooled(recent(self.timeline))).tool_names - self.setup.tool_names
         by_id = {stable_id("tool", self.history.team, tool): tool for tool in dropped}
-        needed = {
-            cause.fingerprint.tool or by_id.get(cause.tool_id or "", "")
-            for cause in self.history.causes[name]
-        }
+        causes = self.history.causes[name]
+        needed = {cause.fingerprint.tool or by_id.get(cause.tool_id or "", "") for cause in causes}
         return ", ".join(sorted(needed)) if self.setup.tools and needed <= dropped else ""
 
     def is_like(self, domains: set[str]) -> bool:
         latest = self.timeline[-1]
         tools = _subjects(self.setup.tool_names), _subjects(self.history.setup(latest).tool_names)
-        named = (
-            (set(name_words(one)), set(name_words(other))) for one in domains for other in latest.domains
-        )
+        named = (({*name_words(one)}, {*name_words(other)}) for one in domains for other in latest.domains)
         return _overlap(*tools) >= SIMILAR_TOOLS or any(_overlap(*pair) >= SIMILAR_DOMAIN for pair in named)
 
     def lend(self, team: str, own: Counts, known: set[str]) -> Iterator[Risk]:
         """A lender's fix protects the candidate only if the candidate has what the fix changed."""
         history, is_ours = self.history, self.history.team == team
         pool = pooled(recent(self.timeline) or self.timeline[-1:])
-        fixed = {fix.pattern_id for fix in history.fixes} & history.causes.keys()
-        for name in sorted((pool.patterns.keys() | fixed) - known):
-            if not (is_ours or history.patterns[name].shared):
+        for name in self.patterns(pool):
+            pattern = history.patterns[name]
+            if name in known or not (is_ours or pattern.shared):
                 continue
-            helped = self._fixes(name).working
-            # A rate that moved with the candidate's prompt would give away another team's.
-            change = self._change(helped) if helped and is_ours else None
-            theirs = (
-                (helped.after if change and change.is_in(self.setup) else helped.before) if helped else pool
-            )
+            theirs, helped = pool, self._fixes(name).working
+            if helped:
+                # A rate that moved with the candidate's prompt would give away another team's.
+                change = self._change(helped) if is_ours else None
+                theirs = helped.after if change and change.is_in(self.setup) else helped.before
             if not theirs.patterns[name]:
                 continue
             # The agent's own runs never had it, which counts too.
-            risk = self._risk(
-                name, pooled([theirs, own]) if own.basis and theirs.basis else theirs, "", helped
-            )
-            source = (
-                f"Borrowed from the agent {history.agent}"
-                if is_ours
-                else f"Shared by the team {history.team}"
-            )
-            risk.reasons[:1] = [f"{source}, which saw it with similar tools or a similar domain."]
+            runs = pooled([theirs, own]) if own.basis and theirs.basis else theirs
+            risk, source = self._risk(name, runs, "", helped), f"Borrowed from the agent {history.agent}"
             if not is_ours:
-                risk.title = risk.root_cause = text_to_share(history.patterns[name], history.causes[name])
-                risk.muted, risk.shared_by, risk.fix = (
-                    False,
-                    history.team,
-                    risk.fix and risk.fix.for_other_teams(),
-                )
+                source = f"Shared by the team {history.team}"
+                risk.title = risk.root_cause = text_to_share(pattern, history.causes[name])
+                risk.muted, risk.shared_by = False, history.team
+                risk.fix = risk.fix and risk.fix.for_other_teams()
+            risk.reasons[0] = f"{source}, which saw it with similar tools or a similar domain."
             yield risk
 
     def novelties(self, proposal: Proposal) -> Iterator[str]:
@@ -249,12 +230,10 @@ class _Past:
             yield f"The agent has no runs in the domain {proposal.domain}."
         if proposal.system_prompt is not None:
             new, known = _words(self.setup.prompt), [_words(each.prompt) for each in setups if each.prompt]
-            if not any(len(old & new) > max(KEPT_WORDS * len(old), KNOWN_WORDS * len(new)) for old in known):
-                yield (
-                    "The prompt is unlike any that the agent has run."
-                    if known
-                    else "No run shows its prompt."
-                )
+            if not known:
+                yield "No run shows its prompt."
+            elif all(len(old & new) <= max(KEPT_WORDS * len(old), KNOWN_WORDS * len(new)) for old in known):
+                yield "The prompt is unlike any that the agent has run."
         offered = [each.tool_names for each in setups if each.tools] or [set(every.tools)]
         if proposal.tools and max(_overlap(self.setup.tool_names, tools) for tools in offered) < 0.5:
             yield "Most of the tools differ from any set that the agent has run with."
@@ -299,13 +278,11 @@ def _summary(report: RiskReport) -> str:
         parts.append("The failure rate is unknown, since outcomes are too few or one-sided.")
     else:
         low, high = map(percent, report.failure_interval)
-        parts.append(
-            f"At the rates of like past runs, {percent(report.failure_rate)} would fail ({low} to {high})."
-        )
+        rate = percent(report.failure_rate)
+        parts.append(f"At the rates of like past runs, {rate} would fail ({low} to {high}).")
     if expected := [risk.expected_rate for risk in watched if risk.expected_rate]:
-        parts.append(
-            f"Of {counted(len(expected), 'known pattern')}, the most common is in {percent(max(expected))}."
-        )
+        known = counted(len(expected), "known pattern")
+        parts.append(f"Of {known}, the most common is in {percent(max(expected))}.")
     else:
         parts.append("No known pattern is expected. Failures that were never seen cannot be foreseen.")
     return " ".join(parts)

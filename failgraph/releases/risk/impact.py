@@ -55,9 +55,8 @@ class Impact(Record):
         )
         parts = [f"{self.part.capitalize()} {self.action}: {name}" + f" → {new}" * bool(self.replacement)]
         if self.relied_on_by is not None:
-            parts.append(
-                f"{self.relied_on_by:,} of {self.out_of:,} runs with no known failure used {self.tools[0]}"
-            )
+            runs = f"{self.relied_on_by:,} of {self.out_of:,} runs"
+            parts.append(f"{runs} with no known failure used {self.tools[0]}")
         if self.patterns:
             parts.append(f"bears on {', '.join(self.patterns)}")
         return "; ".join(parts)
@@ -81,11 +80,8 @@ class Impacts:
         self._history, self._timeline, self._setup = history, timeline, setup
         self._undone, self._rewordings = undone, rewordings
         self._latest = latest = timeline[-1]
-        self._before, self._calls, self._unfailed = (
-            history.setup(latest),
-            latest.tools,
-            latest.runs - latest.seen(),
-        )
+        self._before, self._calls = history.setup(latest), latest.tools
+        self._unfailed = latest.runs - latest.seen()
         # Many traces list no tools, and then those that were called stand in.
         self._tools = self._before.tool_names or set(self._calls)
         self._dropped = self._most_used_first(self._tools - setup.tool_names) if setup.tools else []
@@ -99,9 +95,9 @@ class Impacts:
         if old and new - old:
             was, now = ", ".join(sorted(old)), ", ".join(sorted(new))
             undone = [name for name, ways in self._undone.items() if any("the model" in way for way in ways)]
-            found.insert(
-                0, Impact(part="model", action="changed", subject=was, replacement=now, patterns=undone)
-            )
+            found[:0] = [
+                Impact(part="model", action="changed", subject=was, replacement=now, patterns=undone)
+            ]
         return found[:MOST_IMPACTS]
 
     def _tool_changes(self) -> Iterator[Impact]:
@@ -112,9 +108,8 @@ class Impacts:
             "added": diff.tools_added,
         }
         for action, names in groups.items():
-            yield from (
-                self._tied(Impact(part="tool", action=action, subject=name, tools=[name])) for name in names
-            )
+            for name in names:
+                yield self._tied(Impact(part="tool", action=action, subject=name, tools=[name]))
 
     def _rule_changes(self) -> Iterator[Impact]:
         old, new = self._before.prompt, self._setup.prompt
@@ -178,9 +173,8 @@ class Impacts:
                 share = percent(self._calls[name] / self._unfailed)
                 yield f"The candidate drops the tool {name}, used by {share} of runs with no known failure."
             for fix in self._history.fixes:
-                if name in names_in(
-                    " ".join([fix.description, *(fix.changes.prompt_added if fix.changes else [])])
-                ):
+                added = fix.changes.prompt_added if fix.changes else []
+                if name in names_in(" ".join([fix.description, *added])):
                     yield f"The candidate drops the tool {name}, which the fix from {fix.release} needs."
         ever = self._tools.union(*(self._history.setup(each).tool_names for each in recent(self._timeline)))
         if gone := ever - self._setup.tool_names if self._setup.tools else None:
@@ -196,23 +190,16 @@ class Impacts:
         undone = [name for name, ways in self._undone.items() if ways]
         ranked = []
         for task, (now,) in tasks.items():
-            trials, failed = (sum(column) for column in zip(*(each[:2] for each in past[task]), strict=True))
+            trials, failed = sum(one.runs for one in past[task]), sum(one.failed for one in past[task])
             reason, urgency = "", 0
             if had := next((name for name in undone if any(each.rate(name) for each in past[task])), None):
-                reason, urgency = (
-                    f'Had "{one_line(self._history.patterns[had].title, 80)}", whose fix is undone. ',
-                    2,
-                )
+                title = one_line(self._history.patterns[had].title, 80)
+                reason, urgency = f'Had "{title}", whose fix is undone. ', 2
             elif called := min(now.tools & changed or now.tools & touched, default=None):
                 reason, urgency = f"Calls {called}, which the change touches. ", called in changed
             # A task that fails anyway would not show what the change broke.
-            rank = (
-                -urgency * (now.rate() < 0.5),
-                bool(urgency),
-                -(failed + 0.5) / (trials + 1),
-                not reason,
-                task,
-            )
+            is_telling, chance = now.rate() < 0.5, (failed + 0.5) / (trials + 1)
+            rank = -urgency * is_telling, bool(urgency), -chance, not reason, task
             ranked.append((rank, f"{reason}Failed {failed:,} of {counted(trials, 'trial')}."))
         size = min(max(ceil(SMOKE_SHARE * len(tasks)), FEWEST_SMOKE_TASKS), MOST_SMOKE_TASKS)
         return [SmokeTask(task=rank[-1], reason=reason) for rank, reason in sorted(ranked)[:size]]
@@ -221,6 +208,5 @@ class Impacts:
 def names_in(text: str) -> set[str]:
     """What may name a tool. A plain word such as `search` does so only when it is marked as one."""
     marked = {name for match in _MARKED_NAME.finditer(text) for name in match.groups() if name}
-    return marked | {
-        name for name in _NAME.findall(text) if "_" in name or "-" in name or not name[1:].islower()
-    }
+    coined = {name for name in _NAME.findall(text) if "_" in name or "-" in name or not name[1:].islower()}
+    return marked | coined

@@ -55,7 +55,7 @@ class RiskReport(Record):
     agent: str
     has_history: bool
     """False when no past run bears on the candidate. No risks then means unknown, not safe."""
-    summary: str
+    summary: str = ""
     failure_rate: float | None = None
     """Of all failures, unexplained ones too. None when too few of the agent's runs have an outcome."""
     failure_interval: list[float] | None = None
@@ -91,8 +91,5 @@ class RiskReport(Record):
             return "fail"
         # Shares of the failures alone are upper limits, so they can show that a pattern stays below.
         upper_limits = max_failure_rate is None and self.coverage == 1
-        return (
-            "pass"
-            if self.familiar and (self.failure_rate is not None or upper_limits)
-            else "insufficient_data"
-        )
+        is_known = self.failure_rate is not None or upper_limits
+        return "pass" if self.familiar and is_known else "insufficient_data"

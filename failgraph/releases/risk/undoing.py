@@ -25,13 +25,14 @@ class Rewordings:
     def of(self, sentence: Sentence, among: list[Sentence]) -> Sentence | None:
         words = set(sentence.key.split())
         nearest = sorted(among, key=lambda other: -len(words.intersection(other.key.split())))[:MOST_COMPARED]
-        # Most rewordings keep most of their words, and need no model.
-        if nearest and 3 * len(words.intersection(closest := nearest[0].key.split())) >= len(words) + len(
-            closest
-        ):
+        if not nearest:
+            return None
+        # Most rewordings keep two thirds of their words, and need no model.
+        closest = nearest[0].key.split()
+        if 3 * len(words.intersection(closest)) >= len(words) + len(closest):
             return nearest[0]
         question = (sentence, *nearest)
-        if nearest and question not in self._found and len(self._found) < MOST_LOOKUPS:
+        if question not in self._found and len(self._found) < MOST_LOOKUPS:
             scores = {other: float(self._embed(sentence.text) @ self._embed(other.text)) for other in nearest}
             best = max(scores, key=scores.__getitem__)
             self._found[question] = best if scores[best] >= SAME_MEANING else None

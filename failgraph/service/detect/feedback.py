@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -16,7 +16,7 @@ from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.pipeline import Pipeline, schedule
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import PerRun
-from failgraph.service.investigate.run_views import RunSummary, summarise_runs
+from failgraph.service.investigate.run_views import RunSummary, summaries
 from failgraph.service.operations import Name, Prose, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader, Writer
@@ -83,6 +83,10 @@ class FeedbackItem(Record):
                     f"the score {self.score:g} is not from -1 to 1; give pass_score, the least that passes"
                 )
         return self
+
+    def redacted(self, redact: Callable[[str], str]) -> Self:
+        texts = self.model_dump(include={"session", "task", "comment"}, exclude_none=True)
+        return self.model_copy(update={field: redact(text) for field, text in texts.items()})
 
     @property
     def name(self) -> str:
@@ -155,16 +159,15 @@ class Feedback(TeamScope):
     ) -> FeedbackReceipts:
         """Join a CSV or JSON Lines file by id. A bad row is in `errors`, and stops nothing."""
         result, rows = FeedbackReceipts(), []
-        given = {"pass_score": pass_score, "agent": agent, "release": release}
+        options = {"pass_score": pass_score, "agent": agent, "release": release}
+        given = {name: value for name, value in options.items() if value is not None}
         for row in read_outcomes(*_read_file(file)):
             if isinstance(row, Rejection):
                 result.errors.append(row)
                 continue
             place, fields = row
             try:
-                rows.append(
-                    (place, feedback_item(fields | {k: v for k, v in given.items() if v is not None}))
-                )
+                rows.append((place, feedback_item(fields | given)))
             except InvalidInput as error:
                 result.errors.append(Rejection(place=place, detail=str(error)))
         scores = [item.score for _, item in rows if item.outcome is None and item.score is not None]
@@ -172,13 +175,11 @@ class Feedback(TeamScope):
             # On a scale from 1 to 5, the rows with a 1 would be taken for passes.
             raise InvalidInput("the scores go beyond 1; give the least that passes as pass_score")
         for start in range(0, len(rows), MOST_AT_ONCE):
-            part = rows[start : start + MOST_AT_ONCE]
-            for (place, _), receipt in zip(
-                part, self.send_many([item for _, item in part]).receipts, strict=True
-            ):
-                result.receipts.append(receipt)
-                if receipt.status == "ambiguous":
-                    result.errors.append(Rejection(place=place, detail=receipt.detail, reason="conflict"))
+            items = [item for _, item in rows[start : start + MOST_AT_ONCE]]
+            result.receipts += self.send_many(items).receipts
+        for (place, _), receipt in zip(rows, result.receipts, strict=True):
+            if receipt.status == "ambiguous":
+                result.errors.append(Rejection(place=place, detail=receipt.detail, reason="conflict"))
         return result
 
     def join(
@@ -188,12 +189,7 @@ class Feedback(TeamScope):
         pipeline, redact = Pipeline(self._runtime, self._team), self._runtime.redactor().text
         joined: list[tuple[FeedbackReceipt, RunNode | None]] = []
         for start in range(0, len(items), _PAGE):
-            page = [
-                item.model_copy(
-                    update={f: redact(v) for f in ("session", "task", "comment") if (v := getattr(item, f))}
-                )
-                for item in items[start : start + _PAGE]
-            ]
+            page = [item.redacted(redact) for item in items[start : start + _PAGE]]
             with self._store.write(self._team) as tx:
                 joined += [apply_feedback(tx, self._team, item, final=final) for item in page]
                 if any(receipt.status == "waiting" for receipt, _ in joined[start:]):
@@ -315,7 +311,3 @@ def is_trace_id(name: str) -> bool:
 
 def _canonical(name: str) -> str:
     return name.lower() if is_trace_id(name) else name
-
-
-def summaries(tx: Reader, run_ids: Iterable[str]) -> dict[str, RunSummary]:
-    return {view.id: view for view in summarise_runs(tx, [*tx.get_many(RunNode, run_ids).values()])}

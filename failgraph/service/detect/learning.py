@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from failgraph.detection import (
     FEATURES_VERSION,
@@ -16,23 +17,17 @@ from failgraph.detection import (
     explain,
     train,
 )
-from failgraph.graph_schema import Outcome, ValidationLog
+from failgraph.graph_schema import Outcome
 from failgraph.graph_schema.detection import Detection, Features, Opinion
 from failgraph.graph_schema.verdicts import GIVEN
 from failgraph.memory.baselines import load_log
 from failgraph.memory.detectors import detector_state, record_model
+from failgraph.memory.diagnoses import current_diagnoses
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime, TeamScope
-from failgraph.storage import Condition, Reader
-from failgraph.storage.models import (
-    DetectorNode,
-    DetectorState,
-    DiagnosisNode,
-    ReadingNode,
-    RunFeatures,
-    RunNode,
-)
+from failgraph.storage import Reader
+from failgraph.storage.models import Agent, DetectorNode, DetectorState, ReadingNode, RunFeatures, RunNode
 from failgraph.storage.selection import shipped
 
 MOST_LABELS_IN_REQUEST = 1_000
@@ -76,18 +71,15 @@ class Learner(TeamScope):
     def detector(self, agent: str) -> Detector:
         """The stored model. Nothing waits here for training."""
         if agent not in self._loaded:
-            state = self.state(agent)
-            self._loaded[agent] = (
-                self._stored(state, state.model_digest) if state.model_digest else Detector()
-            )
+            self._loaded[agent] = self._stored(self.state(agent))
         return self._loaded[agent]
 
-    def turn(self, state: DetectorState) -> AbstractContextManager[bool]:
+    def turn(self, agent: str) -> AbstractContextManager[bool]:
         """Held while this process trains or rescores an agent."""
-        return self._runtime.training.setdefault(state.id, threading.RLock())
+        return self._runtime.training.setdefault(Agent.id_for(self._team, agent), threading.RLock())
 
     def train(self, state: DetectorState) -> None:
-        with self.turn(state):
+        with self.turn(state.agent):
             latest = self.state(state.agent)
             if latest.trained_at == state.trained_at or latest.new_labels:
                 samples = self.samples(state.agent)
@@ -98,33 +90,22 @@ class Learner(TeamScope):
         self._loaded.pop(state.agent, None)
 
     def samples(self, agent: str) -> list[Sample]:
-        """The recent runs and the labelled ones, newest first."""
+        """The recent runs and the labelled ones, newest first, and last the agent's first runs."""
         with self._store.read() as tx:
-            recent = self.recent(tx, agent)
+            found = self.recent(tx, agent)
             read = self.read_outcomes(tx, agent)
-            nodes = {node.id: node for node in recent}
-            if len(recent) == RECENT_RUNS:
-                nodes |= {
-                    n.id: n for n in self.recent(tx, agent, MOST_LABELS, outcome=["success", "failure"])
-                }
-                unseen = tx.find(RunNode, shipped(self._team), id=[*read.keys() - nodes.keys()])
-                nodes |= {node.id: node for node in unseen}
-                # Last come the agent's first runs, which tell a habit from a regression.
-                scope: dict[str, Condition] = {"team": self._team, "agent": agent}
-                for node in tx.find(
-                    RunNode,
-                    shipped(self._team),
-                    order_by="received_at",
-                    descending=False,
-                    limit=LEAST_RUNS,
-                    offset=0,
-                    **scope,
-                )[::-1]:
-                    nodes[node.id] = nodes.pop(node.id, node)
-            guessed = [node.diagnosis_id for node in recent if node.inferred_failure and node.diagnosis_id]
-            diagnoses = tx.get_many(DiagnosisNode, guessed).values()
+            inferred = current_diagnoses(tx, [node for node in found if node.inferred_failure])
+            if len(found) == RECENT_RUNS:
+                own = shipped(self._team) & (RunNode.team == self._team) & (RunNode.agent == agent)
+                # These tell a habit from a regression.
+                first = tx.find(RunNode, own, order_by="received_at", limit=LEAST_RUNS)
+                found += self.recent(tx, agent, MOST_LABELS, outcome=["success", "failure"])
+                found += tx.find(RunNode, own, id=[*read])
+                first_ids = {node.id for node in first}
+                found = [node for node in found if node.id not in first_ids] + first[::-1]
         # Whoever gives a run a diagnosis says that it failed.
-        declared = {one.run_id for one in diagnoses if one.source in GIVEN}
+        declared = {run_id for run_id, diagnosis in inferred.items() if diagnosis.source in GIVEN}
+        nodes = {node.id: node for node in found}
         observed = self.observed([*nodes.values()])
         return [
             Sample(
@@ -140,24 +121,16 @@ class Learner(TeamScope):
 
     def read_outcomes(self, tx: Reader, agent: str) -> dict[str, Outcome]:
         """By run id, the latest readings that say whether a run failed without having been told."""
-        scope: dict[str, Condition] = {"team": self._team, "agent": agent, "asked_whether": True}
-        readings = tx.find(
-            ReadingNode, order_by="created_at", descending=True, limit=MOST_LABELS, offset=0, **scope
-        )
+        own = (ReadingNode.team == self._team) & (ReadingNode.agent == agent) & ReadingNode.asked_whether
+        readings = tx.find(ReadingNode, own, order_by="created_at", descending=True, limit=MOST_LABELS)
         return {reading.id: reading.outcome for reading in readings if reading.outcome != "unknown"}
 
     def recent(
-        self,
-        tx: Reader,
-        agent: str,
-        limit: int = RECENT_RUNS,
-        *,
-        candidate: str | None = None,
-        **where: Condition,
+        self, tx: Reader, agent: str, limit: int = RECENT_RUNS, candidate: str | None = None, **where: Any
     ) -> list[RunNode]:
         """Those that shipped, and that candidate's. What a pull request taught would move main's rates."""
-        scope: dict[str, Condition] = {"team": self._team, "agent": agent, **where}
-        return tx.latest_runs(shipped(self._team, candidate), limit=limit, **scope)
+        released = shipped(self._team, candidate)
+        return tx.latest_runs(released, limit=limit, team=self._team, agent=agent, **where)
 
     def observed(self, nodes: Sequence[RunNode]) -> dict[str, Observed]:
         """By run id. A finished run with no features, or with those of another version, is read again."""
@@ -177,7 +150,7 @@ class Learner(TeamScope):
         checker = Checker(self._runtime, self._team)
         with self._store.read() as tx:
             runs = load_runs(tx, [node.id for node in nodes])
-            logs: dict[str, ValidationLog] = {node.id: load_log(tx, node) for node in nodes}
+            logs = {node.id: load_log(tx, node) for node in nodes}
         analyses = {run_id: checker.analyse(run) for run_id, run in runs.items()}
         if check:
             logs = {run_id: checker.check(run) for run_id, run in analyses.items()}
@@ -187,7 +160,8 @@ class Learner(TeamScope):
         self, nodes: Sequence[RunNode], at_hand: Mapping[str, Extraction] | None = None
     ) -> dict[str, Detection]:
         """By run id, for those that have been scored."""
-        scored, at_hand = [node for node in nodes if node.failure_probability is not None], at_hand or {}
+        scored = [node for node in nodes if node.failure_probability is not None]
+        at_hand = at_hand or {}
         lacking = [node for node in scored if node.id not in at_hand]
         extractions = {**at_hand, **(self.extract(lacking) if lacking else {})}
         found = {
@@ -201,10 +175,7 @@ class Learner(TeamScope):
         return found
 
     def _read_again(self, nodes: Sequence[RunNode]) -> dict[str, Features]:
-        features = {
-            run_id: extraction.observed.packed()
-            for run_id, extraction in self.extract(nodes, check=True).items()
-        }
+        features = {run_id: one.observed.packed() for run_id, one in self.extract(nodes, check=True).items()}
         with self._store.write(self._team) as tx:
             current = tx.get_many(RunNode, features)
             for node in nodes:
@@ -213,7 +184,9 @@ class Learner(TeamScope):
                     tx.put(RunFeatures(**scope, features=features[node.id], outcome=node.outcome))
         return features
 
-    def _stored(self, state: DetectorState, digest: str) -> Detector:
+    def _stored(self, state: DetectorState) -> Detector:
+        if not (digest := state.model_digest):
+            return Detector()
         if detector := self._runtime.detectors.get(state.id, digest):
             return detector
         with self._store.read() as tx:

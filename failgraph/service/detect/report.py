@@ -63,9 +63,7 @@ class Detectors(TeamScope):
     @operation("GET", "/detector", "get_detector", slow=True)
     def get(self, agent: Name) -> DetectorReport:
         """An agent's labels, its detector's measured quality and strongest features, and any drift."""
-        with self._store.read() as tx:
-            require_agent(tx, self._team, agent)
-        learner = Learner(self._runtime, self._team)
+        learner = self._learner(agent)
         detector, state = learner.detector(agent), learner.state(agent)
         model = detector.model
         return DetectorReport(
@@ -82,22 +80,28 @@ class Detectors(TeamScope):
 
     @operation("GET", "/suspected", "list_suspected_runs", slow=True)
     def suspected(
-        self, agent: Name, *, release: Name | None = None, limit: Annotated[int, Field(ge=1, le=200)] = 20
+        self,
+        agent: Name,
+        *,
+        release: Name | None = None,
+        environment: Name | None = None,
+        limit: Annotated[int, Field(ge=1, le=200)] = 20,
     ) -> SuspectedRuns:
         """Recent runs with no outcome that have a hint or a high score, and the agent's habits."""
-        with self._store.read() as tx:
-            require_agent(tx, self._team, agent)
-        return suspected_runs(self._store, Learner(self._runtime, self._team), agent, release, limit)
+        return suspected_runs(self._store, self._learner(agent), agent, release, environment, limit)
 
     @operation("POST", "/detector/train", "train_detector", slow=True)
     def train(self, agent: Name) -> DetectorReport:
         """Train now, and score the recent runs again. Both also happen by themselves."""
-        with self._store.read() as tx:
-            require_agent(tx, self._team, agent)
-        learner = Learner(self._runtime, self._team)
+        learner = self._learner(agent)
         learner.train(learner.state(agent))
         rescore(self._runtime, self._team, agent)
         return self.get(agent)
+
+    def _learner(self, agent: str) -> Learner:
+        with self._store.read() as tx:
+            require_agent(tx, self._team, agent)
+        return Learner(self._runtime, self._team)
 
     def _features(self, learner: Learner, detector: Detector) -> list[StrongFeature]:
         model = detector.model

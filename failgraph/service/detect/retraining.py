@@ -7,6 +7,7 @@ from datetime import timedelta
 from failgraph.detection import RECENT_RUNS, Score
 from failgraph.graph_schema import FailgraphError, now
 from failgraph.graph_schema.verdicts import GIVEN
+from failgraph.memory.diagnoses import current_diagnosis
 from failgraph.service.detect.learning import (
     MOST_LABELS_IN_REQUEST,
     Learner,
@@ -18,7 +19,7 @@ from failgraph.service.ingest.pipeline import Pipeline, reopen
 from failgraph.service.jobs import job
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import DetectorState, DiagnosisNode, ReadingNode, RunNode
+from failgraph.storage.models import DetectorState, ReadingNode, RunNode
 from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
@@ -86,31 +87,24 @@ def _wants_training(state: DetectorState) -> bool:
 
 def rescore(runtime: Runtime, team: str, agent: str) -> None:
     """From stored features. Only a run that crosses the threshold is analysed again, for its diagnosis."""
-    learner = Learner(runtime, team)
-    with learner.turn(learner.state(agent)):
-        if not (state := learner.state(agent)).rescored:
-            _rescore(runtime, learner, state)
-
-
-def _rescore(runtime: Runtime, learner: Learner, state: DetectorState) -> None:
-    team, agent = state.team, state.agent
-    pipeline = Pipeline(runtime, team)
-    detector = learner.detector(agent)
-    with runtime.store.read() as tx:
-        nodes = tx.find(
-            RunNode, team=team, agent=agent, order_by="received_at", descending=True, limit=RECENT_RUNS
-        )[::-1]
-    for start in range(0, len(nodes), _PAGE):
-        page = nodes[start : start + _PAGE]
-        observed = learner.observed(page)
-        scores = [(n, detector.score(observed[n.id], sample_id(n))) for n in page if n.id in observed]
+    learner, pipeline = Learner(runtime, team), Pipeline(runtime, team)
+    with learner.turn(agent):
+        if (state := learner.state(agent)).rescored:
+            return
+        detector = learner.detector(agent)
+        with runtime.store.read() as tx:
+            nodes = tx.latest_runs(team=team, agent=agent, limit=RECENT_RUNS)[::-1]
+        for start in range(0, len(nodes), _PAGE):
+            page = nodes[start : start + _PAGE]
+            observed = learner.observed(page)
+            scores = [(n, detector.score(observed[n.id], sample_id(n))) for n in page if n.id in observed]
+            with runtime.store.write(team) as writer:
+                crossed = _save_scores(writer, scores)
+            pipeline.finish(crossed)
         with runtime.store.write(team) as writer:
-            crossed = _save_scores(writer, scores)
-        pipeline.finish(crossed)
-    with runtime.store.write(team) as writer:
-        if (latest := writer.get(DetectorState, state.id)) and latest.model_digest == state.model_digest:
-            latest.rescored = True
-            writer.put(latest)
+            if (latest := writer.get(DetectorState, state.id)) and latest.model_digest == state.model_digest:
+                latest.rescored = True
+                writer.put(latest)
 
 
 def _save_scores(tx: Writer, scores: Sequence[tuple[RunNode, Score]]) -> list[str]:
@@ -136,5 +130,5 @@ def _save_scores(tx: Writer, scores: Sequence[tuple[RunNode, Score]]) -> list[st
 def _is_settled(tx: Reader, node: RunNode) -> bool:
     """Whether someone who outranks the detector has said if the run failed."""
     reading = tx.get(ReadingNode, node.id)
-    diagnosis = tx.get(DiagnosisNode, node.diagnosis_id) if node.diagnosis_id else None
+    diagnosis = current_diagnosis(tx, node)
     return bool(reading and reading.outcome != "unknown") or bool(diagnosis and diagnosis.source in GIVEN)

@@ -1,9 +1,10 @@
 """Offer runs to a person for a label, and take the answers, which outrank any other."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
+from sqlalchemy import and_, exists
 
 from failgraph.detection import RECENT_RUNS, is_random_turn, most_instructive
 from failgraph.graph_schema import NotFound, Outcome, Record, Step
@@ -12,16 +13,15 @@ from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.labels import BY_PERSON
 from failgraph.memory.runs import relabel, require_run
 from failgraph.memory.transcripts import load_run
-from failgraph.service.detect.feedback import summaries
 from failgraph.service.detect.learning import Learner
 from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.pipeline import Pipeline
 from failgraph.service.ingest.reading import read_runs
-from failgraph.service.investigate.run_views import RunSummary
+from failgraph.service.investigate.run_views import RunSummary, summaries, summary_of
 from failgraph.service.operations import AnyCaseOutcome, Name, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.service.ship.releases import Releases
-from failgraph.storage import Above, Condition, Reader, Writer
+from failgraph.storage import Reader, Writer
 from failgraph.storage.models import ReadingNode, Review, RunNode
 from failgraph.storage.selection import shipped
 
@@ -30,7 +30,7 @@ Answer = Literal["pass", "fail", "skip"]
 
 _SOURCES: dict[Pick, OutcomeSource] = {"uncertain": "review", "random": "sample"}
 _ANSWERS: dict[str, Outcome] = {"pass": "success", "fail": "failure", "skip": "unknown"}
-_PAGE = 200
+_LABELLED = 200
 _LATEST_ANSWERS = 8
 
 
@@ -68,6 +68,7 @@ class Reviews(TeamScope):
         agent: Name,
         *,
         release: Name | None = None,
+        environment: Name | None = None,
         random: bool = False,
         limit: Annotated[int, Field(ge=1, le=100)] = 10,
     ) -> ReviewQueue:
@@ -75,50 +76,47 @@ class Reviews(TeamScope):
 
         Only random answers measure the failure rate, so all are random until it has an estimate.
         """
-        total = Releases(self._runtime, self._team).overview(agent).total
+        total = Releases(self._runtime, self._team).overview(agent, environment=environment).total
         random = random or (total is not None and total.failure_rate.estimate is None)
+        selection = self._select({"agent": agent, "release": release, "environment": environment})
         learner = Learner(self._runtime, self._team)
-        where: dict[str, Condition] = {"outcome": "unknown", **({"release": release} if release else {})}
         with self._store.read() as tx:
             answered = tx.count(Review, team=self._team, agent=agent)
-            # The turns go on from the earlier answers, or asking for one run at a time would never draw any.
-            turns = [random or is_random_turn(answered + turn) for turn in range(limit)]
-            drawn = self._draw(tx, limit, release, {"team": self._team, "agent": agent, **where})
-            pool = (
-                []
-                if random
-                else _unseen(tx, learner.recent(tx, agent, RECENT_RUNS, candidate=release, **where))
+            is_open = and_(
+                selection.where(tx),
+                shipped(self._team, release),
+                RunNode.outcome == "unknown",
+                ~exists().where(Review.id == RunNode.id),
             )
-            labelled = [] if random else learner.recent(tx, agent, _PAGE, outcome=["success", "failure"])
+            # Ids are hashes, so the lowest are a uniform sample, and the same one at each call.
+            drawn = tx.find(RunNode, is_open, limit=limit)
+            pool = [] if random else tx.latest_runs(is_open, limit=RECENT_RUNS)
+        # The turns go on from the earlier answers, or asking for one run at a time would never draw any.
+        turns = [random or is_random_turn(answered + turn) for turn in range(limit)]
         reserved = {node.id for node in drawn[: sum(turns)]}
-        observed = learner.observed([*pool, *labelled])
-        pool = [node for node in pool if node.id in observed and node.id not in reserved]
-        candidates = [(observed[node.id], node.failure_probability or 0.5) for node in pool]
-        known = [observed[node.id] for node in labelled if node.id in observed]
-        chosen = [pool[place] for place in most_instructive(candidates, known, limit - sum(turns))]
-        if chosen and answered % 2 == 0 and (read := self._one_that_was_read(pool)) and read not in chosen:
-            chosen[0] = read
-        picks: dict[str, tuple[RunNode, Pick]] = {}
-        for at_random in turns:
-            if chosen and not at_random:
-                best = chosen.pop(0)
-                picks[best.id] = best, "uncertain"
-            elif node := next((node for node in drawn if node.id not in picks and node not in chosen), None):
-                picks[node.id] = node, "random"
-        nodes = [node for node, _ in picks.values()]
-        readings = learner.extract(nodes)
-        detections = learner.explain(nodes, readings)
+        pool = [node for node in pool if node.id not in reserved]
+        chosen = self._instructive(learner, pool, limit - sum(turns), with_reading=answered % 2 == 0)
+        picks = _in_turns(turns, chosen, drawn)
+
+        nodes = [node for node, _ in picks]
+        extractions = learner.extract(nodes)
+        detections = learner.explain(nodes, extractions)
         with self._store.read() as tx:
-            views, latest = summaries(tx, picks), self._latest_answers(tx, agent)
+            views = summaries(tx, extractions)
+            latest = _latest_answers(tx, _LATEST_ANSWERS, team=self._team, agent=agent)
+            given = _given(tx, latest)
         items = [
             ReviewItem(
-                run=views[key], picked=pick, steps=readings[key].run.run.steps, detection=detections.get(key)
+                run=views[node.id],
+                picked=pick,
+                steps=extractions[node.id].run.run.steps,
+                detection=detections.get(node.id),
             )
-            for key, (_, pick) in picks.items()
-            if key in views and key in readings
+            for node, pick in picks
+            if node.id in views
         ]
         curve = learner.state(agent).curve
-        return ReviewQueue(agent=agent, items=items, answered=answered, latest_answers=latest, curve=curve)
+        return ReviewQueue(agent=agent, items=items, answered=answered, latest_answers=given, curve=curve)
 
     @operation("POST", "/review", "answer_review")
     def answer(
@@ -148,8 +146,7 @@ class Reviews(TeamScope):
             if run:
                 review = tx.get(Review, require_run(tx, self._team, run).id)
             else:
-                latest = tx.find(Review, team=self._team, order_by="created_at", descending=True, limit=1)
-                review = next(iter(latest), None)
+                review = next(iter(_latest_answers(tx, 1, team=self._team)), None)
             if review is None:
                 raise NotFound("there is no answer to undo")
             node = require_run(tx, self._team, review.id)
@@ -164,43 +161,22 @@ class Reviews(TeamScope):
             reviews = [one for one in tx.get_many(Review, run_ids).values() if one.team == self._team]
             return _given(tx, sorted(reviews, key=lambda one: one.created_at, reverse=True))
 
-    def _latest_answers(self, tx: Reader, agent: str) -> list[GivenAnswer]:
-        reviews = tx.find(
-            Review,
-            team=self._team,
-            agent=agent,
-            order_by="created_at",
-            descending=True,
-            limit=_LATEST_ANSWERS,
-        )
-        return _given(tx, reviews)
-
-    def _draw(
-        self, tx: Reader, count: int, release: str | None, where: dict[str, Condition]
+    def _instructive(
+        self, learner: Learner, pool: list[RunNode], count: int, *, with_reading: bool
     ) -> list[RunNode]:
-        """Ids are hashes, so the lowest are a uniform sample, and the same one at each call."""
-        drawn: list[RunNode] = []
-        last = ""
-        while len(drawn) < count and (
-            page := tx.find(
-                RunNode,
-                shipped(self._team, release),
-                order_by="id",
-                descending=False,
-                limit=_PAGE,
-                offset=0,
-                id=Above(last),
-                **where,
-            )
-        ):
-            drawn, last = drawn + _unseen(tx, page), page[-1].id
-        return drawn[:count]
-
-    def _one_that_was_read(self, nodes: list[RunNode]) -> RunNode | None:
-        """Drawn by its id, so that the answers show how often people agree with readings."""
+        """With a run that a model read, drawn by its id, the answers show how often people agree with it."""
+        if not (pool and count):
+            return []
         with self._store.read() as tx:
-            readings = tx.get_many(ReadingNode, [node.id for node in nodes])
-        return min((node for node in nodes if node.id in readings), key=lambda node: node.id, default=None)
+            labelled = learner.recent(tx, pool[0].agent, _LABELLED, outcome=["success", "failure"])
+            read = tx.get_many(ReadingNode, [node.id for node in pool if with_reading])
+        observed = learner.observed(pool)
+        pool = [node for node in pool if node.id in observed]
+        candidates = [(observed[node.id], node.failure_probability or 0.5) for node in pool]
+        places = most_instructive(candidates, [*learner.observed(labelled).values()], count)
+        chosen = [pool[place] for place in places]
+        first_read = min((node for node in pool if node.id in read), key=lambda node: node.id, default=None)
+        return [first_read, *chosen[1:]] if first_read and first_read not in chosen else chosen
 
     def _finish(self, node: RunNode, wait: bool) -> RunSummary:
         if wait:
@@ -208,8 +184,24 @@ class Reviews(TeamScope):
             if not self._runtime.has_worker:  # a person at the review page does not wait for a model
                 read_runs(self._runtime, self._team, [node.id])
             train_if_due(self._runtime, self._team, [node.agent])
-        with self._store.read() as tx:
-            return summaries(tx, [require_run(tx, self._team, node.id).id])[node.id]
+        return summary_of(self._store, node)
+
+
+def _in_turns(turns: list[bool], chosen: list[RunNode], drawn: list[RunNode]) -> list[tuple[RunNode, Pick]]:
+    """A drawn run where the turn is random, and wherever the chosen ones have run out."""
+    chosen_ids = {node.id for node in chosen}
+    drawn = [node for node in drawn if node.id not in chosen_ids]
+    picks: list[tuple[RunNode, Pick]] = []
+    for at_random in turns:
+        if chosen and not at_random:
+            picks.append((chosen.pop(0), "uncertain"))
+        elif drawn:
+            picks.append((drawn.pop(0), "random"))
+    return picks
+
+
+def _latest_answers(tx: Reader, limit: int, **where: Any) -> list[Review]:
+    return tx.find(Review, order_by="created_at", descending=True, limit=limit, **where)
 
 
 def _given(tx: Reader, reviews: Sequence[Review]) -> list[GivenAnswer]:
@@ -225,11 +217,6 @@ def _given(tx: Reader, reviews: Sequence[Review]) -> list[GivenAnswer]:
         for one in reviews
         if one.id in runs
     ]
-
-
-def _unseen(tx: Reader, nodes: list[RunNode]) -> list[RunNode]:
-    skipped = tx.get_many(Review, [node.id for node in nodes])
-    return [node for node in nodes if node.id not in skipped]
 
 
 def _note(tx: Writer, node: RunNode, outcome: Outcome) -> None:

@@ -46,7 +46,7 @@ class SuspectedRuns(Record):
 
 
 def suspected_runs(
-    store: Store, learner: Learner, agent: str, release: str | None, limit: int
+    store: Store, learner: Learner, agent: str, release: str | None, environment: str | None, limit: int
 ) -> SuspectedRuns:
     with store.read() as tx:
         nodes = learner.recent(tx, agent, candidate=release)
@@ -62,6 +62,7 @@ def suspected_runs(
         return has_hint or (node.failure_probability or 0) > _LIKELY
 
     found = [node for node in nodes if release in (None, node.release) and is_suspected(node)]
+    found = [node for node in found if environment in (None, node.environment)]
     shown = sorted(found, key=lambda node: -(node.failure_probability or 0))[:limit]
     return SuspectedRuns(
         agent=agent,
@@ -80,15 +81,14 @@ def _with_hints(
 ) -> list[SuspectedRun]:
     extractions = learner.extract(nodes)
     with store.read() as tx:
-        summaries = summarise_runs(tx, [node for node in nodes if node.id in extractions])
+        views = summarise_runs(tx, [node for node in nodes if node.id in extractions])
     found = []
-    for summary in summaries:
-        signals = (
-            one for one in extractions[summary.id].signals if not (one.recovered or one.check in habits)
-        )
-        first = {one.title: one for one in reversed([*signals])}
-        hints = [Hint(check=one.check, step=one.step, title=one.title) for one in reversed(first.values())]
-        found.append(SuspectedRun(run=summary, hints=hints))
+    for view in views:
+        hints: dict[str, Hint] = {}
+        for one in extractions[view.id].signals:
+            if not (one.recovered or one.check in habits):
+                hints.setdefault(one.title, Hint(check=one.check, step=one.step, title=one.title))
+        found.append(SuspectedRun(run=view, hints=[*hints.values()]))
     return found
 
 

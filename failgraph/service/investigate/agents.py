@@ -16,10 +16,7 @@ from failgraph.releases.risk.assessment import past_runs
 from failgraph.service.ingest.reading import count_waiting
 from failgraph.service.investigate.runs import Affected
 from failgraph.service.operate.removal import delete_selected
-from failgraph.service.operations import (
-    Name,
-    operation,
-)
+from failgraph.service.operations import Name, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader
 from failgraph.storage.models import Agent, AgentConfig, FixNode, RootCause, RunNode, Tally

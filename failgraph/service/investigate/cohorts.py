@@ -11,14 +11,13 @@ from failgraph.analysis import Analysis
 from failgraph.graph_schema import NotFound, Record
 from failgraph.memory.agents import require_agent
 from failgraph.memory.facts import result_facts
-from failgraph.memory.order import release_order
 from failgraph.memory.patterns.unexplained import GROUPED, UnexplainedGroup, group_unexplained
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 from failgraph.statistics import Share, fisher
 from failgraph.storage import Reader, VersionedCache
-from failgraph.storage.models import RunNode
+from failgraph.storage.models import Release, RunNode
 from failgraph.storage.selection import Selection, shipped
 from failgraph.text import content_words
 
@@ -225,7 +224,7 @@ def report_cohorts(runtime: Runtime, agent: str, selection: Selection) -> Cohort
     team, release = selection.team, selection.filters.get("release")
     with runtime.store.read() as tx:
         require_agent(tx, team, agent)
-        if release and release not in release_order(tx, team, agent):
+        if release and not tx.get(Release, Release.id_for(team, agent, release)):
             raise NotFound(f"agent {agent!r} has no release named {release!r}")
         sample = sample_runs(tx, selection)
         groups = group_unexplained(tx, _latest(tx, selection, limit=GROUPED, unexplained=True))

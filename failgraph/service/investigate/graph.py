@@ -99,7 +99,7 @@ def find_related(tx: Reader, graph: Graph, team: str, kind: StartKind, start: st
             fixes=[fix for fix in held if fix.pattern_id == pattern.id],
             path=path,
         )
-        for pattern, path in zip(map(catalogue.patterns.__getitem__, shown), named, strict=True)
+        for pattern, path in zip([catalogue.patterns[found] for found in shown], named, strict=True)
     ]
     return Related(kind=kind, start=start, total=len(linked), patterns=patterns)
 
@@ -178,11 +178,13 @@ class Links(TeamScope):
         limit: Limit = 50,
     ) -> Related:
         """The patterns linked to one of these, in any agent, with their rates and the fixes that held."""
+        if category and not Category.named(category):
+            raise InvalidInput(f"the category must be one of {', '.join(Category)}")
         given: dict[StartKind, str | None] = {
             "tool": tool,
             "model": model,
             "prompt_line": prompt_line and self._runtime.redactor().text(prompt_line),
-            "category": category and _category(category),
+            "category": category and Category.named(category),
             "pattern": pattern_id,
         }
         starts = [(kind, start.strip()) for kind, start in given.items() if start and start.strip()]
@@ -198,11 +200,3 @@ class Links(TeamScope):
             own = require_pattern(tx, self._team, pattern_id).id
             offered = related_fixes(tx, self._runtime.graph, self._team, agent, [own])
         return RelatedFixes(fixes=offered.get(own, []))
-
-
-def _category(typed: str) -> str:
-    word = "_".join(typed.lower().replace("-", " ").split())
-    for category in Category:
-        if word in (category.value, str(category.number)):
-            return category.value
-    raise InvalidInput(f"the category must be one of {', '.join(Category)}")

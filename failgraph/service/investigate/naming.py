@@ -9,6 +9,7 @@ from pydantic import Field, OnErrorOmit
 from failgraph.graph_schema import Record, Unavailable, now
 from failgraph.llm import LlmError, LlmUnavailable, Question, Reply
 from failgraph.llm.material import DATA_NOTICE, as_data
+from failgraph.memory.diagnoses import current_diagnoses
 from failgraph.memory.patterns import causes_of, evolve_taxonomy, list_patterns, merge_patterns, name_pattern
 from failgraph.memory.patterns.decisions import may_merge
 from failgraph.memory.patterns.taxonomy import relate
@@ -16,7 +17,7 @@ from failgraph.memory.patterns.wording import is_described
 from failgraph.service.llm_sessions import llm_session
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import DiagnosisNode, Pattern, RunNode
+from failgraph.storage.models import Pattern, RunNode
 from failgraph.storage.selection import Selection
 
 _MOST_GROUPS = 30
@@ -235,7 +236,7 @@ def _group(tx: Reader, pattern: Pattern) -> _Group:
     causes = causes_of(tx, pattern)[:_SAMPLES]
     each = _SAMPLES // max(1, len(causes))
     runs = [run for cause in causes for run in tx.latest_runs(root_cause_id=cause.id, limit=each)]
-    diagnoses = tx.get_many(DiagnosisNode, [run.diagnosis_id for run in runs if run.diagnosis_id]).values()
+    diagnoses = current_diagnoses(tx, runs).values()
     samples = {one.run_id: ". ".join(filter(None, [one.mechanism, one.root_cause])) for one in diagnoses}
     return _Group(pattern, samples)
 

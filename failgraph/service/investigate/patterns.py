@@ -32,13 +32,7 @@ from failgraph.releases import Fix, list_fixes
 from failgraph.service.investigate.cohorts import CohortReport, report_cohorts
 from failgraph.service.investigate.naming import Suggestions, suggest_names
 from failgraph.service.investigate.run_views import Page
-from failgraph.service.operations import (
-    Limit,
-    Name,
-    Offset,
-    Prose,
-    operation,
-)
+from failgraph.service.operations import Limit, Name, Offset, Prose, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.storage.models import Pattern
 
@@ -59,13 +53,18 @@ class PatternPage(PatternList, Page):
     def state_of(self, pattern: PatternSummary) -> str:
         """The pattern's state, or the worst of its agents' latest fixes where that says more."""
         fixes = sorted((f for f in self.fixes if f.pattern_id == pattern.id), key=lambda fix: fix.created_at)
-        latest = {fix.agent: fix.state for fix in fixes}
-        states = [name for state, name in _FIX_STATES.items() if state in latest.values()]
+        latest = {fix.agent: fix for fix in fixes}
+        states = [
+            name for state, name in _FIX_STATES.items() if any(f.state == state for f in latest.values())
+        ]
         if pattern.muted or not states:
             return pattern.state
         # A fix in one agent says nothing of another that still has the pattern.
-        unfixed = not latest.keys() >= set(pattern.active_in)
-        return pattern.state if unfixed and states[0] in ("fix waiting", "fixed") else states[0]
+        if states[0] in ("fix waiting", "fixed") and not latest.keys() >= set(pattern.active_in):
+            return pattern.state
+        # A fix that only made it rarer has held, and has not ended it.
+        lingers = any(fix.after and fix.after.count for fix in latest.values())
+        return pattern.state if states[0] == "fixed" and lingers else states[0]
 
 
 class PatternDetail(PatternProfile):
@@ -150,7 +149,7 @@ class Patterns(TeamScope):
                 title=outline.title,
                 fixes=[fix for fix in held if (fix.pattern_id, fix.agent) == (outline.id, other)],
             )
-            for outline in map(outlines.__getitem__, ids)
+            for outline in outlines.values()
             for other in outline.agents
             if other != agent and pattern.votes.certainty == "explained"
         ]

@@ -1,6 +1,6 @@
 """Runs and diagnoses as callers see them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pydantic import AwareDatetime, Field
 
@@ -8,10 +8,10 @@ from failgraph.graph_schema import Evaluation, Expected, Outcome, Record, RunUsa
 from failgraph.graph_schema.detection import Detection
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.patterns import patterns_of_causes
-from failgraph.memory.runs import Admission, request_of
+from failgraph.memory.runs import Admission, request_of, require_run
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.sources import PerRun
-from failgraph.storage import Reader
+from failgraph.storage import Reader, Store
 from failgraph.storage.models import DiagnosisNode, ReadingNode, RunNode
 
 
@@ -146,3 +146,14 @@ def summarise_runs(tx: Reader, nodes: Sequence[RunNode]) -> list[RunSummary]:
         )
         for node in nodes
     ]
+
+
+def summaries(tx: Reader, run_ids: Iterable[str]) -> dict[str, RunSummary]:
+    """By id, for those that are still stored."""
+    return {view.id: view for view in summarise_runs(tx, [*tx.get_many(RunNode, run_ids).values()])}
+
+
+def summary_of(store: Store, node: RunNode) -> RunSummary:
+    """The run as it is now."""
+    with store.read() as tx:
+        return summarise_runs(tx, [require_run(tx, node.team, node.id)])[0]

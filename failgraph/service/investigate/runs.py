@@ -20,9 +20,9 @@ from failgraph.graph_schema import (
     now,
 )
 from failgraph.graph_schema.filters import RunFilter
-from failgraph.graph_schema.verdicts import GIVEN
+from failgraph.graph_schema.verdicts import CONSIDERED, GIVEN
 from failgraph.memory.baselines import load_log
-from failgraph.memory.diagnoses import current_diagnosis
+from failgraph.memory.diagnoses import current_diagnoses, current_diagnosis
 from failgraph.memory.patterns import (
     causes_of,
     evolve_taxonomy,
@@ -46,6 +46,7 @@ from failgraph.service.investigate.run_views import (
     RunPage,
     RunSummary,
     summarise_runs,
+    summary_of,
     view_diagnoses,
 )
 from failgraph.service.operate.removal import Deletion, delete_named, delete_selected, prune_selected
@@ -60,7 +61,7 @@ from failgraph.service.operations import (
     operation,
 )
 from failgraph.service.runtime import TeamScope
-from failgraph.storage import Condition, Reader
+from failgraph.storage import Reader
 from failgraph.storage.models import DiagnosisNode, RootCause, RunNode
 from failgraph.storage.tallies import recounting
 
@@ -95,9 +96,7 @@ class Runs(TeamScope):
         with self._store.read() as tx:
             node = require_run(tx, self._team, run_id)
             run = load_run(tx, node)
-            replaced = [
-                diagnosis for diagnosis in tx.find(DiagnosisNode, run_id=node.id) if not diagnosis.current
-            ]
+            replaced = tx.find(DiagnosisNode, run_id=node.id, current=False, order_by="created_at")
             detail = RunDetail(
                 **dict(summarise_runs(tx, [node])[0]),
                 steps=run.steps,
@@ -107,7 +106,7 @@ class Runs(TeamScope):
                 incomplete=run.incomplete,
                 tools=run.tools,
                 violations=load_log(tx, node).violations,
-                history=view_diagnoses(tx, sorted(replaced, key=lambda diagnosis: diagnosis.created_at)),
+                history=view_diagnoses(tx, replaced),
                 format=run.format,
                 notes=run.notes,
                 started_at=run.started_at,
@@ -140,7 +139,7 @@ class Runs(TeamScope):
 
     @operation("GET", "/runs/{run_id:path}/log", "get_validation_log")
     def log(self, run_id: Name) -> ValidationLog:
-        """Every evaluation of every constraint, by step."""
+        """The run's violations by step, and how often each other check held."""
         with self._store.read() as tx:
             return load_log(tx, require_run(tx, self._team, run_id))
 
@@ -205,7 +204,7 @@ class Runs(TeamScope):
                 with recounting(tx, node):
                     node.stage = "stored"
             evolve_taxonomy(tx, self._team)
-        return self._summary(node.id)
+        return summary_of(self._store, node)
 
     @operation("POST", "/rediagnose", "rediagnose", slow=True)
     def rediagnose(
@@ -273,25 +272,16 @@ class Runs(TeamScope):
                 named = {require_run(tx, self._team, run_id).id: None for run_id in run_ids}
             yield [*named]
             return
-        for page in walk_runs(self._store, self._scope(agent)):
+        for page in walk_runs(self._store, {"team": self._team, **({"agent": agent} if agent else {})}):
             with self._store.read() as tx:
-                diagnoses = tx.get_many(
-                    DiagnosisNode, [node.diagnosis_id for node in page if node.diagnosis_id]
-                )
-            unjudged = {d.run_id for d in diagnoses.values() if d.source in ("rules", "memory")}
+                diagnoses = current_diagnoses(tx, page)
+            unjudged = {run_id for run_id, one in diagnoses.items() if one.source not in CONSIDERED}
             if due := [
                 node.id
                 for node in page
                 if everything or node.stage != "done" or node.error or node.id in unjudged
             ]:
                 yield due
-
-    def _scope(self, agent: str | None) -> dict[str, Condition]:
-        return {"team": self._team, "agent": agent} if agent else {"team": self._team}
-
-    def _summary(self, run_id: str) -> RunSummary:
-        with self._store.read() as tx:
-            return summarise_runs(tx, [require_run(tx, self._team, run_id)])[0]
 
 
 def _kept_pattern(tx: Reader, node: RunNode, before: Verdict, after: Verdict) -> str | None:

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record
 from failgraph.graph_schema.filters import RunFilter
 from failgraph.memory.graph.projection import export_graphml
-from failgraph.memory.matching import exemplar_of
+from failgraph.memory.matching import exemplar_of, sign
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.transcripts import load_run, load_runs
 from failgraph.service.ingest.cases import is_evidence
@@ -110,9 +110,7 @@ class Maintenance(TeamScope):
         exemplars = []
         for run_id, run in runs.items():
             node, analysis = nodes[run_id], Checker(self._runtime, nodes[run_id].team).analyse(run)
-            exemplars.append(
-                exemplar_of(node, matcher.sign(analysis, logs[run_id].log), verdicts.get(run_id))
-            )
+            exemplars.append(exemplar_of(node, sign(analysis, logs[run_id].log), verdicts.get(run_id)))
         for team in {exemplar.team for exemplar in exemplars}:
             with self._store.write(team) as tx:
                 current = {

@@ -33,12 +33,7 @@ from failgraph.releases.trends import (
 )
 from failgraph.service.ingest.sources import checked_name
 from failgraph.service.investigate.graph import related_fixes
-from failgraph.service.operations import (
-    Name,
-    Positive,
-    Prose,
-    operation,
-)
+from failgraph.service.operations import Name, Positive, Prose, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.service.ship.candidates import set_shipped
 from failgraph.storage import Reader
@@ -67,9 +62,8 @@ class Releases(TeamScope):
     @operation("GET", "/releases", "list_releases")
     def list(self, agent: Name, *, environment: Name | None = None) -> ReleaseList:
         with self._store.read() as tx:
-            return ReleaseList(
-                agent=agent, releases=list_releases(read_history(tx, self._team, agent), environment)
-            )
+            history = read_history(tx, self._team, agent)
+            return ReleaseList(agent=agent, releases=list_releases(history, environment))
 
     @operation("PUT", "/releases/accepted", "accept_release")
     def accept(self, agent: Name, release: Name, *, accepted: bool = True) -> ReleaseList:
@@ -89,8 +83,7 @@ class Releases(TeamScope):
             node = self._release(tx, agent, release)
             if node.candidate == shipped:
                 set_shipped(tx, node, shipped)
-                fixes = tx.find(FixNode, team=self._team, agent=agent)
-                save_changes(tx, [fix for fix in fixes if fix.release == node.name])
+                save_changes(tx, tx.find(FixNode, team=self._team, agent=agent, release=node.name))
         return self.list(agent)
 
     def _release(self, tx: Reader, agent: str, name: str) -> Release:
@@ -184,9 +177,8 @@ class Releases(TeamScope):
         selection = self._select({"agent": agent, **scope})
         environment = selection.filters.get("environment")
         # The stored days go by agent and environment, and count pruned runs too.
-        narrower = (
-            selection.without("environment") if selection.without("agent", "environment").filters else None
-        )
+        is_narrower = selection.without("agent", "environment").filters
+        narrower = selection.without("environment") if is_narrower else None
         with self._store.read() as tx:
             require_agent(tx, self._team, agent)
             before = (last_day(tx, self._team, agent, narrower) or now().date()) - timedelta(days=days)
@@ -232,9 +224,7 @@ class Releases(TeamScope):
             report = assess_risk(history, _lenders(tx, history), proposal, Rewordings(self._runtime.embedder))
             for risk in report.risks[:_RISKS_WITH_EXAMPLES]:
                 risk.example_runs = [] if risk.shared_by else _examples(tx, history, risk.pattern_id)
-            unfixed = {
-                risk.pattern_id: risk for risk in report.risks[:10] if not (risk.fix or risk.shared_by)
-            }
+            unfixed = {one.pattern_id: one for one in report.risks[:10] if not (one.fix or one.shared_by)}
             offered = related_fixes(tx, self._runtime.graph, self._team, report.agent, [*unfixed])
             for pattern_id, fixes in offered.items():
                 unfixed[pattern_id].related_fixes = fixes
@@ -270,12 +260,9 @@ class Fixes(TeamScope):
     def list(self, *, agent: Name | None = None) -> Ledger:
         with self._store.read() as tx:
             agents = [require_agent(tx, self._team, agent)] if agent else tx.find(Agent, team=self._team)
-            return Ledger(
-                fixes=list_fixes(tx, self._team, agent=agent),
-                suggestions=[
-                    fix for each in agents for fix in suggest_fixes(read_history(tx, self._team, each.name))
-                ],
-            )
+            histories = (read_history(tx, self._team, each.name) for each in agents)
+            suggestions = [fix for history in histories for fix in suggest_fixes(history)]
+            return Ledger(fixes=list_fixes(tx, self._team, agent=agent), suggestions=suggestions)
 
     @operation("POST", "/patterns/{pattern_id}/fixes", "record_fix")
     def record(
@@ -289,8 +276,6 @@ class Fixes(TeamScope):
         author: Name | None = None,
     ) -> Fix:
         """The release may have no runs yet."""
-        if not description.strip():
-            raise InvalidInput("a fix needs a description")
         redactor = self._runtime.redactor()
         with self._store.write(self._team) as tx:
             return record_fix(

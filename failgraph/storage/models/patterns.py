@@ -141,8 +141,8 @@ class RootCause(TeamNode):
     """The mean of their embeddings, as float32."""
     revision: Mapped[int] = mapped_column(default=0)
     """Rises within the team with each new vector. 0 while it waits to be embedded."""
-    anchor: Mapped[bool] = mapped_column(default=True)
-    """It founded its pattern, or a person placed it, so it attracts new causes from further away."""
+    anchor: Mapped[bool] = mapped_column(default=False)
+    """A person or the LLM placed it, so it attracts new causes by itself."""
     joined_because: Mapped[str | None] = mapped_column(default=None)
     """Why it is in a pattern that another cause founded."""
     outdated: Mapped[bool] = mapped_column(default=False)

@@ -5,7 +5,7 @@ import pytest
 from failgraph.analysis import analyse
 from failgraph.graph_schema import Category, Fingerprint, ValidationLog, Verdict
 from failgraph.memory.index import FaissIndex
-from failgraph.memory.matching import Matcher, exemplar_of
+from failgraph.memory.matching import Matcher, exemplar_of, sign
 from failgraph.memory.patterns import place_cause
 from failgraph.storage.models import RunNode
 from tests.embedders import real_embedder
@@ -19,7 +19,7 @@ class Memory:
         self._numbers = count(1)
 
     def sign(self, run):
-        return self.matcher.sign(analyse(run), ValidationLog())
+        return sign(analyse(run), ValidationLog())
 
     def verdict(self, key, step=None, source="imported", **fields):
         fields = {"root_cause": f"The cause is {key}.", "fingerprint": Fingerprint(key=key)} | fields

@@ -179,8 +179,18 @@ def test_peers_are_the_passed_runs_with_the_same_request(memory):
     memory.add(refunded(1))
     memory.add(make_run(user("When does the shop open?"), call("get_hours")))
     memory.matcher.refresh("default")
-    peers = memory.matcher.peers("default", "shop", memory.sign(never_refunded(2)))
-    assert (peers.count, peers.tool_shares) == (1, {"get_order": 1.0, "refund_order": 1.0})
-    assert (peers.run_ids, peers.similarities) == (["run1"], [1.0])
+    assert memory.matcher.peers("default", "shop", memory.sign(never_refunded(2))) == {"run1": 1.0}
     poem = memory.sign(make_run(user("Translate this poem into Welsh")))
-    assert memory.matcher.peers("default", "shop", poem).similarity < 0.3
+    assert max(memory.matcher.peers("default", "shop", poem).values()) < 0.3
+
+
+def test_an_omission_is_known_whatever_was_said_in_place_of_the_call(memory):
+    def handled(*turns):
+        return make_run(user("My kettle arrived broken."), call("get_order"), *turns)
+
+    pattern = memory.add(handled(say("Our policy rules that out, sorry.")), "refuses", step=4)
+    again = handled(say("Sorry, kettles cannot be returned."))
+    assert memory.known(again, outcome="failure") is None
+    memory.add(handled(call("refund_order", {"id": "A1"}), say("Done.")))
+    assert memory.known(again, outcome="failure") == pattern
+    assert memory.known(handled(call("refund_order", {"id": "B2"}), say("Sorry.")), outcome="failure") is None
