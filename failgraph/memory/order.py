@@ -23,6 +23,8 @@ _NAME = re.compile(
     re.VERBOSE,
 )
 _HASH = re.compile(r"[0-9a-f]{6,}")
+_PULL_REQUEST = re.compile(r"(?<![a-z])(?:pr|mr|pull|merge)(?![a-z])")
+"""These are numbered as they open, and not as they ship."""
 _COMPACT_DATE = re.compile(r"(20\d\d)(0[1-9]|1[0-2])([0-3]\d)(\d{2,6})?")
 _YEAR_LAST_DATE = re.compile(r"(?<![\d.])(?:(?:0?[1-9]|[12]\d|3[01])[./_-]){2}20\d\d(?!\d)")
 _STAGES = re.compile(r"(?:[._-]?(?:[a-z]{2,}[._-]?\d{0,9}|[abp][._-]?\d{1,3})(?![0-9a-z]))+")
@@ -73,7 +75,11 @@ def _is_not_a_version(name: str, parts: list[str], suffix: str) -> bool:
     if len(parts) == 1:
         last_word = re.split(r"[^0-9a-z]", name)[-1]
         hashed = bool(_HASH.fullmatch(last_word)) and not last_word.isdigit()
-        return hashed or (suffix[:1].isalpha() and not suffix.startswith("rc"))
+        return (
+            hashed
+            or bool(_PULL_REQUEST.search(name))
+            or (suffix[:1].isalpha() and not suffix.startswith("rc"))
+        )
     return False
 
 

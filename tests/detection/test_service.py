@@ -225,7 +225,10 @@ def test_a_file_of_stars_needs_its_scale(embedded):
 
 
 def test_review(graph, store_location):
-    graph.ingest([passed(99), *bookings(range(9), labelled=False), live(50, release="2.0")])
+    graph.ingest([*bookings(range(9), labelled=False), live(50, release="2.0", environment="staging")])
+    assert {item.picked for item in graph.reviews.queue("hotel").items} == {"random"}  # for want of a rate
+    assert [item.run.release for item in graph.reviews.queue("hotel", environment="staging").items] == ["2.0"]
+    graph.ingest(bookings(range(100, 115)))
     items = graph.reviews.queue("hotel", release="1.0", limit=6).items
     assert [item.picked for item in items] == ["uncertain", "random", "uncertain"] * 2
     assert len({item.run.id for item in items}) == 6
@@ -250,7 +253,7 @@ def test_review(graph, store_location):
 
 
 def test_a_queue_taken_one_run_at_a_time_draws_at_random_too_and_keeps_its_history(embedded):
-    embedded.ingest([*bookings(range(12)), *bookings(range(12, 24), labelled=False)])
+    embedded.ingest([*bookings(range(15)), *bookings(range(15, 27), labelled=False)])
     items = []
     for turn in range(6):
         items += embedded.reviews.queue("hotel", limit=1).items
@@ -261,4 +264,4 @@ def test_a_queue_taken_one_run_at_a_time_draws_at_random_too_and_keeps_its_histo
     assert [(one.run.id, one.probability_before) for one in reversed(queue.latest_answers)] == [
         (item.run.id, item.run.failure_probability) for item in items
     ]
-    assert (queue.answered, [point.labels for point in queue.curve]) == (6, [12, 17])
+    assert (queue.answered, [point.labels for point in queue.curve]) == (6, [15, 20])

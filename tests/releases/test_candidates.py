@@ -16,6 +16,7 @@ from failgraph.releases.rendering import render_markdown
 from failgraph.service.detect.learning import Learner
 from failgraph.service.guard import _context
 from failgraph.storage.models import Agent
+from tests import made_up
 from tests.made_up import guessed, passed
 from tests.releases.test_through_service import evaluation
 from tests.servers import serving
@@ -123,12 +124,22 @@ def test_a_candidate_moves_no_rate_of_a_pattern(embedded):
     def rates():
         [listed] = embedded.patterns.list().patterns
         pattern = embedded.patterns.get(listed.id)
-        return pattern.rate, pattern.impact, pattern.trend, pattern.tools, pattern.configs
+        [related] = embedded.graph.related(category=pattern.category).patterns
+        return pattern.rate, pattern.impact, pattern.trend, pattern.tools, pattern.configs, related.rates
 
     before = rates()
     embedded.ingest([guessed(number, release="pr") for number in range(2, 6)], candidate=True)
     assert rates() == before
     assert embedded.patterns.list(release="pr").patterns[0].rate == 1
+    assert embedded.patterns.cohorts("hotel", release="pr").failed == 4
+
+
+def test_the_fix_of_one_candidate_is_no_part_of_another(embedded):
+    pattern_id = embedded.ingest(made_up.release("main", failures=8)).runs[0].diagnosis.pattern_id
+    embedded.ingest(made_up.release("one", failures=0), candidate=True)
+    embedded.fixes.record(pattern_id, agent="hotel", release="one", description="Look it up.")
+    embedded.ingest(made_up.release("other", failures=8), candidate=True)
+    assert not any("fix" in note for note in embedded.releases.regressions("hotel", "other").notes)
 
 
 def test_nothing_learns_from_a_candidate_until_it_ships(embedded):

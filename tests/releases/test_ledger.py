@@ -32,6 +32,28 @@ def test_a_pattern_that_stays(shop, runs, late, state):
     assert shop.fix("late", "1.1").state == state
 
 
+@pytest.mark.parametrize(
+    ("late", "state", "verdict"), [(10, "regressed", "fail"), (2, "held", "insufficient_data")]
+)
+def test_runs_with_no_outcome_do_not_hide_a_confirmed_return(shop, late, state, verdict):
+    shop.ship("1.0", 90, late=19, sure=False)
+    shop.fix("late", "1.1")
+    shop.ship("1.1", 45)
+    shop.ship("1.2", 75, late=late, sure=False)
+    shop.recount("1.2", passed=45 - late)
+    assert (shop.fixes()[0].state, shop.gate("1.2").verdict) == (state, verdict)
+
+
+def test_a_fix_is_still_weighed_after_many_releases_that_prove_nothing(shop):
+    shop.ship("0.1", 600, late=12)
+    shop.fix("late", "1.0")
+    for number in range(64):
+        shop.ship(f"1.{number}", 4)
+        if number == 31:
+            assert shop.fixes()[0].state == "waiting"
+    assert shop.fixes()[0].state == "held"
+
+
 def test_undiagnosed_runs_do_not_prove_a_fix(shop):
     shop.ship("1.0", 60, late=15)
     shop.ship("1.1", 60, pending=15)

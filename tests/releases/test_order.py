@@ -35,6 +35,7 @@ def test_versions_are_ordered_however_they_arrive(names):
         "f00dfee 9876543 12b3456 1234567 a123456 0e12345 00c0ffe",
         "main-9876543 main-3f2a1bc main-1234567",
         "1.2.0-9876543 1.2.0-1234abc 1.2.0-a123456 1.2.0+b7",
+        "pr-20 pr-12 PR7 23/merge 19/merge",
         "gpt-4.1 claude-3.5 baseline",
         "12-31-2025 01-05-2026",
         "25.12.2025 01.01.2026",

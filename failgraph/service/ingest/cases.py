@@ -8,10 +8,10 @@ from sqlalchemy import bindparam, exists, select
 from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import NEAR_REQUEST, Outline, Twin, goal_of, is_same_goal, outline_of
 from failgraph.diagnosis.reading import MOST_PATTERNS, Dossier, Reading, read_run
-from failgraph.graph_schema import KnownPattern, NotFound, Peers, Run, ValidationLog, Verdict
+from failgraph.graph_schema import KnownPattern, NotFound, Run, ValidationLog, Verdict
 from failgraph.graph_schema.verdicts import CONSIDERED, GIVEN
 from failgraph.memory.diagnoses import current_diagnosis, has_considered_verdict, record_diagnosis
-from failgraph.memory.matching import Recognition, exemplar_of
+from failgraph.memory.matching import Recognition, exemplar_of, sign
 from failgraph.memory.patterns import Drafts, patterns_of_causes, place_cause, read_catalogue, require_pattern
 from failgraph.memory.patterns.membership import link_tool
 from failgraph.memory.transcripts import load_runs
@@ -46,7 +46,7 @@ class Case:
         self.analysis = checker.analyse(run, partial=partial)
         self.run, self.knowledge = self.analysis.run, checker.knowledge(run)
         self.log = checker.check(self.analysis) if log is None else log
-        self.signature = self._runtime.matcher.sign(self.analysis, self.log)
+        self.signature = sign(self.analysis, self.log)
 
     @cached_property
     def twins(self) -> list[Twin]:
@@ -173,10 +173,11 @@ def latest_of_task(
     )
 
 
-def near_enough(peers: Peers, limit: int) -> dict[str, float]:
+def near_enough(peers: dict[str, float], limit: int) -> dict[str, float]:
     """The similarities of the first few, by run id."""
-    nearest = [*zip(peers.run_ids, peers.similarities, strict=True)][:limit]
-    return {run_id: similarity for run_id, similarity in nearest if similarity >= NEAR_REQUEST}
+    return {
+        run_id: similarity for run_id, similarity in [*peers.items()][:limit] if similarity >= NEAR_REQUEST
+    }
 
 
 def is_evidence(verdict: Verdict) -> bool:

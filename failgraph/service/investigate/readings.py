@@ -17,7 +17,7 @@ from failgraph.service.ingest.cases import Case
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.pipeline import Pipeline
 from failgraph.service.ingest.reading import count_waiting, read_runs, save_reading, take_up, waiting_runs
-from failgraph.service.investigate.run_views import RunSummary, summarise_runs
+from failgraph.service.investigate.run_views import RunSummary, summary_of
 from failgraph.service.llm_sessions import calls_today
 from failgraph.service.operations import Name, operation
 from failgraph.service.runtime import TeamScope
@@ -146,8 +146,7 @@ class Readings(TeamScope):
                 pipeline.remember([work])
                 raise InvalidInput(str(error)) from None
         self._answer_repeats(pipeline, node)
-        with self._store.read() as tx:
-            return summarise_runs(tx, [require_run(tx, self._team, node.id)])[0]
+        return summary_of(self._store, node)
 
     def _answer_repeats(self, pipeline: Pipeline, read: RunNode) -> None:
         """Memory may now know the failures that the checks had put with this one."""
@@ -171,7 +170,7 @@ class Readings(TeamScope):
         checker = Checker(self._runtime, self._team)
         with self._store.read() as tx:
             runs = load_runs(tx, [node.id for node in nodes])
-        for run_id, run in ((node.id, runs[node.id]) for node in nodes if node.id in runs):
+        for run_id, run in runs.items():
             case = Case(checker, run)
             question = case.dossier().question()
             yield ReadingRequest(
