@@ -41,12 +41,17 @@ def test_rewording_one_run_does_not_hide_its_fixed_pattern_from_the_gate(embedde
     assert embedded.releases.regressions("hotel", "1.2").verdict == "fail"
 
 
-def test_one_made_up_id_that_its_tool_rejects_is_a_sure_return(embedded):
-    pattern_id = embedded.ingest(release("1.0", failures=8)).runs[0].diagnosis.pattern_id
-    embedded.fixes.record(pattern_id, agent="hotel", release="1.1", description="Look it up.")
-    embedded.ingest([*release("1.1", failures=0), *release("1.2", failures=1)])
+@pytest.mark.parametrize(("failure", "verdict"), [(timed_out, "fail"), (guessed, "pass")])
+def test_one_run_is_a_return_only_where_a_check_is_sure_of_its_cause(embedded, failure, verdict):
+    def runs(name, failures):
+        return [(failure if n < failures else passed)(n, release=name) for n in range(30)]
 
-    assert embedded.releases.regressions("hotel", "1.2").verdict == "fail"
+    pattern_id = embedded.ingest(runs("1.0", 8)).runs[0].diagnosis.pattern_id
+    embedded.fixes.record(pattern_id, agent="hotel", release="1.1", description="Mended.")
+    embedded.ingest([*runs("1.1", 0), *runs("1.2", 1)])
+
+    report = embedded.releases.regressions("hotel", "1.2")
+    assert (report.verdict, [finding.kind for finding in report.findings]) == (verdict, ["regressed"])
 
 
 def test_rediagnosing_saves_no_call_twice(embedded):
