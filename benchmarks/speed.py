@@ -246,6 +246,9 @@ class Bench:
                 rounds=5,
             )
             report(f"`failgraph {words[0]}` from a cold start", ours, old, "ms", RELEASED)
+        libraries = [sys.executable, "-c", "import sqlalchemy.orm, pydantic.main, rich.table, typer"]
+        [floor] = medians([partial(subprocess.check_call, libraries)], rounds=5)
+        report("Importing SQLAlchemy, pydantic, Rich and Typer", floor, old, "ms", "the latter's `patterns`")
 
     def triage(self) -> None:
         embedder = load_embedder()

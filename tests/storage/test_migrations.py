@@ -15,7 +15,7 @@ def schema(engine):
         (table, part): sorted(map(repr, found))
         for part in parts
         for (_, table), found in getattr(inspector, f"get_multi_{part}")().items()
-        if found
+        if found and not table.startswith("procrastinate_")  # which makes its own tables
     }
 
 

@@ -96,11 +96,14 @@ class Redactor:
         def redact(name: str, value: str) -> str:
             text = self._field(name, value)
             if "[EMAIL:" in text:
-                names.update(_USER_NAME.findall(value))
+                names.update(_USER_NAME.findall(" ".join(word for word in value.split() if "@" in word)))
             return text
 
         redacted = _span(span, redact)
-        if names and (passed_on := names.intersection(_WORD.findall(redacted.model_dump_json()))):
+        written = redacted.model_dump_json() if names else ""
+        if any(name in written for name in names) and (
+            passed_on := names.intersection(_WORD.findall(written))
+        ):
             redacted.attributes[_PASSED_ON] = " ".join(sorted(passed_on))
         return redacted
 

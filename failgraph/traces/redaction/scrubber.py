@@ -31,6 +31,9 @@ _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _LINES = re.compile(r"(?s:.{1,500})[^\n]*\n?")
 _WORD_PART = re.compile(r"[^\s\"'`\\=:/@,;&?()<>\[\]{}]{6,}")
 _DEEPEST_JSON_IN_JSON = 6
+_MESSAGE = '{"role"'
+"""In valid JSON this can only open an object, so the text can be cut there and redacted in pieces."""
+_LONGEST_CACHED = 32_000
 
 
 class Scrubber:
@@ -46,6 +49,7 @@ class Scrubber:
         # Prompts repeat from run to run, histories from span to span, and keys and small values everywhere.
         self._short_field = lru_cache(maxsize=16_384)(self._field)
         self._long_field = lru_cache(maxsize=512)(self._field)
+        self._known_piece = lru_cache(maxsize=2048)(self._piece)
 
     def digest(self, value: str) -> str:
         return hmac.digest(self._secret, value.encode(errors="replace"), "sha256").hex()
@@ -56,11 +60,38 @@ class Scrubber:
     def _may_change(self, text: str) -> bool:
         return bool(self._patterns) or any(map(sketch(text).__contains__, self._hints))
 
+    def _history(self, text: str) -> str | None:
+        """Each model call repeats the earlier messages, so each of those is redacted once.
+
+        None if the text is no JSON with messages, or if one of them may name a secret for another.
+        """
+        opening, *messages = text.split(_MESSAGE)
+        if not messages or (parsed := parsed_json(text)) is None:
+            return None
+        pieces = [
+            (self._known_piece if len(piece) <= _LONGEST_CACHED else self._piece)(piece)
+            for piece in (opening, *(_MESSAGE + message for message in messages))
+        ]
+        if any(has_hint for _, has_hint in pieces) and self._paired(text, parsed):
+            return None
+        return "".join(redacted for redacted, _ in pieces)
+
+    def _piece(self, text: str) -> tuple[str, bool]:
+        """Redacted, and whether it has a hint of anything to hide."""
+        if not self._may_change(text):
+            return text, False
+        return rewrite_json(text, partial(self.field, depth=1)), True
+
+    def _paired(self, text: str, parsed: object) -> dict[str, str]:
+        return dict(_paired_secrets(parsed)) if self._builtin and _may_pair(text) else {}
+
     def _text(self, text: str, depth: int) -> str:
+        if not depth and (history := self._history(text)):
+            return history
         if not self._may_change(text):
             return text
         if depth < _DEEPEST_JSON_IN_JSON and (parsed := parsed_json(text)) is not None:
-            paired = dict(_paired_secrets(parsed)) if self._builtin and _may_pair(text) else {}
+            paired = self._paired(text, parsed)
             return rewrite_json(
                 text, lambda name, value: self.field(name and paired.get(value, name), value, depth + 1)
             )
@@ -73,7 +104,7 @@ class Scrubber:
         size = len(name) + len(value)
         if size <= 200:
             return self._short_field(name, value, depth)
-        return (self._long_field if size <= 32_000 else self._field)(name, value, depth)
+        return (self._long_field if size <= _LONGEST_CACHED else self._field)(name, value, depth)
 
     def _field(self, name: str, value: str, depth: int) -> str:
         if name and self._builtin and is_secret_field(name, value) and not PLACEHOLDER.fullmatch(value):
