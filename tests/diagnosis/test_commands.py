@@ -84,8 +84,8 @@ def test_the_cause_quotes_the_line_that_went_wrong(command, output, told, title)
 @pytest.mark.parametrize(
     ("reply", "inferred"),
     [
-        ("Your visit is booked.", True),
-        ("You're booked for Monday!", True),
+        ("I have booked your visit.", True),
+        ("Your visit is booked.", False),  # a state may have held before the call, so it is only a hint
         ("That slot is booked, sorry.", False),
         ("Which other day is set aside for it?", False),
     ],
