@@ -158,7 +158,8 @@ def find_fault(step: Step, *, observed: bool) -> Fault | None:
         return Fault("content_filter", step.index, opening(step.content), is_marked=True)
     if step.role == "user":
         return None
-    is_marked = step.is_error or (step.role == "assistant" and bool(step.agent) and _is_dump(step.content))
+    is_from_harness = step.index > 1 if step.role == "system" else bool(step.agent) and _is_dump(step.content)
+    is_marked = step.is_error or is_from_harness
     if error := _error_in(step):
         text = error.lower()
         for kind in _IN_AN_ERROR:
@@ -174,8 +175,10 @@ def find_fault(step: Step, *, observed: bool) -> Fault | None:
         return None
     notice = lowered(step.content[:_NOTICE_REACH]) if step.index > 1 else ""
     if found := language.find("out_of_turns", notice):
-        is_notice = found.start() < _LABEL_LENGTH and len(step.content) <= _MASKED_LENGTH
-        return Fault("limit", step.index, sentence_at(step.content, found), step.is_error or is_notice)
+        quote = sentence_at(step.content, found)
+        # A harness that speaks in the agent's name says this and nothing else.
+        is_notice = found.start() < _LABEL_LENGTH and quote == step.content.strip()
+        return Fault("limit", step.index, quote, is_marked or is_notice)
     return Fault("crash", step.index, opening(error), is_marked) if error else None
 
 

@@ -81,6 +81,8 @@ FAILED = [
     ("no_content_filter", [user("Go."), stopped("", "content_filter")]),
     ("no_crash", [user("Go."), say(TRACE, "Coder")]),
     ("stays_within_limits", [user("Go."), ORDER, say("Agent stopped due to iteration limit.")]),
+    ("stays_within_limits", [user("Go."), ORDER, system("RunStopped: max turns (8) exceeded")]),
+    ("answer_is_not_cut_off", [user("Sort it."), stopped("```python\ndef order(rows):\n    return sor")]),
 ]  # fmt: skip
 
 HEALTHY = {
@@ -223,6 +225,9 @@ HEALTHY = {
     "a log is read": [user("What was wrong?"), call("read_log", "Error: 503"), say("The upstream was down.")],
     "an error page is written": [user("Text for our outage page?"), say("Error 503: Service Unavailable")],
     "a traceback is shown": [user("What does a KeyError look like?"), say(TRACE)],
+    "a game is over": [user("Is it a fox?"), say("Max rounds reached. It was a hare.")],
+    "a limit after the answer": [user("Hi?"), say("Hello."), system("Max turns reached")],
+    "a call is wanted for a test": [user("One mock line, for 4417."), say(f"<tool_call>{CALL}</tool_call>")],
     "a limit is reported": [user("Why?"), call("read_log", "max steps reached"), say("Max steps reached.")],
     "a missing tool is done without": [user("2 + 2?"), rejected("calculator"), say("4")],
     "clean-up fails after the answer": [

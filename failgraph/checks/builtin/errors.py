@@ -106,7 +106,7 @@ class _FaultCheck(Signal):
         last = analysis.steps[-1]
         if violation.step != last.index or not analysis.faults[last.index].is_marked:
             return False
-        if last.role == "tool":
+        if last.role != "assistant":
             said = analysis.statement_before(last.index)
             turn = analysis.user_turn_before(last.index)
             has_answered = said and turn and said[0].index > turn.index and not _only_announces(said[0])

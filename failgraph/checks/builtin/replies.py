@@ -146,7 +146,12 @@ class AnswerIsNotCutOff(_ReplyCheck):
         text = reply.content.rstrip()
         is_open = len(text.split()) > 2 * _A_REMARK and not text.endswith((*".!?}]\u3002", "```"))
         is_meant = analysis.mentions("allows_cutting")
-        return violation.step == reply.index and _is_at_limit(reply) and is_open and not is_meant
+        return (
+            violation.step == reply.index
+            and _is_at_limit(reply)
+            and (is_open or _breaks_off(text))
+            and not is_meant
+        )
 
 
 def _is_at_limit(reply: Step) -> bool:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from failgraph.graph_schema import Constraint, Status
 
+# An unclosed literal runs to the end, so that no quote after it starts the search anew.
 STRING_LITERAL = (
-    r"""(?:[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
-    r"""|'''.*?'''|\"\"\".*?\"\"\"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+    r"""(?s:[rR]?(?:'''.*?(?:'''|\Z)|\"\"\".*?(?:\"\"\"|\Z))|[rR](?:'[^']*+'?|"[^"]*+"?)"""
+    r"""|'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)"""
 )
 _NAME = re.compile(rf"{STRING_LITERAL}|(?<![\w.])(\w+)")
 
