@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from failgraph.analysis import Analysis
-from failgraph.checks.cel.facts import facts_of, places_by_scope
+from failgraph.checks.cel.facts import places_by_scope, plain_facts
 from failgraph.checks.cel.rules import names_in
 from failgraph.graph_schema import Evaluation, Evidence, Run, one_line
 from failgraph.guard.arguments import as_received
@@ -108,7 +108,7 @@ def reads_redacted(context: Context, rule: GuardRule | RuleText, stored: Analysi
     cel = cel_of(rule)
     if PLACEHOLDER.search(cel) or not may_apply(rule.scope, rule.when, stored):
         return False
-    facts, names = facts_of(stored), names_in(cel)
+    facts, names = plain_facts(stored), names_in(cel)
     if context.redactor.text(cel) != cel:  # it names such a value itself
         return _is_redacted(facts)
     inspected, tool = _ONLY_COMPARED.sub("", cel), _FOR_ONE_TOOL.fullmatch(rule.when or "")

@@ -9,8 +9,8 @@ from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
 from failgraph.checks.cel.facts import Facts, Place, places_by_scope
-from failgraph.checks.cel.history import History
-from failgraph.checks.cel.rules import STRING_LITERAL, Finding, Program, names_in
+from failgraph.checks.cel.look_back import LookBack
+from failgraph.checks.cel.rules import STRING_LITERAL, CelResult, Program, names_in
 from failgraph.graph_schema import one_line
 from failgraph.text import sentences
 
@@ -59,7 +59,7 @@ class Engine:
 
     def load(self, facts: Facts, since: int = 0) -> None:
         self._since = since
-        self._history = History(facts)
+        self._earlier = LookBack(facts)
         self._places = places_by_scope(facts)
         self._calls_before = {place.step: place.calls_made for place in self._places["step"]}
 
@@ -71,41 +71,41 @@ class Engine:
             return str(error)
         return None
 
-    def findings(self, rule: Program) -> Iterator[Finding]:
-        """One finding for each place where the rule's guard holds."""
+    def results(self, rule: Program) -> Iterator[CelResult]:
+        """One result for each place where the rule's guard holds."""
         if problem := self.compile_error(rule):
-            yield Finding("error", None, problem)
+            yield CelResult("error", None, problem)
             return
         needs_result = bool(names_in(rule.guard, rule.assertion) & {"result", "failed"})
         for position, place in enumerate(self._places[rule.scope]):
             if place.step < self._since or (needs_result and place.call and place.call.result_step is None):
                 continue
-            if finding := self._finding(rule, position, place):
-                yield finding
+            if result := self._result(rule, position, place):
+                yield result
 
-    def _finding(self, rule: Program, position: int, place: Place) -> Finding | None:
-        history, finding = self._history, None
-        history.step = place.step
-        history.calls_returned = self._calls_before[place.step] if rule.in_any_order else place.calls_made
-        for calls_made in sorted({history.calls_returned, place.calls_made}):
-            history.calls_made = calls_made
+    def _result(self, rule: Program, position: int, place: Place) -> CelResult | None:
+        earlier, result = self._earlier, None
+        earlier.step = place.step
+        earlier.calls_returned = self._calls_before[place.step] if rule.in_any_order else place.calls_made
+        for calls_made in sorted({earlier.calls_returned, place.calls_made}):
+            earlier.calls_made = calls_made
             try:
                 if not self._holds(rule.scope, rule.guard, place.variables):
                     continue
                 if not self._holds(rule.scope, rule.assertion, place.variables):
                     return self._violation(rule, position, place)
             except CelError as error:
-                return Finding("error", position, str(error))
-            finding = Finding("passed", position)
-        return finding
+                return CelResult("error", position, str(error))
+            result = CelResult("passed", position)
+        return result
 
-    def _violation(self, rule: Program, position: int, place: Place) -> Finding:
+    def _violation(self, rule: Program, position: int, place: Place) -> CelResult:
         """Where one sentence of the text is enough to break the rule, that sentence is the evidence."""
         if "text" not in names_in(rule.assertion) or self._breaks(rule, place, ""):
-            return Finding("violated", position)
+            return CelResult("violated", position)
         parts = sentences(place.variables.get("text", ""))[:_SENTENCES_SEARCHED]
         culprit = next((sentence for sentence in parts if self._breaks(rule, place, sentence)), None)
-        return Finding("violated", position, culprit)
+        return CelResult("violated", position, culprit)
 
     def _breaks(self, rule: Program, place: Place, text: str) -> bool:
         try:
@@ -155,7 +155,7 @@ class Engine:
         return cel.FunctionDecl(name, overloads)
 
     def _look_back(self, name: str, *arguments: Any) -> Any:
-        return getattr(self._history, name)(*arguments)
+        return getattr(self._earlier, name)(*arguments)
 
 
 def _explain(message: str) -> str:

@@ -22,7 +22,7 @@ class Message(NamedTuple):
     text: str
 
 
-class Call(NamedTuple):
+class CallFacts(NamedTuple):
     step: int
     tool: str
     args: dict[str, Any]
@@ -33,12 +33,12 @@ class Call(NamedTuple):
 
 class Facts(NamedTuple):
     messages: list[Message]
-    calls: list[Call]
+    calls: list[CallFacts]
 
 
-def facts_of(analysis: Analysis) -> Facts:
+def plain_facts(analysis: Analysis) -> Facts:
     calls = [
-        Call(
+        CallFacts(
             step=call.step,
             tool=_holdable(call.name),
             args=_holdable(call.request.arguments),
@@ -83,12 +83,12 @@ class Place(NamedTuple):
     step: int
     calls_made: int
     variables: dict[str, Any]
-    call: Call | None = None
+    call: CallFacts | None = None
     last_user_step: int | None = None
 
 
 def places_by_scope(facts: Facts) -> dict[str, list[Place]]:
-    calls_at: dict[int, list[Call]] = defaultdict(list)
+    calls_at: dict[int, list[CallFacts]] = defaultdict(list)
     for call in facts.calls:
         calls_at[call.step].append(call)
     places: dict[str, list[Place]] = {"call": [], "step": [], "run": []}
@@ -115,5 +115,5 @@ def places_by_scope(facts: Facts) -> dict[str, list[Place]]:
     return places
 
 
-def _fields(call: Call) -> dict[str, Any]:
+def _fields(call: CallFacts) -> dict[str, Any]:
     return {name: getattr(call, name) for name in ("step", "tool", "args", "result", "failed")}

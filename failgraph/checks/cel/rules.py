@@ -25,7 +25,7 @@ class Program(NamedTuple):
         return Program(constraint.scope, guard, assertion, constraint.in_any_order)
 
 
-class Finding(NamedTuple):
+class CelResult(NamedTuple):
     status: Status
     place: int | None
     """The position among the places of the rule's scope. None when the rule failed as a whole."""

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from weakref import ref
 
 from failgraph.analysis import Analysis
-from failgraph.checks.cel.facts import Place, facts_of, places_by_scope
+from failgraph.checks.cel.facts import Place, places_by_scope, plain_facts
 from failgraph.checks.cel.process import WorkerDied, WorkerProcess
-from failgraph.checks.cel.rules import Finding, Program, names_in
+from failgraph.checks.cel.rules import CelResult, Program, names_in
 from failgraph.checks.protocol import Rule, run_checks
 from failgraph.graph_schema import Constraint, Evaluation, Evidence, Step, ValidationLog
 
@@ -31,20 +31,20 @@ class CelSandbox:
         """Check the constraints that have CEL, from step `since` on."""
         return run_checks(analysis, [CelRule(constraint, self, since) for constraint in constraints])
 
-    def findings(
+    def results(
         self, analysis: Analysis, program: Program, since: int
-    ) -> list[tuple[Finding, Place | None]]:
+    ) -> list[tuple[CelResult, Place | None]]:
         """A run is sent to the worker once, however many of its rules are then checked."""
         with self._lock:
             try:
                 worker = self._running()
                 if self._loaded != (worker, ref(analysis), since):
-                    facts, self._loaded = facts_of(analysis), None
+                    facts, self._loaded = plain_facts(analysis), None
                     worker.ask("load", [*facts, since])
                     self._loaded, self._places = (worker, ref(analysis), since), places_by_scope(facts)
-                found = [Finding(*row) for row in worker.ask("evaluate", program)]
+                found = [CelResult(*row) for row in worker.ask("evaluate", program)]
             except WorkerDied as death:
-                found = [Finding("error", None, str(death))]
+                found = [CelResult("error", None, str(death))]
             return [
                 (one, None if one.place is None else self._places[program.scope][one.place]) for one in found
             ]
@@ -90,30 +90,30 @@ class CelRule(Rule):
         rule = self.constraint
         if not rule.assertion_cel or (analysis.partial and rule.scope == "run"):
             return []
-        found = self._sandbox.findings(analysis, Program.of(rule), self._since)
+        found = self._sandbox.results(analysis, Program.of(rule), self._since)
         steps = {step.index: step for step in analysis.steps}
-        return [_evaluation(rule, finding, place, steps) for finding, place in found]
+        return [_evaluation(rule, result, place, steps) for result, place in found]
 
 
 def _evaluation(
-    constraint: Constraint, finding: Finding, place: Place | None, steps: dict[int, Step]
+    constraint: Constraint, result: CelResult, place: Place | None, steps: dict[int, Step]
 ) -> Evaluation:
-    detail = finding.text if finding.status == "error" else None
+    detail = result.text if result.status == "error" else None
     if place is None:
-        return Evaluation(constraint_id=constraint.id, status=finding.status, detail=detail)
-    is_broken = finding.status == "violated"
+        return Evaluation(constraint_id=constraint.id, status=result.status, detail=detail)
+    is_broken = result.status == "violated"
     return Evaluation(
         constraint_id=constraint.id,
-        status=finding.status,
+        status=result.status,
         step=None if constraint.scope == "run" else place.step,
         tool=place.call.tool if place.call else None,
         call=place.calls_made if place.call else None,
         detail=f"Broke the rule: {constraint.assertion}" if is_broken else detail,
-        evidence=_evidence(Program.of(constraint), finding, place, steps) if is_broken else [],
+        evidence=_evidence(Program.of(constraint), result, place, steps) if is_broken else [],
     )
 
 
-def _evidence(rule: Program, finding: Finding, place: Place, steps: dict[int, Step]) -> list[Evidence]:
+def _evidence(rule: Program, result: CelResult, place: Place, steps: dict[int, Step]) -> list[Evidence]:
     """Quote what the assertion looked at."""
     names = names_in(rule.assertion)
     quotes: list[tuple[int, str]] = []
@@ -130,7 +130,7 @@ def _evidence(rule: Program, finding: Finding, place: Place, steps: dict[int, St
     elif "tools" in names or not steps[place.step].content:
         quotes += [(place.step, tool) for tool in dict.fromkeys(place.variables["tools"])]
     if rule.scope == "step" or (rule.scope == "call" and "text" in names):
-        quotes.append((place.step, finding.text or steps[place.step].content))
+        quotes.append((place.step, result.text or steps[place.step].content))
     if place.last_user_step and "last_user" in names:
         quotes.append((place.last_user_step, steps[place.last_user_step].content))
     # The sandbox writes U+FFFD for what CEL cannot hold, so only the text before it is word for word.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from failgraph.checks.cel.engine import Engine
-from failgraph.checks.cel.facts import Call, Facts, Message
+from failgraph.checks.cel.facts import CallFacts, Facts, Message
 from failgraph.checks.cel.rules import Program
 
 
@@ -21,13 +21,13 @@ def serve(seconds: float, megabytes: int) -> None:
         action, payload = json.loads(line)
         if action == "load":
             messages, calls, since = payload
-            engine.load(Facts([Message(*row) for row in messages], [Call(*row) for row in calls]), since)
+            engine.load(Facts([Message(*row) for row in messages], [CallFacts(*row) for row in calls]), since)
             _send("loaded")
             continue
         # This watchdog needs neither the interpreter lock nor the parent to end a runaway rule.
         faulthandler.dump_traceback_later(seconds, exit=True)
         rule = Program(*payload)
-        answer = engine.compile_error(rule) if action == "compile" else list(engine.findings(rule))
+        answer = engine.compile_error(rule) if action == "compile" else list(engine.results(rule))
         faulthandler.cancel_dump_traceback_later()
         _send(answer)
 

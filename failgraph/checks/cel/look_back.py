@@ -11,7 +11,7 @@ from failgraph.checks.cel.facts import Facts
 from failgraph.text import words
 
 
-class History:
+class LookBack:
     """What happened before the place that a rule is looking at."""
 
     def __init__(self, facts: Facts) -> None:
