@@ -141,6 +141,10 @@ class Conversation:
         return len(self._unanswered)
 
     @property
+    def last_calls(self) -> list[ToolCall]:
+        return self.steps[-1].tool_calls if self.steps else []
+
+    @property
     def crashed(self) -> bool:
         return self.last_is("assistant") and self.steps[-1].is_error
 
@@ -169,6 +173,12 @@ class Conversation:
         if self.dropped[UNKNOWN_CALL]:
             run.tools = []  # a name or arguments that were not read would break the tools' definitions
         return mark_unread(run) if self.dropped[UNKNOWN_PART] or self.dropped[UNKNOWN_CALL] else run
+
+    def session_run(self, agent: str | None, session: str | None, **facts: Any) -> Run | None:
+        """For an agent's own log, which tells of no outcome but a crash. None if nothing was said in it."""
+        outcome = "failure" if self.crashed else None
+        known = {"external_id": session, "session": session, "agent": agent, "outcome": outcome}
+        return self.run(**known | facts) if self.steps else None
 
 
 def mark_unread(run: Run) -> Run:

@@ -12,6 +12,7 @@ from typing import Any
 from failgraph.graph_schema import InvalidInput, Outcome, Rejection, Run, Step, Turn, stable_id
 from failgraph.traces.limits import MAX_STEPS
 from failgraph.traces.redaction import Redactor, secrets_in
+from failgraph.traces.tool_specs import merged_tools
 from failgraph.traces.usage import total_usage
 from failgraph.traces.validation import checked, messages_digest, rejection
 
@@ -20,7 +21,7 @@ MAX_TURNS = 1_000
 OPEN_CONVERSATIONS = 50
 """How many of a session's latest runs a trace may continue."""
 
-_TRACE_FORMATS = {"otlp", "tempo", "jaeger", "spans", "langfuse", "langsmith", "mlflow"}
+_TRACE_FORMATS = {"otlp", "tempo", "jaeger", "spans", "langfuse", "langsmith", "mlflow", "braintrust"}
 _NAMED_FACTS = ("model", "domain", "config", "task", "session", "user", "environment", "expected")
 _SHORT_REPLY_WORDS = 3
 _MOST_IDS = 20
@@ -230,8 +231,7 @@ class JoinedRun:
         first, second = (trace, known) if is_first else (known, trace)
         facts: dict[str, Any] = {name: getattr(first, name) or getattr(second, name) for name in _NAMED_FACTS}
         facts["tags"] = second.tags | first.tags
-        named = {tool.name for tool in first.tools}
-        facts["tools"] = [*first.tools, *(tool for tool in second.tools if tool.name not in named)]
+        facts["tools"] = merged_tools(first.tools, second.tools)
         facts["notes"] = [*dict.fromkeys([*(known.notes if len(self) > 1 else []), *trace.notes])]
         self._facts = known.model_copy(update=facts)
 

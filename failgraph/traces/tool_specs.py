@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 
 from pydantic import JsonValue
 from pydantic_core import to_json
@@ -39,6 +40,14 @@ def tool_specs(value: object) -> list[ToolSpec]:
         return []
     written = to_json(value)
     return list(_cached_specs(written) if len(written) <= _LONGEST_CACHED else _specs(value))
+
+
+def merged_tools(*lists: list[ToolSpec]) -> list[ToolSpec]:
+    """Each name once, with its first definition."""
+    tools: dict[str, ToolSpec] = {}
+    for tool in chain(*lists):
+        tools.setdefault(tool.name, tool)
+    return list(tools.values())
 
 
 @lru_cache(maxsize=32)

@@ -3,6 +3,7 @@
 import ast
 import json
 import warnings
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -26,6 +27,10 @@ def as_list(value: object) -> list[Any]:
 
 def dicts(value: object) -> list[Fields]:
     return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def first_dict(value: object) -> Fields:
+    return next(iter(dicts(value)), {})
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -56,6 +61,10 @@ def name_in(fields: object, *keys: str) -> str | None:
     return as_name(first(fields, *keys))
 
 
+def first_name(holders: Iterable[object], *keys: str) -> str | None:
+    return next(filter(None, (name_in(holder, *keys) for holder in holders)), None)
+
+
 def word_in(fields: object, *keys: str) -> str:
     """A keyword such as a type or a status, in lower case."""
     return (name_in(fields, *keys) or "").lower()
@@ -81,14 +90,22 @@ def unpacked(value: Any) -> Any:
     return value
 
 
+def decoded(value: Any) -> Any:
+    """As `unpacked`, for an export that spells every value in JSON, a string too."""
+    parsed = unpacked(f"[{value}]") if isinstance(value, str) else None
+    return parsed[0] if isinstance(parsed, list) and len(parsed) == 1 else value
+
+
+def unquoted(value: Any) -> Any:
+    """The string that a string spells in JSON."""
+    return decoded(value) if isinstance(value, str) and value.startswith('"') else value
+
+
 def as_literal(given: Any) -> Any:
     """As `unpacked`, and also for a dictionary or a list as Python prints it."""
     value = unpacked(given)
-    if (
-        not isinstance(value, str)
-        or not value.startswith(("{'", "[{'", "['"))
-        or len(value) > _LONGEST_LITERAL
-    ):
+    is_printed = isinstance(value, str) and value.startswith(("{'", "[{'", "['"))
+    if not is_printed or len(value) > _LONGEST_LITERAL:
         return value
     try:
         with warnings.catch_warnings(action="ignore"):  # a warning would quote the text

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from failgraph.graph_schema import Run, Step
 from failgraph.traces.files.spool import Spool
+from failgraph.traces.tool_specs import merged_tools
 from failgraph.traces.usage import total_usage
 
 _FACTS = (
@@ -63,8 +64,7 @@ class CallLog:
             whole.steps += run.steps[known:]
             for fact in _FACTS:
                 setattr(whole, fact, getattr(run, fact) or getattr(whole, fact))
-            named = {tool.name for tool in whole.tools}
-            whole.tools += [tool for tool in run.tools if tool.name not in named]
+            whole.tools = merged_tools(whole.tools, run.tools)
             whole.outcome, whole.incomplete, whole.notes = run.outcome, run.incomplete, run.notes
             whole.tags, whole.usage = whole.tags | run.tags, total_usage([whole.usage, run.usage])
         for number, step in enumerate(whole.steps, 1):

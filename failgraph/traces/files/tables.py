@@ -12,7 +12,7 @@ from failgraph.traces.decoding import check_text, parse_value
 from failgraph.traces.files import Entry
 from failgraph.traces.limits import MAX_REQUEST_BYTES, check_bytes
 from failgraph.traces.validation import rejection
-from failgraph.traces.values import Fields, as_literal
+from failgraph.traces.values import Fields, as_literal, unquoted
 
 LINES_ABOVE_HEADER = 20
 _DELIMITERS = ",;\t|"
@@ -141,4 +141,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _record(cells: Fields) -> Fields:
-    return {key: cell if key.endswith(_VERBATIM) else as_literal(cell) for key, cell in cells.items()}
+    """Some versions of Langfuse spell every cell in JSON, a string too."""
+    return {
+        key: cell if key.endswith(_VERBATIM) else as_literal(unquoted(cell)) for key, cell in cells.items()
+    }

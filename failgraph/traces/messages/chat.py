@@ -33,6 +33,13 @@ _ROLES: dict[str, Role] = {
     "chatbot": "assistant",
     "tool": "tool", "function": "tool", "observation": "tool",
 }  # fmt: skip
+_FINISH_REASONS = {
+    **dict.fromkeys(["end_turn", "stop_sequence"], "stop"),
+    **dict.fromkeys(["tool_use", "tool_call", "tool-calls", "function_call"], "tool_calls"),
+    **dict.fromkeys(["max_tokens", "max_output_tokens", "model_context_window_exceeded"], "length"),
+    **dict.fromkeys(["refusal", "safety", "prohibited_content", "guardrail_intervened"], "content_filter"),
+    **dict.fromkeys(["content-filter", "content_filtered"], "content_filter"),
+}
 _PLAIN_ROLES = ("system", "user", "assistant", "tool")
 _PLAIN_FIELDS = {"role", "content", "name", "tool_calls", "tool_call_id", "is_error"}
 _CALL_ID = ("tool_call_id", "toolCallId", "tool_use_id", "call_id")
@@ -43,14 +50,17 @@ def known_role(written: str) -> Role | None:
     """The role however it is typed, such as `User:` or `MessageRole.USER`. None for an agent's name."""
     if written in _ROLES:
         return _ROLES[written]
-    return _ROLES.get(
-        unicodedata.normalize("NFKC", written).lower().removeprefix("messagerole.").strip(" .:")
-    )
+    plain = unicodedata.normalize("NFKC", written).lower()
+    return _ROLES.get(plain.removeprefix("messagerole.").strip(" .:"))
 
 
 def add_chat_message(conversation: Conversation, message: Fields) -> None:
     """Adds one step, or more where the message holds several tool results."""
     if _add_plain_message(conversation, message):
+        return
+    if results := dicts(message.get("tool_responses")):  # AutoGen 0.2 joins a turn's results in one message
+        for result in results:
+            add_chat_message(conversation, result | {"role": "tool"})
         return
     written = name_in(message, "role")
     if written is None:
@@ -160,28 +170,8 @@ class _Turn:
         self._texts, self._calls = [], []
 
 
-def finish_reason(fields: object) -> str | None:
+def finish_reason(fields: object, *keys: str) -> str | None:
     """Why the model stopped, in OpenAI's words where another provider has its own for the same."""
-    reason = first(fields, "finish_reason", "stop_reason", "finishReason", "stopReason")
-    if reason is None:
-        return None
+    reason = first(fields, "finish_reason", "stop_reason", "finishReason", "stopReason", *keys)
     word = as_text(as_dict(reason).get("reason", reason)).lower()[:MAX_NAME_LENGTH]
     return _FINISH_REASONS.get(word, word) or None
-
-
-_FINISH_REASONS = {
-    **dict.fromkeys(["end_turn", "stop_sequence"], "stop"),
-    **dict.fromkeys(["tool_use", "tool_call", "tool-calls", "function_call"], "tool_calls"),
-    **dict.fromkeys(["max_tokens", "max_output_tokens", "model_context_window_exceeded"], "length"),
-    **dict.fromkeys(
-        [
-            "refusal",
-            "safety",
-            "prohibited_content",
-            "content-filter",
-            "content_filtered",
-            "guardrail_intervened",
-        ],
-        "content_filter",
-    ),
-}

@@ -27,7 +27,7 @@ def add_request(conversation: Conversation, request: Fields, messages: list[Any]
     system = first(request, *_SYSTEM) or first(config, *_SYSTEM)
     prompt = text_of(as_dict(system).get("parts", system), conversation.dropped)
     opening = as_dict(messages[0]) if messages else {}
-    if prompt and prompt != text_of(first(opening, "content", "parts"), conversation.dropped.copy()):
+    if prompt and prompt != text_of(first(opening, "content", "parts")):
         conversation.add("system", prompt)
     conversation.model = name_in(request, "model", "modelId") or conversation.model
     conversation.tools = tool_specs(first(request, "tools", "functions") or config.get("tools"))
@@ -41,9 +41,7 @@ def add_response(conversation: Conversation, response: Any) -> None:
         add_message(conversation, message)
     conversation.model = conversation.model or name_in(response, "model", "modelVersion")
     conversation.tools = conversation.tools or tool_specs(dig(response, "tools"))
-    if reason := finish_reason(response) or finish_reason(
-        {"finish_reason": dig(response, "incomplete_details")}
-    ):
+    if reason := finish_reason(response) or finish_reason(dig(response, "incomplete_details"), "reason"):
         if len(conversation.steps) == start:
             conversation.add("assistant")
         if conversation.last_is("assistant"):

@@ -25,7 +25,7 @@ _REASONING = {"thinking", "redacted_thinking", "reasoning", "reasoning_content",
 _MEDIA = {
     "image", "image_url", "input_image", "audio", "input_audio", "output_audio", "video", "document", "file",
     "input_file", "blob", "uri", "binary", "inline_data", "inlinedata", "file_data", "filedata",
-    "computer_screenshot", "audio_url", "video_url", "document_url",
+    "computer_screenshot", "audio_url", "video_url", "document_url", "reasoning_file",
 }  # fmt: skip
 _CALLS = {
     "tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call", "function_call",
@@ -44,6 +44,7 @@ _ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "id"
 _NAME = ("name", "tool_name", "toolName", "function_name")
 _ARGUMENTS = ("arguments", "args", "input", "parameters", "tool_kwargs")
 _CONTENT = ("content", "response", "result", "output")
+_DENIED = "The user denied the call."
 # Words in the name of a field that describes a message or a call, and holds none of what was said.
 _DESCRIBES = {
     "role", "type", "kind", "id", "ids", "uuid", "name", "agent", "author", "source", "sender", "requestor",
@@ -116,8 +117,9 @@ def read_parts(content: object, dropped: Counter[str]) -> Iterator[Part]:
             yield as_text(part)
 
 
-def text_of(content: object, dropped: Counter[str]) -> str:
-    return "\n".join(part for part in read_parts(content, dropped) if isinstance(part, str) and part)
+def text_of(content: object, dropped: Counter[str] | None = None) -> str:
+    parts = read_parts(content, Counter() if dropped is None else dropped)
+    return "\n".join(part for part in parts if isinstance(part, str) and part)
 
 
 def result_text(content: Any, dropped: Counter[str]) -> str:
@@ -168,9 +170,7 @@ def _invocation(fields: Fields, dropped: Counter[str]) -> Iterator[Part]:
     yield call
     state = word_in(fields, "state")
     if state == "result" or state.startswith("output-"):
-        output = (
-            "The user denied the call." if state == "output-denied" else first(fields, "errorText", *_CONTENT)
-        )
+        output = _DENIED if state == "output-denied" else first(fields, "errorText", *_CONTENT)
         yield Result(result_text(output, dropped), call.id, name, state in ("output-error", "output-denied"))
 
 
@@ -181,5 +181,5 @@ def _result(fields: Fields, dropped: Counter[str]) -> Result:
     if isinstance(content, list) and len(content) == 1 and as_dict(content[0]).keys() == {"json"}:
         content = content[0]["json"]
     kind = as_text(dig(content, "type"))
-    failed = reports_failure(fields) or kind.endswith("_error") or kind.startswith("error-")
+    failed = reports_failure(fields) or kind.endswith(("_error", "-denied")) or kind.startswith("error-")
     return Result(result_text(content, dropped), first(fields, *_ID), first(fields, *_NAME), failed)

@@ -6,8 +6,9 @@ from failgraph.graph_schema import Run
 from failgraph.traces.conversation import BOOKKEEPING, Conversation
 from failgraph.traces.messages import add_message
 from failgraph.traces.readers import RunPart
-from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, time_in
+from failgraph.traces.values import Fields, as_dict, dicts, dig, first, name_in, time_in
 
+_SESSION = ("session_details", "sessionDetails")
 _VERDICTS = {"1": "success", "PASSED": "success", "2": "failure", "FAILED": "failure"}
 
 
@@ -18,15 +19,8 @@ def read(record: Any) -> list[Run | RunPart] | None:
         return [_bare_run(record)] if record and _is_event(record[0]) else None
     if any(map(_is_event, dicts(first(record, "events"))[:3])):
         return [_run(record)]
-    return [
-        _run(
-            as_dict(session),
-            task=name_in(case, "eval_id", "evalId"),
-            outcome=_VERDICTS.get(name_in(case, "final_eval_status", "finalEvalStatus") or ""),
-        )
-        for case in dicts(first(record, "eval_case_results", "evalCaseResults"))
-        if (session := first(case, "session_details", "sessionDetails"))
-    ] or None
+    cases = dicts(first(record, "eval_case_results", "evalCaseResults"))
+    return [_run(session, case) for case in cases if (session := as_dict(first(case, *_SESSION)))] or None
 
 
 def _is_event(value: object) -> bool:
@@ -39,17 +33,18 @@ def _bare_run(events: list[Any]) -> Run:
     return _run({"events": events})
 
 
-def _run(session: Fields, task: str | None = None, outcome: str | None = None) -> Run:
+def _run(session: Fields, case: Fields | None = None) -> Run:
     conversation = Conversation()
     for event in dicts(session.get("events")):
         if not event.get("partial"):  # a later event has the whole text
             _add_event(conversation, event)
+    outcome = _VERDICTS.get(name_in(case, "final_eval_status", "finalEvalStatus") or "")
     return conversation.run(
         external_id=name_in(session, "id"),
         session=name_in(session, "id"),
         agent=name_in(session, "app_name", "appName"),
         user=name_in(session, "user_id", "userId"),
-        task=task,
+        task=name_in(case, "eval_id", "evalId"),
         outcome=outcome or ("failure" if conversation.crashed else None),
     )
 
@@ -58,10 +53,7 @@ def _add_event(conversation: Conversation, event: Fields) -> None:
     author, parts = name_in(event, "author"), dig(event, "content", "parts")
     conversation.model = conversation.model or name_in(event, "model_version", "modelVersion")
     conversation.add_usage(first(event, "usage_metadata", "usageMetadata"))
-    error = [
-        as_text(first(event, *keys))
-        for keys in (("error_code", "errorCode"), ("error_message", "errorMessage"))
-    ]
+    error = [name_in(event, "error_code", "errorCode"), name_in(event, "error_message", "errorMessage")]
     if parts:
         role = "user" if author == "user" else "assistant"
         add_message(conversation, event | {"role": role, "name": author, "content": parts})

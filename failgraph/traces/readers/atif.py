@@ -8,44 +8,48 @@ from failgraph.traces.messages import result_text, text_of
 from failgraph.traces.messages.chat import finish_reason
 from failgraph.traces.messages.parts import holds_unread, read_call, reports_failure
 from failgraph.traces.outcomes import reward_outcome
-from failgraph.traces.tool_specs import tool_specs
+from failgraph.traces.tool_specs import merged_tools, tool_specs
 from failgraph.traces.usage import read_usage
-from failgraph.traces.values import Fields, as_dict, dicts, dig, first, is_true, name_in, time_in, word_in
+from failgraph.traces.values import (
+    Fields,
+    as_dict,
+    dicts,
+    dig,
+    first,
+    first_dict,
+    is_true,
+    name_in,
+    time_in,
+    word_in,
+)
 
 
 def read(record: Any) -> list[Run] | None:
-    steps = dicts(first(record, "steps"))
-    if not word_in(record, "schema_version").startswith("atif") and not (
-        steps and {"step_id", "source"} <= steps[0].keys()
-    ):
+    has_steps = {"step_id", "source"} <= first_dict(first(record, "steps")).keys()
+    if not (has_steps or word_in(record, "schema_version").startswith("atif")):
         return None
     conversation, agent = Conversation(), as_dict(record.get("agent"))
     conversation.model = name_in(agent, "model_name")
     _add_trajectory(conversation, record, None)
     if record.get("continued_trajectory_ref"):
         conversation.notes.append("The trajectory goes on in another file, which was not read with it.")
-    version = name_in(agent, "version")
-    return [
-        conversation.run(
-            external_id=name_in(record, "trajectory_id", "session_id"),
-            agent=name_in(agent, "name"),
-            # Some agents give their whole `--version` output.
-            release=version.splitlines()[0][:MAX_NAME_LENGTH]
-            if version not in (None, "unknown") and version
-            else None,
-            outcome=reward_outcome(dig(record, "extra", "reward")),
-            session=name_in(record, "session_id"),
-            task=name_in(record.get("extra"), "task", "task_name", "task_id", "instance_id"),
-            usage=read_usage(record.get("final_metrics")),
-            incomplete=bool(record.get("continued_trajectory_ref")),
-        )
-    ]
+    version = (name_in(agent, "version") or "unknown").splitlines()[0]  # it may be all of `--version`
+    run = conversation.run(
+        external_id=name_in(record, "trajectory_id", "session_id"),
+        agent=name_in(agent, "name"),
+        release=None if version == "unknown" else version[:MAX_NAME_LENGTH],
+        outcome=reward_outcome(dig(record, "extra", "reward")),
+        session=name_in(record, "session_id"),
+        task=name_in(record.get("extra"), "task", "task_name", "task_id", "instance_id"),
+        usage=read_usage(record.get("final_metrics")),
+        incomplete=bool(record.get("continued_trajectory_ref")),
+    )
+    return [run]
 
 
 def _add_trajectory(conversation: Conversation, trajectory: Fields, agent: str | None) -> None:
-    known = {tool.name for tool in conversation.tools}
     tools = tool_specs(dig(trajectory, "agent", "tool_definitions"))
-    conversation.tools += [tool for tool in tools if tool.name not in known]
+    conversation.tools = merged_tools(conversation.tools, tools)
     subagents = {
         name_in(sub, "trajectory_id", "session_id"): sub
         for sub in dicts(trajectory.get("subagent_trajectories"))

@@ -15,6 +15,7 @@ from failgraph.traces.values import (
     as_text,
     dig,
     first,
+    first_name,
     is_true,
     name_in,
     time_in,
@@ -57,9 +58,7 @@ def _join(events: list[Fields]) -> Run | None:
         agent="claude-code",
         session=name_in(events[0], *_SESSION),
         usage=session.usage(),
-        release=next(
-            filter(None, (name_in(event, "version", "claude_code_version") for event in events)), None
-        ),
+        release=first_name(events, "version", "claude_code_version"),
         outcome="failure" if session.failed else "unknown",
     )
 

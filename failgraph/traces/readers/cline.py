@@ -8,17 +8,24 @@ from failgraph.graph_schema import Run
 from failgraph.traces.conversation import Conversation, tool_call
 from failgraph.traces.facts import read_facts
 from failgraph.traces.messages import add_message, add_request
-from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in, unpacked
+from failgraph.traces.values import (
+    Fields,
+    as_dict,
+    as_list,
+    as_text,
+    dicts,
+    dig,
+    first,
+    name_in,
+    unpacked,
+    word_in,
+)
 
 _RESULT = re.compile(r"\[([\w.-]{1,80})(?: [^\0]{0,2000}?)?\] Result:\s*")
 _PARAMETER = re.compile(r"<(\w{1,40})>")
-_PROGRAM = (
-    "<environment_details>",
-    "[ERROR] You did not use a tool",
-    "[TASK RESUMPTION]",
-    "# task_progress",
-    "# TODO LIST",
-)
+_CLOSING_TAG = re.compile(r"</(\w{1,40})>$")
+_DETAILS = "<environment_details>"
+_PROGRAM = (_DETAILS, "[ERROR] You did not use a tool", "[TASK RESUMPTION]", "# task_progress", "# TODO LIST")
 _FAILED = ("The tool execution failed", "The user denied this operation")
 _ANSWER = "attempt_completion"
 
@@ -44,7 +51,7 @@ def _is_own(message: Fields) -> bool:
     texts = (as_text(part.get("text")) for part in dicts(message.get("content")))
     return "role" in message and (
         "modelInfo" in message
-        or any(text.startswith((_PROGRAM[0], "<user_input mode=")) or _RESULT.match(text) for text in texts)
+        or any(text.startswith((_DETAILS, "<user_input mode=")) or _RESULT.match(text) for text in texts)
     )
 
 
@@ -60,7 +67,13 @@ def _add(conversation: Conversation, message: Fields) -> None:
     if message.get("role") != "user":
         add_message(conversation, message)
         return
-    for role, name, parts in _sections(content if isinstance(content, list) else [content]):
+    sections = _sections(content if isinstance(content, list) else [content])
+    # Some versions give a result with a screenshot no heading.
+    opening, called = sections[0][2], _last_called(conversation)
+    kinds = {word_in(part, "type") for part in opening}
+    if called and "image" in kinds and "tool_result" not in kinds:
+        sections[0] = ("tool", called, opening)
+    for role, name, parts in sections:
         if name and conversation.last_is("assistant") and not conversation.steps[-1].tool_calls:
             _add_written_call(conversation, name)
         if name or parts:
@@ -69,6 +82,15 @@ def _add(conversation: Conversation, message: Fields) -> None:
             add_message(conversation, message | {"role": role, "name": name, "content": parts})
     for step in reversed(conversation.steps[-len(as_list(content)) - 1 :]):
         step.is_error |= step.role == "tool" and _has_failed(step.content)
+
+
+def _last_called(conversation: Conversation) -> str | None:
+    if not conversation.last_is("assistant"):
+        return None
+    if conversation.last_calls:
+        return conversation.last_calls[0].name
+    closing = _CLOSING_TAG.search(conversation.steps[-1].content.rstrip()[-100:])
+    return closing and closing[1]
 
 
 def _has_failed(result: str) -> bool:
@@ -112,7 +134,7 @@ def _parameters(body: str) -> Iterator[tuple[str, str]]:
 
 def _add_answer(conversation: Conversation) -> None:
     """The call that ends a task never returns. It carries the agent's last words."""
-    calls = conversation.steps[-1].tool_calls if conversation.steps else []
+    calls = conversation.last_calls
     if calls and calls[-1].name == _ANSWER:
         conversation.add_result("", calls[-1].id, _ANSWER)
         conversation.add("assistant", as_text(calls[-1].arguments.get("result")))

@@ -64,14 +64,14 @@ def _rollout_run(lines: list[Fields]) -> Run | None:
     if all(step.role == "system" for step in conversation.steps):
         return None
     _put_request_first(conversation, instructed=bool(instructions))
-    return _run(conversation, name_in(header, "id"), release=name_in(header, "cli_version"))
+    return conversation.session_run("codex", name_in(header, "id"), release=name_in(header, "cli_version"))
 
 
 def _item(line: Fields) -> Fields:
     """The Responses API item that a line holds, if it holds one."""
     bare = line if "payload" not in line and "type" in line else None
     item = as_dict(line.get("payload") if line.get("type") == "response_item" else bare)
-    if item.get("role") == "user" and _CONTEXT.match(text_of(item.get("content"), Conversation().dropped)):
+    if item.get("role") == "user" and _CONTEXT.match(text_of(item.get("content"))):
         return item | {"role": "system"}
     return {} if item.get("type") == "ghost_snapshot" else item
 
@@ -126,8 +126,7 @@ def _exec_run(events: list[Fields]) -> Run | None:
     for item in running.values():
         _add_exec_item(conversation, item)
     conversation.notes.append(_NO_PROMPT)
-    thread = name_in(events[0], "thread_id", "session_id")
-    return _run(conversation, thread, incomplete=True) if conversation.steps else None
+    return conversation.session_run("codex", name_in(events[0], "thread_id", "session_id"), incomplete=True)
 
 
 def _add_exec_item(conversation: Conversation, item: Fields) -> None:
@@ -138,17 +137,11 @@ def _add_exec_item(conversation: Conversation, item: Fields) -> None:
         arguments = item.get("arguments") or {key: item[key] for key in _ARGUMENTS if item.get(key)}
         conversation.add_call(tool_call(item.get("id"), name, arguments))
         output = dig(item, "error", "message") or dig(item, "result", "content") or item.get("agents_states")
-        failed = (
-            reports_failure(item) or status == "declined" or name_in(item, "exit_code") not in (None, "0")
-        )
+        exited = name_in(item, "exit_code") not in (None, "0")
+        failed = reports_failure(item) or status == "declined" or exited
         if status != "in_progress":
             text = result_text(output or item.get("aggregated_output", status), conversation.dropped)
             conversation.add_result(text, item.get("id"), failed=failed)
     else:
         known = {"reasoning": REASONING, "todo_list": BOOKKEEPING, "error": BOOKKEEPING}
         conversation.dropped[known.get(kind, UNKNOWN_PART)] += 1
-
-
-def _run(conversation: Conversation, thread: str | None, **facts: Any) -> Run:
-    outcome = "failure" if conversation.crashed else None
-    return conversation.run(external_id=thread, session=thread, agent="codex", outcome=outcome, **facts)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from failgraph.graph_schema import Run
-from failgraph.traces.conversation import BOOKKEEPING, REASONING, UNKNOWN_PART, Conversation, tool_call
+from failgraph.traces.conversation import BOOKKEEPING, REASONING, UNKNOWN_PART, Conversation
 from failgraph.traces.messages import add_message, result_text, text_of
+from failgraph.traces.messages.parts import read_call
 from failgraph.traces.readers import RunPart
 from failgraph.traces.usage import amount
 from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, time_in, word_in
@@ -34,7 +35,7 @@ def _session_run(records: list[Fields]) -> Run | None:
             conversation.add_crash(text_of(message.get("content"), conversation.dropped))
         else:
             conversation.dropped[BOOKKEEPING if kind in ("info", "warning") else UNKNOWN_PART] += 1
-    return _run(conversation, name_in(records[0], "sessionId"))
+    return conversation.session_run("gemini-cli", name_in(records[0], "sessionId"))
 
 
 def _latest_messages(records: list[Fields]) -> list[Fields]:
@@ -63,13 +64,10 @@ def _add_reply(conversation: Conversation, message: Fields) -> None:
         add_message(conversation, message | {"role": "assistant"})
     for call in calls:
         if result := _result(call):
-            failed = word_in(call, "status") in ("error", "cancelled") or "error" in as_dict(result)
-            text = result_text(
-                as_dict(result).get("error", as_dict(result).get("output", result)), conversation.dropped
-            )
-            conversation.add_result(
-                text, call.get("id"), call.get("name"), failed=failed, time=time_in(call, "timestamp")
-            )
+            fields, time = as_dict(result), time_in(call, "timestamp")
+            failed = word_in(call, "status") in ("error", "cancelled") or "error" in fields
+            text = result_text(fields.get("error", fields.get("output", result)), conversation.dropped)
+            conversation.add_result(text, call.get("id"), call.get("name"), failed=failed, time=time)
 
 
 def _result(call: Fields) -> Any:
@@ -89,22 +87,11 @@ def _stream_run(events: list[Fields]) -> Run | None:
         elif kind == "message":
             add_message(conversation, event)
         elif kind == "tool_use":
-            conversation.add_call(
-                tool_call(event.get("tool_id"), event.get("tool_name"), event.get("parameters"))
-            )
+            conversation.add_call(read_call(event | {"id": event.get("tool_id")}))
         elif kind == "tool_result":
-            failed = event.get("status") == "error"
-            conversation.add_result(
-                error or as_text(event.get("output")), event.get("tool_id"), failed=failed
-            )
+            text, failed = error or as_text(event.get("output")), event.get("status") == "error"
+            conversation.add_result(text, event.get("tool_id"), failed=failed)
         elif kind == "result" and event.get("status") == "error":
             conversation.add_crash(error)
         conversation.add_usage(event.get("stats"))
-    return _run(conversation, name_in(events[0], "session_id"))
-
-
-def _run(conversation: Conversation, session: str | None) -> Run | None:
-    if not conversation.steps:
-        return None
-    outcome = "failure" if conversation.crashed else None
-    return conversation.run(external_id=session, session=session, agent="gemini-cli", outcome=outcome)
+    return conversation.session_run("gemini-cli", name_in(events[0], "session_id"))

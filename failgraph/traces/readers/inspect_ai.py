@@ -9,16 +9,24 @@ from failgraph.traces.conversation import Conversation
 from failgraph.traces.facts import read_evidence, read_tags
 from failgraph.traces.messages import add_messages, text_of
 from failgraph.traces.messages.chat import finish_reason
-from failgraph.traces.outcomes import known_outcome
+from failgraph.traces.outcomes import stated_outcome
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.validation import rejection
-from failgraph.traces.values import Fields, as_dict, as_name, as_text, dicts, dig, first, name_in, time_in
+from failgraph.traces.values import (
+    Fields,
+    as_dict,
+    as_name,
+    as_text,
+    dicts,
+    dig,
+    first,
+    first_dict,
+    name_in,
+    time_in,
+)
 
 _ATTACHMENT = re.compile(r"(?:attachment|tc)://(\w+)")
-_GRADES: dict[str, Outcome] = {
-    **dict.fromkeys(["c", "1", "1.0", "yes"], "success"),
-    **dict.fromkeys(["i", "p", "n", "0", "0.0", "no"], "failure"),
-}
+_GRADES: dict[str, Outcome] = {"c": "success", "i": "failure", "p": "failure", "n": "failure"}
 
 
 def read(record: Any) -> Iterator[Run | Rejection] | None:
@@ -58,12 +66,9 @@ def _run(log: Fields, sample: Fields) -> Run:
     conversation = _conversation(sample, attachments)
     model, task, sample_id = name_in(spec, "model"), name_in(spec, "task"), _whole(sample.get("id"))
     # A grader's model has events and tokens too.
-    events = (
-        event
-        for event in dicts(sample.get("events") or transcript.get("events"))
-        if event.get("event") == "model"
-    )
-    offered = [event.get("tools") for event in events if model in (None, event.get("model"))]
+    events = dicts(sample.get("events") or transcript.get("events"))
+    calls = (event for event in events if event.get("event") == "model")
+    offered = [call.get("tools") for call in calls if model in (None, call.get("model"))]
     conversation.tools = tool_specs(_resolved(max(map(dicts, offered), key=len, default=[]), attachments))
     usage = as_dict(sample.get("model_usage"))
     for tokens in [usage[model]] if model in usage else usage.values():
@@ -100,7 +105,7 @@ def _conversation(sample: Fields, attachments: Fields) -> Conversation:
     messages = dicts(sample.get("messages")) or dicts(given) or [{"role": "user", "content": given}]
     add_messages(conversation, [_message(message) for message in _resolved(messages, attachments)])
     if conversation.last_is("assistant"):
-        choice = next(iter(dicts(dig(sample, "output", "choices"))), {})
+        choice = first_dict(dig(sample, "output", "choices"))
         if (reason := finish_reason(choice)) in ("length", "model_length", "content_filter"):
             conversation.steps[-1].finish_reason = reason.removeprefix("model_")
     if error := sample.get("error"):
@@ -114,11 +119,10 @@ def _message(message: Fields) -> Fields:
     """As a chat message. Inspect keeps a tool's error and a call's syntax error apart from the content."""
     if message.get("role") == "tool":
         error = first(message, "error", "tool_error")
-        text = text_of(message.get("content"), Conversation().dropped)
+        text = text_of(message.get("content"))
         said = "\n".join(filter(None, [text, as_text(first(error, "message") or error)]))
-        return (
-            message | {"name": message.get("function"), "error": error} | ({"content": said} if error else {})
-        )
+        result = message | {"name": message.get("function"), "error": error}
+        return result | {"content": said} if error else result
     calls = [
         call | {"arguments": call["parse_error"]}
         if call.get("parse_error") and not call.get("arguments")
@@ -155,7 +159,7 @@ def _outcome(value: object) -> Outcome:
     if isinstance(value, dict):
         outcomes = {_outcome(part) for part in value.values()}
         return outcomes.pop() if len(outcomes) == 1 else "unknown"
-    return _GRADES.get(as_text(value).lower()) or known_outcome(value) or "unknown"
+    return _GRADES.get(as_text(value).lower()) or stated_outcome(value) or "unknown"
 
 
 def _explanations(scores: Fields, said: set[str]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from failgraph.graph_schema import InvalidInput, Run, RunUsage
 from failgraph.traces.facts import read_expected, read_tags
-from failgraph.traces.outcomes import OutcomeRule, Score
+from failgraph.traces.outcomes import VERDICT_NAMES, OutcomeRule, Score
 from failgraph.traces.readers import RunPart
 from failgraph.traces.spans.assembly import join_spans
 from failgraph.traces.spans.attributes import LANGFUSE_KIND
@@ -15,13 +15,16 @@ from failgraph.traces.usage import amount, read_usage
 from failgraph.traces.values import (
     Fields,
     as_dict,
+    as_list,
     as_text,
     dicts,
     dig,
     first,
+    first_name,
     name_in,
     time_in,
     unpacked,
+    unquoted,
     word_in,
 )
 
@@ -29,13 +32,14 @@ _TYPES = (
     "span", "generation", "event", "agent", "tool", "chain", "retriever", "evaluator", "embedding",
     "guardrail",
 )  # fmt: skip
+_TRACE = ("traceId", "trace_id")
 _PARENT = ("parentObservationId", "parent_observation_id")
 _TAGS = ("tags", "traceTags", "trace_tags")
 _COST = ("totalCost", "total_cost", "calculatedTotalCost", "calculated_total_cost")
 
 
 def read(record: Any) -> list[Run | RunPart] | None:
-    owner = name_in(record, "traceId", "trace_id")
+    owner = name_in(record, *_TRACE)
     if owner and (_is_observation(record) or _is_score(record)):
         return [RunPart(owner, record, _join, across_files=True)]
     trace = as_dict(first(record, "trace") or record)
@@ -58,13 +62,8 @@ def _has_type(observation: object) -> bool:
 
 
 def _is_observation(record: object) -> bool:
-    fields = as_dict(record)
-    has_place = not fields.keys().isdisjoint([*_PARENT, "level"])
-    return (
-        has_place
-        and _has_type(fields)
-        and bool(name_in(fields, "id") and name_in(fields, "traceId", "trace_id"))
-    )
+    has_place = not as_dict(record).keys().isdisjoint([*_PARENT, "level"])
+    return has_place and _has_type(record) and bool(name_in(record, "id") and name_in(record, *_TRACE))
 
 
 def _run(trace: Fields, observations: list[Fields]) -> Run:
@@ -94,7 +93,7 @@ def _join(records: list[Fields]) -> Run | None:
     latest, scored = [*observations.values()], {"scores": [*dicts(trace.get("scores")), *scores]}
     if trace:
         return _run(trace | scored, latest)
-    spans = [_span(observation, name_in(observation, "traceId", "trace_id") or "") for observation in latest]
+    spans = [_span(observation, name_in(observation, *_TRACE) or "") for observation in latest]
     return join_spans(spans, **_facts(scored, latest, spans))
 
 
@@ -102,20 +101,19 @@ def _facts(trace: Fields, observations: list[Fields], spans: list[Span]) -> Fiel
     """Version 2 of the API has no traces. It repeats what it knows of one on the observations."""
     holders = [trace, *sorted(observations, key=lambda observation: bool(first(observation, *_PARENT)))]
     metadata = [as_dict(unpacked(holder.get("metadata"))) for holder in holders[:2]]
-
-    def name(sources: list[Fields], *keys: str) -> str | None:
-        return next(filter(None, (name_in(source, *keys) for source in sources)), None)
-
-    environment = name(holders, "environment")
+    environment = first_name(holders, "environment")
     scores = [read_score(score) for score in dicts(trace.get("scores"))]
+    # The UI's export gives each score a column, with a list of its values.
+    columns = ((name, holder.get(name)) for holder in holders for name in VERDICT_NAMES)
+    scores += [Score(name, value) for name, values in columns for value in as_list(values)]
     return OutcomeRule().facts(scores) | {
         "agent": next((span.service for span in spans if span.service), None)
         or name_in(trace, "name")
-        or name(holders, "traceName", "trace_name"),
-        "release": name(holders, "release") or name(holders[:2], "version"),
-        "session": name(holders, "sessionId", "session_id"),
-        "user": name(holders, "userId", "user_id"),
-        "task": name(metadata, "task", "task_id", "dataset_item_id", "experiment_item_id"),
+        or first_name(holders, "traceName", "trace_name"),
+        "release": first_name(holders, "release") or first_name(holders[:2], "version"),
+        "session": first_name(holders, "sessionId", "session_id"),
+        "user": first_name(holders, "userId", "user_id"),
+        "task": first_name(metadata, "task", "task_id", "dataset_item_id", "experiment_item_id"),
         "environment": None if environment == "default" else environment,
         "tags": {tag: value for holder in holders for tag, value in read_tags(first(holder, *_TAGS)).items()},
         "expected": read_expected(next((first(part, "expected_output") for part in metadata if part), None)),
@@ -147,8 +145,8 @@ def _span(observation: Fields, trace_id: str) -> Span:
     model = first(observation, "model", "providedModelName", "provided_model_name")
     own = {
         LANGFUSE_KIND: None if kind == "span" else kind,
-        "input.value": _payload(observation.get("input")),
-        "output.value": _payload(observation.get("output")),
+        "input.value": unquoted(observation.get("input")),
+        "output.value": unquoted(observation.get("output")),
         "llm.model_name": None if kind == "span" else model,
         "llm.invocation_parameters": first(observation, "modelParameters", "model_parameters"),
         "llm.request.functions": metadata.get("tools"),
@@ -177,14 +175,3 @@ def _attributes(metadata: Fields, group: str) -> Fields:
     start = f"{group}."
     flat = {key.removeprefix(start): value for key, value in metadata.items() if key.startswith(start)}
     return read_attributes(metadata.get(group)) | flat
-
-
-def _payload(value: object) -> object:
-    """The UI's export spells each value in JSON, a string too."""
-    if (
-        isinstance(value, str)
-        and value.startswith('"')
-        and isinstance(decoded := unpacked(f"[{value}]"), list)
-    ):
-        return decoded[0]
-    return value

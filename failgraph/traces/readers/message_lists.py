@@ -18,17 +18,7 @@ _REQUESTS = (
 )  # fmt: skip
 _CONVERSATION = ("run_id", "conversation_id", "session_id", "thread_id", "chat_id", "chatId")
 _ORDER = ("turn", "step", "index", "position", "message_index")
-_ROW_FACTS = (
-    "run_id",
-    "release",
-    "model",
-    "task",
-    "task_id",
-    "outcome",
-    "environment",
-    *_CONVERSATION,
-    *USER[1:3],
-)
+_ROW_FACTS = ("release", "model", "task", "task_id", "outcome", "environment", *_CONVERSATION, *USER[1:3])
 _NATIVE_FIELDS = ("id", "agent", "release", "task", "outcome")
 _EMPTY_RESPONSE = ("object", "instructions", "tools", "tool_choice", "text", "truncation", "service_tier")
 _OTHER_LISTS = (
@@ -39,7 +29,7 @@ _OTHER_LISTS = (
 
 def read(record: Any) -> list[Run | LoggedCall | RunPart] | None:
     if isinstance(record, list):
-        return [_bare_run(record)] if _is_message_list(record) else None
+        return [_run({}, {}, record)] if _is_message_list(record) else None
     if not isinstance(record, dict):
         return None
     if saved := _saved_conversations(record):
@@ -83,9 +73,8 @@ def _find_request(record: Fields) -> tuple[Fields, list[Any]] | None:
             return request, [{"role": "user", "content": prompt}]
     for key in _OTHER_LISTS:
         if _is_message_list(record.get(key)):
-            return record, record[key] + [record["chosen"]] if is_message(record.get("chosen")) else record[
-                key
-            ]
+            chosen = [record["chosen"]] if is_message(record.get("chosen")) else []  # of a preference pair
+            return record, record[key] + chosen
     return (record, []) if record.get("object") in ("response", "chat.completion") else None
 
 
@@ -95,10 +84,6 @@ def _is_logged_call(record: Fields, request: Fields, run: Run) -> bool:
         return True
     is_request = name_in(request, "model", "modelId") and run.steps[-1].role != "assistant"
     return bool(is_request) and (request is not record or record.keys().isdisjoint(_NATIVE_FIELDS))
-
-
-def _bare_run(messages: list[Any]) -> Run:
-    return _run({}, {}, messages)
 
 
 def _run_of_rows(rows: list[Fields]) -> Run:
@@ -128,17 +113,13 @@ def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:
     if len(conversation.steps) == asked and holds_unread(as_dict(response), *_EMPTY_RESPONSE):
         conversation.dropped[UNKNOWN_PART] += 1
     dialect = dialect_of([*messages, *as_list(dig(response, "output"))])
-    facts = read_facts(record if request is record else _request_facts(request) | record)
+    facts = read_facts({"metadata": request.get("metadata"), "user": first(request, *USER)} | record)
     if record.get("started_at") and not facts["started_at"]:
         conversation.notes.append(
             "Its started_at was not read. Write it as 2026-03-14T09:00:00Z, or in Unix time."
         )
     conversation.add_usage(first(response, "usage", "usageMetadata", "usage_metadata"), cost=record)
     return conversation.run(**facts, format=dialect)
-
-
-def _request_facts(request: Fields) -> Fields:
-    return {"metadata": request.get("metadata"), "user": first(request, *USER)}
 
 
 def _response(record: Fields) -> object:

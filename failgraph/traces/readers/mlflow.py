@@ -7,11 +7,22 @@ from failgraph.graph_schema import Expected, InvalidInput, Run
 from failgraph.traces.facts import read_expected, read_tags
 from failgraph.traces.outcomes import OWN_SCORE, OutcomeRule, Score
 from failgraph.traces.spans.assembly import join_spans
-from failgraph.traces.spans.mlflow import INPUTS, OUTPUTS, TYPE, decoded
+from failgraph.traces.spans.mlflow import INPUTS, OUTPUTS, TYPE
 from failgraph.traces.spans.otlp import read_attributes, read_span
 from failgraph.traces.spans.span import Span
 from failgraph.traces.usage import read_usage
-from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, unpacked, word_in
+from failgraph.traces.values import (
+    Fields,
+    as_dict,
+    as_text,
+    decoded,
+    dicts,
+    dig,
+    first,
+    name_in,
+    unpacked,
+    word_in,
+)
 
 _REQUEST_ID = "mlflow.traceRequestId"
 _METADATA = ("trace_metadata", "request_metadata", "traceMetadata")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from failgraph.graph_schema import Outcome, Run, ToolCall
+from failgraph.graph_schema import Outcome, Run, RunUsage, ToolCall
 from failgraph.traces.conversation import BOOKKEEPING, REASONING, Conversation, tool_call
 from failgraph.traces.facts import read_evidence, read_expected, read_facts
 from failgraph.traces.messages import add_message, text_of
@@ -21,6 +21,8 @@ from failgraph.traces.values import (
     dicts,
     dig,
     first,
+    first_dict,
+    first_name,
     is_true,
     name_in,
     time_in,
@@ -37,6 +39,9 @@ _OWN_ARGUMENTS = (
     "thought", "confirmation_state", "is_confirmed", "security_risk", "hidden", "blocking", "impl_source",
     "translated_ipython_code", "keep_prompt", "kernel_init_code", "include_extra",
 )  # fmt: skip
+_NO_FAULT = (None, 0, -1)
+"""The code is -1 while a command is still running."""
+_NO_EVIDENCE = ("git_patch", "ground_truth")
 _VERDICTS = ("resolved", "success", "passed", "score", "result")
 
 
@@ -57,9 +62,8 @@ def read(record: Any) -> list[Run | RunPart] | None:
 def is_event(value: object) -> bool:
     event = as_dict(value)
     if "kind" in event:
-        return bool(first(event, "source", "tool_call_id", "tool_name")) and as_text(event["kind"]).endswith(
-            ("Event", "Observation", "Condensation")
-        )
+        is_named_so = as_text(event["kind"]).endswith(("Event", "Observation", "Condensation"))
+        return is_named_so and bool(first(event, "source", "tool_call_id", "tool_name"))
     if isinstance(event.get("action"), str):
         return isinstance(event.get("args"), dict) and ("source" in event or "message" in event)
     return isinstance(event.get("observation"), str) and {"content", "extras"} <= event.keys()
@@ -72,9 +76,7 @@ def _flat(events: list[Any]) -> Iterator[Fields]:
 
 def _holds_events(value: object) -> bool:
     opening = as_list(value)[:5]
-    return all(len(item) <= 2 for item in opening if isinstance(item, list)) and any(
-        map(is_event, _flat(opening))
-    )
+    return all(len(as_list(item)) <= 2 for item in opening) and any(map(is_event, _flat(opening)))
 
 
 def _bare_run(events: list[Any]) -> Run:
@@ -92,44 +94,37 @@ def _run(record: Fields, events: list[Any]) -> Run:
     if (error := as_text(record.get("error"))) and not reader.crashed:
         conversation.add_crash(error)
     result = as_dict(record.get("test_result"))
-    reports = [
-        as_dict(record.get("report")),
-        as_dict(result.get("report")),
-        as_dict(result.get("result")),
-        result,
-    ]
     facts = read_facts({key: record[key] for key in record.keys() - {"metadata", "agent", "outcome"}})
-    outcome = _verdict(reports) or facts["outcome"]
-    metrics = [*as_dict(dig(record, "stats", "usage_to_metrics")).values()] or [
-        record.get("metrics") or reader.metrics
-    ]
+    outcome = _verdict([record.get("report"), result.get("report"), result.get("result"), result])
+    outcome = outcome or facts["outcome"]
     models = (first(metadata, "llm_config", "llm"), dig(record, "agent", "llm"))
-    tested = {
-        key: value for key, value in result.items() if key not in ("git_patch", "ground_truth") and value
-    }
+    tested = [
+        f"{key}: {as_text(value)}" for key, value in result.items() if value and key not in _NO_EVIDENCE
+    ]
     found: Fields = {
         "agent": "openhands",
         "release": facts["release"] or reader.version or name_in(metadata, "git_commit"),
-        "model": next(
-            filter(None, (name_in(llm, "model") for llm in models)), name_in(metadata, "model_name")
-        ),
+        "model": first_name(models, "model") or name_in(metadata, "model_name"),
         "domain": name_in(metadata, "dataset"),
         "outcome": "failure" if outcome == "unknown" and (error or reader.crashed) else outcome,
         "expected": read_expected(result.get("ground_truth")),
-        "evidence": read_evidence(
-            record.get("report"), [f"{key}: {as_text(value)}" for key, value in tested.items()]
-        ),
-        "usage": total_usage(
-            read_usage(as_dict(dig(one, "accumulated_token_usage")) | as_dict(one)) for one in metrics
-        ),
+        "evidence": read_evidence(record.get("report"), tested),
+        "usage": _usage(record, reader),
     }
-    if found["usage"] and conversation.usage:  # older metrics have only the cost
-        found["usage"] = conversation.usage.model_copy(update=found["usage"].model_dump(exclude_none=True))
     return conversation.run(**facts | {name: value for name, value in found.items() if value})
 
 
-def _verdict(reports: list[Fields]) -> Outcome | None:
-    stated = (report.get(key) for key in _VERDICTS for report in reports)
+def _usage(record: Fields, events: "_Events") -> RunUsage | None:
+    """Older metrics have only the cost, and leave the tokens to the replies."""
+    by_model = [*as_dict(dig(record, "stats", "usage_to_metrics")).values()]
+    metrics = dicts(by_model or [record.get("metrics") or events.metrics])
+    stated = total_usage(read_usage(as_dict(one.get("accumulated_token_usage")) | one) for one in metrics)
+    counted = events.conversation.usage
+    return counted.model_copy(update=stated.model_dump(exclude_none=True)) if stated and counted else stated
+
+
+def _verdict(reports: list[object]) -> Outcome | None:
+    stated = (dig(report, key) for key in _VERDICTS for report in reports)
     verdict = next((value for value in stated if value in (0, 1)), None)
     return None if verdict is None else "success" if verdict else "failure"
 
@@ -173,31 +168,24 @@ class _Events:
             conversation.dropped["action of the user or the runtime"] += 1
         else:
             response = as_dict(metadata.get("model_response"))
-            choice = next(iter(dicts(response.get("choices"))), {})
+            choice = first_dict(response.get("choices"))
             call = self._calls[name_in(event, "id")] = _call(kind, event, metadata, choice)
-            text = (
-                text_of(dig(choice, "message", "content"), conversation.dropped)
-                if choice
-                else arguments.get("thought")
-            )
+            written = dig(choice, "message", "content") if choice else arguments.get("thought")
             reply = name_in(response, "id")
             if reply not in self._replies:
                 conversation.add_usage(response.get("usage"))
                 conversation.model = conversation.model or name_in(response, "model")
-            self._add_call(call, as_text(text), reply, time, finish_reason(choice))
+            self._add_call(call, text_of(written, conversation.dropped), reply, time, finish_reason(choice))
 
     def _take_observation(self, event: Fields, time: datetime | None) -> None:
         extras, kind = as_dict(event.get("extras")), word_in(event, "observation")
         state = as_dict(extras.get("metadata"))
         # The model is shown a command's output between these two.
         text = "".join(map(as_text, [state.get("prefix"), event.get("content"), state.get("suffix")]))
-        # The code is -1 while a command is still running.
         exited = first(state, "exit_code") or extras.get("exit_code")
-        failed = (
-            kind in ("error", "user_rejected") or exited not in (None, 0, -1) or is_true(extras.get("error"))
-        )
+        failed = kind in ("error", "user_rejected") or exited not in _NO_FAULT or is_true(extras.get("error"))
         metadata = event.get("tool_call_metadata")
-        awaited = self.conversation.steps[-1].tool_calls if self.conversation.steps else []
+        awaited = self.conversation.last_calls
         call = self._calls.get(name_in(event, "cause")) if "cause" in event else next(iter(awaited), None)
         if call or metadata:
             answered = name_in(metadata, "tool_call_id") or (call and call.id)
@@ -212,50 +200,29 @@ class _Events:
         conversation = self.conversation
         if kind == "SystemPromptEvent":
             conversation.add("system", text_of(event.get("system_prompt"), conversation.dropped), time=time)
-            conversation.tools = tool_specs(
-                [{"name": tool.get("title")} | tool for tool in dicts(event.get("tools"))]
-            )
+            tools = [{"name": tool.get("title")} | tool for tool in dicts(event.get("tools"))]
+            conversation.tools = tool_specs(tools)
         elif kind == "MessageEvent":
             speaker = "assistant" if word_in(event, "source") == "agent" else "user"
-            add_message(
-                conversation,
-                {"role": speaker, "timestamp": event.get("timestamp")} | as_dict(event.get("llm_message")),
-            )
+            envelope = {"role": speaker, "timestamp": event.get("timestamp")}
+            add_message(conversation, envelope | as_dict(event.get("llm_message")))
             self.crashed = False
         elif kind == "ActionEvent":
             if event.get("reasoning_content"):
                 conversation.dropped[REASONING] += 1
-            written = read_call(as_dict(event.get("tool_call")))
-            arguments = (
-                written.written_arguments
-                if event.get("tool_call")
-                else _arguments(event.get("action"), ("kind",))
-            )
-            call = tool_call(
-                event.get("tool_call_id") or written.id, event.get("tool_name") or written.name, arguments
-            )
-            self._add_call(
-                call,
-                text_of(event.get("thought"), conversation.dropped),
-                name_in(event, "llm_response_id"),
-                time,
-            )
+            thought = text_of(event.get("thought"), conversation.dropped)
+            self._add_call(_sdk_call(event), thought, name_in(event, "llm_response_id"), time)
         elif kind in ("ObservationEvent", "AgentErrorEvent", "UserRejectObservation"):
             seen = as_dict(event.get("observation"))
             content = first(seen, "content", "output", "message") or first(event, "error", "rejection_reason")
             text = text_of(content, conversation.dropped) or as_text(seen.get("error") or "")
-            if has_exited := seen.get("exit_code") not in (None, 0, -1):
+            if failed := seen.get("exit_code") not in _NO_FAULT:
                 text += as_text(dig(seen, "metadata", "suffix"))
-            failed = (
-                kind != "ObservationEvent" or has_exited or bool(seen.get("is_error") or seen.get("error"))
-            )
-            conversation.add_result(
-                text, event.get("tool_call_id"), event.get("tool_name"), failed=failed, time=time
-            )
+            failed |= kind != "ObservationEvent" or bool(seen.get("is_error") or seen.get("error"))
+            call_id, tool = event.get("tool_call_id"), event.get("tool_name")
+            conversation.add_result(text, call_id, tool, failed=failed, time=time)
         elif kind == "ConversationErrorEvent":
-            self._crash(
-                ": ".join(filter(None, [as_text(event.get("code")), as_text(event.get("detail"))])), time
-            )
+            self._crash(": ".join(filter(None, [name_in(event, "code"), name_in(event, "detail")])), time)
         else:
             conversation.dropped[BOOKKEEPING] += 1
 
@@ -287,6 +254,15 @@ def _call(kind: str, event: Fields, metadata: Fields, choice: Fields) -> ToolCal
     if kind == "call_tool_mcp":
         return tool_call(call_id or event.get("id"), arguments.get("name"), arguments.get("arguments"))
     return tool_call(call_id or event.get("id"), name_in(metadata, "function_name") or kind, arguments)
+
+
+def _sdk_call(event: Fields) -> ToolCall:
+    given = as_dict(event.get("tool_call"))
+    written = read_call(given)
+    arguments = written.written_arguments if given else _arguments(event.get("action"), ("kind",))
+    return tool_call(
+        event.get("tool_call_id") or written.id, event.get("tool_name") or written.name, arguments
+    )
 
 
 def _arguments(action: object, own: tuple[str, ...] = _OWN_ARGUMENTS) -> Fields:

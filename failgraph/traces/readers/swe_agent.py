@@ -38,11 +38,9 @@ def read(record: Any) -> list[Run] | None:
         return None
     conversation, info = Conversation(), as_dict(record.get("info"))
     _add_history(conversation, history or _history_of(steps))
-    if steps and conversation.steps and conversation.steps[-1].tool_calls:
+    if steps and conversation.last_calls:
         # The last result never reaches the model, so the history lacks it.
-        conversation.add_result(
-            as_text(steps[-1].get("observation")), conversation.steps[-1].tool_calls[0].id
-        )
+        conversation.add_result(as_text(steps[-1].get("observation")), conversation.last_calls[0].id)
     status = word_in(info, "exit_status")
     reason = status.removeprefix("submitted").strip(" ()") if "exit" in status else ""
     if reason:
@@ -71,7 +69,7 @@ def _add_history(conversation: Conversation, history: list[Fields]) -> None:
     names_agents = len({name_in(message, "agent") for message in history} - {None}) > 1
     for message in history:
         action = as_text(message.get("action")).strip()
-        awaited = conversation.steps[-1].tool_calls if conversation.steps else []
+        awaited = conversation.last_calls
         if message.get("is_demo"):
             conversation.dropped["message of a demonstration"] += 1
         elif word_in(message, "role") == "user" and awaited:

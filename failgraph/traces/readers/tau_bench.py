@@ -19,6 +19,7 @@ from failgraph.traces.values import (
     dicts,
     dig,
     first,
+    first_dict,
     name_in,
     time_in,
     word_in,
@@ -143,7 +144,7 @@ def _add(conversation: Conversation, message: Fields) -> list[str]:
         return [f"After step {len(conversation.steps)} the user called {_written(call)}." for call in calls]
     else:
         raw = as_dict(message.get("raw_data"))
-        reason = finish_reason(next(iter(dicts(raw.get("choices"))), raw))
+        reason = finish_reason(first_dict(raw.get("choices")) or raw)
         add_message(conversation, message | {"finish_reason": reason})
         conversation.add_usage(message.get("usage") if role == "assistant" else None)
     return []

@@ -7,10 +7,11 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run, Step, TooLarge, ToolSpec
+from failgraph.traces.conversation import crash
 from failgraph.traces.limits import MAX_SPANS
 from failgraph.traces.messages import text_of
 from failgraph.traces.spans.attributes import HIDDEN, MODEL, error_of, was_interrupted
-from failgraph.traces.spans.facts import end_of, stated_facts
+from failgraph.traces.spans.facts import stated_facts
 from failgraph.traces.spans.mlflow import with_standard_attributes
 from failgraph.traces.spans.model_calls import (
     ModelCall,
@@ -21,10 +22,11 @@ from failgraph.traces.spans.model_calls import (
 from failgraph.traces.spans.span import Span
 from failgraph.traces.spans.timeline import Slot, Timeline
 from failgraph.traces.spans.tool_calls import ToolRun, read_tool_run, tool_name
-from failgraph.traces.spans.tree import NO_TIME, Node, span_tree
+from failgraph.traces.spans.tree import Node, span_tree
 from failgraph.traces.spans.truncation import repair_model_calls
+from failgraph.traces.tool_specs import merged_tools
 from failgraph.traces.validation import checked, messages_digest, rejection
-from failgraph.traces.values import name_in, unpacked
+from failgraph.traces.values import first_name, name_in, unpacked
 
 NO_CONTENT = (
     "The spans carry no message content. Turn it on in the agent: "
@@ -51,11 +53,8 @@ def assemble_trace(spans: Iterable[Span]) -> Run | Rejection | None:
     try:
         if (run := join_spans(spans)) is None:
             return None
-        return checked(
-            run.model_copy(
-                update={"place": place, "format": "otlp", "content_id": f"{messages_digest(run)}-1"}
-            )
-        )
+        run.place, run.format, run.content_id = place, "otlp", f"{messages_digest(run)}-1"
+        return checked(run)
     except InvalidInput as error:
         return rejection(place, error)
 
@@ -151,9 +150,7 @@ class _Trace:
         node, history = first_prompt.node, self._history(first_prompt.node)
         before = [event.node for event in events[: events.index(first_prompt)]]
         ran = {tool_name(earlier.span) for earlier in before if earlier.kind == "tool"}
-        asking = next(
-            (number for number in reversed(range(len(history))) if history[number].tool_calls), None
-        )
+        asking = max((number for number, step in enumerate(history) if step.tool_calls), default=None)
         if asking is not None and not ran.isdisjoint(call.name for call in history[asking].tool_calls):
             self._timeline.add_prompt(history[: asking + 1], node.agent, before[0].span.started_at)
         elif before and all(error_of(earlier.span) for earlier in before if earlier.kind != "other"):
@@ -186,12 +183,11 @@ class _Trace:
     def _events(self) -> Iterable[_Event]:
         interrupted = _interrupted(self._tool_runs)
         for node in self._nodes:
-            start = node.span.started_at or NO_TIME
             if call := self._calls.get(node):
-                yield _Event(start, _MODEL_CALL, len(call.request.steps), node)
+                yield _Event(node.start, _MODEL_CALL, len(call.request.steps), node)
             elif node.kind in ("tool", "other") and not _repeats_a_call(node) and node not in interrupted:
-                yield _Event(start, _TOOL_START, 0, node)
-                yield _Event(max(start, node.span.ended_at or start), _TOOL_END, 0, node)
+                yield _Event(node.start, _TOOL_START, 0, node)
+                yield _Event(max(node.start, node.end), _TOOL_END, 0, node)
 
     def _history(self, node: Node) -> list[Step]:
         request, response, _ = self._calls[node]
@@ -206,10 +202,7 @@ class _Trace:
         self._timeline.add_prompt(self._history(node), node.agent, span.started_at)
         replies = response.steps if _has_content(self._calls[node]) or placeholder else []
         if (error := error_of(span)) and not any(step.is_error for step in replies):
-            replies = [
-                *replies,
-                Step(index=0, role="assistant", content=error, is_error=True, finish_reason="error"),
-            ]
+            replies = [*replies, crash(error)]
         self._timeline.add_reply(replies, node.agent, span.ended_at or span.started_at)
         self._conversation.dropped = (self._conversation.dropped + response.dropped) | request.dropped
 
@@ -226,13 +219,12 @@ class _Trace:
         roots = [node for node in self._nodes if not node.span.parent_id and node.kind != "tool"]
         agents = [node for node in self._nodes if node.kind == "agent" and not node.above]
         # A web server's root span may end well though the agent under it did not.
-        last_to_end = [max(nodes, key=end_of) for nodes in (agents, roots) if nodes]
+        last_to_end = [max(nodes, key=lambda node: node.end) for nodes in (agents, roots) if nodes]
         failed = [(node, error) for node in last_to_end if (error := error_of(node.span))]
         if not failed:
             return False
         node, error = failed[0]
-        last = self._conversation.steps[-1] if self._conversation.steps else None
-        if not (last and last.role == "assistant" and last.is_error):
+        if not self._conversation.crashed:
             self._conversation.add_crash(error, agent=node.agent, time=node.span.ended_at)
         return True
 
@@ -242,19 +234,16 @@ class _Trace:
         # A call that failed may have gone to another model, or been recorded only in part.
         answered = [node for node in self._calls if not error_of(node.span)] or self._calls
         models = Counter(_model(node.span, self._calls[node]) for node in answered)
-        tools: dict[str, ToolSpec] = {}
         agents = [node.span.attributes for node in self._nodes if node.kind == "agent"]
-        for listed in [*(call.tools for call in self._all_calls.values()), *map(declared_tools, agents)]:
-            tools |= {tool.name: tool for tool in listed if tool.name not in tools}
+        tools = [*(call.tools for call in self._all_calls.values()), *map(declared_tools, agents)]
         stated = stated_facts(self._nodes)
         return stated | {
             "external_id": source.trace_id,
             "agent": source.service or _first(node.agent for node in self._nodes),
             "release": source.version,
-            "model": _first(model for model, _ in models.most_common())
-            or _first(name_in(agent, *MODEL) for agent in agents),
+            "model": _first(model for model, _ in models.most_common()) or first_name(agents, *MODEL),
             "outcome": stated["outcome"] or ("failure" if crashed else "unknown"),
-            "tools": list(tools.values()),
+            "tools": merged_tools(*tools),
         }
 
 
@@ -295,16 +284,10 @@ def _distinct(calls: dict[Node, ModelCall]) -> dict[Node, ModelCall]:
 
 def _interrupted(runs: dict[Node, ToolRun]) -> set[Node]:
     """A tool that pauses for a person runs again from its start. Not every tracer marks the first attempt."""
-    last = {run.call.id: node for node, run in sorted(runs.items(), key=lambda item: end_of(item[0]))}
-    return {
-        node
-        for node, run in runs.items()
-        if not run.has_result
-        and (
-            was_interrupted(node.span)
-            or (run.call.id and last[run.call.id] != node and runs[last[run.call.id]].has_result)
-        )
-    }
+    last = {run.call.id: node for node, run in sorted(runs.items(), key=lambda item: item[0].end)}
+    finished = {call_id for call_id, node in last.items() if call_id and runs[node].has_result}
+    unfinished = (node for node, run in runs.items() if not run.has_result)
+    return {node for node in unfinished if was_interrupted(node.span) or runs[node].call.id in finished}
 
 
 def _repeats_a_call(node: Node) -> bool:

@@ -1,7 +1,6 @@
 """What the spans of a trace say about its run beside the messages."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import Any
 
 from failgraph.graph_schema import RunUsage
@@ -9,7 +8,7 @@ from failgraph.traces.facts import read_evidence, read_expected, read_tags
 from failgraph.traces.outcomes import known_outcome
 from failgraph.traces.spans.attributes import ENVIRONMENT, SESSION, USER
 from failgraph.traces.spans.span import Span
-from failgraph.traces.spans.tree import NO_TIME, Node
+from failgraph.traces.spans.tree import Node
 from failgraph.traces.usage import read_usage, total_usage
 from failgraph.traces.validation import short_name
 from failgraph.traces.values import Fields, as_name, first, unpacked
@@ -32,7 +31,7 @@ _USAGE = {
 def stated_facts(nodes: list[Node]) -> dict[str, Any]:
     """A name comes from the topmost span that has one, and a verdict from the span that ended last."""
     from_top = [node.span.attributes for node in nodes]
-    by_end = [node.span.attributes for node in sorted(nodes, key=end_of)]
+    by_end = [node.span.attributes for node in sorted(nodes, key=lambda node: node.end)]
     tags: dict[str, str] = {}
     for attributes in by_end:
         tags |= read_tags(first(attributes, *_LABELS))
@@ -65,10 +64,6 @@ def session_and_user(spans: Iterable[Span]) -> tuple[str | None, str | None]:
 def usage_attributes(usage: RunUsage | None) -> Fields:
     """For a platform's own figures, so that a call within a call is counted once there too."""
     return {_USAGE[figure][0]: value for figure, value in usage or () if value is not None}
-
-
-def end_of(node: Node) -> datetime:
-    return node.span.ended_at or node.span.started_at or NO_TIME
 
 
 def _stated(spans: list[Fields], *keys: str) -> Iterator[Any]:

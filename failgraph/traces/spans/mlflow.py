@@ -5,10 +5,21 @@ import re
 from collections import defaultdict, deque
 from typing import Any
 
+from failgraph.traces.messages import text_of
 from failgraph.traces.spans.attributes import KIND, TOOL_NAME
 from failgraph.traces.spans.model_calls import read_model_call
 from failgraph.traces.spans.span import Span
-from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in, unpacked
+from failgraph.traces.values import (
+    Fields,
+    as_dict,
+    as_list,
+    as_text,
+    decoded,
+    dig,
+    first,
+    name_in,
+    unpacked,
+)
 
 TYPE, INPUTS, OUTPUTS = "mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs"
 
@@ -26,12 +37,6 @@ def with_standard_attributes(spans: list[Span]) -> list[Span]:
     spans = [_translated(span, names) if TYPE in span.attributes else span for span in spans]
     _name_tools_by_their_calls(spans)
     return spans
-
-
-def decoded(value: Any) -> Any:
-    """MLflow spells every value in JSON, a string too."""
-    parsed = unpacked(f"[{value}]") if isinstance(value, str) else None
-    return parsed[0] if isinstance(parsed, list) and len(parsed) == 1 else value
 
 
 def _translated(span: Span, names: set[str]) -> Span:
@@ -55,18 +60,12 @@ def _translated(span: Span, names: set[str]) -> Span:
         own = _exchange(given, inputs, outputs) | (_model(given, inputs) if kind == "llm" else {})
     if kind == "agent" and span.parent_id and not _METHOD.fullmatch(name):
         own["agent.name"] = name
-    attributes = {key: value for part in ({KIND: kind}, own, given) for key, value in part.items()}
-    return span.model_copy(
-        update={"name": name, "attributes": {k: v for k, v in attributes.items() if v is not None}}
-    )
+    attributes = {key: value for key, value in ({KIND: kind} | own | given).items() if value is not None}
+    return span.model_copy(update={"name": name, "attributes": attributes})
 
 
 def _exchange(given: Fields, inputs: Any, outputs: Any) -> Fields:
     request = first(inputs, "request", "model_input", "user_prompt", "user_msg") or inputs
-    if messages := as_list(dig(request, "messages")):
-        request = request | {"messages": list(map(_plain_message, messages))}
-    if "blocks" in as_dict(dig(outputs, "message")):
-        outputs = _plain_message(outputs["message"])
     # Version 2 also lists the prompt and the reply together, in OpenAI's form.
     chat = as_list(given.pop("mlflow.chat.messages", None))
     replied = bool(chat) and dig(chat[-1], "role") == "assistant"
@@ -93,22 +92,6 @@ def _model(given: Fields, inputs: Any) -> Fields:
     }
 
 
-def _plain_message(message: Any) -> Any:
-    """LangGraph takes a pair of role and text. LlamaIndex keeps text in blocks, and the calls beside them."""
-    if isinstance(message, list) and len(message) == 2 and isinstance(message[0], str):
-        return {"role": message[0], "content": message[1]}
-    if "blocks" not in as_dict(message):
-        return message
-    return as_dict(message.get("additional_kwargs")) | {
-        "role": message.get("role"),
-        "content": _text_in_blocks(message),
-    }
-
-
-def _text_in_blocks(holder: Fields) -> str:
-    return "\n".join(as_text(block["text"]) for block in dicts(holder.get("blocks")) if block.get("text"))
-
-
 def _tool_run(name: str, given: Fields, inputs: Any, outputs: Any) -> Fields:
     """Autologging traces a framework's own method, whose parameters and result wrap the tool's."""
     call_id = first(given, "tool_call_id", "tool_id")
@@ -126,7 +109,7 @@ def _tool_run(name: str, given: Fields, inputs: Any, outputs: Any) -> Fields:
         call_id, inputs = call_id or inputs.get("id"), inputs.get("args")
     failed = dig(outputs, "is_error") is True
     if "raw_output" in as_dict(outputs):
-        outputs = outputs.get("content") or _text_in_blocks(outputs) or outputs["raw_output"]
+        outputs = outputs.get("content") or text_of(outputs.get("blocks")) or outputs["raw_output"]
     return {
         "tool.name": tool or (None if _METHOD.fullmatch(name) else _TOOL_PREFIX.sub("", name)),
         "tool_call.id": call_id,
@@ -138,12 +121,8 @@ def _tool_run(name: str, given: Fields, inputs: Any, outputs: Any) -> Fields:
 
 def _name_tools_by_their_calls(spans: list[Span]) -> None:
     """A span such as `SimpleTool.__call__` names no tool. The model's call with the same arguments does."""
-    nameless = [
-        span
-        for span in spans
-        if span.attributes.get(KIND) == "tool" and not first(span.attributes, *TOOL_NAME)
-    ]
-    if not nameless:
+    tools = (span for span in spans if span.attributes.get(KIND) == "tool")
+    if not (nameless := [span for span in tools if not first(span.attributes, *TOOL_NAME)]):
         return
     called: dict[str, deque[str]] = defaultdict(deque)
     for span in spans:

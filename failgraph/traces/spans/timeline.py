@@ -149,7 +149,7 @@ class Timeline:
 
     def _is_logged_twice(self, step: Step) -> bool:
         """Two instrumentations may record one model call side by side."""
-        earlier = self.conversation.steps[-1].tool_calls if self.conversation.steps else []
+        earlier = self.conversation.last_calls
         return bool(earlier) and all(call.id for call in earlier) and earlier == step.tool_calls
 
     def _add_assistant(
@@ -224,7 +224,7 @@ class Timeline:
 
     def _just_called(self, prompt: _Prompt) -> Slot | None:
         """The call in the last step. A ReAct agent gets its result as a user message."""
-        calls = self.conversation.steps[-1].tool_calls if self.conversation.steps else []
+        calls = self.conversation.last_calls
         is_retold = len(calls) == 1 and calls[0].name in prompt.last_reply
         return self._slots["name", calls[0].name][-1] if is_retold else None
 

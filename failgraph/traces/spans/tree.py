@@ -12,7 +12,7 @@ from failgraph.traces.spans.payloads import attributes_with_events
 from failgraph.traces.spans.span import Span
 from failgraph.traces.values import first
 
-NO_TIME = datetime.min.replace(tzinfo=UTC)
+_NO_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(eq=False)
@@ -23,6 +23,14 @@ class Node:
     """The nearest span above it that is a model call, a tool or an agent."""
     agent: str | None
     instructions: object
+
+    @property
+    def start(self) -> datetime:
+        return self.span.started_at or _NO_TIME
+
+    @property
+    def end(self) -> datetime:
+        return self.span.ended_at or self.start
 
 
 def span_tree(spans: Iterable[Span]) -> list[Node]:
@@ -45,7 +53,7 @@ def span_tree(spans: Iterable[Span]) -> list[Node]:
 
 def _order(span: Span) -> tuple[datetime, datetime, str, int]:
     """Of two copies of a span the finished one comes last, and so is kept."""
-    return span.started_at or NO_TIME, span.ended_at or NO_TIME, span.span_id, len(span.attributes)
+    return span.started_at or _NO_TIME, span.ended_at or _NO_TIME, span.span_id, len(span.attributes)
 
 
 def _node(span: Span, parent: Node | None) -> Node:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 
 from failgraph.traces.messages import messages_in
 from failgraph.traces.spans.attributes import INPUT, OUTPUT
-from failgraph.traces.spans.tree import NO_TIME, Node
+from failgraph.traces.spans.tree import Node
 from failgraph.traces.values import Fields, first, unpacked
 
 _FLATTENED = {"llm.input_messages": "llm.output_messages", "gen_ai.prompt": "gen_ai.completion"}
@@ -23,7 +23,7 @@ def repair_model_calls(nodes: list[Node]) -> bool:
     lost, recovered = False, 0
     histories: dict[str | None, list[Fields]] = defaultdict(list)
     calls = (node for node in nodes if node.kind == "llm")
-    for node in sorted(calls, key=lambda node: node.span.started_at or NO_TIME):
+    for node in sorted(calls, key=lambda node: node.start):
         attributes = node.span.attributes
         inputs = max(_FLATTENED, key=lambda prefix: len(_messages(attributes, prefix)))
         given, replies = _messages(attributes, inputs), _messages(attributes, _FLATTENED[inputs])
@@ -35,9 +35,8 @@ def repair_model_calls(nodes: list[Node]) -> bool:
             messages, whole = ([], True) if whole else _recovered(given, history)
             lost, recovered = lost or not whole, recovered + len(messages)
             attributes = _replaced(attributes, inputs, messages)
-            if isinstance(unpacked(first(attributes, *OUTPUT)), dict) or not all(
-                map(_is_whole, replies.values())
-            ):
+            has_response = isinstance(unpacked(first(attributes, *OUTPUT)), dict)
+            if has_response or not all(map(_is_whole, replies.values())):
                 attributes = _replaced(attributes, _FLATTENED[inputs], [])
             node.span = node.span.model_copy(update={"attributes": attributes})
         histories[node.agent] = [*messages, *replies.values()]
