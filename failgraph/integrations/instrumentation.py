@@ -33,7 +33,6 @@ _SEND_EVERY_MILLISECONDS = 5_000
 _SPANS_AT_ONCE = 32
 _QUEUED_SPANS = 32_768
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_RECORD_CONTENT = {"OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental", _CAPTURE: "SPAN_ONLY"}
 
 
 def instrument(
@@ -56,8 +55,9 @@ def instrument(
     # Where the application traces already, recording prompts is for it to decide.
     is_alone = provider is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
     asks_for_content = is_alone and _CAPTURE not in os.environ
-    for name, value in _RECORD_CONTENT.items() if is_alone else ():
-        os.environ.setdefault(name, value)
+    if is_alone:
+        os.environ.setdefault("OTEL_SEMCONV_STABILITY_OPT_IN", "gen_ai_latest_experimental")
+        os.environ.setdefault(_CAPTURE, "SPAN_ONLY")
     names = {"service.name": agent, "service.version": release, "deployment.environment.name": environment}
     resource = Resource({name: str(value) for name, value in names.items() if value})
     destination = Destination(
@@ -75,17 +75,22 @@ class Instrumentation:
         self._destination, self._tracer = destination, provider.get_tracer("failgraph")
 
     def run(
-        self, *, session: str | None = None, task: str | None = None, tags: Mapping[str, str] | None = None
+        self,
+        *,
+        session: str | None = None,
+        user: str | None = None,
+        task: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> "_Run":
         """Make one run of a block or a function, whatever span is above it. An exception fails the run."""
-        return _Run(functools.partial(self._run, session, task, tags))
+        return _Run(functools.partial(self._run, session=session, user=user, task=task, tags=tags))
 
     @contextmanager
-    def _run(self, session: str | None, task: str | None, tags: Mapping[str, str] | None) -> Iterator[str]:
+    def _run(self, **facts: Any) -> Iterator[str]:
         with self._tracer.start_as_current_span("run", context.set_value(NEW_RUN, True)) as span:
             token = context.attach(context.set_value(RUN, span))
             try:
-                self.annotate(session=session, task=task, tags=tags)
+                self.annotate(**facts)
                 own = getattr(span, "failgraph_context", None) or span.get_span_context()
                 yield trace.format_trace_id(own.trace_id)
             finally:
@@ -95,6 +100,7 @@ class Instrumentation:
         self,
         *,
         session: str | None = None,
+        user: str | None = None,
         task: str | None = None,
         outcome: Literal["success", "failure"] | bool | None = None,
         evidence: str | None = None,
@@ -111,6 +117,7 @@ class Instrumentation:
             raise ValueError(f"outcome must be success or failure, not {outcome!r}")
         facts = {
             "session": session,
+            "user": user,
             "task": task,
             "outcome": outcome,
             "evidence": evidence,

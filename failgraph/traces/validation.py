@@ -36,7 +36,7 @@ def checked(run: Run) -> Run:
     return run
 
 
-def rejection(place: object, error: InvalidInput | ValidationError | OSError) -> Rejection:
+def rejection(place: object, error: str | InvalidInput | ValidationError | OSError) -> Rejection:
     if isinstance(error, ValidationError):
         # It names a field, but nothing under it, since deeper keys are trace text.
         problem = error.errors(include_input=False)[0]
@@ -69,10 +69,8 @@ def _fit_facts(run: Run) -> None:
         start = run.evidence[: MAX_EVIDENCE_LENGTH // 4].rpartition(" ")[0]
         end = run.evidence[-MAX_EVIDENCE_LENGTH * 3 // 4 + 10 :].partition(" ")[2]
         run.evidence = f"{start}\n[...]\n{end}"
-        run.notes = [
-            *run.notes,
-            f"Dropped the middle of the evidence: {MAX_EVIDENCE_LENGTH:,} characters are kept.",
-        ]
+        note = f"Dropped the middle of the evidence: {MAX_EVIDENCE_LENGTH:,} characters are kept."
+        run.notes = [*run.notes, note]
 
 
 def _check_names(run: Run) -> None:

@@ -44,7 +44,7 @@ APPLICATION = """
         tracing.annotate(outcome="success")
 
     with trace.get_tracer("web").start_as_current_span("request"):
-        with tracing.run(task="marked") as run_id:
+        with tracing.run(task="marked", user="ann") as run_id:
             asyncio.run(agent.run("First " + "long " * 50))
             tracing.annotate(outcome="failure", evidence="For Failgraph alone.")
         try:
@@ -81,8 +81,10 @@ def test_each_block_is_a_whole_run_and_the_applications_tracing_is_as_it_was(tmp
             return {run["task"]: run["outcome"] for run in http.get("/api/v1/runs").json()["runs"]}
 
         eventually(lambda: outcomes() == {"marked": "failure", "raised": "failure", "decorated": "success"})
+        [marked] = http.get("/api/v1/runs?user=ann").json()["runs"]
         steps = http.get(f"/api/v1/runs/{vendor['run']}").json()["steps"]
 
+    assert marked["external_id"] == vendor["run"]
     assert [step["content"].strip() for step in steps] == [("First " + "long " * 50).strip(), "Hello."]
     assert (vendor["traces"], vendor["longest"], vendor["ours"]) == (traces, 20 * traces, [])
 

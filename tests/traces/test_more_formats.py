@@ -337,3 +337,51 @@ def test_a_swe_bench_folder_gives_outcomes_and_failed_tests(tmp_path):
         ("a__b-1", "failure", "Still fails: test_paid"),
         ("a__b-2", "success", None),
     ]
+
+
+def test_the_swe_bench_harnesss_own_output_gives_outcomes(tmp_path):
+    trajectory = {"trajectory_format": "mini-swe-agent-1", "messages": [{"role": "user", "content": ASK}]}
+    report = {"a__b-1": {"resolved": False, "tests_status": {"PASS_TO_PASS": {"failure": ["test_paid"]}}}}
+    summary = {"total_instances": 2, "resolved_ids": ["a__b-2"], "unresolved_ids": ["a__b-1"]}
+    files = {f"{task}/{task}.traj.json": lines(trajectory) for task in ("a__b-1", "a__b-2")}
+    files["logs/run_evaluation/first/gpt/a__b-1/report.json"] = lines(report)
+    write(tmp_path, files | {"gpt.first.json": lines(summary)})
+
+    assert [(run.task, run.outcome, run.evidence) for run in read_path(tmp_path)] == [
+        ("a__b-1", "failure", "Passed before, and now fails: test_paid"),
+        ("a__b-2", "success", None),
+    ]
+
+
+def test_a_cline_screenshot_with_no_heading_answers_its_call():
+    screenshot = [*text("The page has loaded."), {"type": "image", "source": {"data": ""}}]
+    turns = [
+        ("user", text(ASK) + text("<environment_details></environment_details>")),
+        ("assistant", text("<browser_action><action>launch</action></browser_action>")),
+        ("user", screenshot),
+    ]
+    run = only_run([{"role": role, "content": content} for role, content in turns])
+
+    assert outline(run)[2:] == [
+        "assistant: browser_action(launch)",
+        "browser_action: The page has loaded.\n[image]",
+    ]
+
+
+def test_a_call_that_the_user_denied_in_vercels_sdk_is_a_failed_one():
+    call = {"type": "tool-call", "toolCallId": "c1", "toolName": "refund", "input": {}}
+    result = call | {"type": "tool-result", "output": {"type": "execution-denied"}}
+    run = only_run([{"role": "assistant", "content": [call]}, {"role": "tool", "content": [result]}])
+
+    assert (run.steps[1].tool_name, run.steps[1].is_error) == ("refund", True)
+
+
+def test_one_message_of_autogen_0_2_answers_every_call_of_a_turn():
+    calls = [{"id": name, "function": call} for name, call in zip("ab", BOTH, strict=True)]
+    results = [{"tool_call_id": name, "role": "tool", "content": name} for name in "ab"]
+    answer = {"role": "tool", "content": "a\n\nb", "tool_responses": results}
+
+    assert outline(only_run([{"role": "assistant", "tool_calls": calls}, answer]))[1:] == [
+        "lookup: a",
+        "lookup: b",
+    ]

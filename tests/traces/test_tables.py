@@ -93,6 +93,21 @@ def test_langfuses_tables_of_traces_observations_and_scores(tmp_path):
     assert run.usage.input_tokens == 9
 
 
+@pytest.mark.parametrize("spell", [json.dumps, lambda cell: cell if type(cell) is str else json.dumps(cell)])
+def test_an_export_from_langfuses_pages_has_a_column_for_each_score(spell):
+    trace = {"id": "t1", "name": "greeter", "bookmarked": False, "input": json.dumps(HELLO[:1])}
+    trace |= {"output": "Hi.", "correctness": [0], "tone": [1]}
+    run = only_run(as_csv([{column: spell(cell) for column, cell in trace.items()}]))
+
+    assert (run.external_id, run.agent, run.outcome, outline(run)) == ("t1", "greeter", "failure", GREETING)
+
+
+def test_a_column_may_stand_twice_if_its_cells_agree():
+    run, bad = read(b"id,messages,id\n1,\"[{'role': 'user'}]\",1\n2,\"[{'role': 'user'}]\",3\n")
+
+    assert (run.external_id, bad.detail) == ("1", "two columns are named id")
+
+
 def test_a_spreadsheets_decimal_comma_is_read_and_its_ambiguous_date_is_named():
     run = only_run(
         as_csv([{"messages": HELLO, "reward": 0.5, "started_at": "01/02/2026"}], sep=";", decimal=",")

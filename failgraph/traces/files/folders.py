@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from failgraph.graph_schema import Rejection, Run, printable
+from failgraph.graph_schema import Rejection, Run
 from failgraph.traces.files import harbor, swe_bench
 from failgraph.traces.files.file_set import NO_RUN, FileSet, Items
 from failgraph.traces.files.mapping import Paths
@@ -81,9 +81,9 @@ class _Walk:
                 if self._upload and self._skipped:
                     yield from self._skipped
                 elif not self._found_file:
-                    yield _left_out(path, _NO_TRACE_FILE)
+                    yield rejection(path, _NO_TRACE_FILE)
                 elif path.is_dir():
-                    unexplained += self._skipped or [_left_out(path, NO_RUN.replace("file", "folder"))]
+                    unexplained += self._skipped or [rejection(path, NO_RUN.replace("file", "folder"))]
             for item in self._files.finish():
                 found = True
                 yield item
@@ -129,7 +129,7 @@ class _Walk:
         listed = sorted(folder.iterdir())
         children = [path for path in listed if _may_hold_traces(path) or self._was_picked(path)]
         if self._upload:
-            self._skipped += [_left_out(path, _NOT_NAMED_SO) for path in sorted({*listed} - {*children})]
+            self._skipped += [rejection(path, _NOT_NAMED_SO) for path in sorted({*listed} - {*children})]
         reports = swe_bench.reports_in(folder, children)
         results = results | {task: one for report in reports.values() for task, one in report.items()}
         trials = [path for path in children if path.is_dir() and harbor.is_trial(path)]
@@ -150,7 +150,3 @@ def _may_hold_traces(path: Path) -> bool:
     if path.name.startswith(".") or any(map(path.match, _NO_TRACES)):
         return False
     return _has_suffix(path, _SUFFIXES) or path.is_dir()
-
-
-def _left_out(path: Path, why: str) -> Rejection:
-    return Rejection(place=printable(str(path)), detail=why)

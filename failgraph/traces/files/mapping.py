@@ -10,12 +10,13 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 
-from failgraph.graph_schema import InvalidInput, Rejection, Run, printable
+from failgraph.graph_schema import InvalidInput, Rejection, Run
 from failgraph.traces.facts import read_facts
 from failgraph.traces.files.tables import column_name
 from failgraph.traces.messages import is_message
 from failgraph.traces.outcomes import stated_outcome
 from failgraph.traces.readers import Found, Joined, LoggedCall, RunPart
+from failgraph.traces.validation import rejection
 from failgraph.traces.values import Fields, as_dict, as_list, as_literal, as_text, dicts, first
 
 Paths = Mapping[str, str] | Sequence[str]
@@ -85,9 +86,7 @@ class FieldMap:
 
     def unmatched(self) -> Iterator[Rejection]:
         for field in sorted(self._paths.keys() - self._matched):
-            yield Rejection(
-                place=printable(f"--map {field}={self._paths[field]}"), detail="no record has this path"
-            )
+            yield rejection(f"--map {field}={self._paths[field]}", "no record has this path")
 
 
 def typed_paths(text: str) -> list[str]:
@@ -142,8 +141,9 @@ def with_facts(found: Iterable[Found], facts: Fields) -> Iterator[Found]:
 
 def _put_facts(item: Joined, facts: Fields) -> None:
     run = item.run if isinstance(item, LoggedCall) else item
-    for name, value in facts.items() if isinstance(run, Run) else ():
-        setattr(run, name, value)
+    if isinstance(run, Run):
+        for name, value in facts.items():
+            setattr(run, name, value)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class OutputFolders:
         yield from errors
         missing = [attempt.folder for attempt in attempts if attempt.log is None]
         if len(missing) == len(attempts):
-            yield rejection(missing[0], InvalidInput("the trial has no agent/trajectory.json"))
+            yield rejection(missing[0], "the trial has no agent/trajectory.json")
         notes = (
             [f"Skipped {counted(len(missing), 'trial')} of its job with no trajectory."] if missing else []
         )

@@ -96,12 +96,17 @@ def _run_of_rows(rows: list[Fields]) -> Run:
     run = _run(facts | {"outcome": stated_outcome(facts.get("outcome"))}, {}, rows)
     if stated_outcome(facts.get("outcome")) is None:
         run.notes.append("Its outcome was not read, since it is neither success nor failure.")
-    for key in () if first(facts, *_CONVERSATION) else rows[0]:
-        if key.lower().endswith("id") and 1 < len({as_text(row.get(key)) for row in rows}) <= len(rows) / 2:
-            run.notes.append(
-                f"All rows were read as one run. If {key[:40]} names their runs, use --map id={key[:40]}."
-            )
+    if not first(facts, *_CONVERSATION) and (key := _grouping_column(rows)):
+        run.notes.append(f"All rows were read as one run. If {key} names their runs, use --map id={key}.")
     return run
+
+
+def _grouping_column(rows: list[Fields]) -> str | None:
+    """An id that differs between rows, but is not each row's own."""
+    for key in rows[0]:
+        if key.lower().endswith("id") and 1 < len({as_text(row.get(key)) for row in rows}) <= len(rows) / 2:
+            return key[:40]
+    return None
 
 
 def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:

@@ -51,15 +51,15 @@ def read(record: Any) -> list[Run] | None:
     place = as_text(record.get("environment"))  # since version 1.0 the task, and before that its own name
     # A run that hit a limit may have submitted a good patch all the same.
     gave_up = bool(reason) and not status.startswith("submitted") and not info.get("submission")
+    outcome = "failure" if gave_up and stated["outcome"] == "unknown" else stated["outcome"]
+    task = stated["task"] or name_in(dig(config, "problem_statement"), "id")
     return [
         conversation.run(
             agent="swe-agent",
             release=name_in(info, "swe_agent_version"),
             model=name_in(dig(config, "agent", "model"), "name"),
-            task=stated["task"]
-            or name_in(dig(config, "problem_statement"), "id")
-            or (place if "__" in place else None),
-            outcome="failure" if gave_up and stated["outcome"] == "unknown" else stated["outcome"],
+            task=task or (place if "__" in place else None),
+            outcome=outcome,
             usage=read_usage(as_dict(info.get("model_stats")) | {"total_cost": None}),
         )
     ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from threading import Lock
+from typing import Any, TypeVar
 
 from cachetools import LRUCache, cached
 from pydantic import JsonValue
@@ -12,11 +13,14 @@ from failgraph.graph_schema import (
     MAX_NAME_LENGTH,
     Expected,
     ExpectedCall,
+    GivenDiagnosis,
     InvalidInput,
+    Record,
     Run,
     Step,
     ToolCall,
     ToolSpec,
+    Turn,
 )
 from failgraph.traces.redaction.rules import SECRET
 from failgraph.traces.redaction.scrubber import PLACEHOLDER, Scrubber, replace_words, rewrite_value
@@ -25,6 +29,22 @@ from failgraph.traces.spans.span import Span, SpanEvent
 _Redact = Callable[[str, str], str]
 """Takes the name that a value stands under, which may be empty, and the value."""
 
+_Record = TypeVar("_Record", bound=Record)
+
+_TEXT_FIELDS: dict[type[Record], tuple[str, ...]] = {
+    Run: (
+        "steps", "turns", "notes", "diagnosis", "expected", "evidence", "task", "session", "user",
+        "environment", "tags",
+    ),
+    Step: ("content", "agent", "tool_calls", "tool_call_id", "tool_name", "finish_reason", "redacted_values"),
+    ToolCall: ("id", "name", "arguments", "malformed_arguments"),
+    ToolSpec: ("name", "description", "parameters"),
+    Turn: ("evidence",),
+    GivenDiagnosis: ("root_cause", "mechanism"),
+    Expected: ("tool_calls", "answer"),
+    ExpectedCall: ("name", "arguments"),
+}  # fmt: skip
+_NAME_FIELDS = {"name", "tool_name", "task", "session", "user", "environment"}
 _PASSED_ON = "redaction.passed_on"
 _USER_NAME = re.compile(r"(?<![\w.+:-])(\w[\w.+-]{2,63}+)@[\w-]{1,63}+\.\w")
 _KEYED = "keyed-"
@@ -44,7 +64,7 @@ class Redactor:
         self._scrubber = Scrubber(secret, [_compiled(pattern) for pattern in patterns], builtin=builtin)
         self._field = self._scrubber.field
         self._tools = cached(LRUCache(_CACHED_TOOLS, lambda tools: len(to_json(tools))), to_json, Lock())(
-            lambda tools: [_tool(tool, self._field) for tool in tools]
+            lambda tools: [_redacted(tool, self._field) for tool in tools]
         )
 
     def text(self, text: str) -> str:
@@ -64,7 +84,7 @@ class Redactor:
                 known.update(_SECRET_PLACEHOLDER.findall(text))
             return text
 
-        redacted = self.without(_run(run, redact), known)
+        redacted = self.without(_redacted(run, redact), known).model_copy()
         _note_redacted_values(run, redacted)
         redacted.tools = self.tools(run.tools)
         if run.content_id and not run.content_id.startswith(_KEYED):
@@ -76,7 +96,7 @@ class Redactor:
         if not (secrets and self._builtin):
             return run
         bare = self._scrubber.words_behind(secrets, run.model_dump_json(exclude={"tools"}, exclude_none=True))
-        return _run(run, lambda _, value: replace_words(bare, value)) if bare else run
+        return _redacted(run, lambda _, value: replace_words(bare, value)) if bare else run
 
     def span_without(self, span: Span, secrets: set[str]) -> Span:
         bare = secrets and self._builtin and self._scrubber.words_behind(secrets, span.model_dump_json())
@@ -148,45 +168,25 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         ) from None
 
 
-def _run(run: Run, redact: _Redact) -> Run:
-    diagnosis = run.diagnosis and run.diagnosis.model_copy(
-        update={
-            "root_cause": redact("", run.diagnosis.root_cause),
-            "mechanism": run.diagnosis.mechanism and redact("", run.diagnosis.mechanism),
-        }
-    )
-
-    def name(text: str | None, under: str = "") -> str | None:
-        return text and redact(under, text)[:MAX_NAME_LENGTH]
-
-    return run.model_copy(
-        update={
-            "steps": [_step(step, redact) for step in run.steps],
-            "notes": [redact("", note) for note in run.notes],
-            "diagnosis": diagnosis,
-            "task": name(run.task),
-            "session": name(run.session),
-            "user": name(run.user),
-            "environment": name(run.environment),
-            "tags": {name(tag): name(value, tag) for tag, value in run.tags.items()},
-            "expected": run.expected and _expected(run.expected, redact),
-            "evidence": run.evidence and redact("", run.evidence),
-            "turns": [
-                turn.model_copy(update={"evidence": turn.evidence and redact("", turn.evidence)})
-                for turn in run.turns
-            ],
-        }
-    )
+def _redacted(record: _Record, redact: _Redact) -> _Record:
+    """Most records hold nothing to redact, and are not copied."""
+    changes = {}
+    for field in _TEXT_FIELDS[type(record)]:
+        if (value := getattr(record, field)) and (new := _redacted_field(field, value, redact)) != value:
+            changes[field] = new
+    return record.model_copy(update=changes) if changes else record
 
 
-def _expected(expected: Expected, redact: _Redact) -> Expected:
-    calls = expected.tool_calls and [
-        ExpectedCall(
-            name=redact("", call.name)[:MAX_NAME_LENGTH], arguments=rewrite_value(call.arguments, redact)
-        )
-        for call in expected.tool_calls
-    ]
-    return Expected(tool_calls=calls, answer=expected.answer and redact("", expected.answer))
+def _redacted_field(field: str, value: Any, redact: _Redact) -> Any:
+    """A placeholder may be longer than what it replaces, so a name is cut to its limit again."""
+    if isinstance(value, str):
+        return redact("", value)[: MAX_NAME_LENGTH if field in _NAME_FIELDS else None]
+    if isinstance(value, list):
+        return [_redacted_field(field, item, redact) for item in value]
+    if field == "tags":
+        tags = rewrite_value(value, redact)
+        return {tag[:MAX_NAME_LENGTH]: text[:MAX_NAME_LENGTH] for tag, text in tags.items()}
+    return rewrite_value(value, redact) if isinstance(value, dict) else _redacted(value, redact)
 
 
 def _note_redacted_values(run: Run, redacted: Run) -> None:
@@ -211,36 +211,3 @@ def _leaves(values: list[object]) -> Iterator[str]:
             values += value.values() if isinstance(value, dict) else value
         else:
             yield str(value)
-
-
-def _step(step: Step, redact: _Redact) -> Step:
-    """Most steps hold nothing to redact, and are not copied."""
-    changes: dict[str, object] = {}
-    for field in ("content", "agent", "tool_call_id", "tool_name", "finish_reason"):
-        if (text := getattr(step, field)) and (redacted := redact("", text)) != text:
-            changes[field] = redacted[:MAX_NAME_LENGTH] if field == "tool_name" else redacted
-    if step.tool_calls and (calls := [_call(call, redact) for call in step.tool_calls]) != step.tool_calls:
-        changes["tool_calls"] = calls
-    if step.redacted_values:
-        changes["redacted_values"] = [redact("", value) for value in step.redacted_values]
-    return step.model_copy(update=changes) if changes else step
-
-
-def _call(call: ToolCall, redact: _Redact) -> ToolCall:
-    fields = {
-        "id": call.id and redact("", call.id),
-        "name": redact("", call.name)[:MAX_NAME_LENGTH],
-        "arguments": rewrite_value(call.arguments, redact),
-        "malformed_arguments": call.malformed_arguments and redact("", call.malformed_arguments),
-    }
-    return call if fields.items() <= vars(call).items() else call.model_copy(update=fields)
-
-
-def _tool(tool: ToolSpec, redact: _Redact) -> ToolSpec:
-    return ToolSpec(
-        name=redact("", tool.name)[:MAX_NAME_LENGTH],
-        description=redact("", tool.description),
-        parameters=rewrite_value(tool.parameters, redact),
-        read_only=tool.read_only,
-        destructive=tool.destructive,
-    )

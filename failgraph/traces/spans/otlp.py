@@ -29,11 +29,10 @@ from failgraph.traces.values import (
 RESOURCE_KEYS = ("resourceSpans", "resource_spans", "batches")
 LOG_KEYS = ("resourceLogs", "resource_logs")
 _DROPPED = (
-    "droppedAttributesCount",
-    "dropped_attributes_count",
-    "droppedEventsCount",
-    "dropped_events_count",
-)
+    "droppedAttributesCount", "dropped_attributes_count", "droppedEventsCount", "dropped_events_count",
+)  # fmt: skip
+_END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime", "end_timestamp")
+_PARENT = ("parentSpanId", "parent_span_id", "parent_id", "parentId", "parent", "parentSpanContext")
 _START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "start_timestamp")
 _SCOPE_KEYS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
 
@@ -79,10 +78,8 @@ def _batch_of(spans: Iterator[Span | None]) -> OtlpBatch:
 
 
 def _can_be_stored(span: Span) -> bool:
-    return all(
-        len(name or "") <= MAX_NAME_LENGTH
-        for name in (span.trace_id, span.span_id, span.service, span.version)
-    )
+    names = (span.trace_id, span.span_id, span.service, span.version)
+    return all(len(name or "") <= MAX_NAME_LENGTH for name in names)
 
 
 def json_spans(request: Fields) -> Iterator[Span | None]:
@@ -98,11 +95,9 @@ def json_logs(request: Fields) -> Iterator[Span | None]:
         attributes = read_attributes(dig(resource, "resource", "attributes"))
         for scope in dicts(first(resource, "scopeLogs", "scope_logs")):
             for position, typed in enumerate(dicts(first(scope, "logRecords", "log_records"))):
-                plain = {
-                    "attributes": read_attributes(typed.get("attributes")),
-                    "body": _any_value(typed.get("body")),
-                }
-                if holds_messages(record := typed | plain):
+                record = typed | {"attributes": read_attributes(typed.get("attributes"))}
+                record["body"] = _any_value(typed.get("body"))
+                if holds_messages(record):
                     yield log_span(record, attributes, position)
 
 
@@ -113,9 +108,7 @@ def read_span(span: Fields, resource: Fields) -> Span | None:
     span_id = hex_id(first(ids, "spanId", "span_id", "spanID", "context.span_id", "id"), SPAN_ID_BYTES)
     if not trace_id or not span_id:
         return None
-    parent = first(
-        span, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parent", "parentSpanContext"
-    )
+    parent = first(span, *_PARENT)
     attributes = read_attributes(first(span, "attributes", "span_attributes")) | {
         key.removeprefix("attributes."): value
         for key, value in span.items()
@@ -129,20 +122,18 @@ def read_span(span: Fields, resource: Fields) -> Span | None:
         parent_id=hex_id(first(parent, "span_id", "spanId") or parent, SPAN_ID_BYTES),
         name=as_text(first(span, "name", "span_name")),
         started_at=time_in(span, *_START, "timestamp"),
-        ended_at=time_in(
-            span, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime", "end_timestamp"
-        ),
+        ended_at=time_in(span, *_END),
         error=_error(span),
-        events=[
-            SpanEvent(
-                name=as_text(first(event, "name", "event_name")),
-                attributes=read_attributes(event.get("attributes"))
-                | {key: event[key] for key in event.keys() & {"body"}},
-            )
-            for event in dicts(first(span, "events", "span_events"))
-        ],
+        events=[_event(event) for event in dicts(first(span, "events", "span_events"))],
         **span_fields(attributes, resource, next(filter(None, map(span.get, _DROPPED)), None)),
     )
+
+
+def _event(event: Fields) -> SpanEvent:
+    attributes = read_attributes(event.get("attributes")) | (
+        {"body": event["body"]} if "body" in event else {}
+    )
+    return SpanEvent(name=as_text(first(event, "name", "event_name")), attributes=attributes)
 
 
 def _error(span: Fields) -> str | None:

@@ -24,15 +24,8 @@ _ENVELOPE_KEYS = {
 }  # fmt: skip
 _PART_KEYS = ("toolUse", "toolResult", "reasoningContent")
 _PART_TYPES = (
-    "text",
-    "tool_use",
-    "tool_result",
-    "tool-call",
-    "tool-result",
-    "thinking",
-    "image_url",
-    "image",
-)
+    "text", "tool_use", "tool_result", "tool-call", "tool-result", "thinking", "image_url", "image",
+)  # fmt: skip
 
 
 def attributes_with_events(span: Span) -> Fields:
@@ -178,11 +171,8 @@ def _history(messages: list[Any]) -> Iterator[Any]:
         elif role in called:  # some tracers give a result its tool's name for a role
             yield message | {"role": "tool", "name": role}
         elif spelled == "tool":
-            yield (
-                {"tool_call_id": message.get("id")}
-                | message
-                | {"role": "tool", "content": _parts(message.get("content"))}
-            )
+            result = {"tool_call_id": message.get("id")} | message
+            yield result | {"role": "tool", "content": _parts(message.get("content"))}
         elif spelled == "tool-response":
             yield message | {"role": "user"}
         elif spelled != "tool-call":  # that is the framework's retelling of a call with a span of its own
