@@ -235,7 +235,7 @@ def test_the_demo_tells_the_whole_story_and_leaves_the_users_store_alone(tmp_pat
         "were read",
         "Critical step",
         ": held",
-        "new-run: known",
+        ": known, ",
         "UNDOES A FIX",
         "FAIL: ",
         "Regressed: ",

@@ -71,6 +71,18 @@ def test_phoenixs_data_frame_of_spans(save):
     assert (outline(run), run.user, run.usage.input_tokens, run.started_at.hour) == (GREETING, "ann", 9, 9)
 
 
+@pytest.mark.parametrize("save", SAVES)
+def test_phoenix_gives_one_nested_column_to_attributes_that_are_not_openinferences(save):
+    messages = {
+        side: {"messages": json.dumps([said])} for side, said in zip(["input", "output"], HELLO, strict=True)
+    }
+    span = {"context.trace_id": "a1", "context.span_id": "b1", "span_kind": "LLM"}
+    span |= {"attributes.gen_ai": messages, "attributes.output.value": '{"model": "m"}'}
+    run = only_run(save([span | {"attributes.failgraph": {"outcome": "failure"}}]))
+
+    assert (outline(run), run.outcome) == (GREETING, "failure")
+
+
 def test_langfuses_tables_of_traces_observations_and_scores(tmp_path):
     trace = "0123456789abcdef"
     call = {"id": "o1", "trace_id": trace, "type": "GENERATION", "level": "DEFAULT", "output": "Hi."}

@@ -55,7 +55,10 @@ _KINDS: dict[str, Kind] = {
 _DECLARED_KIND = (
     KIND, "gen_ai.operation.name", "llm.request.type", "traceloop.span.kind", LANGFUSE_KIND,
 )  # fmt: skip
-_NAMESPACES = ("openinference", "llm", "input", "output", "tool", "gen_ai", "service")
+_NAMESPACES = (
+    "openinference", "llm", "input", "output", "tool", "gen_ai", "service", "failgraph", "session", "user",
+    "deployment", "error", "pydantic_ai", "ai", "gcp", "langfuse", "traceloop",
+)  # fmt: skip
 _LONGEST_PATH = 12
 _MESSAGE_PREFIXES = ("llm.input_messages.", "llm.output_messages.", "gen_ai.prompt.", "gen_ai.completion.")
 # LangGraph raises these to pause for a person or to hand over, and tracers record them as errors.

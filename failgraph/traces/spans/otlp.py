@@ -109,11 +109,12 @@ def read_span(span: Fields, resource: Fields) -> Span | None:
     if not trace_id or not span_id:
         return None
     parent = first(span, *_PARENT)
-    attributes = read_attributes(first(span, "attributes", "span_attributes")) | {
+    columns = {
         key.removeprefix("attributes."): value
         for key, value in span.items()
         if key.startswith("attributes.") and value is not None
     }
+    attributes = read_attributes(first(span, "attributes", "span_attributes")) | flattened(columns)
     if kind := span.get("span_kind"):  # Phoenix moves the attribute up
         attributes.setdefault(KIND, kind)
     return Span(
