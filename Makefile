@@ -34,9 +34,9 @@ score-%: $(VENV)/.installed
 docs:
 	$(BIN)/python -m tests.reference
 
-# Writes the latest Alembic revision anew from the models. It is also the way out of a conflict in that file.
+# After a change to the tables.
 migration:
-	$(BIN)/python -m failgraph.storage.migrations
+	$(BIN)/python -m tests.format_3.write
 	$(BIN)/ruff format --quiet failgraph/storage/migrations
 
 # A throwaway server at postgresql://failgraph@127.0.0.1:5433/postgres. Needs PostgreSQL's programs.

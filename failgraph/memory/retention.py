@@ -30,6 +30,7 @@ from failgraph.storage.models import (
     LlmReply,
     Model,
     PrunedRun,
+    ReadingNode,
     Release,
     RootCause,
     RuleEvent,
@@ -43,7 +44,7 @@ from failgraph.storage.models import (
     Validation,
     name_key,
 )
-from failgraph.storage.tallies import count, drop_empty_tallies
+from failgraph.storage.tallies import count, drop_empty_tallies, keep_sampled_reading
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,10 @@ def delete_runs(
 def prune_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
     """Tallies and baselines keep counting the runs, so trends and learned rules stay as they are."""
     _attribute_log(tx, team, nodes)
+    readings = tx.get_many(ReadingNode, [node.id for node in nodes if node.outcome == "unknown"])
+    for node in nodes:
+        if (reading := readings.get(node.id)) and reading.random:
+            keep_sampled_reading(tx, node, "failure" if node.inferred_failure else reading.outcome)
     diagnoses = _remove_runs(tx, matcher, team, nodes)
     for node in nodes:
         causes = {one.root_cause_id for one in diagnoses if one.run_id == node.id and one.root_cause_id}

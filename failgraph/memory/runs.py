@@ -1,7 +1,7 @@
 """Store runs, and keep the tallies in step with them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from failgraph.graph_schema import Conflict, NotFound, Run, Step, one_line, stable_id
 from failgraph.graph_schema.runs import OutcomeSource
@@ -15,7 +15,7 @@ from failgraph.memory.labels import (
     without_comments,
 )
 from failgraph.memory.transcripts import load_run, save_transcript
-from failgraph.storage import Above, Condition, Reader, Store, Writer
+from failgraph.storage import Above, Reader, Store, Writer
 from failgraph.storage.models import RunAlias, RunNode, Task, TaskDomain
 from failgraph.storage.tallies import costs_of, count, ensure_tally, note_arrival, tools_called
 
@@ -50,14 +50,12 @@ def require_run(tx: Reader, team: str, node_id: str) -> RunNode:
     return named[0]
 
 
-def walk_runs(store: Store, where: Mapping[str, Condition]) -> Iterator[list[RunNode]]:
+def walk_runs(store: Store, where: Mapping[str, Any]) -> Iterator[list[RunNode]]:
     """Every matching run, a page a transaction, so that the caller can write in between."""
     last = ""
     while True:
         with store.read() as tx:
-            page = tx.find(
-                RunNode, order_by="id", descending=False, limit=_PAGE, offset=0, id=Above(last), **where
-            )
+            page = tx.find(RunNode, limit=_PAGE, id=Above(last), **where)
         if not page:
             return
         last = page[-1].id

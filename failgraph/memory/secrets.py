@@ -8,6 +8,7 @@ from failgraph.memory.transcripts import delete_transcripts, load_runs, save_tra
 from failgraph.storage import Writer
 from failgraph.storage.models import (
     AgentConfig,
+    AnswerNode,
     DiagnosisNode,
     Exemplar,
     LiveSpan,
@@ -81,5 +82,6 @@ def _derived_from(tx: Writer, node: RunNode) -> Iterator[Node]:
     yield from (*diagnoses, *causes, *tx.find(DiagnosisNode, twin_id=node.id))
     yield from tx.get_many(Pattern, {cause.pattern_id for cause in causes}).values()
     yield from tx.get_many(AgentConfig, [node.config_id]).values()
+    yield from tx.find(AnswerNode, run_id=node.id)
     for kind in (Validation, ReadingNode, Exemplar):
         yield from tx.find(kind, id=node.id)

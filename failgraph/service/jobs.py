@@ -12,14 +12,14 @@ from failgraph.storage import QueuedJob, Writer
 Queue = Literal["runs", "llm", "upkeep"]
 """Each has its own threads, so that a slow model or webhook holds up no run."""
 Due = Callable[[Runtime], Iterable[tuple[str, ...]]]
-Work = Callable[..., bool | None]
+Task = Callable[..., bool | None]
 
 JOBS: dict[str, "Job"] = {}
 
 
 @dataclass(frozen=True)
 class Job:
-    work: Work
+    work: Task
     due: Due
     every: float | Callable[[Runtime], float]
     queue: Queue
@@ -37,14 +37,14 @@ class Job:
 
 def job(
     *, due: Due, every: float | Callable[[Runtime], float], queue: Queue = "upkeep"
-) -> Callable[[Work], Job]:
+) -> Callable[[Task], Job]:
     """Make a job of `work(runtime, *names)`, which is safe to repeat and returns True if it has more to do.
 
     The rows say what is left to do. `due` lists the names for which something is, and workers ask it `every`
     so many seconds. So a job that was lost, or that failed, is started again.
     """
 
-    def declare(work: Work) -> Job:
+    def declare(work: Task) -> Job:
         JOBS[work.__name__] = Job(work, due, every, queue)
         return JOBS[work.__name__]
 

@@ -1,6 +1,6 @@
 """Column types that behave the same on SQLite and PostgreSQL."""
 
-import zlib
+import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
@@ -22,6 +22,11 @@ from sqlalchemy import (
 from sqlalchemy.types import TypeEngine
 
 from failgraph.graph_schema import Category, InvalidInput, Unavailable
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _MOST_PARAMETERS = 1000
 
@@ -108,12 +113,12 @@ class CompressedJson(Json):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else zlib.compress(self._dump(value), 4)
+        return None if value is None else zstd.compress(self._dump(value))
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
         try:
-            return super().process_result_value(value and zlib.decompress(value), dialect)
-        except zlib.error:
+            return super().process_result_value(value and zstd.decompress(value), dialect)
+        except zstd.ZstdError:
             raise Unavailable("the store is damaged; restore a backup") from None
 
 

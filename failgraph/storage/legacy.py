@@ -93,7 +93,9 @@ def _complete_verdict(diagnosis: dict[str, Any]) -> None:
             diagnosis["suggested_fix"] = None
 
 
-def _queue_postponed(run: dict[str, Any]) -> None:
+def _queue_unfinished(run: dict[str, Any]) -> None:
+    if run.get("stage") == "checked":
+        run["stage"], run["version"] = "stored", run.get("version", 1) + 1
     if run.pop("postponed_at", None):
         run["reading_priority"] = _READ_FIRST
 
@@ -102,7 +104,7 @@ _EDITS: dict[str, Callable[[dict[str, Any]], None]] = {
     "Exemplar": _pack_exemplar,
     "RootCause": _mark_outdated,
     "Pattern": _rename_votes,
-    "Run": _queue_postponed,
+    "Run": _queue_unfinished,
     "Diagnosis": _complete_verdict,
 }
 """By label. Each changes a document of either format in place."""

@@ -94,6 +94,14 @@ def note_arrival(tx: Writer, node: RunNode) -> None:
             tally.last_seen = now()
 
 
+def keep_sampled_reading(tx: Writer, node: RunNode, outcome: str) -> None:
+    """Rates count the random sample's readings from their rows. That of a pruned run moves to its tallies."""
+    for tally in _tallies_of(tx, node):
+        if isinstance(tally, RateCounter):
+            _add_each(tally.reviews, [f"read_{outcome}"], 1)
+            tx.put(tally)
+
+
 def drop_empty_tallies(tx: Writer, deleted: Iterable[RunNode]) -> None:
     """Those of the days and tasks that have lost their last run."""
     tallies = {tally.id: tally for node in deleted for tally in _tallies_of(tx, node)}

@@ -1,12 +1,12 @@
-"""A store and an export that format 3 wrote. Every later version must open them as they are.
-
-Until format 3 is released, a change to the tables needs `python -m tests.format_3.write`.
-"""
+"""A store and an export that format 3 wrote. Every later version must open them as they are."""
 
 import gzip
 from pathlib import Path
 
+from alembic import command
+
 from failgraph import Failgraph
+from tests.format_3.write import migrating
 from tests.made_up import CURE, guessed
 from tests.stored import assert_whole, on_both_databases
 
@@ -22,6 +22,12 @@ def assert_remembered(location):
         assert [run.external_id for run in service.runs.list(search="rooms timed").runs] == ["r70"]
         assert service.runs.delete_all(user="ada@example.com").deleted == 1
         assert service.runs.list(search="rooms timed").total == 0
+
+
+def test_the_revisions_bring_the_store_to_the_models():
+    """If this fails, run `make migration`."""
+    with migrating() as config:
+        command.check(config)
 
 
 def test_the_store_opens_whole(tmp_path):

@@ -1,19 +1,43 @@
-"""Write the store and the export of format 3: `python -m tests.format_3.write`.
+"""After a change to the tables: `make migration`.
 
-Only until format 3 is released. After that, never write these files again.
+While the format is 3, this writes its store and its export anew. Once that is released, raise
+`FORMAT_VERSION` first, and this writes the Alembic revision that brings that store to the models.
 """
 
 import gzip
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from alembic import command
+from sqlalchemy import NullPool, create_engine
+
 from failgraph import Failgraph
+from failgraph.storage.migrations import FORMAT_VERSION, alembic_config
 from tests.made_up import passed, timed_out
 
 HERE = Path(__file__).parent
 
 
-def main():
+@contextmanager
+def migrating():
+    """Alembic's settings, on a copy of the store of format 3 that every revision has been applied to."""
+    with TemporaryDirectory() as folder:
+        file = Path(folder) / "failgraph.db"
+        file.write_bytes(gzip.decompress((HERE / "failgraph.db.gz").read_bytes()))
+        with create_engine(f"sqlite:///{file}", poolclass=NullPool).begin() as connection:
+            config = alembic_config(connection)
+            command.upgrade(config, "head")
+            yield config
+
+
+def write_revision():
+    with migrating() as config:
+        config.set_main_option("file_template", "format_%%(rev)s")
+        command.revision(config, f"Format {FORMAT_VERSION}.", autogenerate=True, rev_id=str(FORMAT_VERSION))
+
+
+def write_store():
     with TemporaryDirectory() as folder:
         file = Path(folder) / "failgraph.db"
         # That store has a fix, a guard rule, a key, a destination and feedback that waits.
@@ -29,4 +53,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    write_store() if FORMAT_VERSION == 3 else write_revision()

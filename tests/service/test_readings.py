@@ -175,6 +175,36 @@ def test_the_runs_that_a_dead_worker_was_reading_are_read(llm, embedded):
     assert embedded.ingest(guessed(1)).runs[0].diagnosis.source == "llm"
 
 
+def test_pruning_the_sample_changes_no_rate(llm, embedded, monkeypatch):
+    monkeypatch.setattr(pipeline, "SAMPLE_SHARE", 1)
+    llm.answers["reading"] = lambda request: reading(
+        request, answer="failed" if "Which rooms" in request.material else "did_not_fail"
+    )
+    embedded.ingest([*map(live, range(24)), *(timed_out(n, outcome="unknown") for n in range(24, 32))])
+    before = embedded.releases.trends("hotel")
+
+    embedded.runs.prune(older_than_days=0, failed=True)
+
+    assert embedded.releases.trends("hotel") == before
+    assert embedded.releases.overview("hotel").total.failure_rate.estimate == pytest.approx(8 / 32)
+
+
+def test_a_reading_that_was_told_of_a_failure_goes_when_that_is_undone(llm, embedded, no_sample, monkeypatch):
+    monkeypatch.setattr(embedded._runtime.settings, "screen_budget", 0)
+    embedded.ingest(live(1))
+    assert embedded.reviews.answer("r1", "fail").diagnosis.source == "llm"
+
+    embedded.reviews.undo("r1")
+
+    run = embedded.runs.get("r1")
+    assert (run.inferred_failure, run.diagnosis, run.reading, run.waits_for_reading) == (
+        False,
+        None,
+        None,
+        True,
+    )
+
+
 def test_while_the_model_is_down_runs_wait_and_spend_no_budget(llm, tmp_path):
     llm.script(Response(status=500))
     with Failgraph(tmp_path) as service:

@@ -12,7 +12,7 @@ from failgraph.service.detect.learning import Learner
 from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.checking import redacted_runs
 from failgraph.service.ingest.conversations import Admitted, Admitter
-from failgraph.service.ingest.pipeline import PENDING, Pipeline, schedule
+from failgraph.service.ingest.pipeline import Pipeline, schedule
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import in_parts
 from failgraph.service.investigate.run_views import IngestedRun, IngestResult, RunSummary, summarise_runs
@@ -71,7 +71,7 @@ def count_backlog(runtime: Runtime, **scope: Condition) -> int:
     """The runs that wait to be checked, and the traces that have ended and wait to become runs."""
     with runtime.store.read() as tx:
         traces = tx.count(LiveTrace, ~LiveTrace.assembled, root_seen=True, **scope)
-        return traces + tx.count(RunNode, stage=PENDING, **scope)
+        return traces + tx.count(RunNode, stage="stored", **scope)
 
 
 def require_room(runtime: Runtime, team: str) -> None:

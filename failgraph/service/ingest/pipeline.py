@@ -54,8 +54,6 @@ logger = logging.getLogger(__name__)
 
 SAMPLE_SHARE = 0.1
 
-PENDING = ("stored", "checked")
-
 Pending = Sequence[tuple[RunNode, Run]]
 
 _HEAD_START = timedelta(seconds=15)
@@ -278,7 +276,7 @@ class Pipeline(TeamScope):
             with self._store.write(self._team) as writer:
                 self._runtime.matcher.forget(writer, _unchanged(writer, nodes))
         for node in nodes:
-            if node.id in readings and _is_outgrown(readings[node.id], node):
+            if node.id in readings and _is_outdated(readings[node.id], node):
                 del readings[node.id]
                 if node.id in verdicts and verdicts[node.id].source == "llm":
                     del verdicts[node.id]
@@ -301,7 +299,7 @@ def reopen(node: RunNode, *, wait: bool = False) -> None:
 
 
 def _is_due() -> ColumnElement[bool]:
-    return RunNode.stage.in_(PENDING) & or_(RunNode.due_at.is_(None), RunNode.due_at <= now())
+    return (RunNode.stage == "stored") & or_(RunNode.due_at.is_(None), RunNode.due_at <= now())
 
 
 @job(due=rows_of(lambda: select(RunNode.team, RunNode.agent).where(_is_due())), every=1, queue="runs")
@@ -339,16 +337,23 @@ def _in_learning_order(pending: Pending) -> list[Pending]:
     return [[*group] for _, group in groupby(sorted(pending, key=turn), turn)]
 
 
-def _is_outgrown(reading: ReadingNode, node: RunNode) -> bool:
-    return reading.step_count not in (None, node.step_count)
+def _is_outdated(reading: ReadingNode, node: RunNode) -> bool:
+    """The run has grown, or the reader was told of a failure that has since been taken back."""
+    is_outgrown = reading.step_count not in (None, node.step_count)
+    return is_outgrown or (node.outcome == "unknown" and not reading.asked_whether)
 
 
 def _withdraw_reading(tx: Writer, node: RunNode) -> None:
-    """What was said of a run's beginning is no label for the whole, and is in no rate."""
-    if (reading := tx.get(ReadingNode, node.id)) and _is_outgrown(reading, node):
+    """It is no label for the run as it is now, and is in no rate."""
+    reading = tx.get(ReadingNode, node.id)
+    if reading is None or not _is_outdated(reading, node):
+        return
+    if reading.asked_whether:  # it stays, since the day's budget is counted from these
         reading.outcome, reading.reason = "unknown", "The run has grown since it was read."
         reading.confidence = reading.step = None
         tx.put(reading)
+    else:
+        tx.delete(ReadingNode, [reading.id])
 
 
 def _unchanged(tx: Writer, seen: Sequence[RunNode]) -> dict[str, RunNode]:

@@ -8,15 +8,12 @@ from failgraph.graph_schema import Outcome, now
 from failgraph.service.jobs import job
 from failgraph.service.operate.removal import prune_selected
 from failgraph.service.runtime import Runtime
-from failgraph.storage.models import Agent, ReadingNode
+from failgraph.storage.models import Agent
 from failgraph.storage.selection import Selection
 
 
 def sample_passed_runs(runtime: Runtime, team: str, agent: str, days: float, share: float) -> int:
     """The runs that the detector learns from all stay, or it would think failure more common than it is."""
-    with runtime.store.read() as tx:
-        # Losing the passes of the random sample would raise the failure rate that it gives.
-        read = {each.id for each in tx.find(ReadingNode, team=team, agent=agent, random=True)}
     pruned = 0
     outcomes: tuple[Outcome, ...] = ("success", "unknown")
     for outcome in outcomes:
@@ -25,9 +22,7 @@ def sample_passed_runs(runtime: Runtime, team: str, agent: str, days: float, sha
             oldest_needed = tx.latest_runs(selection.where(tx), limit=1, offset=MOST_LABELS - 1)
         for node in oldest_needed:
             before = min(node.received_at, now() - timedelta(days=days))
-            pruned += prune_selected(
-                runtime, selection, before, lambda run_id: run_id in read or _draw(run_id) < share
-            )
+            pruned += prune_selected(runtime, selection, before, lambda run_id: _draw(run_id) < share)
     return pruned
 
 

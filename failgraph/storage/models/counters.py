@@ -51,7 +51,10 @@ class RateCounter(RunCounter):
 
     unexplained: Mapped[int] = mapped_column(default=0)
     reviews: Mapped[dict[str, int]] = mapped_column(Json(dict[str, int]), default_factory=dict)
-    """Outcomes that people gave to runs `sampled` at random or `chosen`, as in `sampled_failure`."""
+    """Outcomes that people gave to runs `sampled` at random or `chosen`, as in `sampled_failure`.
+
+    `read_failure` and the like are the LLM's, of pruned runs in its random sample.
+    """
     last_seen: Mapped[datetime] = mapped_column(default_factory=now)
 
 

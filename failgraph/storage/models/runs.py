@@ -15,7 +15,7 @@ from failgraph.graph_schema.verdicts import Certainty, Contrast, Ending, Fingerp
 from failgraph.storage.columns import CompressedJson, Json, PlainText, UtcTime, references
 from failgraph.storage.models.base import AgentNode, Attributed, Base, RunPart
 
-Stage = Literal["stored", "checked", "done"]
+Stage = Literal["stored", "done"]
 
 _EARLIEST_START = datetime(2000, 1, 1, tzinfo=UTC)
 _OCCURRED_AT = (

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from failgraph.graph_schema.base import now, stable_id
 from failgraph.graph_schema.runs import Outcome
-from failgraph.storage.columns import Json, references
+from failgraph.storage.columns import CompressedJson, Json, references
 from failgraph.storage.models.base import AgentNode, Node, TeamNode
 
 Access = Literal["read", "write"]
@@ -39,7 +39,7 @@ class LiveTrace(AgentNode):
 
     __tablename__ = "live_traces"
     label = "LiveTrace"
-    indexes = (("team", "agent"), ("team", "session"), ("due_at",))
+    indexes = (("team", "agent"), ("team", "session"), ("due_at",), ("assembled",))
 
     trace_id: Mapped[str]
     session: Mapped[str | None] = mapped_column(default=None)
@@ -67,7 +67,7 @@ class LiveSpan(TeamNode):
     indexes = (("team",), ("live_trace_id",))
 
     live_trace_id: Mapped[str] = mapped_column(references("live_traces", cascade=True))
-    span: Mapped[dict[str, JsonValue]] = mapped_column(Json(dict[str, JsonValue]))
+    span: Mapped[dict[str, JsonValue]] = mapped_column(CompressedJson(dict[str, JsonValue]))
 
 
 class SessionSecret(TeamNode):
