@@ -14,7 +14,8 @@ from failgraph.graph_schema import counted, now, stable_id
 from failgraph.releases import list_fixes
 from failgraph.releases.counts import RECENT_RELEASES, Counts, percent, pooled
 from failgraph.releases.gate import PATTERNS_LEVEL, Gate
-from failgraph.releases.history import Activity, History, count_matches, read_days, read_history
+from failgraph.releases.history import History
+from failgraph.releases.queries import Activity, count_matches, read_days, read_history
 from failgraph.releases.report import Finding, check_release, report_on
 from failgraph.statistics import Share, anytime
 from failgraph.storage import Reader

@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from failgraph.alerts.findings import MOST_ITEMS, Scan, find_items, headline_of, urgency, weekly_digest
 from failgraph.alerts.outbox import enqueue, wants
 from failgraph.graph_schema import now, stable_id
-from failgraph.releases.history import Activity, read_activity
+from failgraph.releases.queries import Activity, read_activity
 from failgraph.storage import Reader, Store
 from failgraph.storage.models import Agent, AlertItem, AlertNode, AlertType, DestinationNode, Watch
 

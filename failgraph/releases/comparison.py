@@ -7,7 +7,6 @@ from failgraph.releases.change import (
     CostChange,
     Difference,
     TaskChanges,
-    TaskPair,
     caveats,
     cost_changes,
     difference,
@@ -18,13 +17,11 @@ from failgraph.releases.change import (
 from failgraph.releases.counts import Counts, Rate
 from failgraph.releases.history import MOST_TASKS, History
 from failgraph.releases.ledger import is_absent
-from failgraph.storage import Reader
-from failgraph.storage.models import ConfigDiff, RunNode
+from failgraph.storage.models import ConfigDiff
 
 Movement = Literal["came", "rose", "went", "fell", "not_seen", "steady"]
 
 CHANCE = 0.05
-MOST_PAIRS = 200
 
 
 class PatternChange(Record):
@@ -105,22 +102,3 @@ def _pattern_change(history: History, old: Counts, new: Counts, name: str) -> Pa
         before=old.rate(name),
         after=new.rate(name),
     )
-
-
-def pair_runs(
-    tx: Reader, history: History, release: str, environment: str | None, tasks: TaskChanges
-) -> None:
-    """Give the tasks that broke or were mended their two runs."""
-
-    def run_of(name: str, task: str, failed: bool) -> RunNode | None:
-        (where,) = history.runs_near(name, environment or "").environments
-        own = (RunNode.team == history.team) & (RunNode.agent == history.agent) & (RunNode.release == name)
-        outcome = "failure" if failed else "success"
-        found = tx.find(RunNode, own, task=task, outcome=outcome, environment=where or None, limit=1)
-        return found[0] if found else None
-
-    for task in [*tasks.broke, *tasks.mended][:MOST_PAIRS]:
-        old, new = run_of(tasks.base, task, task in tasks.mended), run_of(release, task, task in tasks.broke)
-        request = next((run.request for run in (new, old) if run), None)
-        base_run, release_run = (run.id if run else None for run in (old, new))
-        tasks.pairs.append(TaskPair(task=task, request=request, base_run=base_run, release_run=release_run))

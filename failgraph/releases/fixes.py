@@ -1,18 +1,34 @@
-"""Record and withdraw fixes."""
+"""List, record and withdraw fixes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, TooLarge, stable_id
 from failgraph.memory.agents import ensure_named, ensure_release, require_agent
-from failgraph.releases.history import read_history
-from failgraph.releases.ledger import Fix, fix_views
-from failgraph.storage import Writer
+from failgraph.releases.ledger import Fix, view_fix
+from failgraph.releases.queries import read_history
+from failgraph.storage import Reader, Writer
 from failgraph.storage.models import ConfigChange, FixNode, GuardRule, Model, Pattern, Release, RunNode, Tool
 
 _NOTED_AT = (1, 20)
 """A release's first run, and one by which its prompt's slots are known."""
 _MOST_CHANGES = 100
 LONGEST = {"description": 10_000, "link": 2_000, "release": 256, "author": 256}
+
+
+def list_fixes(
+    tx: Reader, team: str, *, agent: str | None = None, pattern_ids: Iterable[str] | None = None
+) -> list[Fix]:
+    """The team's fixes, the last recorded first."""
+    found = (
+        tx.find(FixNode, team=team) if pattern_ids is None else tx.find(FixNode, pattern_id=[*pattern_ids])
+    )
+    nodes = [node for node in found if node.team == team and agent in (None, node.agent)]
+    return _views(tx, sorted(nodes, key=lambda node: node.created_at, reverse=True))
+
+
+def _views(tx: Reader, nodes: Sequence[FixNode]) -> list[Fix]:
+    histories = {owner: read_history(tx, *owner) for owner in {(node.team, node.agent) for node in nodes}}
+    return [view_fix(histories[node.team, node.agent], node) for node in nodes]
 
 
 def record_fix(
@@ -54,7 +70,7 @@ def record_fix_changes(tx: Writer, run: RunNode) -> None:
 
 
 def save_changes(tx: Writer, nodes: Sequence[FixNode]) -> list[Fix]:
-    views = fix_views(tx, nodes)
+    views = _views(tx, nodes)
     for node, view in zip(nodes, views, strict=True):
         if node.changes != view.changes:
             node.changes = view.changes

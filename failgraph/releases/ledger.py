@@ -1,6 +1,6 @@
 """Say how each fix has fared. The ledger is read as runs arrive, so its tests hold at any time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,9 +10,8 @@ from failgraph.graph_schema import Record
 from failgraph.graph_schema.paths import PathNode
 from failgraph.releases.change import drop, rise
 from failgraph.releases.counts import FEWEST_OF_EACH, RECENT_RELEASES, Counts, Rate, pooled, recent
-from failgraph.releases.history import History, read_history
+from failgraph.releases.history import History
 from failgraph.statistics import anytime
-from failgraph.storage import Reader
 from failgraph.storage.models import ConfigDiff, FixNode
 
 FixState = Literal["waiting", "held", "did_not_work", "regressed"]
@@ -247,23 +246,7 @@ class PatternFixes:
         return next((evidence for evidence in reversed(self.fixes) if evidence.effect), None)
 
 
-def list_fixes(
-    tx: Reader, team: str, *, agent: str | None = None, pattern_ids: Iterable[str] | None = None
-) -> list[Fix]:
-    """The team's fixes, the last recorded first."""
-    found = (
-        tx.find(FixNode, team=team) if pattern_ids is None else tx.find(FixNode, pattern_id=[*pattern_ids])
-    )
-    nodes = [node for node in found if node.team == team and agent in (None, node.agent)]
-    return fix_views(tx, sorted(nodes, key=lambda node: node.created_at, reverse=True))
-
-
-def fix_views(tx: Reader, nodes: Sequence[FixNode]) -> list[Fix]:
-    histories = {owner: read_history(tx, *owner) for owner in {(node.team, node.agent) for node in nodes}}
-    return [_view(histories[node.team, node.agent], node) for node in nodes]
-
-
-def _view(history: History, node: FixNode) -> Fix:
+def view_fix(history: History, node: FixNode) -> Fix:
     """A fix in a hotfix answers for its own line, and any other for the main line."""
     hotfix = history.hotfixes.get(node.release)
     line = [name for name, version in history.hotfixes.items() if hotfix and version.line == hotfix.line]

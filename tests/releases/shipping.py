@@ -6,7 +6,8 @@ from failgraph.graph_schema import Category, Fingerprint, ToolSpec, now, stable_
 from failgraph.memory.agents import ensure, ensure_agent, ensure_config, ensure_release
 from failgraph.releases import list_fixes, record_fix
 from failgraph.releases.gate import Limits
-from failgraph.releases.history import History, read_history
+from failgraph.releases.history import History
+from failgraph.releases.queries import read_history
 from failgraph.releases.report import check_release
 from failgraph.releases.risk.assessment import assess_risk
 from failgraph.releases.risk.report import Proposal

@@ -67,10 +67,11 @@ def test_a_new_agents_first_failure_shows_the_fix_that_held_in_another(embedded)
     assert (other.agent, [fix.description for fix in other.fixes]) == ("hotel", ["Keep the history."])
 
 
-def test_memory_does_not_overrule_a_run_that_lacks_the_evidence(embedded):
+@pytest.mark.parametrize(("result", "seen"), [('{"status": "%s"}', 5), ("The invoice is %s.", 1)])
+def test_memory_does_not_overrule_a_run_that_lacks_the_evidence(embedded, result, seen):
     def credit(number, status, times, outcome, **facts):
         invoice = {"invoice": f"INV-{number}"}
-        lookup = call("get_invoice", invoice, f'{{"status": "{status}"}}')
+        lookup = call("get_invoice", invoice, result % status)
         credits = [call("issue_credit", invoice) for _ in range(times)]
         return new_run(
             user(f"Credit INV-{number}."), lookup, *credits, say("Done."), outcome=outcome, **facts
@@ -78,13 +79,14 @@ def test_memory_does_not_overrule_a_run_that_lacks_the_evidence(embedded):
 
     cause = {"key": "disputed", "step": 4, "root_cause": "It credits a disputed invoice."}
     embedded.ingest([credit(100 + n, "paid", 1, "success") for n in range(5)])
-    embedded.ingest([credit(200 + n, "disputed", 1, "failure", diagnosis=cause) for n in range(5)])
+    embedded.ingest([credit(200 + n, "disputed", 1, "failure", diagnosis=cause) for n in range(seen)])
 
-    again, other = embedded.triage(
-        [credit(300, "disputed", 1, "failure"), credit(301, "paid", 2, "failure")]
-    ).results
-    assert (again.known, other.known) == (True, False)
-    assert "set the earlier runs apart" in " ".join(other.matches[0].reasons)
+    asked = [
+        credit(300, status, times, "failure") for status, times in (("disputed", 1), ("paid", 2), ("paid", 1))
+    ]
+    results = embedded.triage(asked).results
+    assert [one.known for one in results] == [True, False, False]
+    assert "set the earlier runs apart" in " ".join(results[1].matches[0].reasons)
 
 
 def test_an_error_that_several_patterns_show_names_none_of_them(embedded):

@@ -166,16 +166,24 @@ class TeamIndex:
         """The evidence that nearly all of a cause's runs show, and the agent's passed runs hardly ever."""
         if (cause_id, agent) not in self._apart:
             failed = [one for one in self.latest(cause_id, _NEAREST) if one.exemplar.agent == agent]
-            passed = self._by_agent["passed"].get(agent, {}).values()
-            shown = Counter(term for entry in failed for term in entry.evidence)
-            usual = [term for term, runs in shown.items() if runs >= _NEARLY_ALL * len(failed)]
-            is_judged = min(len(failed), len(passed)) >= _FEWEST_RUNS
-            self._apart[cause_id, agent] = frozenset(
-                term
-                for term in (usual if is_judged else ())
-                if self._passed_with[agent, term] <= (1 - _NEARLY_ALL) * len(passed)
-            )
+            self._apart[cause_id, agent] = self._rare_in_passed_runs(agent, failed)
         return self._apart[cause_id, agent]
+
+    def _rare_in_passed_runs(self, agent: str, failed: Sequence[Entry]) -> frozenset[int]:
+        passed = self._by_agent["passed"].get(agent, {}).values()
+        if len(passed) < _FEWEST_RUNS:
+            return frozenset()
+
+        def share(term: int) -> float:
+            return self._passed_with[agent, term] / len(passed)
+
+        shown = Counter(term for entry in failed for term in entry.evidence)
+        # A run or two have much that is rare by chance. It tells only where it displaces something usual.
+        of_passed = {term for entry in islice(passed, _FEWEST_RUNS) for term in entry.evidence}
+        if len(failed) < _FEWEST_RUNS and all(share(term) < _NEARLY_ALL for term in of_passed - shown.keys()):
+            return frozenset()
+        usual = (term for term, runs in shown.items() if runs >= _NEARLY_ALL * len(failed))
+        return frozenset(term for term in usual if share(term) <= 1 - _NEARLY_ALL)
 
     def similarities(self, signature: Signature, entries: Sequence[Entry]) -> dict[Bag, Scores]:
         """For each bag, the cosine of the run's terms and each entry's."""

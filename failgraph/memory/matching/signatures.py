@@ -20,6 +20,8 @@ _ASKED_WORDS = 100
 _SAID_WORDS = 160
 _ACTIONS = 200
 _VALUES = 20
+_SHORT_RESULT = 400
+_RESULT_WORDS = 100
 _TERM_CHARACTERS = 200
 
 
@@ -80,7 +82,7 @@ def sign(analysis: Analysis, log: ValidationLog) -> Signature:
         said=pack_words(said),
         values=pack_words(values),
         actions=pack_terms(_actions(events)),
-        facts=pack_terms(f"fact {name} {value}" for name, value in result_facts(analysis)),
+        facts=pack_terms(f"fact {name} {value}" for name, value in _facts(analysis)),
         events=events,
     )
 
@@ -113,6 +115,18 @@ def first_distinct(groups: Iterable[Iterable[str]], limit: int) -> list[str]:
         if len(seen) >= limit:
             break
     return list(seen)[:limit]
+
+
+def _facts(analysis: Analysis) -> list[tuple[str, str]]:
+    """A short result that is no JSON says its states in words, as in `Order 12 is shipped`."""
+    plain = [(call.name, call.result.content) for call in analysis.calls if call.result and not call.records]
+    words = {
+        (tool, word): None
+        for tool, text in plain
+        if len(text) <= _SHORT_RESULT
+        for word in content_words(text)
+    }
+    return [*result_facts(analysis), *[*words][:_RESULT_WORDS]]
 
 
 def _events(analysis: Analysis) -> Iterator[Event]:

@@ -11,7 +11,7 @@ from failgraph.memory.order import release_order
 from failgraph.memory.policies import load_policy
 from failgraph.memory.retention import delete_agent, delete_runs
 from failgraph.memory.usage import load_usage
-from failgraph.releases.history import read_history
+from failgraph.releases.queries import read_history
 from failgraph.releases.risk.assessment import past_runs
 from failgraph.service.ingest.reading import count_waiting
 from failgraph.service.investigate.runs import Affected

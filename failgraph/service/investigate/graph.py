@@ -7,9 +7,9 @@ from failgraph.graph_schema import Category, InvalidInput, NotFound, Record, sta
 from failgraph.graph_schema.paths import PathNode
 from failgraph.memory.graph import Graph, Path, Route, name_paths
 from failgraph.memory.patterns import read_catalogue, require_pattern
+from failgraph.releases import Fix, RelatedFix, list_fixes
 from failgraph.releases.counts import Rate
-from failgraph.releases.history import read_agent_counts
-from failgraph.releases.ledger import Fix, RelatedFix, list_fixes
+from failgraph.releases.queries import read_agent_counts
 from failgraph.service.operations import Limit, Name, Prose, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader

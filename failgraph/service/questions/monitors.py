@@ -12,7 +12,7 @@ from failgraph.memory.agents import ensure_agent
 from failgraph.memory.order import ordered
 from failgraph.memory.runs import require_run
 from failgraph.monitors.estimates import Accuracy, MatchRate, counted_rate
-from failgraph.releases.history import count_matches
+from failgraph.releases.queries import count_matches
 from failgraph.service.ingest.pipeline import Pipeline
 from failgraph.service.operations import Limit, Name, Prose, operation
 from failgraph.service.questions.answers import Answers, Match, new_answer, reopen_runs, view_matches

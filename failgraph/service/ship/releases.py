@@ -12,12 +12,20 @@ from failgraph.memory.agents import require_agent
 from failgraph.memory.order import set_release_order
 from failgraph.memory.patterns import require_pattern
 from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
-from failgraph.releases.comparison import Comparison, compare_releases, pair_runs
+from failgraph.releases.comparison import Comparison, compare_releases
 from failgraph.releases.counts import Counts
 from failgraph.releases.fixes import save_changes
 from failgraph.releases.gate import MARGIN, Limits
-from failgraph.releases.history import History, last_day, narrowed, read_agent_counts, read_days, read_history
+from failgraph.releases.history import History
 from failgraph.releases.ledger import SuggestedFix, suggest_fixes
+from failgraph.releases.queries import (
+    last_day,
+    narrowed,
+    pair_runs,
+    read_agent_counts,
+    read_days,
+    read_history,
+)
 from failgraph.releases.rendering import render_junit, render_markdown
 from failgraph.releases.report import GateReport, check_release
 from failgraph.releases.risk.assessment import assess_risk
