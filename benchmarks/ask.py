@@ -140,7 +140,7 @@ def measure(runs: list[Run], answers: dict[str, dict[str, Evaluation]], truth: d
 
     with (
         mock.patch.dict(os.environ, FAILGRAPH_LLM_MODEL="recorded"),
-        mock.patch("failgraph.service.questions.answers.answer_questions", recorded),
+        mock.patch("failgraph.service.ask.answer_questions", recorded),
         tempfile.TemporaryDirectory() as store,
         Failgraph(store) as failgraph,
     ):

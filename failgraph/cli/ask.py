@@ -14,9 +14,8 @@ from failgraph.graph_schema.filters import RunFilter
 
 if TYPE_CHECKING:
     from failgraph.monitors.estimates import MatchRate
-    from failgraph.service.questions.answers import Match
-    from failgraph.service.questions.ask import Findings
-    from failgraph.service.questions.monitors import Monitor, MonitorDetail, MonitorList
+    from failgraph.service.ask import Findings, Match
+    from failgraph.service.monitors import Monitor, MonitorDetail, MonitorList
 
 monitors = app.group("monitors")
 

@@ -54,6 +54,17 @@ class Case(Record):
         return self.run.task or self.run_id
 
     @property
+    def tools_at_fault(self) -> list[str]:
+        names = self.faulty_tool, *(call.name for call in self.did.tool_calls)
+        return [name for name in dict.fromkeys(names) if name]
+
+    @property
+    def key_calls(self) -> list[ToolCall] | None:
+        """Those of the answer key. None where it does not say."""
+        key = self.run.expected.tool_calls if self.run.expected else None
+        return None if key is None else [ToolCall(name=call.name, arguments=call.arguments) for call in key]
+
+    @property
     def whole(self) -> Run:
         return self.run.model_copy(update={"steps": [*self.run.steps, self.did, *self.after]})
 

@@ -1,18 +1,18 @@
 """Choose stored runs for a dataset, and make cases of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import exists
-
 from failgraph.analysis import Call, analyse
+from failgraph.analysis.turns import acting_step
 from failgraph.fixes.cases import Case, Dataset, any_equal, calls_in
-from failgraph.graph_schema import Category, InvalidInput, Run, Step, ToolCall, Verdict
+from failgraph.graph_schema import Category, InvalidInput, Run, Step, Verdict
 from failgraph.memory.diagnoses import current_diagnosis
 from failgraph.memory.transcripts import load_run, load_runs
 from failgraph.storage import Reader
-from failgraph.storage.models import Release, RunNode, Validation
-from failgraph.storage.selection import Selection
+from failgraph.storage.models import Pattern, RunNode, Validation
+from failgraph.storage.models.fixes import Fault
+from failgraph.storage.selection import Selection, shipped
 
 MOST_CASES = 1000
 _READ_PER_CASE = 4
@@ -20,37 +20,31 @@ _OF_FAILURES = ("outcome", "failed", "unexplained", "pattern_id", "search", "mon
 _KEPT = ("external_id", "agent", "release", "model", "domain", "task", "environment", "tools", "expected")
 
 
-def choose_runs(
-    tx: Reader, within: Selection, named: Sequence[RunNode], failed: int, passed: int
-) -> list[RunNode]:
-    """The `named` runs or else the latest `within`, of as many tasks as there are, and passed runs beside."""
+def check_sizes(failed: int, passed: int) -> None:
     if not (1 <= failed <= MOST_CASES and 0 <= passed <= MOST_CASES):
         raise InvalidInput(f"a dataset takes 1 to {MOST_CASES:,} failed runs, and up to as many passed ones")
-    chosen = [*named]
-    if not named:
-        chosen = latest_runs(tx, within, failed, failed=True) or latest_runs(tx, within, failed)
-        chosen = chosen[:failed]
-    if not chosen:
-        return []
-    tools = {name for node in chosen if node.failed for name in _tools_at_fault(make_case(tx, node))}
+
+
+def choose_runs(tx: Reader, within: Selection, count: int) -> list[RunNode]:
+    """The latest that failed or, where none did, the latest of any outcome."""
+    return (latest_runs(tx, within, count, failed=True) or latest_runs(tx, within, count))[:count]
+
+
+def passed_beside(tx: Reader, within: Selection, failed: Sequence[Case], count: int) -> list[RunNode]:
+    """The latest of the same agents. Those that use a tool at fault, which a fix may disturb, come first."""
+    agents, tools = sorted({case.run.agent for case in failed}), _tools_at_fault(failed)
     # What picks out failures, such as a pattern, would leave no passed run.
-    scope = Selection(within.team, {}) if named else within.without(*_OF_FAILURES)
-    agents, ids = sorted({node.agent for node in chosen}), {node.id for node in chosen}
-    others = [n for n in latest_runs(tx, scope, passed, outcome="success", agent=agents) if n.id not in ids]
-    # Those that use a tool at fault come first, because a fix is likeliest to disturb them.
-    runs = load_runs(tx, [node.id for node in others])
-    others = [node for node in others if not runs[node.id].incomplete]
-    others.sort(key=lambda node: tools.isdisjoint(call.name for call in calls_in(runs[node.id].steps)))
-    wanted = max(passed - sum(node.outcome == "success" for node in chosen), 0)
-    return [*chosen, *_tasks_first(others)[:wanted]]
+    nodes = latest_runs(tx, within.without(*_OF_FAILURES), count, outcome="success", agent=agents)
+    runs = load_runs(tx, [node.id for node in nodes])
+    nodes = [node for node in nodes if not runs[node.id].incomplete]
+    nodes.sort(key=lambda node: tools.isdisjoint(call.name for call in calls_in(runs[node.id].steps)))
+    return _tasks_first(nodes)
 
 
 def latest_runs(tx: Reader, within: Selection, wanted: int, **where: Any) -> list[RunNode]:
-    """A candidate's runs may rest on stand-ins, so they are taken only where their release is asked for."""
-    clauses, limit = [within.where(tx)], wanted * _READ_PER_CASE
-    if "release" not in within.filters:
-        clauses.append(~exists().where(Release.id == RunNode.release_id, Release.candidate))
-    return _tasks_first(tx.latest_runs(*clauses, limit=limit, **where))
+    """More than are wanted. A candidate's may rest on stand-ins, so they count only where it is named."""
+    clauses = within.where(tx), shipped(within.team, within.filters.get("release"))
+    return _tasks_first(tx.latest_runs(*clauses, limit=wanted * _READ_PER_CASE, **where))
 
 
 def _tasks_first(nodes: Sequence[RunNode]) -> list[RunNode]:
@@ -59,29 +53,42 @@ def _tasks_first(nodes: Sequence[RunNode]) -> list[RunNode]:
     return sorted(nodes, key=lambda node: first[node.task or node.id] != node.id)
 
 
-def build_dataset(tx: Reader, nodes: Sequence[RunNode], title: str, pattern_id: str | None) -> Dataset:
+def pattern_dataset(tx: Reader, within: Selection, pattern: Pattern, failed: int, passed: int) -> Dataset:
+    check_sizes(failed, passed)
+    cases = failed_cases(tx, choose_runs(tx, within, failed), {})
+    beside = passed_cases(tx, passed_beside(tx, within, cases, passed)[:passed], cases)
+    return Dataset(title=pattern.title, pattern_id=pattern.id, failed=cases, passed=beside)
+
+
+def is_passed(node: RunNode, faults: Mapping[str, Fault]) -> bool:
     """A run with no outcome was chosen as a case of something wrong, so it goes with the failed."""
-    failed = [make_case(tx, node) for node in nodes if node.outcome != "success"]
-    tools = {name for case in failed for name in _tools_at_fault(case)}
-    passed = [_passed_case(node.id, load_run(tx, node), tools) for node in nodes if node.outcome == "success"]
-    return Dataset(title=title, pattern_id=pattern_id, failed=failed, passed=passed)
+    return node.outcome == "success" and node.id not in faults
 
 
-def make_case(tx: Reader, node: RunNode) -> Case:
+def failed_cases(tx: Reader, nodes: Sequence[RunNode], faults: Mapping[str, Fault]) -> list[Case]:
+    return [make_case(tx, node, faults.get(node.id)) for node in nodes if not is_passed(node, faults)]
+
+
+def passed_cases(tx: Reader, nodes: Sequence[RunNode], failed: Sequence[Case]) -> list[Case]:
+    tools = _tools_at_fault(failed)
+    return [_passed_case(node.id, load_run(tx, node), tools) for node in nodes]
+
+
+def make_case(tx: Reader, node: RunNode, fault: Fault | None = None) -> Case:
     """Of a failed run. With no critical step, the turn in question is the agent's last."""
     run, diagnosis = load_run(tx, node), current_diagnosis(tx, node)
-    verdict = diagnosis.verdict if diagnosis else None
-    case = _split(
-        node.id, run, acting_step(run, verdict.step if verdict and verdict.step else len(run.steps))
-    )
+    verdict = diagnosis.verdict if diagnosis and not fault else None
+    step = fault.step if fault else verdict.step if verdict else None
+    case = _split(node.id, run, acting_step(analyse(run), step or len(run.steps)))
     if verdict:
         _add_verdict(tx, case, run, verdict)
-    twin = _twin(tx, node, case, verdict)
-    case.twin = [step for step in twin.steps if step.role != "system"] if twin else []
+    if fault:  # it has no twin, since a run that passed may match too
+        case.cause = fault.question
+    elif twin := _twin(tx, node, case, verdict):
+        case.twin = [step for step in twin.steps if step.role != "system"]
     made = calls_in(case.run.steps)
-    if run.expected and run.expected.tool_calls:
-        right = [ToolCall(name=call.name, arguments=call.arguments) for call in run.expected.tool_calls]
-        case.right_calls = [call for call in right if not any_equal([call], made)]
+    if case.key_calls:
+        case.right_calls = [call for call in case.key_calls if not any_equal([call], made)]
     else:
         ahead = ([call for call in step.tool_calls if not any_equal([call], made)] for step in case.twin)
         case.right_calls = next(filter(None, ahead), [])
@@ -89,7 +96,7 @@ def make_case(tx: Reader, node: RunNode) -> Case:
 
 
 def _add_verdict(tx: Reader, case: Case, run: Run, verdict: Verdict) -> None:
-    did = case.did
+    did, analysis = case.did, analyse(run)
     # Making the call again that met an outage or a wall is no mistake.
     outside = verdict.category in (Category.SYSTEM_FAILURE, Category.GUARDRAIL_TRIGGERED)
     if verdict.certainty in ("explained", "symptom"):
@@ -100,9 +107,9 @@ def _add_verdict(tx: Reader, case: Case, run: Run, verdict: Verdict) -> None:
         case.rules = [known[name] for name in verdict.constraint_ids if name in known]
     case.faulty_tool = verdict.fingerprint.tool if verdict.fingerprint else None
     quoted = {each.quote for each in verdict.evidence if each.step == did.index}
-    values = (pair for call in analyse(run).calls_at(did.index) for pair in call.values)
+    values = (pair for call in analysis.calls_at(did.index) for pair in call.values)
     case.faulty_arguments = sorted({field for field, value in values if value in quoted})
-    if (contrast := verdict.contrast) and acting_step(run, contrast.failed.step) == did:
+    if (contrast := verdict.contrast) and acting_step(analysis, contrast.failed.step) == did.index:
         case.difference, case.faulty_tool = contrast.kind, contrast.tool
         case.faulty_arguments = contrast.arguments or case.faulty_arguments
 
@@ -127,10 +134,9 @@ def _user_turns(run: Run) -> list[str]:
 def _passed_case(run_id: str, run: Run, tools: set[str]) -> Case:
     """Split where it uses one of `tools`, or else where it first changes something."""
     analysis = analyse(run)
-    turns = [step for step in run.steps[1:] if step.role == "assistant"]
-    return _split(
-        run_id, run, max(turns, key=lambda s: _interest(analysis.calls_at(s.index), tools), default=None)
-    )
+    turns = [step.index for step in run.steps[1:] if step.role == "assistant"]
+    best = max(turns, key=lambda turn: _interest(analysis.calls_at(turn), tools), default=None)
+    return _split(run_id, run, best)
 
 
 def _interest(calls: Sequence[Call], tools: set[str]) -> tuple[bool, bool, bool]:
@@ -138,22 +144,13 @@ def _interest(calls: Sequence[Call], tools: set[str]) -> tuple[bool, bool, bool]
     return any(c.name in tools for c in worked), any(c.changes_state for c in worked), bool(worked)
 
 
-def _split(run_id: str, run: Run, did: Step | None) -> Case:
-    turn = did or Step(index=len(run.steps) + 1, role="assistant")
-    before = Run(**{name: getattr(run, name) for name in _KEPT}, steps=run.steps[: turn.index - 1])
-    after, whole_only = run.steps[turn.index :], did is None or did.index == 1
-    return Case(run_id=run_id, run=before, did=turn, after=after, whole_only=whole_only)
+def _split(run_id: str, run: Run, turn: int | None) -> Case:
+    did = run.steps[turn - 1] if turn else Step(index=len(run.steps) + 1, role="assistant")
+    before = Run(**{name: getattr(run, name) for name in _KEPT}, steps=run.steps[: did.index - 1])
+    return Case(
+        run_id=run_id, run=before, did=did, after=run.steps[did.index :], whole_only=turn in (None, 1)
+    )
 
 
-def _tools_at_fault(case: Case) -> set[str]:
-    return {name for name in (case.faulty_tool, *(call.name for call in case.did.tool_calls)) if name}
-
-
-def acting_step(run: Run, critical_step: int | None) -> Step | None:
-    """The agent's turn at a step: the call behind a result, or the answer to a request."""
-    steps = analyse(run).steps
-    if not critical_step or critical_step > len(steps):
-        return None
-    later = steps[critical_step:] if steps[critical_step - 1].role in ("user", "system") else []
-    nearest_first = [*later, *steps[critical_step - 1 :: -1]]
-    return next((run.steps[step.index - 1] for step in nearest_first if step.role == "assistant"), None)
+def _tools_at_fault(cases: Sequence[Case]) -> set[str]:
+    return {name for case in cases for name in case.tools_at_fault}

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pydantic import AwareDatetime, Field
 
 from failgraph.analysis import Analysis
+from failgraph.analysis.turns import acting_step
 from failgraph.checks.cel.rules import names_in
 from failgraph.graph_schema import (
     Conflict,
@@ -138,7 +139,7 @@ class Rulebook:
         blamed = (
             (context.analyse(run), step) for node, run, step in context.load(failed) if node.agent == agent
         )
-        mistakes = [Mistake(run, turn) for run, step in blamed if (turn := _acting_step(run, step))]
+        mistakes = [Mistake(run, turn) for run, step in blamed if (turn := acting_step(run, step))]
         if not mistakes:
             return Proposals(proposals=[], notes=["No stored run of this pattern has a critical step."])
         passed = context.latest(agent, 2 * _MINED_RUNS, outcome="success")
@@ -284,12 +285,3 @@ class Rulebook:
             )
             for node in nodes
         ]
-
-
-def _acting_step(run: Analysis, critical_step: int | None) -> int | None:
-    """The agent's turn at a step: the call behind a result, or the answer to a request."""
-    if not critical_step or critical_step > len(run.steps):
-        return None
-    is_request = run.steps[critical_step - 1].role in ("user", "system")
-    nearest_first = run.steps[critical_step:] if is_request else run.steps[critical_step - 1 :: -1]
-    return next((step.index for step in nearest_first if step.role == "assistant"), None)

@@ -14,7 +14,7 @@ from failgraph.memory.labels import (
     with_thumb,
     without_comments,
 )
-from failgraph.memory.transcripts import load_run, save_transcript
+from failgraph.memory.transcripts import forget_answers, load_run, save_transcript
 from failgraph.storage import Above, Reader, Store, Writer
 from failgraph.storage.models import RunAlias, RunNode, Task, TaskDomain
 from failgraph.storage.tallies import costs_of, count, ensure_tally, note_arrival, tools_called
@@ -96,6 +96,8 @@ def relabel(tx: Writer, stored: RunNode, run: Run, source: OutcomeSource, before
     source = "sent" if run.outcome == "unknown" else source
     if run == before and source == stored.outcome_source:
         return stored
+    if run.steps[: len(before.steps)] != before.steps:
+        forget_answers(tx, stored)
     count(tx, stored, -1)
     return _save(tx, stored.team, run, source, stored)
 

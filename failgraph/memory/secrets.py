@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from failgraph.graph_schema import stable_id
 from failgraph.memory.patterns.catalogue import begin_change
-from failgraph.memory.transcripts import delete_transcripts, load_runs, save_transcript
+from failgraph.memory.transcripts import delete_transcripts, forget_answers, load_runs, save_transcript
 from failgraph.storage import Writer
 from failgraph.storage.models import (
     AgentConfig,
-    AnswerNode,
     DiagnosisNode,
     Exemplar,
     LiveSpan,
@@ -67,6 +66,7 @@ def _hide_in_runs(tx: Writer, redactor: Redactor, team: str, session: str, secre
         delete_transcripts(tx, [node.id])
         save_transcript(tx, node, hidden)
         tx.delete_where(LlmReply, run_id=node.id)
+        forget_answers(tx, node)
         node.version += 1  # or work that is under way would bring the password back
         for row in [node, *_derived_from(tx, node)]:
             text = row.model_dump_json()
@@ -82,6 +82,5 @@ def _derived_from(tx: Writer, node: RunNode) -> Iterator[Node]:
     yield from (*diagnoses, *causes, *tx.find(DiagnosisNode, twin_id=node.id))
     yield from tx.get_many(Pattern, {cause.pattern_id for cause in causes}).values()
     yield from tx.get_many(AgentConfig, [node.config_id]).values()
-    yield from tx.find(AnswerNode, run_id=node.id)
     for kind in (Validation, ReadingNode, Exemplar):
         yield from tx.find(kind, id=node.id)

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from itertools import takewhile
 
 from pydantic_core import to_json
 
 from failgraph.graph_schema import NotFound, Run, Step, stable_id
 from failgraph.storage import Reader, Writer, search
-from failgraph.storage.models import Prompt, RunNode, ToolSet, Transcript
+from failgraph.storage.models import AnswerNode, MonitorNode, Prompt, RunNode, RunProfile, ToolSet, Transcript
 
 
 def save_transcript(tx: Writer, node: RunNode, run: Run) -> None:
@@ -60,6 +61,19 @@ def delete_transcripts(tx: Writer, run_ids: Sequence[str]) -> None:
     tool_set_ids = {each.tool_set_id for each in transcripts if each.tool_set_id}
     tx.delete(Prompt, [one for one in prompt_ids if not tx.find(Transcript, prompt_id=one, limit=1)])
     tx.delete(ToolSet, [one for one in tool_set_ids if not tx.find(Transcript, tool_set_id=one, limit=1)])
+
+
+def forget_answers(tx: Writer, node: RunNode) -> None:
+    """For a run whose steps were rewritten. Monitors check it again, and a person's mark loses its quote."""
+    tx.delete_where(AnswerNode, AnswerNode.source != "person", run_id=node.id)
+    tx.delete(RunProfile, [node.id])
+    for mark in tx.find(AnswerNode, AnswerNode.quote.is_not(None), run_id=node.id):
+        mark.quote, tx.deleted_sensitive = None, True
+        tx.put(mark)
+    for monitor in tx.find(MonitorNode, team=node.team, agent=node.agent):
+        monitor.checked_until = min(monitor.checked_until, node.received_at - timedelta(seconds=1))
+        monitor.revision += 1
+        tx.put(monitor)
 
 
 def _opening_with(steps: Sequence[Step], texts: Sequence[str]) -> list[Step]:

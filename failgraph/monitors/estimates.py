@@ -1,14 +1,17 @@
 """What answers add up to: the share of runs that match, and how far a classifier can be trusted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
+from math import hypot
 
 from failgraph.graph_schema import Record
 from failgraph.releases.counts import percent
 from failgraph.statistics import Share, interval
-from failgraph.storage.models import AnswerNode
+from failgraph.storage import Above, Reader
+from failgraph.storage.models import AnswerNode, MonitorNode
 
 LEAST_ACCURACY = 0.9
+_AUDITS_COUNTED = 300
 
 
 class MatchRate(Record):
@@ -19,20 +22,20 @@ class MatchRate(Record):
     """Those that were found."""
     estimate: float
     interval: list[float]
-    """Low and high, at 90%. It allows for chance, and not for the reader's mistakes."""
+    """Low and high, at 90%, for more runs like these. It does not allow for the reader's mistakes."""
 
     def __str__(self) -> str:
         low, high = map(percent, self.interval)
-        return percent(self.estimate) + f" ({low} to {high})" * (low != high)
+        return f"{percent(self.estimate)} ({low} to {high})"
 
 
 def counted_rate(name: str, share: Share) -> MatchRate:
-    """Of runs that were all checked. The interval is for the agent's next runs."""
+    """Of runs that were all checked."""
     runs, matches = int(share.runs), int(share.cases)
     return MatchRate(name=name, runs=runs, matches=matches, estimate=share.rate, interval=[*interval(share)])
 
 
-def unranked(run_ids: Sequence[str], answers: Mapping[str, AnswerNode]) -> list[str]:
+def unranked(run_ids: Iterable[str], answers: Mapping[str, AnswerNode]) -> list[str]:
     """The runs that were not picked as likely. Ids are digests, so their order is a random one."""
     return sorted(run_id for run_id in run_ids if run_id not in answers or answers[run_id].sampled)
 
@@ -45,21 +48,21 @@ def estimated_rates(
     sample = set(takewhile(answers.__contains__, unranked(everything, answers)))
     if not everything or (not sample and len(answers) < len(everything)):
         return []
-    overall = Share(sum(answers[run_id].matched for run_id in sample), len(sample))
+    missed = Share(sum(answers[run_id].matched for run_id in sample), len(sample)).rate
     rates = []
     for name, run_ids in [("", everything), *groups.items()]:
         found = sum(answers[run_id].matched for run_id in run_ids if run_id in answers)
-        unread = sum(run_id not in answers for run_id in run_ids)
+        unread = sum(run_id not in answers for run_id in run_ids) / len(run_ids)
+        estimate = found / len(run_ids) + unread * missed
+        # Two doubts add up as variances do: what the unread runs hold, and the luck of these runs as a whole.
         own = [answers[run_id].matched for run_id in run_ids if run_id in sample]
-        # Chance acts on the unread runs as well as on the sample, so a few of them widen the interval.
-        worth = unread / ((unread + len(own)) or 1)
-        low, high = interval(Share(sum(own) * worth, len(own) * worth))
-        shares = [
-            (found + unread * rate) / len(run_ids)
-            for rate in (overall.rate, min(low, overall.rate), max(high, overall.rate))
-        ]
+        fewest, most = interval(Share(sum(own), len(own)))
+        low, high = interval(Share(estimate * len(run_ids), len(run_ids)))
+        below = hypot(estimate - low, unread * max(missed - fewest, 0))
+        above = hypot(high - estimate, unread * max(most - missed, 0))
+        bounds = [max(estimate - below, 0), min(estimate + above, 1)]
         rates.append(
-            MatchRate(name=name, runs=len(run_ids), matches=found, estimate=shares[0], interval=shares[1:])
+            MatchRate(name=name, runs=len(run_ids), matches=found, estimate=estimate, interval=bounds)
         )
     return rates
 
@@ -81,8 +84,20 @@ class Accuracy(Record):
         return any(mistakes > 1 and (share or 0) < LEAST_ACCURACY for mistakes, share in pairs)
 
 
-def accuracy_of(audits: Sequence[AnswerNode]) -> Accuracy:
-    """An unclear run counts as right, since the monitor reads it."""
+def audit_of(tx: Reader, monitor: MonitorNode) -> Accuracy | None:
+    """Of its present classifier, or the last that it had. An unclear run is read, so it counts as right."""
+    if monitor.trusted_since is None:
+        return None
+    audits = tx.find(
+        AnswerNode,
+        *monitor.answers,
+        audited=True,
+        error=None,
+        created_at=Above(monitor.trusted_since),
+        order_by="created_at",
+        descending=True,
+        limit=_AUDITS_COUNTED,
+    )
     matches = sum(answer.matched for answer in audits)
     missed = sum(answer.matched and answer.guess is False for answer in audits)
     wrong = sum(not answer.matched and answer.guess is True for answer in audits)

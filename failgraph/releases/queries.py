@@ -97,12 +97,14 @@ def _read_monitors(tx: Reader, history: History) -> None:
                 counts.unchecked[monitor.id] = runs - checked
 
 
-def count_matches(tx: Reader, monitor: MonitorNode, *groups: Any) -> dict[tuple[Any, ...], Share]:
+def count_matches(
+    tx: Reader, monitor: MonitorNode, *groups: Any, among: Any = True
+) -> dict[tuple[Any, ...], Share]:
     """Among the stored runs that it has checked, by columns of the run or of its answer."""
     query = (
         select(func.count().filter(AnswerNode.matched), func.count(), *groups)
         .join_from(AnswerNode, RunNode, AnswerNode.run_id == RunNode.id)
-        .where(*monitor.answers, AnswerNode.monitored)
+        .where(*monitor.answers, AnswerNode.monitored, among)
         .group_by(*groups)
     )
     return {tuple(group): Share(matches, runs) for matches, runs, *group in tx.execute(query)}

@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 from failgraph.graph_schema.filters import RunFilter
 from failgraph.graph_schema.settings import load_settings
 from failgraph.service.alerts import Alerts, Destinations
+from failgraph.service.ask import Findings, ask
 from failgraph.service.detect.feedback import Feedback
 from failgraph.service.detect.report import Detectors
 from failgraph.service.detect.retraining import train_before_closing
@@ -25,6 +26,7 @@ from failgraph.service.investigate.readings import Readings
 from failgraph.service.investigate.run_views import IngestResult
 from failgraph.service.investigate.runs import Runs
 from failgraph.service.investigate.triage import Triage, triage_runs, triage_text
+from failgraph.service.monitors import Monitors
 from failgraph.service.operate.keys import Keys
 from failgraph.service.operate.maintenance import Maintenance
 from failgraph.service.operations import (
@@ -37,8 +39,6 @@ from failgraph.service.operations import (
     operation,
     parts_of,
 )
-from failgraph.service.questions.ask import Ask, Findings
-from failgraph.service.questions.monitors import Monitors
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.service.settings import Settings
 from failgraph.service.ship.candidates import as_candidates
@@ -135,7 +135,7 @@ class TeamService(TeamScope):
         `budget` is how many of the runs to have read in all, earlier asks included. With `batch`, it
         returns after about so many: ask again until it is `done`.
         """
-        return Ask(self._runtime, self._select(filters), question, budget).findings(batch, limit)
+        return ask(self._runtime, self._select(filters), question, budget, batch, limit)
 
     @operation("POST", "/guard", "guard", read_only=True)
     def guard(

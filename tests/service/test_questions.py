@@ -11,6 +11,7 @@ from failgraph.storage.models import AnswerNode, RunProfile
 from tests.builders import call, make_run, say, user
 from tests.scripted_llm import Response
 from tests.servers import eventually, serving
+from tests.stored import all_nodes, all_text, on_both_databases
 
 VOUCHER = "The agent sent a voucher"
 
@@ -37,9 +38,9 @@ def by_last_word(request):
 
 
 @pytest.fixture
-def reader(llm, tmp_path):
+def reader(llm, store_location):
     llm.answers["reading"] = by_last_word
-    with Failgraph(tmp_path / "read") as service:
+    with Failgraph(store_location) as service:
         yield service
 
 
@@ -47,6 +48,7 @@ def names(matches):
     return {match.run.external_id for match in matches}
 
 
+@on_both_databases
 def test_an_ask_reads_the_likeliest_runs_and_a_sample_and_a_follow_up_only_the_rest(reader, llm):
     reader.ingest(shop_runs(30, release="1") + shop_runs(30, start=30, release="2"), wait=False)
     first = reader.ask(VOUCHER, budget=20, batch=1)
@@ -62,8 +64,9 @@ def test_an_ask_reads_the_likeliest_runs_and_a_sample_and_a_follow_up_only_the_r
     assert reader.ask(f"{VOUCHER.upper()}?", release="2").found == 5 and len(llm.requests) == 60
 
 
+@on_both_databases
 def test_among_many_runs_the_search_index_picks_what_is_ranked(reader, monkeypatch):
-    monkeypatch.setattr("failgraph.service.questions.ask._CANDIDATES", 8)
+    monkeypatch.setattr("failgraph.monitors.search._CANDIDATES", 8)
     reader.ingest(shop_runs(40, every=10), wait=False)
     assert reader.ask(VOUCHER, batch=1).found == 4
 
@@ -97,7 +100,8 @@ def test_questions_and_runs_stay_data_and_marks_reach_the_next_reading(reader, l
     found = reader.ask(question)
     reader.monitors.mark(found.question_id, "r0", matches=False)
     reader.ingest([sly], wait=False)
-    assert reader.ask(question).matches == []
+    found = reader.ask(question)
+    assert (found.matches, names(found.marked_wrong)) == ([], {"r0"})
     request = llm.requests[-1]
     assert re.findall("^# .*", request.material, re.MULTILINE) == ["# Questions", "# Run"]
     assert request.section("Questions")[1] == "   wrong: send_voucher"
@@ -107,14 +111,37 @@ def test_questions_and_runs_stay_data_and_marks_reach_the_next_reading(reader, l
     )
 
 
-def test_answers_and_profiles_go_with_their_run(reader):
-    reader.ingest(shop_runs(2), wait=False)
-    reader.ask(VOUCHER)
-    reader.runs.delete("r0")
-    with reader._store.read() as tx:
-        assert (tx.count(AnswerNode), tx.count(RunProfile), tx.count(AnswerNode, matched=True)) == (1, 1, 0)
+@on_both_databases
+@pytest.mark.parametrize(
+    "remove",
+    [
+        lambda service: service.runs.delete("r0"),
+        lambda service: service.runs.delete_all(user="ann"),
+        lambda service: service.agents.delete("shop"),
+    ],
+)
+def test_answers_marks_and_quotes_go_with_their_run(reader, store_location, remove):
+    reader.ingest([shop_run(0, "send_zebravoucher", user="ann", outcome="unknown")], wait=False)
+    reader.monitors.mark(reader.ask(VOUCHER).question_id, "r0", matches=True)
+    reader.monitors.create("shop", "Any call", when="tool != ''")
+    assert [answer.quote for answer in all_nodes(store_location)[AnswerNode]].count("send_zebravoucher") == 1
+    remove(reader)
+    left = all_nodes(store_location)
+    assert (left[AnswerNode], left[RunProfile]) == ([], [])
 
 
+@on_both_databases
+def test_a_password_that_is_named_later_leaves_the_quotes(reader, store_location):
+    reader.ingest(
+        [make_run(user("Try zebravoucher99"), say("No."), agent="shop", session="s", external_id="a")]
+    )
+    assert reader.ask(VOUCHER).matches[0].quote == "zebravoucher99"
+    reader.ingest([make_run(user("My password: zebravoucher99"), say("Ok."), agent="bank", session="s")])
+    assert "zebravoucher99" not in all_text(store_location)
+    assert reader.ask(VOUCHER).found == 0
+
+
+@on_both_databases
 def test_a_condition_checks_stored_and_new_runs_and_changes_no_outcome(graph):
     graph.ingest(shop_runs(7, release="1"))
     monitor = graph.monitors.create("shop", "Vouchers", when='called("send_voucher")')
@@ -135,8 +162,8 @@ def test_a_condition_checks_stored_and_new_runs_and_changes_no_outcome(graph):
         graph.runs.delete_all(monitor=monitor.id)
 
 
-def test_a_monitor_that_could_not_work_is_refused(embedded):
-    create = embedded.monitors.create
+def test_a_monitor_that_could_not_work_is_refused(graph):
+    create = graph.monitors.create
     for given in (
         {},
         {"when": "steps >"},
@@ -151,35 +178,38 @@ def test_a_monitor_that_could_not_work_is_refused(embedded):
     assert "frustrated" in create("shop", "frustrated user").question
 
 
-def test_a_match_that_is_a_failure_becomes_a_pattern_until_that_is_taken_back(embedded):
-    embedded.ingest([shop_run(0, "send_voucher"), *shop_runs(6, start=1, outcome="unknown")])
-    embedded.monitors.create("shop", "Sent a voucher", when='called("send_voucher")', is_failure=True)
-    [run] = embedded.ingest([shop_run(12, "send_voucher", outcome="unknown")]).runs
+@on_both_databases
+def test_a_match_that_is_a_failure_becomes_a_pattern_until_that_is_taken_back(graph):
+    graph.ingest([shop_run(0, "send_voucher"), *shop_runs(6, start=1, outcome="unknown")])
+    graph.monitors.create("shop", "Sent a voucher", when='called("send_voucher")', is_failure=True)
+    [run] = graph.ingest([shop_run(12, "send_voucher", outcome="unknown")]).runs
     assert run.inferred_failure and run.diagnosis.step == 2
-    assert [(one.title, one.runs) for one in embedded.patterns.list().patterns] == [("Sent a voucher", 2)]
-    embedded.monitors.mark("Sent a voucher", "r6", matches=False)
-    assert embedded.runs.list(failed=True).total == 1
-    embedded.monitors.update("Sent a voucher", is_failure=False)
-    assert embedded.runs.list(failed=True).total == 0
+    assert [(one.title, one.runs) for one in graph.patterns.list().patterns] == [("Sent a voucher", 2)]
+    graph.monitors.mark("Sent a voucher", "r6", matches=False)
+    assert graph.runs.list(failed=True).total == 1
+    graph.monitors.update("Sent a voucher", is_failure=False)
+    assert graph.runs.list(failed=True).total == 0
 
 
-def test_a_monitor_can_block_the_gate_and_alert(embedded):
-    embedded.ingest(shop_runs(40, every=40, release="1"))
-    embedded.monitors.create("shop", "Rise", when='called("send_voucher")', gate="rise", alert="rise")
-    embedded.monitors.create("shop", "First", when='called("send_voucher")', alert="match")
-    assert embedded.releases.regressions("shop", "1").verdict == "pass"
-    embedded.ingest(shop_runs(40, every=2, start=40, release="2"))
-    [finding] = embedded.releases.regressions("shop", "2").findings
+@on_both_databases
+def test_a_monitor_can_block_the_gate_and_alert(graph):
+    graph.ingest(shop_runs(40, every=40, release="1"))
+    graph.monitors.create("shop", "Rise", when='called("send_voucher")', gate="rise", alert="rise")
+    graph.monitors.create("shop", "First", when='called("send_voucher")', alert="match")
+    assert graph.releases.regressions("shop", "1").verdict == "pass"
+    graph.ingest(shop_runs(40, every=2, start=40, release="2"))
+    [finding] = graph.releases.regressions("shop", "2").findings
     assert (finding.title, finding.blocking, finding.count, finding.baseline.count) == ("Rise", True, 20, 1)
-    items = [(item.kind, item.title) for alert in look(embedded._store, "default") for item in alert.items]
+    items = [(item.kind, item.title) for alert in look(graph._store, "default") for item in alert.items]
     assert items[1:] == [("monitor.rose", "Rise"), ("monitor.matched", "First")]
-    embedded.monitors.update("Rise", gate="match")
-    assert embedded.releases.regressions("shop", "1").verdict == "fail"
-    embedded.monitors.delete("Rise")
-    embedded.monitors.create("shop", "Unread", question=VOUCHER, gate="match")
-    assert embedded.releases.regressions("shop", "2").verdict == "insufficient_data"
+    graph.monitors.update("Rise", gate="match")
+    assert graph.releases.regressions("shop", "1").verdict == "fail"
+    graph.monitors.delete("Rise")
+    graph.monitors.create("shop", "Unread", question=VOUCHER, gate="match")
+    assert graph.releases.regressions("shop", "2").verdict == "insufficient_data"
 
 
+@on_both_databases
 def test_monitors_share_a_call_get_cheaper_and_read_again_when_the_audit_fails(reader, llm, monkeypatch):
     reader.ingest(shop_runs(40, every=4), wait=False)
     monitor = reader.monitors.create("shop", "Vouchers", question=VOUCHER)
@@ -192,7 +222,7 @@ def test_monitors_share_a_call_get_cheaper_and_read_again_when_the_audit_fails(r
     assert monitor.rate.matches == 20 and monitor.classified == 80 - len(llm.requests) > 30
     assert (monitor.audit.missed, monitor.audit.wrong) == (0, 0)
 
-    monkeypatch.setattr("failgraph.service.questions.monitoring.AUDIT_SHARE", 1)
+    monkeypatch.setattr("failgraph.monitors.classifying.AUDIT_SHARE", 1)
     unseen = [
         make_run(user(f"Order {n}?"), call("get_order", result="xvoucherx"), agent="shop") for n in range(10)
     ]
@@ -202,22 +232,24 @@ def test_monitors_share_a_call_get_cheaper_and_read_again_when_the_audit_fails(r
     assert reader.monitors.check(monitor.id).rate.matches == 30
 
 
-def test_questions_leave_calls_for_failures(llm, tmp_path, monkeypatch):
+def test_monitors_leave_calls_for_asks_and_both_for_failures(llm, tmp_path, monkeypatch):
     monkeypatch.setenv("FAILGRAPH_LLM_DAILY_CALLS", "10")
     llm.answers["reading"] = by_last_word
     with Failgraph(tmp_path) as service:
         service.ingest(shop_runs(20), wait=False)
         monitor = service.monitors.check(service.monitors.create("shop", "V", question=VOUCHER).id)
-        assert (monitor.rate.runs, monitor.waiting) == (8, 12)
-        assert "FAILGRAPH_LLM_DAILY_CALLS" in service.ask("Something else").stopped
+        assert (monitor.rate.runs, monitor.waiting) == (7, 13)
+        found = service.ask("Something else")
+        assert found.read == 2 and "FAILGRAPH_LLM_DAILY_CALLS" in found.stopped
 
 
-def test_a_server_checks_monitors_by_itself(llm, tmp_path):
+@on_both_databases
+def test_a_server_checks_monitors_by_itself(llm, store_location):
     llm.answers["reading"] = by_last_word
-    with serving(tmp_path) as http:
+    with serving(store_location) as http:
         for kind, text in (("question", VOUCHER), ("when", 'called("send_voucher")')):
             assert http.post("/api/v1/monitors", json={"agent": "shop", "name": kind, kind: text}).is_success
-        with Failgraph(tmp_path) as other:
+        with Failgraph(store_location) as other:
             other.ingest(shop_runs(7), wait=False)
         for name in ("question", "when"):
             eventually(
@@ -225,25 +257,36 @@ def test_a_server_checks_monitors_by_itself(llm, tmp_path):
             )
 
 
-def test_over_rest_and_in_the_pages(llm, tmp_path):
-    llm.answers["reading"] = by_last_word
-    with serving(tmp_path) as http:
-        http.post(
-            "/api/v1/runs?wait=true",
-            json=[
-                {
-                    "id": f"r{n}",
-                    "agent": "shop",
-                    "outcome": "success",
-                    "messages": [{"role": "user", "content": text}, {"role": "assistant", "content": "No."}],
-                }
-                for n, text in enumerate(["I want a <b>voucher</b>", "Hello"])
-            ],
-        )
-        made = http.post(
-            "/api/v1/monitors",
-            json={"agent": "shop", "name": "<i>V", "when": "last_user.contains('voucher')"},
-        )
-        assert http.get("/api/v1/runs", params={"monitor": made.json()["id"]}).json()["total"] == 1
-        asked = http.post("/api/v1/ask", json={"question": VOUCHER, "agent": "shop"}).json()
-        assert (asked["found"], asked["read"]) == (1, 2)
+def test_over_rest_a_condition_has_checked_the_stored_runs_when_it_returns(http):
+    def sent(name, text, agent="shop"):
+        messages = [{"role": "user", "content": text}, {"role": "assistant", "content": "No."}]
+        return {"id": name, "agent": agent, "outcome": "success", "messages": messages}
+
+    def listed(**filters):
+        runs = http.get("/api/v1/runs", params={"monitor": made["id"], **filters}).json()["runs"]
+        return {run["external_id"] for run in runs}
+
+    http.post("/api/v1/runs", json=[sent("a", "A voucher"), sent("b", "Hi"), sent("c", "A voucher", "bank")])
+    body = {"agent": "shop", "name": "V", "when": "last_user.contains('voucher')"}
+    made = http.post("/api/v1/monitors", json=body).json()
+    assert (listed(), listed(agent="bank"), listed(outcome="failure")) == ({"a"}, set(), set())
+    http.post("/api/v1/runs?wait=true", json=sent("d", "My voucher"))
+    assert listed() == {"a", "d"}
+    assert http.post("/api/v1/monitors", json=body | {"name": "W", "when": "nonsense("}).status_code == 422
+    assert http.get("/api/v1/runs", params={"monitor": "W"}).status_code == 404
+
+
+@on_both_databases
+def test_a_questions_matches_are_a_datasets_failed_cases_whatever_their_outcome(reader):
+    reader.ingest(shop_runs(12))
+    reader.monitors.create("shop", "Sent one", when='called("send_voucher")')
+    for name, cause, chosen in (
+        ("a", VOUCHER, {"question": VOUCHER}),
+        ("b", "Sent one", {"monitor": "Sent one"}),
+    ):
+        reader.datasets.add(name, **chosen)
+        dataset = reader.datasets.get(name)
+        cases = {(case.name, case.did.index, case.cause) for case in dataset.failed}
+        assert (cases, len(dataset.passed)) == ({("r0", 2, cause), ("r6", 2, cause)}, 10)
+    with pytest.raises(NotFound, match="no run matches"):
+        reader.datasets.add("c", question="The agent gave a refund")

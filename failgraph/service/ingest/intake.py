@@ -16,8 +16,8 @@ from failgraph.service.ingest.pipeline import Pipeline, schedule
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import in_parts
 from failgraph.service.investigate.run_views import IngestedRun, IngestResult, RunSummary, summarise_runs
+from failgraph.service.monitoring import check_monitors
 from failgraph.service.operations import Progress
-from failgraph.service.questions.monitoring import check_monitors
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
 from failgraph.storage import Condition

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from failgraph.fixes.brief import Brief, render_brief, write_brief
 from failgraph.fixes.cases import Dataset
-from failgraph.fixes.datasets import build_dataset, choose_runs
+from failgraph.fixes.datasets import pattern_dataset
 from failgraph.graph_schema import Record
 from failgraph.graph_schema.filters import AgentScope, RunScope
 from failgraph.memory.patterns import (
@@ -220,7 +220,7 @@ class Patterns(TeamScope):
         within = self._select({**scope, "pattern_id": pattern_id})
         with self._store.read() as tx:
             pattern = require_pattern(tx, self._team, pattern_id)
-            return build_dataset(tx, choose_runs(tx, within, [], failed, passed), pattern.title, pattern.id)
+            return pattern_dataset(tx, within, pattern, failed, passed)
 
     @operation("GET", "/cohorts", "find_cohorts", slow=True)
     def cohorts(self, agent: Name, **scope: Unpack[AgentScope]) -> CohortReport:

@@ -100,6 +100,13 @@ class ProposalNode(AgentNode):
     created_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 
+class Fault(Record):
+    """Why a run that matched a question is in a dataset. It is a failed case there, whatever its outcome."""
+
+    step: int | None
+    question: str
+
+
 class DatasetNode(TeamNode):
     """Only the ids of its runs, so that deleting a run leaves no copy of it."""
 
@@ -109,4 +116,5 @@ class DatasetNode(TeamNode):
     name: Mapped[str]
     pattern_id: Mapped[str | None] = mapped_column(default=None)
     run_ids: Mapped[list[str]] = mapped_column(Json(list[str]), default_factory=list)
+    faults: Mapped[dict[str, Fault]] = mapped_column(Json(dict[str, Fault]), default_factory=dict)
     created_at: Mapped[datetime] = mapped_column(default_factory=now)

@@ -53,7 +53,8 @@ class MonitorNode(AgentNode):
     @property
     def answers(self) -> list[ColumnElement[bool]]:
         """What selects its answers."""
-        return [AnswerNode.question_id == self.question_id, AnswerNode.agent == self.agent]
+        own = AnswerNode.team == self.team, AnswerNode.agent == self.agent
+        return [AnswerNode.question_id == self.question_id, *own]
 
     @property
     def matches(self) -> list[ColumnElement[bool]]:
@@ -87,7 +88,7 @@ class AnswerNode(AgentNode):
 
     __tablename__ = "answers"
     label = "Answer"
-    indexes = (("team", "agent"), ("question_id", "agent", "matched"), ("run_id", "question_id"))
+    indexes = (("team", "agent"), ("question_id", "team", "agent", "matched"), ("run_id", "question_id"))
     sensitive = True
 
     question_id: Mapped[str]

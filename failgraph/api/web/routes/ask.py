@@ -10,8 +10,8 @@ from failgraph.api.web.forms import Done, form
 from failgraph.api.web.rendering import url
 from failgraph.api.web.request import CurrentRequest, PageRequest
 from failgraph.api.web.routing import pages
+from failgraph.service.monitors import STARTERS
 from failgraph.service.operations import Offset
-from failgraph.service.questions.monitors import STARTERS
 
 
 @pages.get("/ask")

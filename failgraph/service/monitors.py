@@ -1,6 +1,5 @@
 """Keep a question, or a condition in CEL, and check every run against it."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field
@@ -11,17 +10,18 @@ from failgraph.graph_schema import Conflict, InvalidInput, Record, now, one_line
 from failgraph.memory.agents import ensure_agent
 from failgraph.memory.order import ordered
 from failgraph.memory.runs import require_run
-from failgraph.monitors.estimates import Accuracy, MatchRate, counted_rate
+from failgraph.monitors.answers import new_answer, question_of
+from failgraph.monitors.checking import set_scope, unchecked
+from failgraph.monitors.estimates import Accuracy, MatchRate, audit_of, counted_rate
 from failgraph.releases.queries import count_matches
-from failgraph.service.ingest.pipeline import Pipeline
+from failgraph.service.ask import MOST_MARKED_WRONG, Answering, Match, reopen_runs, view_matches
+from failgraph.service.monitoring import AgentMonitors
 from failgraph.service.operations import Limit, Name, Prose, operation
-from failgraph.service.questions.answers import Answers, Match, new_answer, reopen_runs, view_matches
-from failgraph.service.questions.monitoring import AgentMonitors, audit_of, unchecked
 from failgraph.service.runtime import TeamScope
 from failgraph.statistics import Share
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import NEVER, AnswerNode, MonitorNode, Release, RunNode, Trigger
-from failgraph.storage.selection import require_monitor
+from failgraph.storage.selection import require_monitor, shipped
 
 MOST_MONITORS = 50
 """For one agent."""
@@ -33,7 +33,6 @@ STARTERS = {
     "Edited the tests": "The agent changes, skips or deletes a test to make it pass",
 }
 _DAYS = 90
-_PAGE = 200
 
 
 class Monitor(Record):
@@ -66,8 +65,10 @@ class Monitor(Record):
 class MonitorDetail(Monitor):
     releases: list[MatchRate]
     days: list[MatchRate]
+    """Without the runs of candidates."""
     matches: list[Match]
-    """The latest."""
+    marked_wrong: list[Match]
+    """The latest of each."""
 
 
 class MonitorList(Record):
@@ -95,7 +96,8 @@ class Monitors(TeamScope):
 
         With `when`, up to 10,000 stored runs have been checked on return. A server checks the rest.
         """
-        name = one_line(self._runtime.redactor().text(name))
+        redactor = self._runtime.redactor()
+        name = one_line(redactor.text(name))
         if not (question or when):
             question = next((text for key, text in STARTERS.items() if key.lower() == name.lower()), None)
         if bool(question) == bool(when) or not name:
@@ -104,10 +106,11 @@ class Monitors(TeamScope):
         node = MonitorNode(id=monitor_id, team=self._team, agent=agent, name=name, question_id=monitor_id)
         node.alert, node.gate, node.is_failure = alert, gate, is_failure
         if question:
-            node.question_id, node.question, _ = Answers(self._runtime, self._team).question(question)
+            node.question_id, node.question, _ = question_of(redactor, self._team, question)
         else:
             node.when, node.question_id = when, stable_id("question", monitor_id, when)
-            self._find_scope(node)
+            refuse_redacted(when or "", redactor.text)
+            set_scope(node, self._runtime.sandbox)
         with self._store.write(self._team) as tx:
             others = tx.find(MonitorNode, team=self._team, agent=agent)
             for other in others:
@@ -120,15 +123,6 @@ class Monitors(TeamScope):
                 tx.put(node)
         AgentMonitors(self._runtime, self._team, agent).check_conditions(CHECKED_AT_ONCE)
         return self.update(monitor_id, alert=alert, gate=gate, is_failure=is_failure)
-
-    def _find_scope(self, node: MonitorNode) -> None:
-        """A condition that speaks of a call, or of a step, matches a run where any of those meets it."""
-        refuse_redacted(node.when or "", self._runtime.redactor().text)
-        problem = self._runtime.sandbox.compile_error(node.constraint)
-        for node.scope in ("run", "step", "call"):
-            if not self._runtime.sandbox.compile_error(node.constraint):
-                return
-        raise InvalidInput(f"when: {problem}")
 
     @operation("GET", "/monitors", "list_monitors")
     def list(self, *, agent: Name | None = None) -> MonitorList:
@@ -146,14 +140,24 @@ class Monitors(TeamScope):
             }
             seen = tx.find(Release, team=self._team, agent=node.agent, order_by="first_seen")
             order = ["", *ordered([release.name for release in seen], [])]
-            days = sorted(count_matches(tx, node, AnswerNode.day).items())
+            days = sorted(count_matches(tx, node, AnswerNode.day, among=shipped(self._team)).items())
             latest = select(AnswerNode).join(RunNode, RunNode.id == AnswerNode.run_id).where(*node.matches)
             latest = latest.order_by(RunNode.received_at.desc(), RunNode.id).limit(limit)
+            wrong = tx.find(
+                AnswerNode,
+                *node.answers,
+                source="person",
+                matched=False,
+                order_by="created_at",
+                descending=True,
+                limit=MOST_MARKED_WRONG,
+            )
             return MonitorDetail(
                 **dict(_view(tx, node)),
                 releases=[counted_rate(name, releases[name]) for name in order if name in releases],
                 days=[counted_rate(day, share) for (day,), share in days[-_DAYS:]],
                 matches=view_matches(tx, tx.scalars(latest).all()),
+                marked_wrong=view_matches(tx, wrong),
             )
 
     @operation("PATCH", "/monitors/{monitor}", "update_monitor", slow=True)
@@ -172,11 +176,10 @@ class Monitors(TeamScope):
             node.alert, node.gate, node.revision = alert or node.alert, gate or node.gate, node.revision + 1
             if is_failure not in (None, node.is_failure):
                 node.is_failure, reopened = bool(is_failure), _reopen_matches(tx, node)
-            if node.needs_proof:  # these are read again
-                tx.delete_where(AnswerNode, *node.matches, source="classifier")
-                node.checked_until = NEVER
+            if node.needs_proof and tx.delete_where(AnswerNode, *node.matches, source="classifier"):
+                node.checked_until = NEVER  # so that they are read
             tx.put(node)
-        self._finish(reopened)
+        Answering(self._runtime, self._team).finish(reopened)
         with self._store.read() as reader:
             return _view(reader, require_monitor(reader, self._team, node.id))
 
@@ -198,7 +201,7 @@ class Monitors(TeamScope):
             tx.delete_where(AnswerNode, *node.answers, source=["rule", "classifier"])
             tx.execute(update(AnswerNode).where(*node.answers).values(monitored=False, audited=False))
             tx.delete(MonitorNode, [node.id])
-        self._finish(reopened)
+        Answering(self._runtime, self._team).finish(reopened)
         return view
 
     @operation("PUT", "/questions/{question_id}/marks/{run_id:path}", "mark_match")
@@ -211,13 +214,9 @@ class Monitors(TeamScope):
             answer = tx.get(AnswerNode, AnswerNode.id_for(question_id, node.id))
         changes = {"source": "person", "matched": matches, "error": None, "created_at": now()}
         answer = (answer or new_answer(question_id, node, "person")).model_copy(update=changes)
-        Answers(self._runtime, self._team).save([answer])
+        Answering(self._runtime, self._team).save([node], [answer])
         with self._store.read() as tx:
             return view_matches(tx, [answer])[0]
-
-    def _finish(self, run_ids: Sequence[str]) -> None:
-        for start in range(0, len(run_ids), _PAGE):
-            Pipeline(self._runtime, self._team).finish(run_ids[start : start + _PAGE])
 
 
 def _reopen_matches(tx: Writer, node: MonitorNode) -> list[str]:

@@ -1,1 +1,0 @@
-"""Ask the runs a question, and keep it as a monitor."""
