@@ -134,11 +134,18 @@ def _known_query(operation: Operation) -> Callable[[Request], None]:
 
 
 def _triage(
-    service: Reading, file: _Traces, metrics: CurrentMetrics, agent: Name | None = None, partial: bool = False
+    service: Reading,
+    file: _Traces,
+    metrics: CurrentMetrics,
+    agent: Name | None = None,
+    partial: bool = False,
+    read: bool = False,
 ) -> Triage:
-    """Match runs, or `{"text": "..."}`, to known patterns. Stores nothing and calls no LLM."""
-    text = file.text()
-    answer = service.triage(file, agent=agent, partial=partial) if text is None else service.triage_text(text)
+    """Match runs, or `{"text": "..."}`, to known patterns. Stores nothing. Only `read` calls an LLM."""
+    if (text := file.text()) is None:
+        answer = service.triage(file, agent=agent, partial=partial, read=read)
+    else:
+        answer = service.triage_text(text)
     _account(answer, metrics)
     return answer
 

@@ -118,13 +118,16 @@ def _runner(function: Callable[..., int | None], *, writes: bool, json: bool) ->
     return run
 
 
+_FILTER_SHAPES = {"tag": list[str], "failed": bool, "unexplained": bool}
+
+
 def _parameters(function: Callable[..., object]) -> list[Parameter]:
     """With an option for each field of `**filters: Unpack[RunFilter]`, as text for the service to check."""
     function.__annotations__ = get_type_hints(function, include_extras=True)
     own, parameters = inspect.signature(function).parameters, []
     for one in spelled_out(function).parameters.values():
         if one.name not in own:
-            shape: Any = bool if one.default is False else (list[str] if one.name == "tag" else str) | None
+            shape: Any = _FILTER_SHAPES.get(one.name, str) | None
             flag, meaning = f"--{one.name.removesuffix('_id')}", get_args(one.annotation)[-1].description
             one = one.replace(
                 annotation=Annotated[shape, Option(flag, help=meaning, rich_help_panel="Which runs")]

@@ -15,6 +15,7 @@ from failgraph.cli.terminal import percent, say, section, table, write
 from failgraph.graph_schema import counted, one_line, printable
 from failgraph.graph_schema.filters import AgentScope, RunScope
 from failgraph.graph_schema.paths import describe_path
+from failgraph.graph_schema.verdicts import CERTAINTY_LABELS
 
 if TYPE_CHECKING:
     from failgraph.memory.patterns import Cluster, PatternSummary, Taxonomy
@@ -195,11 +196,7 @@ def show_patterns(page: PatternPage) -> None:
 
 
 def _title(pattern: PatternSummary) -> str:
-    return f"{_kind(pattern)}: " * (not pattern.explained) + one_line(pattern.title)
-
-
-def _kind(pattern: PatternSummary) -> str:
-    return {"explained": "Root cause", "symptom": "Symptom"}.get(pattern.certainty, "Likely step")
+    return f"{CERTAINTY_LABELS[pattern.certainty]}: " * (not pattern.explained) + one_line(pattern.title)
 
 
 def _sparkline(pattern: PatternSummary) -> str:
@@ -218,7 +215,7 @@ def show_pattern(pattern: PatternDetail) -> None:
         ("Pattern", f"{pattern.id} ({pattern.state}{', shared' * pattern.shared})"),
         ("Key", pattern.key),
         ("Category", pattern.category.label + subcategory),
-        (_kind(pattern), pattern.root_cause),
+        (CERTAINTY_LABELS[pattern.certainty], pattern.root_cause),
         ("Mechanism", pattern.mechanism),
         ("Shared as", pattern.shared_text if pattern.shared else None),
         ("Try", pattern.suggested_fix),

@@ -29,6 +29,7 @@ from failgraph.cli.terminal import (
     write,
 )
 from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, one_line
+from failgraph.graph_schema.verdicts import CERTAINTY_LABELS
 
 if TYPE_CHECKING:
     from failgraph.service.ingest.sources import PerRun
@@ -332,7 +333,7 @@ def _match_facts(match: Match) -> list[tuple[str, object]]:
     seen = f"{counted(match.runs, 'run')} of {', '.join(match.agents)}" + f", in {releases}" * bool(releases)
     return [
         ("Pattern", f"{match.pattern_id} ({match.category.label.lower()}{', muted' * match.muted})"),
-        ("Root cause", match.root_cause),
+        (CERTAINTY_LABELS[match.certainty], match.root_cause),
         ("Step", match.step),
         ("Seen", f"by team {match.shared_by}" if match.shared_by else seen),
         ("Why", match.reasons),

@@ -20,8 +20,6 @@ from failgraph.graph_schema import (
 
 _SUMMARY_LENGTH = 200
 _MOST_STEPS = 12
-
-
 _MOST_VIOLATIONS = 20
 
 
@@ -110,7 +108,9 @@ def _heading(report: Report) -> str:
     run = f"Run {name}" if name else "Run"
     if report.diagnosis:
         return f"{run}: {one_line(report.diagnosis.headline, 200)}"
-    return f"{run}: {'passed' if report.outcome == 'success' else 'no sign of failure'}"
+    if report.outcome == "success":
+        return f"{run}: passed"
+    return f"{run}: {'suspected, with no proof of failure' if report.violations else 'no sign of failure'}"
 
 
 def _sections(report: Report) -> list[_Section]:
@@ -120,7 +120,7 @@ def _sections(report: Report) -> list[_Section]:
         ("Outcome", "not recorded" if report.outcome == "unknown" else report.outcome),
     ]
     if verdict is None and report.outcome == "unknown":
-        facts.append(("If it failed", "Add `--outcome failure` to see the likeliest steps."))
+        facts.append(("If it failed", "Add `--outcome failure` to see the likeliest cause."))
     sections = [
         _Section(None, [*(finding_rows(verdict) if verdict else []), *facts]),
         _Section("Evidence", [(_at(e.step), f'"{e.quote}"') for e in verdict.evidence] if verdict else []),

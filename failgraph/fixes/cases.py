@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic import Field, JsonValue, ValidationError
 
+from failgraph.analysis import Analysis, analyse
 from failgraph.graph_schema import (
     Category,
     Constraint,
@@ -19,6 +20,7 @@ from failgraph.graph_schema import (
     ToolCall,
     counted,
 )
+from failgraph.text import ToolEffect
 from failgraph.traces import decode_text
 
 
@@ -44,6 +46,12 @@ class Case(Record):
     """What a passed twin or the answer key has in its place."""
     twin: list[Step] = Field(default_factory=list)
     """The steps of a passed run of the same task."""
+    effects: dict[str, ToolEffect] = Field(default_factory=dict)
+    """The owner's word on what each tool does."""
+
+    def analyse(self, run: Run, *, partial: bool = False) -> Analysis:
+        """This run, or another of the same agent."""
+        return analyse(run, partial=partial, effects=self.effects)
 
     @property
     def name(self) -> str:

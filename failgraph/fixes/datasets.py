@@ -13,11 +13,25 @@ from failgraph.storage import Reader
 from failgraph.storage.models import Pattern, RunNode, Validation
 from failgraph.storage.models.fixes import Fault
 from failgraph.storage.selection import Selection, shipped
+from failgraph.text import ToolEffect
 
 MOST_CASES = 1000
 _READ_PER_CASE = 4
 _OF_FAILURES = ("outcome", "failed", "unexplained", "pattern_id", "search", "monitor")
-_KEPT = ("external_id", "agent", "release", "model", "domain", "task", "environment", "tools", "expected")
+_KEPT = (
+    "external_id",
+    "agent",
+    "release",
+    "model",
+    "domain",
+    "task",
+    "environment",
+    "user",
+    "tools",
+    "expected",
+)
+
+Effects = Mapping[str, ToolEffect]
 
 
 def check_sizes(failed: int, passed: int) -> None:
@@ -53,10 +67,12 @@ def _tasks_first(nodes: Sequence[RunNode]) -> list[RunNode]:
     return sorted(nodes, key=lambda node: first[node.task or node.id] != node.id)
 
 
-def pattern_dataset(tx: Reader, within: Selection, pattern: Pattern, failed: int, passed: int) -> Dataset:
+def pattern_dataset(
+    tx: Reader, within: Selection, pattern: Pattern, failed: int, passed: int, effects: Effects
+) -> Dataset:
     check_sizes(failed, passed)
-    cases = failed_cases(tx, choose_runs(tx, within, failed), {})
-    beside = passed_cases(tx, passed_beside(tx, within, cases, passed)[:passed], cases)
+    cases = failed_cases(tx, choose_runs(tx, within, failed), {}, effects)
+    beside = passed_cases(tx, passed_beside(tx, within, cases, passed)[:passed], cases, effects)
     return Dataset(title=pattern.title, pattern_id=pattern.id, failed=cases, passed=beside)
 
 
@@ -65,21 +81,27 @@ def is_passed(node: RunNode, faults: Mapping[str, Fault]) -> bool:
     return node.outcome == "success" and node.id not in faults
 
 
-def failed_cases(tx: Reader, nodes: Sequence[RunNode], faults: Mapping[str, Fault]) -> list[Case]:
-    return [make_case(tx, node, faults.get(node.id)) for node in nodes if not is_passed(node, faults)]
+def failed_cases(
+    tx: Reader, nodes: Sequence[RunNode], faults: Mapping[str, Fault], effects: Effects
+) -> list[Case]:
+    return [
+        make_case(tx, node, effects, faults.get(node.id)) for node in nodes if not is_passed(node, faults)
+    ]
 
 
-def passed_cases(tx: Reader, nodes: Sequence[RunNode], failed: Sequence[Case]) -> list[Case]:
+def passed_cases(
+    tx: Reader, nodes: Sequence[RunNode], failed: Sequence[Case], effects: Effects
+) -> list[Case]:
     tools = _tools_at_fault(failed)
-    return [_passed_case(node.id, load_run(tx, node), tools) for node in nodes]
+    return [_passed_case(node.id, load_run(tx, node), tools, effects) for node in nodes]
 
 
-def make_case(tx: Reader, node: RunNode, fault: Fault | None = None) -> Case:
+def make_case(tx: Reader, node: RunNode, effects: Effects, fault: Fault | None = None) -> Case:
     """Of a failed run. With no critical step, the turn in question is the agent's last."""
     run, diagnosis = load_run(tx, node), current_diagnosis(tx, node)
     verdict = diagnosis.verdict if diagnosis and not fault else None
     step = fault.step if fault else verdict.step if verdict else None
-    case = _split(node.id, run, acting_step(analyse(run), step or len(run.steps)))
+    case = _split(node.id, run, acting_step(analyse(run), step or len(run.steps)), effects)
     if verdict:
         _add_verdict(tx, case, run, verdict)
     if fault:  # it has no twin, since a run that passed may match too
@@ -131,12 +153,12 @@ def _user_turns(run: Run) -> list[str]:
     return [step.content for step in run.steps if step.role == "user"]
 
 
-def _passed_case(run_id: str, run: Run, tools: set[str]) -> Case:
+def _passed_case(run_id: str, run: Run, tools: set[str], effects: Effects) -> Case:
     """Split where it uses one of `tools`, or else where it first changes something."""
-    analysis = analyse(run)
+    analysis = analyse(run, effects=effects)
     turns = [step.index for step in run.steps[1:] if step.role == "assistant"]
     best = max(turns, key=lambda turn: _interest(analysis.calls_at(turn), tools), default=None)
-    return _split(run_id, run, best)
+    return _split(run_id, run, best, effects)
 
 
 def _interest(calls: Sequence[Call], tools: set[str]) -> tuple[bool, bool, bool]:
@@ -144,11 +166,16 @@ def _interest(calls: Sequence[Call], tools: set[str]) -> tuple[bool, bool, bool]
     return any(c.name in tools for c in worked), any(c.changes_state for c in worked), bool(worked)
 
 
-def _split(run_id: str, run: Run, turn: int | None) -> Case:
+def _split(run_id: str, run: Run, turn: int | None, effects: Effects) -> Case:
     did = run.steps[turn - 1] if turn else Step(index=len(run.steps) + 1, role="assistant")
     before = Run(**{name: getattr(run, name) for name in _KEPT}, steps=run.steps[: did.index - 1])
     return Case(
-        run_id=run_id, run=before, did=did, after=run.steps[did.index :], whole_only=turn in (None, 1)
+        run_id=run_id,
+        run=before,
+        did=did,
+        after=run.steps[did.index :],
+        whole_only=turn in (None, 1),
+        effects=dict(effects),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from failgraph.analysis import Analysis, analyse
+from failgraph.analysis import Analysis
 from failgraph.checks import check_run
 from failgraph.checks.cel import CelSandbox
 from failgraph.fixes.cases import Case, any_equal
@@ -62,7 +62,7 @@ class Checked(NamedTuple):
 
 def check_step(case: Case, failed: bool, asked: Run, answer: Step, sandbox: CelSandbox) -> Checked:
     """Of `answer`, the next step of `asked`."""
-    then, now = _continued(case.run, case.did), _continued(asked, answer)
+    then, now = _continued(case, case.run, case.did), _continued(case, asked, answer)
     did, step = then.steps[-1], now.steps[-1]
     if not failed and (
         same_calls(step.tool_calls, did.tool_calls) if did.tool_calls else same_words(step, did)
@@ -111,9 +111,9 @@ def told(violation: Evaluation) -> str:
     return violation.detail or f"It breaks the check {violation.constraint_id}."
 
 
-def _continued(run: Run, step: Step) -> Analysis:
+def _continued(case: Case, run: Run, step: Step) -> Analysis:
     steps = [*run.steps, step.model_copy(update={"index": len(run.steps) + 1})]
-    return analyse(run.model_copy(update={"steps": steps, "expected": None}), partial=True)
+    return case.analyse(run.model_copy(update={"steps": steps, "expected": None}), partial=True)
 
 
 def _unsupplied(case: Case, analysis: Analysis) -> set[str]:
@@ -170,20 +170,20 @@ def known_of(case: Case, failed: bool) -> list[str]:
 def expected_of(case: Case) -> list[str]:
     """What the answer key has, or else what a passed run of the same task did."""
     if key := case.run.expected:
-        calls = [ToolCall(name=call.name, arguments=call.arguments) for call in key.tool_calls or []]
-        lines = [f"The answer key calls {call_text(call)}." for call in calls]
+        lines = [f"The answer key calls {call_text(call)}." for call in case.key_calls or []]
         lines += ["The answer key changes nothing."] * (key.tool_calls == [])
         return lines + [f"The answer key answers: {key.answer}"] * bool(key.answer)
     if not case.twin:
         return []
-    changes = ", ".join(map(call_text, changes_in(case.run.model_copy(update={"steps": case.twin}))))
+    changes = ", ".join(map(call_text, changes_in(case, case.run.model_copy(update={"steps": case.twin}))))
     lines = [f"A passed run of the same task changed {'only this: ' + changes if changes else 'nothing'}."]
     return lines + [f"Its next new call was {call_text(call)}." for call in case.right_calls]
 
 
-def changes_in(run: Run) -> list[ToolCall]:
+def changes_in(case: Case, run: Run) -> list[ToolCall]:
     steps = [step.model_copy(update={"index": index}) for index, step in enumerate(run.steps, 1)]
-    return [c.request for c in analyse(run.model_copy(update={"steps": steps})).calls if c.changes_state]
+    calls = case.analyse(run.model_copy(update={"steps": steps})).calls
+    return [call.request for call in calls if call.changes_state]
 
 
 def call_text(call: ToolCall) -> str:

@@ -155,7 +155,7 @@ def judge_run(replayer: Replayer, recording: Recording, failed: bool, run: Run) 
         checked = Checked(None, f"It {recording.departures[0]}, so what follows is not on record.")
     else:
         own = Knowledge(constraints=[rule for rule in case.rules if rule.assertion_cel])
-        log = check_run(analyse(run.model_copy(update={"expected": None})), own, replayer.sandbox)
+        log = check_run(case.analyse(run.model_copy(update={"expected": None})), own, replayer.sandbox)
         found = [one for one in log.violations if not one.recovered]
         if proof := next((one for one in found if one.proves), None):
             again = proof.constraint_id in {rule.id for rule in case.rules}
@@ -177,14 +177,11 @@ def _ends_alike(run: Run, other: Run) -> bool:
 
 def _unwanted(case: Case, run: Run) -> list[ToolCall]:
     """The changes at fault that it makes again, and that the twin or the answer key lacks."""
-    key = case.run.expected.tool_calls if case.run.expected else None
-    if key is None and not case.twin:
+    if case.key_calls is None and not case.twin:
         return []
-    wanted = [
-        *calls_in(case.twin),
-        *(ToolCall(name=call.name, arguments=call.arguments) for call in key or []),
-    ]
-    return [c for c in changes_in(run) if any_equal([c], case.did.tool_calls) and not any_equal([c], wanted)]
+    wanted = [*calls_in(case.twin), *(case.key_calls or [])]
+    again = (call for call in changes_in(case, run) if any_equal([call], case.did.tool_calls))
+    return [call for call in again if not any_equal([call], wanted)]
 
 
 def _meets_key(case: Case, run: Run) -> bool:
@@ -192,8 +189,8 @@ def _meets_key(case: Case, run: Run) -> bool:
     key = case.run.expected
     if not key or not (key.tool_calls or key.answer):
         return False
-    wanted = [ToolCall(name=call.name, arguments=call.arguments) for call in key.tool_calls or []]
+    wanted = case.key_calls or []
     made = all(any_equal([call], calls_in(run.steps)) for call in wanted)
-    no_more = key.tool_calls is None or all(any_equal([call], wanted) for call in changes_in(run))
+    no_more = key.tool_calls is None or all(any_equal([call], wanted) for call in changes_in(case, run))
     answers = not key.answer or same_words(run.steps[-1], Step(index=1, role="assistant", content=key.answer))
     return made and no_more and answers

@@ -66,8 +66,8 @@ class RunFilter(RunScope, total=False):
     """A scope, narrowed by what the runs hold and how they went. A run must meet every field."""
 
     outcome: Annotated[AnyCaseOutcome | None, Field(description="Only success, failure or unknown.")]
-    failed: Annotated[bool, Field(description="Only failures, also inferred ones.")]
-    unexplained: Annotated[bool, Field(description="Only failures that are in no pattern.")]
+    failed: Annotated[bool | None, Field(description="Only failures, also inferred ones.")]
+    unexplained: Annotated[bool | None, Field(description="Only failures that are in no pattern.")]
     pattern_id: Annotated[Name | None, Field(description="Only this pattern's runs.")]
     monitor: Annotated[Name | None, Field(description="Only this monitor's matches, by its id or name.")]
     search: Annotated[Name | None, Field(description="An id, the start of one, or words in the run.")]
@@ -81,7 +81,7 @@ def checked_filter(given: Mapping[str, object]) -> RunFilter:
         problem = error.errors()[0]
         raise InvalidInput(f"{problem['loc'][0]}: {problem['msg'].removeprefix('Value error, ')}") from None
     fields["search"] = (fields.get("search") or "").strip()
-    return cast(RunFilter, {name: value for name, value in fields.items() if value})
+    return cast(RunFilter, {name: value for name, value in fields.items() if value or value is False})
 
 
 def spelled_out(function: Callable[..., Any]) -> inspect.Signature:
@@ -92,10 +92,7 @@ def spelled_out(function: Callable[..., Any]) -> inspect.Signature:
             parameters.append(parameter)
             continue
         for name, shape in get_type_hints(get_args(parameter.annotation)[0], include_extras=True).items():
-            default = False if get_args(shape)[0] is bool else None
-            parameters.append(
-                inspect.Parameter(name, parameter.KEYWORD_ONLY, default=default, annotation=shape)
-            )
+            parameters.append(inspect.Parameter(name, parameter.KEYWORD_ONLY, default=None, annotation=shape))
     return signature.replace(parameters=parameters)
 
 

@@ -15,6 +15,12 @@ CONSIDERED: tuple[Source, ...] = (*GIVEN, "llm")
 """The sources that read the run, and so may answer for its repeats."""
 Certainty = Literal["explained", "symptom", "likely_step", "unknown"]
 """A cause is known; or only how the run differs from one that passed; or only a step; or nothing."""
+CERTAINTY_LABELS: dict[Certainty, str] = {
+    "explained": "Root cause",
+    "symptom": "Symptom",
+    "likely_step": "Likely step",
+    "unknown": "Finding",
+}
 Basis = Literal["violation", "expected", "contrast", "evidence", "flow", "detector", "position", "llm"]
 Difference = Literal["extra_call", "other_arguments", "missing_call", "other_answer"]
 

@@ -41,7 +41,12 @@ def forget_twins(tx: Writer, run_ids: Sequence[str]) -> None:
 
 
 def erase_words(
-    tx: Writer, team: str, deleted: Sequence[DiagnosisNode], pruned: Sequence[PrunedRun] = ()
+    tx: Writer,
+    team: str,
+    deleted: Sequence[DiagnosisNode],
+    pruned: Sequence[PrunedRun] = (),
+    *,
+    replaced: bool = False,
 ) -> None:
     """Word the causes of these diagnoses and runs anew from the runs that are left, and all that quotes them.
 
@@ -67,7 +72,7 @@ def erase_words(
             cause.descriptions = [] if cause.id in of_pruned else kept  # a pruned run's cannot be told apart
             cause.vector, cause.revision = b"", 0
             tx.put(cause)
-    drop_unused_causes(tx, team, causes)
+    drop_unused_causes(tx, team, causes, replaced=replaced)
     for pattern in tx.get_many(Pattern, titles).values():
         own = causes_of(tx, tx.get(Pattern, pattern.merged_into or "") or pattern)
         if (pattern.shared_text or "").lower() in mechanisms - {(one.mechanism or "").lower() for one in own}:

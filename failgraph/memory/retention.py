@@ -69,11 +69,18 @@ class Owner:
 
 
 def delete_runs(
-    tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode], *, for_good: bool = False
+    tx: Writer,
+    matcher: Matcher,
+    team: str,
+    nodes: Sequence[RunNode],
+    *,
+    for_good: bool = False,
+    replaced: bool = False,
 ) -> None:
     """As if the runs had never been sent.
 
     With `for_good` they are erased: no log or cache quotes them, and no pull or late span brings them back.
+    `replaced` says that others are about to take their place.
     """
     if for_good:
         traces = {node.external_id or node.id: node.agent for node in nodes}
@@ -94,7 +101,7 @@ def delete_runs(
         withdraw_validation(tx, node)
         count(tx, node, -1)
     drop_empty_tallies(tx, nodes)
-    erase_words(tx, team, _remove_runs(tx, matcher, team, nodes))
+    erase_words(tx, team, _remove_runs(tx, matcher, team, nodes), replaced=replaced)
     tx.delete_where(RunAlias, run_id=[node.id for node in nodes])
     for agent in {node.agent for node in nodes}:
         _drop_unused(tx, team, agent)

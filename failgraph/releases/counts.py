@@ -114,8 +114,9 @@ class Counts:
     """As in `sampled_failure`: runs `sampled` or `chosen` for a person, or `read` at random by the LLM."""
     checked: Counter[str] = field(default_factory=Counter)
     unchecked: Counter[str] = field(default_factory=Counter)
+    undecided: Counter[str] = field(default_factory=Counter)
     matches: Counter[str] = field(default_factory=Counter)
-    """These three are by monitor. Only those that can block the gate are counted."""
+    """These four are by monitor. Only those that can block the gate are counted."""
     configs: Counter[str] = field(default_factory=Counter)
     models: Counter[str] = field(default_factory=Counter)
     domains: Counter[str] = field(default_factory=Counter)

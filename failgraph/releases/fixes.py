@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from sqlalchemy import select
+
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, TooLarge, stable_id
 from failgraph.memory.agents import ensure_named, ensure_release, require_agent
 from failgraph.releases.ledger import Fix, view_fix
@@ -65,7 +67,8 @@ def record_fix(
 def record_fix_changes(tx: Writer, run: RunNode) -> None:
     """Store with a release's fixes what it changed, as its runs begin to show that."""
     fixes = tx.find(FixNode, team=run.team, agent=run.agent, release=run.release)
-    if fixes and tx.count(RunNode, team=run.team, agent=run.agent, release=run.release) in _NOTED_AT:
+    first = select(RunNode.id).filter_by(team=run.team, agent=run.agent, release=run.release)
+    if fixes and len(tx.scalars(first.limit(max(_NOTED_AT) + 1)).all()) in _NOTED_AT:
         save_changes(tx, fixes)
 
 

@@ -99,7 +99,7 @@ class Gate:
             return "fail"
         counts, change = self.counts, self.difference
         is_waiting = counts.pending or not self.baseline.is_settled or self.monitors_behind
-        if is_waiting or self.has_few_tasks or self.outcomes_missing:
+        if is_waiting or self.monitors_undecided or self.has_few_tasks or self.outcomes_missing:
             return "insufficient_data"
         is_first = not self.earlier and not self.baseline.runs and counts.basis
         return "pass" if is_first or (change and change.high < self.limits.margin) else "insufficient_data"
@@ -120,6 +120,11 @@ class Gate:
             )
 
         return [one for one in self.monitors if self.counts.unchecked[one.id] or lacks_baseline(one)]
+
+    @property
+    def monitors_undecided(self) -> list[MonitorNode]:
+        """Those that gave an error for most of the release's runs, which clears nothing."""
+        return [one for one in self.monitors if self.counts.undecided[one.id] > self.counts.checked[one.id]]
 
     @property
     def has_few_tasks(self) -> bool:

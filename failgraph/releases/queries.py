@@ -89,12 +89,14 @@ def _read_monitors(tx: Reader, history: History) -> None:
     history.monitors = tx.find(MonitorNode, MonitorNode.gate != "never", team=team, agent=agent)
     stored = select(*groups, func.count()).where(RunNode.team == team, RunNode.agent == agent)
     for monitor in history.monitors:
-        shares = count_matches(tx, monitor, *groups)
+        shares = count_matches(tx, monitor, *groups, among=AnswerNode.error.is_(None))
+        errors = count_matches(tx, monitor, *groups, among=AnswerNode.error.is_not(None))
         for release, environment, runs in tx.execute(stored.group_by(*groups)):
             if counts := history.releases.get(release or "", {}).get(environment or ""):
                 matches, checked = map(int, shares.get((release, environment), (0, 0)))
                 counts.matches[monitor.id], counts.checked[monitor.id] = matches, checked
-                counts.unchecked[monitor.id] = runs - checked
+                counts.undecided[monitor.id] = int(errors.get((release, environment), (0, 0))[1])
+                counts.unchecked[monitor.id] = runs - checked - counts.undecided[monitor.id]
 
 
 def count_matches(

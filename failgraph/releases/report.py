@@ -243,6 +243,8 @@ def _what_is_missing(gate: Gate, report: GateReport) -> str:
         return f"Still waiting for the diagnosis of {counted(counts.pending + baseline.pending, 'run')}."
     if behind := gate.monitors_behind:
         return f"The monitor {behind[0].name!r} has runs left to check. See `failgraph monitors check`."
+    if undecided := gate.monitors_undecided:
+        return f"The monitor {undecided[0].name!r} gave an error for most runs. See `failgraph monitors`."
     if not counts.has_rates:
         return "Every run failed: either the release is broken, or its other runs were not sent."
     if gate.has_few_tasks:

@@ -86,7 +86,7 @@ class Datasets(TeamScope):
             if not chosen:
                 raise NotFound("no run matches the question" if question else "no run meets the filter")
             faults = faults or {}
-            beside = passed_beside(tx, within, failed_cases(tx, chosen, faults), passed)
+            beside = passed_beside(tx, within, failed_cases(tx, chosen, faults, {}), passed)
         with self._store.write(self._team) as tx:
             pattern_id = within.filters.get("pattern_id")
             new = DatasetNode(id=self._id(name), team=self._team, name=name, pattern_id=pattern_id)
@@ -122,11 +122,12 @@ class Datasets(TeamScope):
     @operation("GET", "/datasets/{name:path}", "get_dataset", slow=True)
     def get(self, name: Name) -> Dataset:
         """Its cases, as the runs and their diagnoses now stand."""
+        effects = self._runtime.settings.tool_effects
         with self._store.read() as tx:
             node = self._require(tx, name)
             runs = [*tx.get_many(RunNode, node.run_ids).values()]
-            failed = failed_cases(tx, runs, node.faults)
-            passed = passed_cases(tx, [run for run in runs if is_passed(run, node.faults)], failed)
+            failed = failed_cases(tx, runs, node.faults, effects)
+            passed = passed_cases(tx, [run for run in runs if is_passed(run, node.faults)], failed, effects)
         dataset = Dataset(title=node.name, pattern_id=node.pattern_id, failed=failed, passed=passed)
         if gone := len(node.run_ids) - len(runs):
             dataset.notes.append(f"It has lost {counted(gone, 'run')} to deletion or pruning.")

@@ -111,7 +111,7 @@ def rerun(
         facts |= {"external_id": f"{case.run_id}-{job[1] + 1}", "outcome": _OUTCOMES[judgement.mark]}
         if progress:
             progress(1)
-        return recording, run.model_copy(update=facts | {"session": None}), judgement
+        return recording, run.model_copy(update=facts | {"session": None, "user": case.run.user}), judgement
 
     jobs = [(place, trial) for place in range(len(every)) for trial in range(trials)]
     with closing(Replayer(trials=trials, workers=workers)) as replayer, ThreadPoolExecutor(workers) as pool:

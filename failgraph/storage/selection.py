@@ -108,7 +108,11 @@ class Selection:
     def count(self, tx: Reader, where: ColumnElement[bool]) -> tuple[int, int]:
         """The stored runs, and the pruned ones that a count with this filter also takes in."""
         rest = self.without(*_TALLIED).filters
-        if len(rest) > 1 or not rest.keys() <= {"failed", "unexplained", "pattern_id"}:
+        if (
+            len(rest) > 1
+            or not rest.keys() <= {"failed", "unexplained", "pattern_id"}
+            or not all(rest.values())
+        ):
             return tx.count(RunNode, where), 0
         tallies = self.without(*rest).tallies(tx)
         if pattern_id := rest.get("pattern_id"):

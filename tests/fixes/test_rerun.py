@@ -3,9 +3,10 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from failgraph import InvalidInput, rerun
+from failgraph import Failgraph, InvalidInput, rerun
 from failgraph.cli.app import app
-from failgraph.fixes.cases import Case
+from failgraph.fixes.cases import Case, Dataset
+from failgraph.fixes.judging import changes_in
 from failgraph.fixes.whole_runs import OFF_RECORD, Recording
 from tests.builders import call, make_run, say, user
 from tests.made_up import guessed, passed
@@ -98,3 +99,22 @@ def test_stand_ins_come_in_their_recorded_order():
     assert [record.request, record.say("Fine?"), record.say("Bye")] == ["Go", "Yes", None]
     assert (record.call("other", {}, otherwise=lambda: {"a": 1}), record.departures) == ('{"a": 1}', [])
     assert (record.call("other", {}), record.departures) == (OFF_RECORD, ["called other({})"])
+
+
+def test_erasing_a_user_takes_the_reruns_of_their_runs_too(embedded):
+    embedded.ingest([guessed(1, user="ada"), guessed(2, user="bo")])
+    embedded.datasets.add("guesses", agent="hotel")
+    rerun(embedded, embedded.datasets.get("guesses"), mended, release="pr-1", trials=1)
+
+    assert embedded.runs.delete_all(user="ada").deleted == 2
+    assert {run.user for run in embedded.runs.list().runs} == {"bo"}
+
+
+def test_a_case_knows_what_the_owner_says_that_a_tool_does(tmp_path):
+    with Failgraph(tmp_path, tool_effects={"find_booking": "write"}) as service:
+        service.ingest(passed(1))
+        service.datasets.add("one", agent="hotel")
+        service.datasets.get("one").save(tmp_path / "one.json")
+    [case] = Dataset.load(tmp_path / "one.json").passed
+
+    assert [call.name for call in changes_in(case, case.whole)] == ["find_booking", "cancel_booking"]

@@ -162,3 +162,13 @@ def test_nothing_learns_from_a_candidate_until_it_ships(embedded):
     assert teachers()[:2] == (3, 3) and teachers()[2] != before[2]
     embedded.releases.ship("hotel", "pr", shipped=False)
     assert teachers()[:2] == (1, 1)
+
+
+def test_a_second_push_keeps_what_was_decided_about_the_candidates_own_pattern(embedded):
+    [first] = embedded.ingest(guessed(1, release="pr"), candidate=True).runs
+    embedded.patterns.update(first.diagnosis.pattern_id, title="Guesses", muted=True)
+
+    [second] = embedded.ingest(guessed(2, release="pr"), candidate=True, replace=True).runs
+
+    pattern = embedded.patterns.get(second.diagnosis.pattern_id)
+    assert (pattern.title, pattern.muted) == ("Guesses", True)

@@ -183,3 +183,12 @@ def test_a_filtered_export_holds_those_runs_and_can_be_ingested(embedded, tmp_pa
     with Failgraph(tmp_path / "copy") as copy:
         copy.ingest(file)
         assert (numbers(copy), numbers(copy, failed=True)) == ([0, 4, 8, 12], [0, 12])
+
+
+def test_failed_false_spares_the_failures(http):
+    http.post("/api/v1/runs", json=[passed(1), passed(2, outcome=None), timed_out(3)])
+    chosen = {"agent": "hotel", "failed": False}
+
+    assert http.get("/api/v1/runs", params=chosen).json()["total"] == 2
+    assert http.delete("/api/v1/runs", params=chosen).json()["deleted"] == 2
+    assert [run["external_id"] for run in http.get("/api/v1/runs").json()["runs"]] == ["r3"]

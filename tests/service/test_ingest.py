@@ -1,6 +1,7 @@
 import pytest
 
 from failgraph import Conflict, Failgraph, InvalidInput, NotFound
+from failgraph.diagnosis.report import render_text
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.stored import all_nodes, assert_whole
 
@@ -185,3 +186,12 @@ def test_a_success_flag_is_an_outcome_and_an_unused_diagnosis_is_noted(embedded)
         None,
         ["Its diagnosis is not used, since its outcome is success."],
     )
+
+
+def test_diagnose_holds_a_run_with_only_a_hint_to_be_suspected(embedded):
+    run = passed(1, outcome=None)
+    run["messages"][-1]["content"] = "It is cancelled. Your reference is CX-48213."
+    [report] = embedded.diagnose(run).reports
+
+    assert report.diagnosis is None and "suspected" in render_text(report)
+    assert embedded.diagnose(run, outcome="failure").reports[0].diagnosis.certainty == "explained"

@@ -207,6 +207,10 @@ def test_a_monitor_can_block_the_gate_and_alert(graph):
     graph.monitors.delete("Rise")
     graph.monitors.create("shop", "Unread", question=VOUCHER, gate="match")
     assert graph.releases.regressions("shop", "2").verdict == "insufficient_data"
+    graph.monitors.delete("Unread")
+    graph.monitors.create("shop", "Broken", when="args.no_such_field > 1", gate="match")
+    report = graph.releases.regressions("shop", "2")
+    assert report.verdict == "insufficient_data" and "gave an error for most runs" in report.summary
 
 
 @on_both_databases

@@ -363,6 +363,12 @@ def test_triage_reads_an_unknown_run_only_when_asked(llm, embedded):
     )
 
 
+def test_triage_reads_over_rest_too(llm, http):
+    assert http.post("/api/v1/triage", json=silent(2)).is_success and not llm.requests
+    [result] = http.post("/api/v1/triage?read=true", json=silent(2)).json()["results"]
+    assert result["finding"]["source"] == "llm"
+
+
 def test_an_audit_checks_rules_in_words_on_a_passed_run(llm, embedded):
     run = passed(1, prompt=POLICY)
     embedded.ingest(run)

@@ -188,3 +188,17 @@ def test_the_llm_decides_close_cases_and_titles_them_but_leaves_what_people_deci
     assert len(llm.requests) == 1
     assert [one.id for one in found] == [ids[0], ids[0], *ids[2:]]
     assert [one.title for one in found[1:3]] == ["Mixes up units", ASKS[0]]
+
+
+def test_reindex_gives_unexplained_failures_the_new_models_vectors(tmp_path, monkeypatch):
+    def unexplained(job):
+        return new_run(user(job), say("Done."), outcome="failure", evidence="No row was added to the table")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("failgraph.service.runtime.load_embedder", lambda name: ConstantEmbedder())
+        with Failgraph(tmp_path) as service:
+            service.ingest(unexplained("Job 1."))
+    with Failgraph(tmp_path) as service:
+        service.maintenance.reindex()
+        service.ingest(unexplained("Job 2."))
+        assert [group.runs for group in service.patterns.cohorts("default").unexplained] == [2]

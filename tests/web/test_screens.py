@@ -83,6 +83,8 @@ def test_the_overview_claims_no_rate_and_no_all_clear_without_evidence(http, emb
     for query in ("agent=hotel&by=day", "agent=desk&by=release", "agent=hotel&environment=none"):
         assert http.get(f"/overview?{query}").status_code == 200
     assert http.get("/review?agent=hotel&release=typo").status_code == 404
+    http.post("/api/v1/runs?candidate=true", json=passed(900, release="pr-1", outcome=None))
+    assert "Cancel my stay" in http.get("/review?agent=hotel&release=pr-1").text
 
 
 def test_the_queue_hides_the_guess_and_a_stale_answer_changes_nothing(http, embedded):

@@ -82,6 +82,9 @@ class PageRequest:
             raise Unauthorized("sign in first")
         return TeamService(self.runtime, self.caller.team)
 
+    def scope_of(self, agent: str) -> dict[str, Any]:
+        return self.scope | {"agent": agent}
+
     @property
     def choice(self) -> dict[str, Any]:
         """The scope, and what else narrows a list of runs, as the address has them."""

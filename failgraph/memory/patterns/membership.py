@@ -15,6 +15,7 @@ from failgraph.storage.models import (
     FixNode,
     GuardRule,
     Pattern,
+    ProposalNode,
     RootCause,
     Subcategory,
     Tool,
@@ -75,8 +76,11 @@ def set_causes(tx: Writer, pattern: Pattern, causes: Sequence[RootCause]) -> Non
     tx.put(pattern, *causes)
 
 
-def drop_unused_causes(tx: Writer, team: str, cause_ids: Iterable[str]) -> None:
-    """Delete those of these causes that are unused, and then what is left empty above them."""
+def drop_unused_causes(tx: Writer, team: str, cause_ids: Iterable[str], *, replaced: bool = False) -> None:
+    """Delete those of these causes that are unused, and then what is left empty above them.
+
+    Runs that are `replaced` may fail alike again, so their patterns keep what people did with them.
+    """
     if not (unused := _unused(tx, team, set(cause_ids))):
         return
     begin_change(tx, team)
@@ -85,7 +89,9 @@ def drop_unused_causes(tx: Writer, team: str, cause_ids: Iterable[str]) -> None:
     subcategory_ids = {pattern.subcategory_id for pattern in patterns if pattern.subcategory_id}
     for pattern in patterns:
         causes = causes_of(tx, pattern)
-        if causes or any(tx.count(kind, pattern_id=pattern.id) for kind in (FixNode, GuardRule)):
+        is_kept = replaced and (pattern.muted or pattern.renamed)
+        kinds = (FixNode, GuardRule, ProposalNode) if replaced else (FixNode, GuardRule)
+        if causes or is_kept or any(tx.count(kind, pattern_id=pattern.id) for kind in kinds):
             set_causes(tx, pattern, causes)
         else:
             aliases = tx.find(Pattern, merged_into=pattern.id)

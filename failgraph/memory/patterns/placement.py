@@ -268,7 +268,7 @@ def _predecessors(tx: Reader, cause: RootCause) -> Iterable[tuple[RootCause, str
 
 
 def _own_pattern(tx: Reader, cause: RootCause) -> Pattern:
-    """A cause that returns after its runs were deleted finds the pattern that its fixes kept alive."""
+    """A cause that returns after its runs were deleted finds the pattern that was kept for it."""
     if earlier := tx.get(Pattern, stable_id(PATTERN_PREFIX, cause.id)):
         pattern = require_pattern(tx, cause.team, earlier.id)
         if (earlier.merged_into and not cause.superseded) or earlier.first_cause_id is None:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import islice
+from typing import Any
 
 from sqlalchemy import select
 
@@ -106,7 +107,7 @@ class AgentReader(TeamScope):
     def __init__(self, runtime: Runtime, team: str, agent: str) -> None:
         super().__init__(runtime, team)
         self._agent, self._lock = agent, stable_id("reading", team, agent)
-        self._scope: dict[str, Condition] = {"team": team, "agent": agent}
+        self._scope: dict[str, Any] = {"team": team, "agent": agent}
         self._pipeline, self._tried = Pipeline(runtime, team), set[object]()
 
     def read(self, nodes: Sequence[RunNode]) -> None:

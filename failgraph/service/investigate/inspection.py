@@ -39,10 +39,8 @@ def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection])
         extraction = Extraction(case.analysis, case.log, detector.blocks)
         case.knowledge = case.knowledge.model_copy(update={"step_scores": step_scores(detector, extraction)})
         log, verdict = case.log, None if run.outcome == "success" else case.recalled or case.found
-        # Every run has a likeliest step, which says nothing about a run that may well have passed.
-        is_guess = verdict and run.outcome == "unknown" and verdict.certainty != "explained"
-        has_failed = not is_guess or detector.score(extraction.observed).failed
-        if verdict and runtime.llm and not case.recalled:
+        has_failed = run.outcome == "failure" or detector.score(extraction.observed).failed
+        if verdict and runtime.llm and not (case.recalled and has_failed):
             try:
                 read = case.read()
                 log, verdict = read.log, read.verdict or verdict

@@ -207,7 +207,9 @@ class Patterns(TeamScope):
         """What someone needs to fix it: the cause, a failed step beside a passed one, and earlier fixes."""
         within = self._select(scope)
         with self._store.read() as tx:
-            brief = write_brief(tx, self._runtime.embedder, within, pattern_id)
+            brief = write_brief(
+                tx, self._runtime.embedder, within, pattern_id, self._runtime.settings.tool_effects
+            )
         others = self.elsewhere(pattern_id, brief.agent).agents if brief.agent else []
         brief.held_elsewhere = [fix for other in others for fix in other.fixes]
         return brief
@@ -220,7 +222,7 @@ class Patterns(TeamScope):
         within = self._select({**scope, "pattern_id": pattern_id})
         with self._store.read() as tx:
             pattern = require_pattern(tx, self._team, pattern_id)
-            return pattern_dataset(tx, within, pattern, failed, passed)
+            return pattern_dataset(tx, within, pattern, failed, passed, self._runtime.settings.tool_effects)
 
     @operation("GET", "/cohorts", "find_cohorts", slow=True)
     def cohorts(self, agent: Name, **scope: Unpack[AgentScope]) -> CohortReport:

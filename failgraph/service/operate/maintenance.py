@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, Record
 from failgraph.graph_schema.filters import RunFilter
 from failgraph.memory.graph.projection import export_graphml
+from failgraph.memory.index import embed_description
 from failgraph.memory.matching import exemplar_of, sign
 from failgraph.memory.runs import walk_runs
 from failgraph.memory.transcripts import load_run, load_runs
@@ -83,6 +84,7 @@ class Maintenance(TeamScope):
             self._runtime.matcher.refresh(team)
         for page in walk_runs(self._store, {"stage": "done"}):
             indexed += self._index(page)
+            self._embed_unexplained(page)
             if progress:
                 progress(len(page))
         self._runtime.graph.rebuild()
@@ -120,6 +122,17 @@ class Maintenance(TeamScope):
                     tx, team, [one for one in exemplars if one.team == team and one.id in current]
                 )
         return len(exemplars)
+
+    def _embed_unexplained(self, page: list[RunNode]) -> None:
+        """A failure with no root cause has its vector on its diagnosis."""
+        with self._store.read() as reader:
+            found = reader.find(DiagnosisNode, DiagnosisNode.vector != b"", run_id=[node.id for node in page])
+        vectors = {one.id: embed_description(self._runtime.embedder, one.description or "") for one in found}
+        for team in {one.team for one in found}:
+            with self._store.write(team) as tx:
+                for diagnosis in tx.find(DiagnosisNode, team=team, id=[*vectors]):
+                    diagnosis.vector = vectors[diagnosis.id]
+                    tx.put(diagnosis)
 
     def _write(self, path: Path, export: Callable[[Store, BinaryIO], int]) -> Transfer:
         """Through a private temporary file, so that a failed export never replaces a good backup."""

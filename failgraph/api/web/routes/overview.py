@@ -28,7 +28,7 @@ def overview_page(
     days: Annotated[int, Query(ge=1, le=MOST_DAYS)] = 30,
 ) -> Response:
     service, agent = request.service, request.one_agent()
-    scope = request.scope | {"agent": agent.name}
+    scope = request.scope_of(agent.name)
     overview = service.releases.overview(days=days, **scope)
     trends = service.releases.trends(**scope)
     releases = [release for release in trends.releases if release.runs]
@@ -57,7 +57,7 @@ def _by_day(overview: Overview) -> list[Point]:
 
 @pages.get("/overview/cohorts")
 def cohorts_page(request: CurrentRequest) -> Response:
-    report = request.service.patterns.cohorts(**request.scope | {"agent": request.one_agent().name})
+    report = request.service.patterns.cohorts(**request.scope_of(request.one_agent().name))
     return request.render("cohorts.html", report=report)
 
 

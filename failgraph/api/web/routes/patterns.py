@@ -95,7 +95,7 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
         proposal=next(iter(service.proposals.list(pattern.id, agent=agent).proposals), None),
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
-        trends=[service.releases.trends(**scope | {"agent": name}) for name in shown.agents[:_MOST_AGENTS]],
+        trends=[service.releases.trends(**request.scope_of(name)) for name in shown.agents[:_MOST_AGENTS]],
     )
 
 

@@ -24,9 +24,12 @@ _UNDOABLE = 30
 def review_page(request: CurrentRequest, again: str = "", step: Annotated[int, Query(ge=1)] = 1) -> Response:
     """`again` comes before the queue: a long run that is being read on, or one whose answer was undone."""
     service, agent, scope = request.service, request.one_agent(), _scope(request)
-    if scope["release"] and scope["release"] not in agent.releases:
-        raise NotFound(f"{agent.name} has no release {scope['release']!r}")
-    queue = service.reviews.queue(agent.name, release=scope["release"], random=bool(scope["random"]), limit=1)
+    release, environment = scope["release"], request.environment
+    if release and release not in {one.name for one in service.releases.list(agent.name).releases}:
+        raise NotFound(f"{agent.name} has no release {release!r}")
+    queue = service.reviews.queue(
+        agent.name, release=release, environment=environment, random=bool(scope["random"]), limit=1
+    )
     picks = {item.run.id: item.picked for item in queue.items}
     runs = (service.runs.get(run_id) for run_id in (again, *picks) if run_id)
     run = next((run for run in runs if run.outcome == "unknown"), None)
@@ -44,7 +47,7 @@ def review_page(request: CurrentRequest, again: str = "", step: Annotated[int, Q
         picked=run and picks.get(run.id, "uncertain"),
         timeline=timeline,
         undoable=_own_latest(request),
-        total=service.releases.overview(agent.name).total,
+        total=service.releases.overview(agent.name, environment=environment).total,
         reading=service.readings.status(agent.name),
     )
 
