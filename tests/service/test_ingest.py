@@ -2,6 +2,7 @@ import pytest
 
 from failgraph import Conflict, Failgraph, InvalidInput, NotFound
 from failgraph.diagnosis.report import render_text
+from tests.builders import call, make_run, say, user
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.stored import all_nodes, assert_whole
 
@@ -189,8 +190,7 @@ def test_a_success_flag_is_an_outcome_and_an_unused_diagnosis_is_noted(embedded)
 
 
 def test_diagnose_holds_a_run_with_only_a_hint_to_be_suspected(embedded):
-    run = passed(1, outcome=None)
-    run["messages"][-1]["content"] = "It is cancelled. Your reference is CX-48213."
+    run = make_run(user("Cancel my stay."), call("cancel", {"booking_id": "BK-80001"}), say("Cancelled."))
     [report] = embedded.diagnose(run).reports
 
     assert report.diagnosis is None and "suspected" in render_text(report)
