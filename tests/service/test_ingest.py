@@ -190,7 +190,11 @@ def test_a_success_flag_is_an_outcome_and_an_unused_diagnosis_is_noted(embedded)
 
 
 def test_diagnose_holds_a_run_with_only_a_hint_to_be_suspected(embedded):
-    run = make_run(user("Cancel my stay."), call("cancel", {"booking_id": "BK-80001"}), say("Cancelled."))
+    def cancels(request, booking, **facts):
+        return make_run(user(request), call("cancel", {"booking_id": booking}), say("Cancelled."), **facts)
+
+    embedded.ingest([cancels(f"Drop BK-700{n}.", f"BK-700{n}", outcome="success") for n in range(10, 30)])
+    run = cancels("Cancel my stay.", "BK-80001")
     [report] = embedded.diagnose(run).reports
 
     assert report.diagnosis is None and "suspected" in render_text(report)
