@@ -56,12 +56,15 @@ def list_datasets() -> None:
 def add(
     name: Name,
     run_ids: Annotated[list[str] | None, Argument(metavar="[RUN]...", help="In place of a filter.")] = None,
+    question: Annotated[str | None, Option(help="Keep the runs that match it, as the failed ones.")] = None,
     runs: Runs = 20,
     passed: Annotated[int | None, Option(min=0, max=1000, help="Another number of passed runs.")] = None,
     **filters: Unpack[RunFilter],
 ) -> None:
     """Add runs to a dataset, with passed runs beside them. A new name makes one."""
-    kept = service().datasets.add(name, run_ids=run_ids or (), runs=runs, passed=passed, **filters)
+    kept = service().datasets.add(
+        name, run_ids=run_ids or (), question=question, runs=runs, passed=passed, **filters
+    )
     show(kept, f"{kept.name} has {kept.failed} failed and {kept.passed} passed runs.")
 
 

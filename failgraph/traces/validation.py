@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections import Counter
+from collections.abc import Hashable
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -93,6 +95,15 @@ def _check_names(run: Run) -> None:
     for what, name in names:
         if name and len(name) > MAX_NAME_LENGTH:
             raise InvalidInput(f"the {what} is longer than the limit of {MAX_NAME_LENGTH} characters")
+
+
+def identify(run: Run, seen: Counter[Hashable], source: Hashable = None) -> None:
+    """Give a run its content id. Equal runs in one source are repeats, and each counts."""
+    if not run.content_id:
+        digest = messages_digest(run)
+        same = source, digest, run.started_at, run.session, run.user
+        seen[same] += 1
+        run.content_id = f"{digest}-{seen[same]}"
 
 
 def messages_digest(run: Run) -> str:

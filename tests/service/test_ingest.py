@@ -199,3 +199,10 @@ def test_diagnose_holds_a_run_with_only_a_hint_to_be_suspected(embedded):
 
     assert report.diagnosis is None and "suspected" in render_text(report)
     assert embedded.diagnose(run, outcome="failure").reports[0].diagnosis.certainty == "explained"
+
+
+def test_runs_that_the_caller_built_with_no_id_are_each_stored_once(embedded):
+    runs = [make_run(user(text), say("No.")) for text in ("One?", "Two?", "Two?")]
+    assert {run.status for run in embedded.ingest(runs).runs} == {"created"}
+    assert {run.status for run in embedded.ingest(runs).runs} == {"unchanged"}
+    assert embedded.stats().runs == 3

@@ -62,6 +62,12 @@ def test_a_question_is_read_marked_and_kept_as_a_monitor(http, llm, allowed, pag
     expect(findings).to_contain_text("2 matched")
     expect(findings.get_by_text("Marked right")).to_have_count(1)
 
+    page.reload()
+    page.get_by_label("Dataset, new or existing").fill("rooms")
+    press(page, "Add the matches")
+    expect(page.get_by_text("rooms has 2 failed and 7 passed runs")).to_be_visible()
+    page.go_back()
+
     press(page, "Check every run for it")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"{ROOMS} in hotel")
 

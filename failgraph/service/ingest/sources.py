@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from io import IOBase
 from itertools import groupby
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic_core import to_json
 from failgraph.graph_schema import MAX_NAME_LENGTH, InvalidInput, Outcome, Record, Rejection, Run
 from failgraph.traces import decode_text, read_paths, read_runs, read_tools
 from failgraph.traces.files.mapping import Paths
+from failgraph.traces.validation import identify
 
 Traces: TypeAlias = (
     "str | os.PathLike[str] | bytes | BinaryIO | Mapping[str, object] | Run | Rejection | Iterable[Traces]"
@@ -54,8 +56,12 @@ def read_traces(
     }
     if outcome not in (None, "success", "failure", "unknown"):
         raise InvalidInput(f"outcome must be success, failure or unknown, not {outcome!r}")
+    repeats = Counter[Hashable]()
     for item in _read(traces, format, map):
-        yield item.model_copy(update=overrides) if overrides and isinstance(item, Run) else item
+        if isinstance(item, Run) and (overrides or not item.content_id):
+            item = item.model_copy(update=overrides)
+            identify(item, repeats)  # one that the caller built
+        yield item
 
 
 def checked_name(field: str, value: str) -> str:

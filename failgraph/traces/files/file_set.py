@@ -22,7 +22,7 @@ from failgraph.traces.limits import MAX_REJECTIONS_IN_A_ROW, MAX_REPORTED_REJECT
 from failgraph.traces.readers import Found, LoggedCall, Reader, RunPart
 from failgraph.traces.readers.registry import readers_for
 from failgraph.traces.readers.span_files import span_parts
-from failgraph.traces.validation import checked, messages_digest, rejection
+from failgraph.traces.validation import checked, identify, rejection
 from failgraph.traces.values import as_dict, unpacked
 
 Items = Iterator[Run | Rejection]
@@ -215,11 +215,7 @@ class FileSet:
             checked(run)
         except InvalidInput as error:
             return rejection(run.place or place, error)
-        if not run.content_id:
-            digest = messages_digest(run)
-            same = file, digest, run.started_at, run.session, run.user
-            self._repeats[same] += 1
-            run.content_id = f"{digest}-{self._repeats[same]}"
+        identify(run, self._repeats, file)
         return run
 
 

@@ -26,7 +26,8 @@ def datasets_page(request: CurrentRequest) -> Response:
 def add_form(request: CurrentRequest) -> Done:
     run_ids = request.typed("run_ids").replace(",", " ").split()
     filters = {} if run_ids else request.run_filter
-    kept = request.service.datasets.add(request.typed("name"), run_ids=run_ids, **filters)
+    question = request.typed("question") or None
+    kept = request.service.datasets.add(request.typed("name"), run_ids=run_ids, question=question, **filters)
     return Done(url("datasets"), [f"{kept.name} has {kept.failed} failed and {kept.passed} passed runs."])
 
 
