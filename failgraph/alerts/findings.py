@@ -10,9 +10,9 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import get_args
 
-from failgraph.graph_schema import counted, now, stable_id
+from failgraph.graph_schema import counted, now, percent, stable_id
 from failgraph.releases import list_fixes
-from failgraph.releases.counts import RECENT_RELEASES, Counts, percent, pooled
+from failgraph.releases.counts import RECENT_RELEASES, Counts, pooled
 from failgraph.releases.gate import PATTERNS_LEVEL, Gate
 from failgraph.releases.history import History
 from failgraph.releases.queries import Activity, count_matches, read_days, read_history

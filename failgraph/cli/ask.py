@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from failgraph.cli.commands import app, confirm, one_agent, service, show, wants_json
 from failgraph.cli.options import AgentFilter, Limit, OneAgent, RunId, Yes
-from failgraph.cli.terminal import percent, progress, say, section, table
-from failgraph.graph_schema import counted, one_line
+from failgraph.cli.terminal import progress, say, section, table
+from failgraph.graph_schema import counted, one_line, percent
 from failgraph.graph_schema.filters import RunFilter
 
 if TYPE_CHECKING:

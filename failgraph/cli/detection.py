@@ -14,8 +14,8 @@ from typer import Argument, Option
 from failgraph.cli.commands import app, one_agent, service, show, wants_json
 from failgraph.cli.options import OneAgent, ReleaseFilter
 from failgraph.cli.runs import BASES, speaker, step_text
-from failgraph.cli.terminal import Exit, facts, percent, print_json, report_errors, say, section, table
-from failgraph.graph_schema import InvalidInput, counted
+from failgraph.cli.terminal import Exit, facts, print_json, report_errors, say, section, table
+from failgraph.graph_schema import InvalidInput, counted, percent
 
 if TYPE_CHECKING:
     from failgraph.graph_schema.detection import Quality

@@ -11,8 +11,8 @@ from failgraph.cli.commands import agent_of, app, confirm, one_agent, service, s
 from failgraph.cli.options import AgentFilter, Limit, Offset, OneAgent, PatternAgent, PatternId, Yes
 from failgraph.cli.releases import describe_fix
 from failgraph.cli.replay import show_proposals
-from failgraph.cli.terminal import percent, say, section, table, write
-from failgraph.graph_schema import counted, one_line, printable
+from failgraph.cli.terminal import say, section, table, write
+from failgraph.graph_schema import counted, one_line, percent, printable
 from failgraph.graph_schema.filters import AgentScope, RunScope
 from failgraph.graph_schema.paths import describe_path
 from failgraph.graph_schema.verdicts import CERTAINTY_LABELS

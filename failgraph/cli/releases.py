@@ -17,8 +17,8 @@ from failgraph.cli.options import (
     PromptFile,
     ToolsFile,
 )
-from failgraph.cli.terminal import VERDICT_EXITS, Exit, percent, print_json, say, section, table, write
-from failgraph.graph_schema import one_line
+from failgraph.cli.terminal import VERDICT_EXITS, Exit, print_json, say, section, table, write
+from failgraph.graph_schema import one_line, percent
 from failgraph.graph_schema.filters import AgentScope
 from failgraph.graph_schema.paths import describe_path
 from failgraph.graph_schema.plain_text import short_names

@@ -132,10 +132,6 @@ def _cell(value: object) -> Text:
     return Text("-" if value is None else printable(one_line(str(value))))
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
-
-
 @contextmanager
 def progress(action: str, unit: str = "runs", every: int = 1000) -> Iterator[Callable[[int], None]]:
     """Counts runs on standard error: live on a terminal, and a line now and then in a log."""

@@ -18,7 +18,6 @@ from failgraph.cli.runs import detection_facts
 from failgraph.cli.terminal import (
     Exit,
     facts,
-    percent,
     print_json,
     progress,
     report_errors,
@@ -28,7 +27,7 @@ from failgraph.cli.terminal import (
     warn,
     write,
 )
-from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, one_line
+from failgraph.graph_schema import InvalidInput, Rejection, Run, counted, one_line, percent
 from failgraph.graph_schema.verdicts import CERTAINTY_LABELS
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from failgraph.graph_schema.errors import (
     Unavailable,
 )
 from failgraph.graph_schema.knowledge import Baseline, Knowledge, KnownPattern
-from failgraph.graph_schema.plain_text import counted, markdown_text, one_line, printable
+from failgraph.graph_schema.plain_text import counted, markdown_text, one_line, percent, printable
 from failgraph.graph_schema.runs import (
     Expected,
     ExpectedCall,

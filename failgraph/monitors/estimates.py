@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from math import hypot
 
-from failgraph.graph_schema import Record
-from failgraph.releases.counts import percent
+from failgraph.graph_schema import Record, percent
 from failgraph.statistics import Share, interval
 from failgraph.storage import Above, Reader
 from failgraph.storage.models import AnswerNode, MonitorNode

@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import Field
 
 from failgraph import statistics
-from failgraph.graph_schema import Record, counted
-from failgraph.releases.counts import ALL, CLEARLY, Counts, Failures, percent
+from failgraph.graph_schema import Record, counted, percent
+from failgraph.releases.counts import ALL, CLEARLY, Counts, Failures
 from failgraph.statistics import Share, fisher, z_score
 
 Test = Callable[[Share, Share], float]

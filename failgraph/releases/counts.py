@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from pydantic import computed_field
 
 from failgraph import statistics
-from failgraph.graph_schema import Record
+from failgraph.graph_schema import Record, percent
 from failgraph.statistics import Moments, Share, z_score
 
 Failures = str | frozenset[str]
@@ -28,10 +28,6 @@ TOLERATED_PENDING = 0.1
 RECENT_RELEASES = 3
 RECENT_RUNS = 100
 MOST_RECENT_RELEASES = 10
-
-
-def percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}".replace(".0%", "%")
 
 
 class Rate(Record):

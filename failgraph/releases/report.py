@@ -6,7 +6,7 @@ from typing import get_args
 
 from pydantic import Field
 
-from failgraph.graph_schema import Record, counted
+from failgraph.graph_schema import Record, counted, percent
 from failgraph.releases.change import (
     CostChange,
     Difference,
@@ -18,7 +18,7 @@ from failgraph.releases.change import (
     rise,
     task_changes,
 )
-from failgraph.releases.counts import ALL, FEWEST_OF_EACH, RECENT_RELEASES, Counts, Rate, percent, pooled
+from failgraph.releases.counts import ALL, FEWEST_OF_EACH, RECENT_RELEASES, Counts, Rate, pooled
 from failgraph.releases.gate import (
     MARGIN,
     OVERALL_LEVEL,

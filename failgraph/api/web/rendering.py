@@ -15,11 +15,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from failgraph.api.limits import MAX_SMALL_BODY_BYTES
-from failgraph.graph_schema import Category, counted, one_line, printable
+from failgraph.graph_schema import Category, counted, one_line, percent, printable
 from failgraph.graph_schema.paths import describe_path
 from failgraph.graph_schema.plain_text import short_names
 from failgraph.graph_schema.verdicts import SURE
-from failgraph.releases.counts import percent
 from failgraph.traces import MAX_REQUEST_BYTES
 
 MENU = {

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from failgraph.graph_schema import NotFound, counted, stable_id
+from failgraph.graph_schema import NotFound, counted, percent, stable_id
 from failgraph.memory.configs import Setup, difference
 from failgraph.memory.patterns import text_to_share
 from failgraph.memory.prompts import Prompt
-from failgraph.releases.counts import MOST_RECENT_RELEASES, Counts, percent, pooled, recent
+from failgraph.releases.counts import MOST_RECENT_RELEASES, Counts, pooled, recent
 from failgraph.releases.history import History
 from failgraph.releases.ledger import FixEvidence, PatternFixes
 from failgraph.releases.risk.impact import Impacts

@@ -10,9 +10,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from failgraph.graph_schema import Record, counted, one_line
+from failgraph.graph_schema import Record, counted, one_line, percent
 from failgraph.memory.configs import Setup, difference
-from failgraph.releases.counts import Counts, percent, pooled, recent
+from failgraph.releases.counts import Counts, pooled, recent
 from failgraph.releases.history import History
 from failgraph.releases.risk.undoing import Rewordings
 from failgraph.text import name_words, stems
