@@ -30,7 +30,7 @@ from failgraph.graph_schema import (
     Verdict,
     one_line,
 )
-from failgraph.llm import LlmUnavailable, Question, RejectedReply, Reply, Session, estimate_tokens
+from failgraph.llm import LlmError, Question, RejectedReply, Reply, Session, estimate_tokens
 from failgraph.llm.material import DATA_NOTICE, as_data, section, shortened, whole_run
 from failgraph.llm.quotes import find_evidence
 from failgraph.text import mask_values, words
@@ -251,7 +251,7 @@ def read_run(session: Session, sandbox: CelSandbox, dossier: Dossier, *, closely
         return first
     try:
         return _second_look(session, sandbox, dossier)
-    except (RejectedReply, LlmUnavailable):
+    except LlmError:
         return first
 
 
@@ -289,6 +289,8 @@ def _evaluation_lines(run: Run, length: int) -> list[str]:
     calls = run.expected.tool_calls if run.expected else None
     answer = run.expected.answer if run.expected else None
     lines = ["- The run is reported as failed."] if run.outcome == "failure" else []
+    if run.incomplete:
+        lines.append("- The trace lost steps or their content, so what it lacks is no mistake of the agent.")
     if turn := run.failed_turn:
         lines.append(f"- The user marked the turn of steps {turn[0]} to {turn[-1]} as bad.")
     lines += [f"- Remarks: {shortened(as_data(run.evidence), length)}"] if run.evidence else []

@@ -28,11 +28,11 @@ def http_client(url: str, key: str | None, timeout: float | httpx2.Timeout) -> h
         headers={"Authorization": f"Bearer {key}"} if key else {},
         timeout=timeout,
         # Naming a transport switches HTTP_PROXY off. A proxy would get the key, and reach its own machine.
-        transport=httpx2.HTTPTransport() if _is_this_machine(address.host) else None,
+        transport=httpx2.HTTPTransport() if is_this_machine(address.host) else None,
     )
 
 
-def _is_this_machine(host: str) -> bool:
+def is_this_machine(host: str) -> bool:
     try:
         return ip_address(host).is_loopback or ip_address(host).is_unspecified
     except ValueError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from typing import Any
@@ -11,6 +12,7 @@ import openai
 from anyio.from_thread import start_blocking_portal
 from openai.types.chat import ChatCompletion
 
+from failgraph.integrations.connection import is_this_machine
 from failgraph.llm.errors import LlmError, LlmUnavailable, Refused, TimedOut
 from failgraph.llm.settings import LlmSettings
 
@@ -21,6 +23,11 @@ _ADVICE = {
     404: "check FAILGRAPH_LLM_MODEL, and FAILGRAPH_LLM_BASE_URL, which usually ends in /v1",
     429: "the rate limit or the quota is used up",
 }
+# Gemini, Anthropic and some gateways answer these with 400, though no other question would fare better.
+_ABOUT_ACCOUNT = re.compile(
+    r"api.key.(?:not valid|invalid|expired)|(?:a valid|incorrect) api key|credit balance|api usage limits"
+    r"|location is not supported|invalid model|not a valid model|model.not.found"
+)
 _NO_COMPLETION = "the server's answer is not a chat completion; check FAILGRAPH_LLM_BASE_URL"
 
 
@@ -69,7 +76,7 @@ def _sdk_for(settings: LlmSettings) -> openai.AsyncOpenAI:
         raise LlmUnavailable(
             "set FAILGRAPH_LLM_API_KEY for OpenAI, or FAILGRAPH_LLM_BASE_URL for another server"
         )
-    is_local = urlsplit(settings.url).hostname in ("localhost", "127.0.0.1", "::1")
+    is_local = is_this_machine(urlsplit(settings.url).hostname or "")
     common: dict[str, Any] = {
         "api_key": key or "none",
         "timeout": openai.Timeout(None, connect=10),
@@ -94,6 +101,8 @@ def _status_error(status: int, complaint: str) -> LlmError:
         return LlmError(f"{message}; its content filter blocked the prompt")
     if status == 413:
         return LlmError(f"{message}; lower FAILGRAPH_LLM_CONTEXT_TOKENS")
+    if status == 400 and _ABOUT_ACCOUNT.search(complaint):
+        return LlmUnavailable(f"{message}; check FAILGRAPH_LLM_API_KEY, its credit, and FAILGRAPH_LLM_MODEL")
     if status in (400, 422):
         return Refused(f"{message}; its own log has the reason", complaint)
     return LlmUnavailable(f"{message}; {_ADVICE[status]}" if status in _ADVICE else message)

@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any, TypeVar
+from enum import EnumType
+from typing import Any, Literal, TypeVar, get_origin
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError, model_validator
 from pydantic_core import from_json
@@ -28,16 +29,20 @@ class Reply(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _clip(cls, fields: Any) -> Any:
-        """Not every server enforces the bounds, and a wordy answer is still an answer."""
+    def _tidied(cls, fields: Any) -> Any:
+        """Not every server enforces the schema. A wordy answer, or "High" for high, is still an answer."""
         if not isinstance(fields, dict):
             return fields
-        clipped = {name: value for name, value in fields.items() if value is not None}
+        tidy = {}
         for name, field in cls.model_fields.items():
-            for bound in field.metadata:
-                if hasattr(bound, "max_length") and isinstance(clipped.get(name), str | list):
-                    clipped[name] = clipped[name][: bound.max_length]
-        return clipped
+            value, kind = fields.get(name), field.annotation
+            if value is None or (value == "" and not field.is_required()):
+                continue
+            if isinstance(value, str) and (get_origin(kind) is Literal or isinstance(kind, EnumType)):
+                value = "_".join(value.lower().split())
+            most = next((bound.max_length for bound in field.metadata if hasattr(bound, "max_length")), None)
+            tidy[name] = value[:most] if isinstance(value, str | list) else value
+        return tidy
 
 
 R = TypeVar("R", bound=Reply)

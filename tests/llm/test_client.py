@@ -130,11 +130,19 @@ def test_the_deadline_covers_the_whole_request_and_its_prompt_is_counted(llm, op
     assert account.paid[0].prompt_tokens > 0
 
 
-def test_http_500_is_an_outage_whatever_it_says(llm, open_session, account):
-    llm.answers["reading"] = Response("failed to apply the schema", status=500)
+@pytest.mark.parametrize(
+    ("status", "complaint"),
+    [
+        (500, "failed to apply the schema"),
+        (400, "API key not valid. Please pass a valid API key."),
+        (400, "Your credit balance is too low to access the API."),
+    ],
+)
+def test_what_no_other_question_would_escape_is_an_outage(llm, open_session, account, status, complaint):
+    llm.answers["reading"] = Response(complaint, status=status)
     session = open_session()
     for number in range(6):
-        with pytest.raises(LlmUnavailable, match="500"):
+        with pytest.raises(LlmUnavailable, match=str(status)):
             ask(session, f"run {number}")
     assert (len(llm.requests), account.paid) == (1, [])
 

@@ -9,7 +9,7 @@ from failgraph.diagnosis.reading import Dossier, ReadingReply, read_run
 from failgraph.graph_schema import SURE, Contrast, Fingerprint, GivenDiagnosis, Side, ValidationLog, Verdict
 from failgraph.llm import RejectedReply
 from tests.builders import call, make_run, say, system, user
-from tests.scripted_llm import expectations, reading, rule
+from tests.scripted_llm import Response, expectations, reading, rule
 
 STEPS = (
     user("Erstatte Bestellung A1234."),
@@ -49,6 +49,22 @@ def accept(run=RUN, **answer):
 
 def material(room=100_000, **parts):
     return dossier(**parts).question().material(room)
+
+
+def test_an_answer_from_a_server_that_ignores_the_schema_is_read():
+    assert accept(answer="Did not fail", confidence="High", step="", category="").outcome == "success"
+    assert accept(category="Misread tool output").verdict.category == "misread_tool_output"
+
+
+def test_a_reader_is_told_that_the_trace_lost_steps():
+    assert "lost steps" in material(run=RUN.model_copy(update={"incomplete": True}))
+    assert "lost steps" not in material()
+
+
+def test_a_second_look_that_is_refused_keeps_the_first(llm, open_session, sandbox):
+    llm.script(MISREAD | {"confidence": "low"}, Response("no", status=400))
+
+    assert read_run(open_session(), sandbox, dossier(LIVE)).verdict.step == 5
 
 
 def test_a_reading_becomes_a_verdict_free_of_this_runs_names():
