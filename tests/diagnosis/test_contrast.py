@@ -30,6 +30,19 @@ def judge(*turns, twins=(GOOD,), similarity=None, baseline=None, **facts):
 
 
 @pytest.mark.parametrize(
+    ("proposal", "answer", "mechanism"),
+    [
+        ("Shall I?", "Go ahead. Bye!", "user_left"),
+        ("That is a refund of 40 dollars. Shall I proceed?", "Yes, thanks. Bye!", "user_left"),
+        ("I cannot refund it. Would you like me to find a colleague?", "Yes, thanks.", "missing_change"),
+        ("Shall I refund it?", "No, thanks.", "missing_change"),
+    ],
+)
+def test_a_user_who_agrees_to_the_change_and_leaves_gives_no_turn_for_it(proposal, answer, mechanism):
+    assert judge(ASK, LOOKUP, say(proposal), user(answer)).fingerprint.mechanism == mechanism
+
+
+@pytest.mark.parametrize(
     ("turns", "mechanism", "step", "arguments"),
     [
         ((refund(), call("close_account", {"id": "INV-20417"})), "unwanted_change", 6, []),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from failgraph.analysis import Analysis
+from failgraph.analysis import Analysis, says
 from failgraph.checks.learned import most_called
 from failgraph.diagnosis.judge.findings import Cause, Finding
 from failgraph.diagnosis.judge.flow import is_mentioned, text_of
@@ -22,7 +22,7 @@ from failgraph.graph_schema import (
     counted,
     one_line,
 )
-from failgraph.text import language, opening
+from failgraph.text import language, lowered, opening, sentences, stem, stems, tool_verb
 
 Against = Literal["expected", "task", "request"]
 
@@ -329,7 +329,7 @@ def _finding(
         step, failed, evidence = gap.mine.step, gap.mine.side, [Evidence(step=gap.mine.step, quote=tool)]
         chance = 0.92 if decisive else 0.3 if gap.action.effect != "write" else 0.55 if exact else 0.35
     else:
-        go_ahead = unanswered_go_ahead(analysis) if gap.action.effect != "read" else None
+        go_ahead = _last_consent(analysis, tool) if gap.action.effect != "read" else None
         turn = go_ahead or _parting_turn(analysis, outline, theirs, gap.action)
         cause = _USER_LEFT if go_ahead else cause
         step, failed = turn.index, side_of(turn)
@@ -372,6 +372,16 @@ def unanswered_go_ahead(analysis: Analysis) -> Step | None:
     """The user's last word, where it tells the agent to act and the run gives it no turn to."""
     loose = analysis.loose_end
     return loose.step if loose and loose.by_user else None
+
+
+def _last_consent(analysis: Analysis, tool: str) -> Step | None:
+    """A bare yes ends many a sound run, so it counts only where the agent asked about this very change."""
+    last, verb = analysis.steps[-1], tool_verb(tool)
+    _, proposal = analysis.statement_before(last.index) or (None, "")
+    asks = says("asks_to_confirm", " ".join(sentences(proposal)[-2:])) and not says("unable", proposal)
+    is_proposed = asks and verb and stem(verb) in stems(proposal)
+    agrees = last.role == "user" and language.pattern("agrees").match(lowered(last.content).lstrip())
+    return last if is_proposed and agrees else unanswered_go_ahead(analysis)
 
 
 def _last_shared(before: Sequence[Action], among: Sequence[Action]) -> Action | None:
