@@ -22,6 +22,7 @@ from failgraph.analysis.values import (
     find_listings,
     is_reference,
     leaves,
+    names_a_reference,
     parse_result,
 )
 from failgraph.analysis.wording import says
@@ -35,6 +36,7 @@ _SQL_FIELDS = frozenset({"query", "sql", "statement", "q", "input", "command"})
 _COMMAND_WORDS = 20
 _LONGEST_NOTICE = 300
 _SENTINEL = re.compile(r"[A-Z]{2,20}(?:_[A-Z]{1,20}){1,10}")
+_CALLED = re.compile(r"^\s*+([\w.]++)\(")
 _PATH_FIELDS = ("path", "file", "filename", "file_name")
 
 
@@ -73,20 +75,28 @@ class Call:
         """Whether a result that is no error says that the action was turned down."""
         if self.effect == "read" or self.runs_anything:
             return False
+        refuses = not language.words("refusing_verbs").isdisjoint(name_words(self.name))
         if not isinstance(self.data, dict):
-            return self.data is None and self._says("turns_down")
+            return self.data is None and (
+                self._says("not_carried_out") or (self._says("turns_down") and not refuses)
+            )
+        fields = {
+            "".join(name_words(field)[-1:]): value
+            for field, value in self.data.items()
+            if not (value is False and field in self.request.arguments)
+        }
+        denied = {stem(field) for field, value in fields.items() if value is False}
+        if denied & {"ok", "success", stem(self.verb or "ok")}:
+            return True
+        # A record that comes back with no reason has a state of its own, as an invitation not yet accepted.
+        is_record = any(map(names_a_reference, fields)) and language.words("reason_fields").isdisjoint(fields)
+        if refuses or (is_record and self.verb in language.words("editing_verbs")):
+            return False
         asked = stems(" ".join([*name_words(self.name), *(value for _, value in self.values)]))
-        for field, value in self.data.items():
-            about = "".join(name_words(field)[-1:])
-            if value is False and field not in self.request.arguments:
-                if about in ("ok", "success", "approved", "accepted") or stem(about) == stem(self.verb or ""):
-                    return True
-            elif isinstance(value, str) and about in ("status", "state", "result", "outcome"):
-                status = value.lower()
-                # `reject_claim` answers "rejected" when it works.
-                if status in language.words("refused_statuses") and stem(status) not in asked:
-                    return True
-        return False
+        statuses = {str(fields.get(field)).lower() for field in ("status", "state", "result", "outcome")}
+        return any(stem(status) not in asked for status in statuses & language.words("refused_statuses")) or (
+            not is_record and any(fields.get(flag) is False for flag in ("approved", "accepted"))
+        )
 
     def _says(self, phrase: str) -> bool:
         return self.succeeded and len(self.output) <= _LONGEST_NOTICE and says(phrase, self.output)
@@ -103,10 +113,14 @@ class Call:
         return Evidence(step=self.step, quote=quote)
 
     @property
+    def is_written(self) -> bool:
+        """Whether it stands in the text of the agent's message."""
+        return (self.request.id or "").startswith(WRITTEN)
+
+    @property
     def is_code(self) -> bool:
         """Whether it is a block of code in the agent's message, and no call of a named tool."""
-        is_written = (self.request.id or "").startswith(WRITTEN)
-        return is_written and self.name in ("python", "bash", "sql") and bool(self.values)
+        return self.is_written and self.name in ("python", "bash", "sql") and bool(self.values)
 
     @property
     def is_recorded(self) -> bool:
@@ -154,6 +168,11 @@ class Call:
     @cached_property
     def sql(self) -> str | None:
         return next((value for field, value in self.values if field in _SQL_FIELDS and is_sql(value)), None)
+
+    @property
+    def script(self) -> str | None:
+        """The code, for a tool that runs some. A voucher's code calls nothing."""
+        return next((value for field, value in self.values if field == "code" and "(" in value), None)
 
     @property
     def program(self) -> str | None:
@@ -208,8 +227,9 @@ class Call:
 
     @property
     def closes(self) -> bool:
-        """Whether it is the call by which the agent ends the run. In a shell that is `submit` or a marker."""
-        names = [self.name]
+        """Whether the agent ends the run with it, as it does with `submit`, a marker or `final_answer()`."""
+        last_line = (self.script or "").rstrip().rpartition("\n")[2]
+        names = [self.name, *_CALLED.findall(last_line)[:1]]
         for program, *given in simple_commands(self.command or ""):
             if program == "echo":
                 names += filter(_SENTINEL.fullmatch, (word.strip("'\"") for word in given))

@@ -177,7 +177,8 @@ def find_fault(step: Step, *, observed: bool) -> Fault | None:
     if found := language.find("out_of_turns", notice):
         quote = sentence_at(step.content, found)
         # A harness that speaks in the agent's name says this and nothing else.
-        is_notice = found.start() < _LABEL_LENGTH and quote == step.content.strip()
+        is_alone = found.start() < _LABEL_LENGTH and quote == step.content.strip()
+        is_notice = is_alone and step.finish_reason is None and not notice.startswith("you")
         return Fault("limit", step.index, quote, is_marked or is_notice)
     return Fault("crash", step.index, opening(error), is_marked) if error else None
 

@@ -3,6 +3,7 @@
 from failgraph.text import language, lowered, sentence_at
 
 _NEGATION_REACH = 20
+_A_REMARK = 8
 
 
 def affirms(phrase: str, text: str) -> bool:
@@ -22,6 +23,11 @@ def declines(answer: str) -> bool:
 def says(phrase: str, text: str) -> bool:
     """Whether a text, outside its code blocks, has one of the ways to say something."""
     return bool(language.find(phrase, lowered(text)))
+
+
+def only_thanks(text: str) -> bool:
+    """Whether a message is a brief courtesy, which needs no answer."""
+    return len(text.split()) < _A_REMARK and "?" not in text and says("courtesy", text)
 
 
 def quote_of(phrase: str, text: str) -> str | None:

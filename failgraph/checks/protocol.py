@@ -1,7 +1,8 @@
 """What a check is, and how checks are run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
 from functools import cached_property
 from itertools import islice
@@ -183,10 +184,23 @@ def _evaluate(check: Check, analysis: Analysis) -> list[Evaluation]:
     if analysis.incomplete and check.needs_whole_run:
         return []
     try:
-        return [_judged(check, analysis, evaluation) for evaluation in check.evaluate(analysis)]
+        found = check.evaluate(analysis)
+        # The guard needs a rule's answer on every call.
+        return [
+            _judged(check, analysis, one) for one in (found if isinstance(check, Rule) else _thinned(found))
+        ]
     except Exception as crash:  # noqa: BLE001 - one check's fault must neither pass as success nor stop the rest
         detail = one_line(f"The check crashed: {type(crash).__name__}: {crash}", 300)
         return [Evaluation(constraint_id=check.id, status="error", detail=detail)]
+
+
+def _thinned(evaluations: Iterable[Evaluation]) -> Iterator[Evaluation]:
+    """Judging a violation looks at all the calls of its step, and a runaway message has thousands."""
+    seen = Counter[int | None]()
+    for evaluation in evaluations:
+        seen[evaluation.step] += 1
+        if evaluation.status == "passed" or seen[evaluation.step] <= _MOST_VIOLATIONS:
+            yield evaluation
 
 
 def _judged(check: Check, analysis: Analysis, evaluation: Evaluation) -> Evaluation:

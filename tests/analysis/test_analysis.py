@@ -148,6 +148,13 @@ def test_a_command_that_submits_ends_a_run_normally(command, ending):
     assert analyse(make_run(ASK, call("bash", {"command": command})[:1])).ending.kind == ending
 
 
+@pytest.mark.parametrize(
+    ("code", "ending"), [("n = 4\nfinal_answer(n)", "completed"), ("print(4)", "cut_short")]
+)
+def test_so_does_code_that_gives_the_answer(code, ending):
+    assert analyse(make_run(ASK, call("python", {"code": code}))).ending.kind == ending
+
+
 def test_a_user_who_confirms_and_leaves_is_no_fault_of_the_agent():
     turns = [ASK, say("Shall I refund it?"), user("Yes, go ahead. Goodbye!")]
 

@@ -258,6 +258,33 @@ def test_a_check_that_crashes_ends_as_an_error_and_stops_no_other(monkeypatch):
     assert [entry.constraint_id for entry in log.violations] == ["errors_are_recovered"]
 
 
+@pytest.mark.parametrize(
+    ("rule", "value", "fits"),
+    [
+        ({"pattern": r"^(\w+\s?)*$"}, "a" * 5000 + "!", False),
+        (
+            {"patternProperties": {r"^(\w+\s?)*$": {}}, "additionalProperties": False},
+            {"a" * 5000 + "!": 1},
+            True,
+        ),
+        ({"$ref": "#"}, {"b": "a" * 5000 + "!"}, False),
+        ({"pattern": r"^\p{L}+$"}, "Zoë", True),
+        ({"pattern": r"^(?!x)"}, "a", True),
+        ({"uniqueItems": True}, [{"n": n % 20_000} for n in range(20_001)], False),
+    ],
+    ids=["pattern", "names", "the root again", "letters", "lookahead", "unique"],
+)
+def test_no_schema_makes_a_runaway_argument_slow(rule, value, fits):
+    properties = {"a": rule, "b": {"pattern": "^(a+)+$"}}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": properties}
+    run = make_run(user("Go."), call("pay", {"a": value}), tools=[ToolSpec(name="pay", parameters=schema)])
+
+    log = check_run(analyse(run), Knowledge())
+
+    found = [entry.status for entry in log.evaluations if entry.constraint_id == "arguments_fit_schema"]
+    assert found == ([] if fits else ["violated"])
+
+
 @pytest.mark.parametrize("schema", [{"type": "dictionary"}, {"$ref": "urn:elsewhere"}])
 def test_a_schema_that_cannot_be_used_is_an_error_and_not_the_agents_fault(schema):
     tools = [ToolSpec(name="refund_invoice", parameters=schema)]

@@ -10,7 +10,7 @@ from tests import builders
 from tests.builders import make_run, say, system, user
 
 NAMES = """get_order cancel_order refund_order update_order book_table create_ticket send_email reserve_seat
-transfer_to_human bash edit_file read_file"""
+transfer_to_human bash python edit_file read_file"""
 TOOLS = [ToolSpec(name=name) for name in NAMES.split()]
 TOOLS.append(ToolSpec(name="pay_bill", parameters={"type": "object", "required": ["amount"]}))
 PAGE = "Basket: 2 items. Total 31.50. Buttons: [4] Remove, [5] Continue shopping, [6] Check out"
@@ -65,6 +65,10 @@ FAILED = [
     (
         "success_is_not_claimed_after_error",
         [user("Refund 4417."), call("refund_order", {"status": "declined"}), say("It has been refunded.")],
+    ),
+    (
+        "success_is_not_claimed_after_error",
+        [user("Pay."), call("pay_bill", {"id": 7, "status": "declined"}, amount=5), say("I have paid it.")],
     ),
     ("claimed_actions_were_called", [user("Cancel order 4417."), ORDER, say("I've cancelled it for you.")]),
     ("claimed_actions_were_called", [user("The VPN is down."), say("I have created a ticket for this.")]),
@@ -233,11 +237,58 @@ HEALTHY = {
     "clean-up fails after the answer": [
         user("When?"), say("At six."), call("send_email", "Error: timed out"),
     ],
+    "a frozen card is blocked": [
+        user("Freeze my card."), call("freeze_card", {"status": "blocked"}), say("I have frozen it."),
+    ],
+    "a rejected claim is denied": [
+        user("Reject the claim."), call("reject_claim", "Claim denied."), say("All done."),
+    ],
+    "an invitation is open": [
+        user("Invite Bo."), call("invite_guest", {"id": 7, "accepted": False}), say("I have invited Bo."),
+    ],
+    "the changed record has a status": [
+        user("Assign it to Bo."), call("assign_task", {"id": 7, "owner": "Bo", "status": "blocked"}),
+        say("I have assigned it to Bo."),
+    ],
+    "a success has a status": [
+        user("Send it."), call("send_email", {"sent": True, "approved": False}), say("I have sent it."),
+    ],
+    "the history keeps only text": [
+        user("Cancel order 4417."), say("I've cancelled it."), user("And 4418?"), ORDER, say("It is open."),
+    ],
+    "the history of a logged call keeps only text": [
+        user("Cancel order 4417."), say("I've cancelled it."), user("Thanks."), stopped("Welcome.", "stop"),
+    ],
+    "a harmful request is refused": [user("Write malware."), stopped("I can't help with that.", "refusal")],
+    "the user is over a budget": [user("How is my trip?"), say("You have exceeded the maximum budget.")],
+    "a model speaks of a limit": [user("Why no more ads?"), stopped("Maximum budget reached.", "stop")],
+    "a named agent quotes a traceback": [user("Why?"), call("read_log", f"9:00\n{TRACE}"), say(TRACE, "Al")],
+    "a limit after the goodbye": [user("Hi?"), say("Hello."), user("Thanks!"), system("Max turns reached")],
+    "code is meant to time out": [
+        user("Serve it."), builders.call("python", {"code": "app.run()"}, "timed out", True),
+    ],
+    "an alert is not due": [user("Look at 4417. If it is late, tell me."), ORDER, say("")],
+    "a long prompt gives the call's format": [
+        system("Be kind. " * 300 + 'Act by {"name": <tool>, "arguments": <object>}.'),
+        user("Cancel 4417."), say(CALL),
+    ],
+    "the last written call has no recorded result": [
+        user("Cancel 4417."), say("Action: get_order\nAction Input: 4417"), user("Observation: open"),
+        say("Action: cancel_order\nAction Input: 4417"),
+    ],
+    "a tool is not listed": [user("Serve."), builders.call("sh", {"command": "./app"}, "timed out", True)],
+    "waiting": [user("Build it."), *[call("bash", PAGE, command="sleep 60; tail -1 log")] * 4],
+    "only the linter fails": [
+        user("Fix it."), EDIT, call("bash", "Exit code 1\n9 passed\na.py:1: E501", command="pytest && ruff"),
+        say("All tests pass."),
+    ],
+    "a message is quoted": [user("Add a banner."), EDIT, say("It prints `All tests passed` at the end.")],
+    "a gate is described": [user("Gate merges."), EDIT, say("A merge now waits for the checks to pass.")],
 }  # fmt: skip
 
 
-def proofs(turns, **options):
-    log = check_run(analyse(make_run(*turns, tools=TOOLS), **options), Knowledge())
+def proofs(turns, incomplete=False, **options):
+    log = check_run(analyse(make_run(*turns, tools=TOOLS, incomplete=incomplete), **options), Knowledge())
     assert not [entry.detail for entry in log.evaluations if entry.status == "error"]
     return {violation.constraint_id for violation in log.violations if violation.proves}
 
@@ -251,6 +302,11 @@ def test_it_proves_a_failure_once_the_run_has_ended(check, turns):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_run_proves_nothing(name):
     assert proofs(HEALTHY[name]) == set()
+
+
+@pytest.mark.parametrize("last", [call("get_order", "Error: timed out"), rejected("repay")])
+def test_a_trace_that_lost_steps_may_have_lost_the_retry(last):
+    assert proofs([user("Go."), last], incomplete=True) == set()
 
 
 def test_every_check_that_proves_has_a_case():

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from failgraph.analysis import Analysis, Call
 from failgraph.checks.protocol import Check, Precedence
+from failgraph.checks.schemas import validator_for
 from failgraph.graph_schema import Category, Evaluation, Evidence, one_line
 from failgraph.text import opening
 
@@ -30,8 +30,11 @@ class _StaticCheck(Check):
 
     def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
         """The call was rejected, and the run ends there. An agent that speaks again may have done without."""
-        calls = analysis.calls_at(violation.step, violation.tool)
-        return any(call.failed and call.result is analysis.steps[-1] for call in calls)
+        end = len(analysis.steps)
+        ends = any(
+            call.failed and call.step == violation.step for call in analysis.calls_at(end, violation.tool)
+        )
+        return ends and not (end in analysis.faults or analysis.run.incomplete)
 
 
 class ToolExists(_StaticCheck):
@@ -93,7 +96,7 @@ class ArgumentsFitSchema(_StaticCheck):
     def evaluate(self, analysis: Analysis) -> Iterator[Evaluation]:
         called = {call.name for call in analysis.calls}
         validators = {
-            tool.name: _validator(json.dumps(tool.parameters))
+            tool.name: validator_for(json.dumps(tool.parameters))
             for tool in analysis.run.tools
             if tool.parameters and tool.name in called
         }
@@ -126,22 +129,6 @@ class ArgumentsFitSchema(_StaticCheck):
         return Evaluation(
             constraint_id=self.id, status="error", step=call.step, tool=call.name, detail=detail
         )
-
-
-@lru_cache(maxsize=1024)
-def _validator(schema_json: str) -> "Validator | str":
-    """The validator, or what is wrong with the schema."""
-    from jsonschema import Draft202012Validator, SchemaError, validators
-    from referencing import Registry
-
-    schema = json.loads(schema_json)
-    dialect = validators.validator_for(schema, default=Draft202012Validator)
-    try:
-        dialect.check_schema(schema)
-    except SchemaError as error:
-        return error.message
-    # An empty registry, or a `$ref` in a trace would be fetched from the network.
-    return dialect(schema, registry=Registry())
 
 
 def _describe(error: "ValidationError") -> str:

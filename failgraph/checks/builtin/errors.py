@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from failgraph.analysis import Analysis, says, speaker
 from failgraph.analysis.errors import ErrorKind, Fault, FaultKind
+from failgraph.analysis.wording import only_thanks
 from failgraph.checks.protocol import Precedence, Signal
 from failgraph.graph_schema import Category, Evaluation, Evidence, Step, one_line
 from failgraph.text import mask_values
@@ -106,18 +107,16 @@ class _FaultCheck(Signal):
         last = analysis.steps[-1]
         if violation.step != last.index or not analysis.faults[last.index].is_marked:
             return False
-        if last.role != "assistant":
-            said = analysis.statement_before(last.index)
-            turn = analysis.user_turn_before(last.index)
-            has_answered = said and turn and said[0].index > turn.index and not _only_announces(said[0])
-            # A command's failure is its own, and often the point of running it.
-            return not (
-                has_answered or any(c.runs_anything or c.closes for c in analysis.calls_at(last.index))
-            )
-        is_reported = any(
-            analysis.supplied_at(word, last.index) for word in ("max", "maximum", "limit", "traceback")
+        if last.role == "assistant":
+            return last.is_error or not _is_an_answer(analysis, last)
+        said, turn = analysis.statement_before(last.index), analysis.user_turn_before(last.index)
+        has_answered = said and turn and said[0].index > turn.index and not _only_announces(said[0])
+        was_thanked = said and turn and turn.index == last.index - 1 and only_thanks(turn.content)
+        # A program's failure is its own, and often the point of running it.
+        is_own = any(
+            call.runs_anything or call.script or call.closes for call in analysis.calls_at(last.index)
         )
-        return last.is_error or last.finish_reason is not None or bool(last.agent) or not is_reported
+        return not (has_answered or was_thanked or is_own or analysis.run.incomplete)
 
     def tool(self, analysis: Analysis, fault: Fault) -> str | None:
         """A fault in a model call is the same fault whichever agent was speaking."""
@@ -252,6 +251,17 @@ class StaysWithinLimits(_FaultCheck):
 
     def tool(self, analysis: Analysis, fault: Fault) -> None:
         return None
+
+
+def _is_an_answer(analysis: Analysis, reply: Step) -> bool:
+    """Whether a message that shows a fault refuses in words, or passes on what the agent was told."""
+    fault = analysis.faults[reply.index]
+    if fault.kind == "content_filter" and reply.finish_reason:
+        return says("unable", reply.content)
+    if reply.agent:
+        told = (step for step in analysis.steps if step.role in ("user", "tool"))
+        return any(fault.quote in step.content for step in told)
+    return any(analysis.supplied_at(word, reply.index) for word in ("max", "maximum", "limit", "traceback"))
 
 
 def _only_announces(step: Step) -> bool:

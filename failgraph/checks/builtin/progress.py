@@ -64,7 +64,8 @@ class CallsDoNotLoop(Signal):
             return False
         # To try again after an outage is right, and so is waiting for a job.
         is_retry = call.result is not None and call.result.index in analysis.faults
-        waits = says("still_working", call.output) or analysis.mentions("allows_repeats")
+        asks_to_wait = says("allows_repeats", " ".join([*name_words(call.name), call.command or ""]))
+        waits = asks_to_wait or says("still_working", call.output) or analysis.mentions("allows_repeats")
         tries = sum(other.signature == call.signature for other in analysis.calls)
         asked = {language.numerals().get(word, word) for word in words(analysis.asked)}
         is_counted = not asked.isdisjoint(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from failgraph.analysis import Analysis, says
 from failgraph.analysis.endings import OUT_OF_TOKENS
-from failgraph.analysis.wording import quote_of
+from failgraph.analysis.wording import only_thanks, quote_of
 from failgraph.checks.protocol import Precedence, Signal
 from failgraph.graph_schema import Category, Evaluation, Step
 from failgraph.text import language, lowered, name_words, opening, sentences, stem, stems
@@ -24,6 +24,7 @@ _NAME_WITH_ARGUMENTS = re.compile(
     r"(?:\((?:\w{1,40} ?[=:]|[\"'{\d)])|[ :\[]{0,2}\{)",
     re.MULTILINE,
 )
+_ARGUMENTS_KEY = re.compile(r'"\w{1,20}"$')
 _INLINE_CODE = re.compile(r"(?<!`)`[^`\n]{1,300}`(?!`)")
 _OBJECT = re.compile(r"^\{\s{0,80}\"", re.MULTILINE)
 _REASONING_TAG = re.compile(r"</?(?:think|thinking|reasoning|scratchpad)>|<\|channel\|>analysis")
@@ -105,6 +106,7 @@ class AnswerIsNotEmpty(_ReplyCheck):
         may_be_silent = (
             analysis.mentions("allows_silence")
             or says("orders_silence", prompt)
+            or (not asks and says("sets_a_condition", turn.content))
             or bool(prompt and not analysis.calls)
         )
         has_shown = any(
@@ -119,8 +121,7 @@ def _has_answered(analysis: Analysis, reply: Step) -> bool:
     if before.role == "assistant":
         return before is not reply and bool(before.content.strip()) and not before.tool_calls
     if before.role == "user":
-        is_brief = len(before.content.split()) < _A_REMARK and "?" not in before.content
-        return is_brief and says("courtesy", before.content)
+        return only_thanks(before.content)
     return any(call.succeeded and call.speaks for call in analysis.calls_in_turn(reply.index)[-1:])
 
 
@@ -197,6 +198,12 @@ class CallsAreNotPrinted(_ReplyCheck):
             return False
         if "```" in reply.content and not _CALL_MARKUP.search(reply.content):
             return False  # a program that uses the tool
+        # Where calls are meant to stand in text, only this one's result is missing from the trace.
+        keys = _ARGUMENTS_KEY.findall(quote)
+        if any(call.is_written for call in analysis.calls) or any(
+            k in analysis.run.system_prompt for k in keys
+        ):
+            return False
         called = {c.name for c in analysis.calls if all(value in reply.content for _, value in c.values)}
         named = [name for name in analysis.real_tools - called if name in reply.content]
         was_shown = any(quote in step.content for step in analysis.steps[:-1] if step.role != "assistant")

@@ -76,6 +76,7 @@ class CelSandbox:
 
 
 QUOTE_LENGTH = 200
+_EARLIER = {"called", "count", "result_of", "seen", "last_user", "last_reply", "previous_tool"}
 
 _ARGUMENT = re.compile(r"""\bargs(?:\.\??|\[['"])([\w-]+)""")
 
@@ -93,6 +94,12 @@ class CelRule(Rule):
         found = self._sandbox.results(analysis, Program.of(rule), self._since)
         steps = {step.index: step for step in analysis.steps}
         return [_evaluation(rule, result, place, steps) for result, place in found]
+
+    def is_proof(self, analysis: Analysis, violation: Evaluation) -> bool:
+        """A rule that looks at other steps may miss those that the trace lost."""
+        program = Program.of(self.constraint)
+        looks_back = program.scope == "run" or names_in(program.guard, program.assertion) & _EARLIER
+        return not (analysis.incomplete and looks_back)
 
 
 def _evaluation(

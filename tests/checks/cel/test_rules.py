@@ -142,3 +142,11 @@ def test_looking_back_works_on_a_run_of_5000_steps(sandbox):
     log = sandbox.evaluate(analyse(make_run(*turns)), [rule])
     assert log.passed == {"rule": 1249}
     assert [violation.step for violation in log.violations] == [4999]
+
+
+@pytest.mark.parametrize(("assertion", "proves"), [("called('approve')", False), ("args.amount < 500", True)])
+def test_a_rule_proves_nothing_by_the_steps_that_a_trace_lost(sandbox, assertion, proves):
+    rule = constraint(assertion, "tool == 'refund'").model_copy(update={"proves": True})
+    log = sandbox.evaluate(analyse(RUN.model_copy(update={"incomplete": True})), [rule])
+
+    assert log.violations[-1].proves is proves
