@@ -31,6 +31,16 @@ SECRETS = [
     ("https://maps.example/route?key={}&from=home", "a1B2c3D4e"),
     ("https://app.example/callback?code={}", FILLER),
     ("mysql -u root -p{} shop", "swordfish"),
+    ("https://maps.example/route?key={}&from=home", "k3y.Zx9-kq2_Lm"),
+    ("https://files.example/a?X-Amz-Credential={}&X-Amz-Date=2024", FILLER),
+    ("https://app.example/login?pass={}&next=1", "swordfish1"),
+    ("https://discord.com/api/webhooks/{}", f"123456789012345678/{FILLER}"),
+    ("mysql.exe \\\n  -e 'SHOW TABLES;' -p{}", "swordfish"),
+    ("MYSQL_PWD={} mysql", "hunter"),
+    ("ran ['mysql', '-u', 'root', '-p{}', 'shop']", "swordfish"),
+    ("CREATE USER ann IDENTIFIED BY '{}';", "swordfish"),
+    ("It is {}.", "536\u201122\u20111987"),
+    ("pay {}.", "DE89\u202f3704\u202f0044\u202f0532\u202f0130\u202f00"),
     ("mysqldump -p'{}' shop", "correct horse"),
     ("sshpass -p {} ssh -p 22 host", "swordfish"),
     ("redis-cli -h cache -a {} ping", "swordfish"),
@@ -80,6 +90,7 @@ HARMLESS = [
     "credit_card_4111111",
     "GB83WEST12345698765432, part 000-12-3456, call 536-221-1987, order 536221987",
     "https://a.example/?key=PROJ-123&code=SUMMER2024 and ?key=reports-2024-quarter-1.pdf",
+    '[["mysql", "-p", "shop"], ["find", "-print"], ["login", "--password", "--help"]]',
     "mysql -u root -p shop; mysql -P3306 --port 1; docker run --name mysql -p3306:3306 mysql",
     'Got [{"value": "swordfish", "name": "colour"}, {"name": "password", "value": null}]',
     "My password is incorrect, and the token is expired.",
@@ -152,6 +163,15 @@ def test_a_value_is_a_secret_by_the_name_beside_it(redactor, pair):
     assert len(PLACEHOLDER.findall(json.dumps(hidden))) == 1
     assert not {"swordfish", 123} & set(hidden.values())
     assert kept == fields["fields"][1]
+
+
+@pytest.mark.parametrize("words", [["mysql", "-u", "root", "-p{}"], ["login", "--password", "{}", "-v"]])
+def test_a_command_that_is_a_list_of_words_loses_its_password(redactor, words):
+    given = {"command": [word.format("swordfish") for word in words]}
+    asking, result = redactor.run(make_run(call("shell", given, result=json.dumps(given)))).steps
+    hidden = {"command": [word.format(*PLACEHOLDER.findall(result.content)) for word in words]}
+
+    assert asking.tool_calls[0].arguments == json.loads(result.content) == hidden
 
 
 def test_an_argument_that_was_taken_from_a_redacted_value_keeps_its_source(redactor):

@@ -25,6 +25,10 @@ class Rule(NamedTuple):
 
 _LONG_NUMBER, _LONG_WORD, _PREFIXED_WORD, _NAMED_VALUE = "\0n", "\0w", "\0p", "\0v"
 _ACCOUNT, _NINE_DIGITS = "\0a", "\0s"
+# Models and word processors group digits with these too.
+_SPACES, _DASHES = "\xa0\u2009\u202f", "\u2010\u2011\u2013"
+_TYPESET = re.compile(f"([{_SPACES}])|[{_DASHES}]")
+_GAP, _DASH = f"[ {_SPACES}{_DASHES}.-]", f"[{_DASHES}-]"
 _DIGITS = bytes.maketrans(string.digits.encode(), b"0" * 10)
 _SHAPES = bytes.maketrans((string.digits + string.ascii_letters).encode(), b"0" * 10 + b"a" * 52)
 _BASE64 = bytes.maketrans((string.ascii_letters + string.digits + "+/_-").encode(), b"a" * 66)
@@ -38,11 +42,13 @@ _KEY_OPENING = re.compile("|".join(map(re.escape, (*_KEY_PREFIXES, "AKIA", "ASIA
 
 def sketch(text: str) -> str:
     """The text in lower case, with marks for what it may hold. To search it is far quicker than a regex."""
-    data = text.encode(errors="replace")
-    marks = _LONG_NUMBER if b"0" * 13 in data.translate(_DIGITS, b" .-\xc2\xa0") else ""
+    plain = text if text.isascii() else _TYPESET.sub(lambda found: " " if found[1] else "-", text)
+    data = plain.encode(errors="replace")
+    digits = data.translate(_DIGITS, b" .-")
+    marks = _LONG_NUMBER if b"0" * 13 in digits else ""
     shape = data.translate(_SHAPES)
     marks += _NINE_DIGITS if b"000-00-0000" in shape else ""
-    marks += _ACCOUNT if b"aa00" in shape and b"0" * 7 in data.translate(_DIGITS, b" -\xc2\xa0") else ""
+    marks += _ACCOUNT if b"aa00" in shape and b"0" * 7 in digits else ""
     words = data.translate(_BASE64, b"\\.")
     if b"a" * 18 in words:
         marks += _LONG_WORD if b"a" * 60 in words else ""
@@ -114,11 +120,11 @@ def is_distinctive(word: str) -> bool:
 
 
 _ASSIGNMENT = re.compile(
-    rf"""{_FIRST_LETTERS}(?P<field>{_PASSWORD}|_pass|{_CREDENTIAL}|cvv|cvc)(?:\\*+["']|\*\*)?
+    rf"""{_FIRST_LETTERS}(?P<field>{_PASSWORD}|_pass|_pwd|{_CREDENTIAL}|cvv|cvc)(?:\\*+["']|\*\*)?
     (?P<sign>[ \t]{{0,8}}(?:=>|:=|=(?!=)|:(?!:))(?:\*\*)?[ \t]{{0,8}}|\ (?:is|was|to):?\ |\ )
     (?:\\*+"((?:[^"\\\n]|\\[^"\n]){{1,512}}+)\\*+"
       | \\*+'((?:[^'\\\n]|\\[^'\n]){{1,512}}+)\\*+' | `([^`\n]{{1,512}}+)`
-      | ((?:[^\s"'`\\,;&<>)\]}}.]|[.,;&)](?=[^\s"'`\\,;&<>)\]}}.])(?!\w+=))++))""",
+      | ((?:[^\s"'`\\,;&<>)\]}}.]|[.,;&)](?=[^\s"'`\\,;&<>)\]}}.])(?![\w-]+=))++))""",
     re.IGNORECASE | re.VERBOSE,
 )
 
@@ -187,6 +193,10 @@ def _token(found: re.Match[str]) -> str | None:
     return value if re.search(r"\d|.[A-Z]|[a-z]{16}", value) else None
 
 
+def _link_key(found: re.Match[str]) -> str | None:
+    return None if _NAMED_THING.fullmatch(found[1]) else found[1]
+
+
 def _card(found: re.Match[str]) -> str | None:
     digits = re.sub(r"\D", "", found[1])
     doubled = sum(sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
@@ -208,6 +218,8 @@ def _blob(found: re.Match[str]) -> str | None:
     return blob if re.search("[A-Z]", blob) and re.search("[a-z0-9=]", blob) else None
 
 
+_NAMED_THING = re.compile(r"[A-Z]{2,10}-\d{1,6}|[a-z]{1,11}(?:[_.+-][a-z]{1,15}){0,8}|.*\.[a-z]{2,4}")
+"""A ticket, a few words or a file."""
 _ISSUED = re.compile(
     r"4\d{15}|(?:5[1-5]|2[2-7]|35|6[025]|64)\d{14}|3[47]\d{13}|3[068]\d{12}|(?:4\d|62)\d{17}"
 )
@@ -220,7 +232,7 @@ _IBAN_COUNTRIES = {
 }  # fmt: skip
 """By the length of their numbers, which tells where one that is written in groups ends."""
 _IBAN = "|".join(
-    rf"(?:{countries.replace(' ', '|')})\d\d(?:[ \xa0-]?[A-Z0-9]){{{length - 4}}}"
+    rf"(?:{countries.replace(' ', '|')})\d\d(?:{_GAP}{{0,2}}[A-Z0-9]){{{length - 4}}}"
     for length, countries in _IBAN_COUNTRIES.items()
 )
 _KEY = (
@@ -230,7 +242,21 @@ _KEY = (
 
 PAIR_RULES = [Rule(SECRET, pair, (_NAMED_VALUE,), _paired) for pair in (_NAME_THEN_VALUE, _VALUE_THEN_NAME)]
 
+_QUOTE = r"""\\{0,7}+["']"""
+_NEXT_WORD, _LISTED = rf"{_QUOTE},\s{{0,64}}+{_QUOTE}", r"""[^"'\\\n]"""
+LISTED_COMMAND = Rule(
+    SECRET,
+    re.compile(
+        rf"(?:\b(?:mysql|mariadb)[\w.-]{{0,12}}+(?:{_NEXT_WORD}{_LISTED}{{0,256}}+){{0,20}}?{_NEXT_WORD}-p"
+        rf"|(?:--(?:password|token|api-key|secret)|\bsshpass{_NEXT_WORD}-p){_NEXT_WORD}(?![-$]))"
+        rf"({_LISTED}{{1,256}}+)(?={_QUOTE})"
+    ),
+    ("mysql", "mariadb", "sshpass", "--password", "--token", "--api-key", "--secret"),
+)
+"""A command as a list of its words. It hides only the inside of one string, so JSON stays valid."""
+
 MULTILINE_RULES = (
+    LISTED_COMMAND,
     Rule(
         SECRET,
         re.compile(
@@ -248,9 +274,17 @@ MULTILINE_RULES = (
     ),
 )
 
+_OPTIONS = r"""(?:(?:\\\r?\n|;(?=["'])|[^\n|;&]){0,200}?\ )??"""
 CONTEXT_RULES = (
     Rule(SECRET, re.compile(r"://[^\s:/\"'\\]{0,128}+:([^\s/\"'\\]{1,256})@(?=[\w\[])"), ("@",)),
-    Rule(SECRET, re.compile(r"hooks\.slack\.com/services/([\w/]{20,}+)"), ("hooks.slack",)),
+    Rule(
+        SECRET,
+        re.compile(
+            r"(?:hooks\.slack\.com/services/|/api/webhooks/(?=\d{17})|telegram\.org/bot)([\w/:-]{20,}+)"
+        ),
+        ("hooks.slack", "/api/webhooks/", "telegram.org"),
+    ),
+    Rule(SECRET, re.compile(r"(?i:identified (?:with \w{1,32} )?by) '([^'\\\n]{1,256}+)'"), ("identified ",)),
     Rule(SECRET, re.compile(r"(?i:bearer) ++([\w~+/=-]{8,}+(?:\.[\w~+/=-]++)*+)"), ("bearer ",), _token),
     Rule(
         SECRET,
@@ -267,28 +301,28 @@ CONTEXT_RULES = (
     Rule(
         SECRET,
         re.compile(
-            r"(?:[?&;]|%3F|%26|\\u0026)(?:[\w.-]{1,32}[_-])?(?:sig|signature|hmac|auth|jwt)(?:=|%3D)"
+            r"(?:[?&;]|%3F|%26|\\u0026)(?:[\w.-]{1,32}[_-])?(?:sig|signature|hmac|auth|jwt|pass|pw)(?:=|%3D)"
             r"((?:[\w~+/=.-]|%(?!26)){8,}+)",
             re.IGNORECASE,
         ),
-        ("sig=", "signature=", "hmac=", "auth=", "jwt=", "%3d"),
+        ("sig=", "signature=", "hmac=", "auth=", "jwt=", "pass=", "pw=", "%3d"),
     ),
     # These two also name harmless things, such as an object's key or a discount code.
     Rule(
         SECRET,
         re.compile(
-            r"(?:[?&;]|\\u0026)(?:key|code(?==[\w%-]{16}))=((?=[\w%-]{16}|\w{8})[\w~+%=-]++)(?![./]\w)",
+            r"(?:[?&;]|\\u0026)(?:key|code(?==[\w%-]{16}))=((?=[\w~+%=.-]{8})[\w~+%=-]++(?:\.[\w-]++)*+)(?!/\w)",
             re.IGNORECASE,
         ),
         ("key=", "code="),
-        _token,
+        _link_key,
     ),
     Rule(
         SECRET,
         re.compile(
-            r"(?:\b(?:mysql|mariadb)[\w-]{0,10}+\ (?:[^\n|;&]{0,200}?\ )??-p"
-            r"|\b(?:sshpass|mongo\w{0,8}+|(?:docker|podman)\ login)\ (?:[^\n|;&]{0,200}?\ )??-p\ ?"
-            r"|\bredis-cli\ (?:[^\n|;&]{0,200}?\ )??-a\ |\bsqlcmd\ (?:[^\n|;&]{0,200}?\ )??-P\ ?)"
+            rf"(?:\b(?:mysql|mariadb)[\w.-]{{0,12}}+\ {_OPTIONS}-p"
+            rf"|\b(?:sshpass|mongo\w{{0,8}}+|(?:docker|podman)\ login)\ {_OPTIONS}-p\ ?"
+            rf"|\bredis-cli\ {_OPTIONS}-a\ |\bsqlcmd\ {_OPTIONS}-P\ ?)"
             r"""(?:\\{0,7}+"([^"\\\n$]{1,256}+)|'([^'\n]{1,256}+)|(?!\d++:\d)([^\s"'`\\$;-][^\s"'`\\;]*+))"""
         ),
         ("mysql", "mariadb", "sshpass", "mongo", " login ", "redis-cli", "sqlcmd"),
@@ -319,7 +353,10 @@ SHAPE_RULES = (
     ),
     Rule(
         "SSN",
-        re.compile(_START + r"(?<![_-])((?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4})(?!\w|-\d)", re.ASCII),
+        re.compile(
+            rf"{_START}(?<![_-])((?!000|666|9)\d{{3}}{_DASH}(?!00)\d\d{_DASH}(?!0000)\d{{4}})(?!\w|-\d)",
+            re.ASCII,
+        ),
         (_NINE_DIGITS,),
         _social_security,
     ),
@@ -334,7 +371,7 @@ SHAPE_RULES = (
         re.compile(
             _START + r"(?<!_)(?<!\d[.-])"
             r"(?=[3-6]|2[2-7])"
-            r"(\d{14,19}+|\d{4}[ \xa0.-]{1,3}\d{6}[ \xa0.-]{1,3}\d{4,5}|\d{4}(?:[ \xa0.-]{1,3}\d{4}){3})"
+            rf"(\d{{14,19}}+|\d{{4}}{_GAP}{{1,3}}\d{{6}}{_GAP}{{1,3}}\d{{4,5}}|\d{{4}}(?:{_GAP}{{1,3}}\d{{4}}){{3}})"
             r"(?!\w|[.-]\d)",
             re.ASCII,
         ),

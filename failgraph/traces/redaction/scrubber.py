@@ -9,6 +9,7 @@ from typing import Any
 
 from failgraph.traces.redaction.rules import (
     CONTEXT_RULES,
+    LISTED_COMMAND,
     MULTILINE_RULES,
     PAIR_RULES,
     SECRET,
@@ -20,7 +21,7 @@ from failgraph.traces.redaction.rules import (
     paired_name,
     sketch,
 )
-from failgraph.traces.values import unpacked
+from failgraph.traces.values import as_list, unpacked
 
 PLACEHOLDER = re.compile(r"(\[[A-Z_]{1,20}:[0-9a-f]{8,64}\])")
 
@@ -80,7 +81,12 @@ class Scrubber:
         """Redacted, and whether it has a hint of anything to hide."""
         if not self._may_change(text):
             return text, False
-        return rewrite_json(text, partial(self.field, depth=1)), True
+        return rewrite_json(self._commands(text), partial(self.field, depth=1)), True
+
+    def _commands(self, text: str) -> str:
+        """JSON is otherwise redacted a string at a time, and an option does not say whose it is."""
+        is_possible = self._builtin and any(map(text.__contains__, LISTED_COMMAND.hints))
+        return self._apply_all([LISTED_COMMAND], text) if is_possible else text
 
     def _paired(self, text: str, parsed: object) -> dict[str, str]:
         return dict(_paired_secrets(parsed)) if self._builtin and _may_pair(text) else {}
@@ -93,7 +99,8 @@ class Scrubber:
         if depth < _DEEPEST_JSON_IN_JSON and (parsed := parsed_json(text)) is not None:
             paired = self._paired(text, parsed)
             return rewrite_json(
-                text, lambda name, value: self.field(name and paired.get(value, name), value, depth + 1)
+                self._commands(text),
+                lambda name, value: self.field(name and paired.get(value, name), value, depth + 1),
             )
         once = self._prose(text, self._rules)
         # A placeholder ends a word, which can bare a value that was joined to it.
@@ -150,7 +157,7 @@ class Scrubber:
         start, end = found.span(found.lastindex or 0)
         hidden = (
             self._conceal(value)
-            if rule in CONTEXT_RULES or rule in PAIR_RULES
+            if rule in (*CONTEXT_RULES, *PAIR_RULES, LISTED_COMMAND)
             else self.placeholder(rule.label, value)
         )
         return found.string[found.start() : start] + hidden + found.string[end : found.end()]
@@ -241,6 +248,11 @@ def rewrite_json(text: str, redact: Callable[[str, str], str]) -> str:
     return _JSON_TOKEN.sub(rewrite, text)
 
 
+def _rewritten_command(words: list[str], redact: Callable[[str, str], str]) -> list[str]:
+    """As one text, since a word may be a secret by those before it."""
+    return as_list(unpacked(redact("", json.dumps(words, ensure_ascii=False)))) or words
+
+
 def rewrite_value(value: Any, redact: Callable[[str, str], str], name: str = "") -> Any:
     """As `rewrite_json`, for JSON that has been parsed."""
     if isinstance(value, str):
@@ -254,6 +266,8 @@ def rewrite_value(value: Any, redact: Callable[[str, str], str], name: str = "")
             for key, item in value.items()
         }
     if isinstance(value, list):
+        if all(isinstance(word, str) for word in value) and any(word.startswith("-") for word in value):
+            value = _rewritten_command(value, redact)
         return [rewrite_value(item, redact, name) for item in value]
     if value is None or isinstance(value, bool):
         return value
