@@ -103,11 +103,11 @@ def _older(file: BinaryIO, end: int, tools: list[str], call: PendingCall) -> lis
             for part in _parts(line):
                 if part.get("type") == "tool_use" and part.get("name") in tools:
                     shares = any(value in values for value in part["input"].values())
-                    (related if shares else others).append((file.tell(), part if shares else _short(part)))
+                    (related if shares else others).append((file.tell(), _short(part, values)))
                     waiting.add(part["id"])
                 elif part.get("tool_use_id") in waiting:
                     waiting.remove(part["tool_use_id"])
-                    results[part["tool_use_id"]] = _short(part)
+                    results[part["tool_use_id"]] = _short(part, values)
     lines = []
     for _, found in sorted([*related, *others, *prompt], key=lambda entry: entry[0]):
         lines.append(found if "message" in found else _line("assistant", found))
@@ -115,11 +115,14 @@ def _older(file: BinaryIO, end: int, tools: list[str], call: PendingCall) -> lis
     return lines
 
 
-def _short(value: Any) -> Any:
+def _short(value: Any, kept: list[Any]) -> Any:
+    """What the pending call repeats stays whole, so that a rule can still tell that it is a repeat."""
+    if value in kept:
+        return value
     if isinstance(value, dict):
-        return {name: _short(item) for name, item in value.items()}
+        return {name: _short(item, kept) for name, item in value.items()}
     if isinstance(value, list):
-        return [*map(_short, value)]
+        return [_short(item, kept) for item in value]
     return value[:_LONGEST_OLDER_TEXT] if isinstance(value, str) else value
 
 

@@ -153,6 +153,13 @@ class Guard:
         self.close()
 
 
+def calls_up_to(call: PendingCall, listed: list[PendingCall]) -> list[PendingCall]:
+    """Some providers give a message's calls one id, or none. Of equal calls, each then counts as the last."""
+    equal = [number for number, one in enumerate(listed) if one == call]
+    named = (number for number, one in enumerate(listed) if one.id == call.id)
+    return [*listed[: equal[-1] if equal else next(named, None)], call]
+
+
 def refusal_text(advice: Advice) -> str:
     """It opens as an error, so that no later rule counts the call as made."""
     return " ".join(["Error: this call was not made.", *advice.reasons])

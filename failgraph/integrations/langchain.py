@@ -1,7 +1,6 @@
 """Guard a LangChain agent: `create_agent(..., middleware=[GuardMiddleware(guard)])`."""
 
 from collections.abc import Awaitable, Callable
-from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -18,7 +17,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command
 
-from failgraph.integrations.guard import Guard, PendingCall, Turn, validated
+from failgraph.integrations.guard import Guard, PendingCall, Turn, calls_up_to, validated
 
 _Result = ToolMessage | Command[Any]
 
@@ -62,18 +61,17 @@ class GuardMiddleware(AgentMiddleware[_State, Any]):
         return _refused(request, refusal) if refusal else await handler(request)
 
     def _turn(self, request: ToolCallRequest) -> Turn:
-        call = request.tool_call
         if request.tool:
             self._tools[request.tool.name] = request.tool
+        call = self._as_received(request.tool_call)
         messages = [*map(self._message_as_received, request.state["messages"])]
         responses = [(n, one) for n, one in enumerate(messages) if isinstance(one, AIMessage)]
         place, response = responses[-1] if responses else (None, AIMessage(""))
-        earlier = takewhile(lambda other: other["id"] != call["id"], response.tool_calls)
-        calls = [
-            PendingCall(one["id"], one["name"], one["args"]) for one in [*earlier, self._as_received(call)]
-        ]
+        *listed, pending = (
+            PendingCall(one["id"], one["name"], one["args"]) for one in [*response.tool_calls, call]
+        )
         run = {**request.state.get("failgraph_setup", {}), "messages": messages_to_dict(messages[:place])}
-        return Turn(run, response.text, calls)
+        return Turn(run, response.text, calls_up_to(pending, listed))
 
     def _message_as_received(self, message: AnyMessage) -> AnyMessage:
         """Earlier calls too, or a repeat would differ from the call that it repeats."""

@@ -5,7 +5,6 @@ import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
@@ -24,7 +23,7 @@ from agents import (
     TResponseInputItem,
 )
 
-from failgraph.integrations.guard import Advice, Guard, PendingCall, Turn, refusal_text
+from failgraph.integrations.guard import Advice, Guard, PendingCall, Turn, calls_up_to, refusal_text
 
 _Item = dict[str, Any]
 _Context = RunContextWrapper[Any]
@@ -123,8 +122,7 @@ class _Conversation:
     text: str = ""
 
     def turn(self, call: PendingCall, served: list[Tool]) -> Turn:
-        earlier = takewhile(lambda item: item.get("call_id") != call.id, self.response)
-        calls = [*(self._call(item) for item in earlier if _is_call(item)), call]
+        calls = calls_up_to(call, [self._call(item) for item in self.response if _is_call(item)])
         history = [*map(self._readable, self.history)]
         # A tool that is missing from the list would count as one that the model made up.
         names = [*(item["name"] for item in history if _is_call(item)), *(one.name for one in calls)]

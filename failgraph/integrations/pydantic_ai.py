@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import RunContext, ToolDefinition
@@ -10,7 +9,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ModelResponse, ToolCallPart
 
-from failgraph.integrations.guard import Guard, PendingCall, Turn, validated
+from failgraph.integrations.guard import Guard, PendingCall, Turn, calls_up_to, validated
 
 
 @dataclass
@@ -23,19 +22,22 @@ class GuardCapability(AbstractCapability[Any]):
         messages = [_as_received(ctx, message) for message in ctx.messages]
         responses = [(n, one) for n, one in enumerate(messages) if isinstance(one, ModelResponse)]
         place, response = responses[-1] if responses else (None, ModelResponse([]))
-        earlier = takewhile(lambda other: other.tool_call_id != call.tool_call_id, response.tool_calls)
-        calls = [*earlier, replace(call, args=validated(call.args_as_dict(), lambda _: args))]
+        pending = _pending(replace(call, args=validated(call.args_as_dict(), lambda _: args)))
+        calls = calls_up_to(pending, [*map(_pending, response.tool_calls)])
         offered = ctx.model_request_parameters.function_tools if ctx.model_request_parameters else []
         run = {
             "model": ctx.model.model_name,
             "messages": ModelMessagesTypeAdapter.dump_python(messages[:place], mode="json", fallback=str),
             "tools": [_spec(tool) for tool in {tool.name: tool for tool in [*offered, tool_def]}.values()],
         }
-        pending = [PendingCall(one.tool_call_id, one.tool_name, one.args or {}) for one in calls]
-        if refusal := await self.guard.arefusal(Turn(run, response.text or "", pending)):
+        if refusal := await self.guard.arefusal(Turn(run, response.text or "", calls)):
             # Unlike a retry, this does not end the run when it happens twice.
             raise ToolFailed(refusal)
         return args
+
+
+def _pending(call: ToolCallPart) -> PendingCall:
+    return PendingCall(call.tool_call_id, call.tool_name, call.args or {})
 
 
 def _as_received(ctx: RunContext[Any], message: ModelMessage) -> ModelMessage:

@@ -234,6 +234,12 @@ def test_the_calls_of_one_message_know_of_each_other(run, url):
     assert (found, ADVICE in too_early) == ("found", True)
 
 
+def test_equal_calls_that_share_an_id_are_not_both_made(url, monkeypatch):
+    monkeypatch.setitem(globals(), "messages_of", lambda calls: [[(*call, "refund") for call in calls]])
+    with Guard("hotel", url=url, timeout=60) as guard:
+        assert with_langchain(guard, [pay("A"), pay("A")]).count("paid") < 2
+
+
 @pytest.mark.parametrize("run", [with_pydantic_ai, with_langchain])
 def test_a_tools_own_validators_apply_to_earlier_calls_too(run, url):
     with Guard("hotel", url=url, timeout=60) as guard:
