@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from failgraph.storage.models import LiveSpan, Transcript
+from failgraph.traces import assemble_trace
 from tests.conversations import answer, call, chat, result, trace_id, turn, user
 from tests.made_up_spans import export
 from tests.servers import environment, eventually, serving
@@ -90,6 +91,18 @@ def test_the_calls_of_an_instrumented_client_are_one_run(http):
         run_with(http, trace_id(1), step_count=number + 2)
 
     assert total(http) == 1
+
+
+def test_a_trace_that_breaks_the_assembly_holds_up_no_other(http, monkeypatch):
+    def assemble(spans):
+        if spans[0].trace_id == trace_id(1):
+            raise RecursionError
+        return assemble_trace(spans)
+
+    monkeypatch.setattr("failgraph.service.ingest.live.assemble_trace", assemble)
+    send(http, *turn(1, [], *HELLO, session=None), *turn(2, [], *HELLO, session=None))
+
+    assert (run_with(http, trace_id(2))["step_count"], total(http)) == (3, 1)
 
 
 def test_a_straggler_does_not_replace_the_trace_whose_spans_are_gone(tmp_path, monkeypatch):

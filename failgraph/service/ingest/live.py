@@ -129,13 +129,22 @@ def _read(runtime: Runtime, seen: LiveTrace) -> _Draft:
     spans = [Span.model_validate(node.span) for node in stored]
     has_root = is_complete(spans)
     ready = bool(spans) and (has_root or now() >= quiet_at)
-    run = assemble_trace(spans) if ready else None
-    if isinstance(run, Rejection):
+    return _Draft(seen, ready, _run_of(runtime, seen, spans) if ready else None, quiet_at, has_root)
+
+
+def _run_of(runtime: Runtime, seen: LiveTrace, spans: list[Span]) -> Run | None:
+    try:
+        run = assemble_trace(spans)
+    except Exception:  # the job would meet this trace first each time, and never reach the team's others
+        logger.exception("trace %s could not be assembled, and is set aside", seen.trace_id)
+        return None
+    if isinstance(run, Run):
+        return runtime.redactor().live_run(run, spans)
+    if run:
         logger.warning("trace %s is not a run: %s", seen.trace_id, run.detail)
-    elif ready and run is None:
+    else:
         _pass_on_verdicts(runtime, seen.team, spans)
-    redacted = runtime.redactor().live_run(run, spans) if isinstance(run, Run) else None
-    return _Draft(seen, ready, redacted, quiet_at, has_root)
+    return None
 
 
 def _pass_on_verdicts(runtime: Runtime, team: str, spans: list[Span]) -> None:
