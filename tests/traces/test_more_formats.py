@@ -35,10 +35,22 @@ ROLLOUT = [
             "output": json.dumps({"output": "No such order", "metadata": {"exit_code": 1}}),
         },
     ),
+    ("response_item", {"type": "compaction_summary", "encrypted_content": "x"}),
     ("world_state", {"full": True}),
     ("event_msg", {"type": "agent_message", "message": ANSWER}),
     ("response_item", {"type": "message", "role": "assistant", "content": text(ANSWER, "output_text")}),
     ("event_msg", {"type": "token_count", "info": {"total_token_usage": {"input_tokens": 9}}}),
+]
+ITEMS = [payload for kind, payload in ROLLOUT if kind == "response_item"]
+FIRST_EXEC = [
+    {"type": "task_started"},
+    {
+        "type": "mcp_tool_call_begin",
+        "call_id": "c1",
+        "invocation": {"tool": "lookup", "arguments": {"order": 7}},
+    },
+    {"type": "mcp_tool_call_end", "call_id": "c1", "result": {"Err": "No such order"}},
+    {"type": "agent_message", "message": ANSWER},
 ]
 GEMINI_CALL = {
     "id": "c1",
@@ -60,6 +72,7 @@ ADK = [
         ("user", {"text": ASK}, None),
         ("clerk", {"text": None, "functionCall": {"name": "lookup", "args": {"order": 7}}}, None),
         ("clerk", {"functionResponse": {"name": "lookup", "response": "No such order", "error": True}}, None),
+        ("clerk", {"text": None, "thoughtSignature": "x"}, None),
         ("clerk", {"text": "I could"}, True),
         ("clerk", {"text": ANSWER}, False),
     ]
@@ -75,6 +88,11 @@ AUTOGEN = [
     },
     {"type": "TextMessage", "source": "clerk", "content": ANSWER},
 ]
+SUMMARY = AUTOGEN[-1] | {
+    "type": "ToolCallSummaryMessage",
+    "tool_calls": AUTOGEN[2]["content"],
+    "results": AUTOGEN[3]["content"],
+}
 LLAMAINDEX = [
     {"role": "user", "blocks": [{"block_type": "text", "text": ASK}]},
     {
@@ -82,7 +100,10 @@ LLAMAINDEX = [
         "blocks": [{"block_type": "tool_call", "tool_name": "lookup", "tool_kwargs": {"order": 7}}],
     },
     {"role": "tool", "is_error": True, "blocks": [{"block_type": "text", "text": "No such order"}]},
-    {"role": "assistant", "blocks": [{"block_type": "text", "text": ANSWER}]},
+    {
+        "role": "assistant",
+        "blocks": [{"block_type": "citation", "cited_content": {"block_type": "text", "text": ANSWER}}],
+    },
 ]
 VERCEL_CALL = {
     "toolCallId": "c1",
@@ -116,7 +137,7 @@ BRAINTRUST = [
             ["root"],
             {"span_attributes": {"name": "lookup", "type": "tool"}, "metrics": {"start": 2.0}},
         ),
-        ("tool", None, {"_is_merge": True, "input": {"order": 7}, "error": "No such order"}),
+        ("tool", None, {"_is_merge": True, "input": [{"order": 7}], "error": "No such order"}),
         (
             "answer",
             ["root"],
@@ -130,10 +151,17 @@ FILES = {
     "codex": [
         lines(*rollout(*ROLLOUT)),
         lines({"id": "s1", "timestamp": "2025-08-01", "instructions": None}, {"record_type": "state"})
-        + lines(*(payload for kind, payload in ROLLOUT if kind == "response_item")),
+        + lines(*ITEMS),
+        {"session": {"id": "s1", "instructions": ""}, "items": ITEMS},
+        lines(
+            {"model": "gpt-5", "workdir": "/srv", "sandbox": "read-only"},
+            {"prompt": ASK},
+            *({"id": "0", "msg": event} for event in FIRST_EXEC),
+        ),
     ],
     "gemini-cli": [
         GEMINI_HEADER | {"messages": GEMINI},
+        {"sessionId": "s1", "messages": GEMINI},
         lines(
             GEMINI_HEADER,
             GEMINI[0],
@@ -157,15 +185,35 @@ FILES = {
             {"type": "message", "role": "assistant", "content": ANSWER[5:], "delta": True},
         ),
     ],
-    "adk": [{"id": "s1", "appName": "shop", "events": ADK}, ADK, lines(*ADK)],
+    "adk": [
+        {"id": "s1", "appName": "shop", "events": ADK},
+        ADK,
+        lines(*ADK),
+        {"sessions": [{"events": ADK}]},
+    ],
     "autogen": [
         AUTOGEN,
+        [*AUTOGEN[:-1], SUMMARY],
+        [AUTOGEN[0], SUMMARY],
+        {"type": "AssistantAgentState", "llm_messages": AUTOGEN},
+        {"type": "ChatAgentContainerState", "agent_state": {"llm_context": {"messages": AUTOGEN}}},
         {"task_result": {"messages": AUTOGEN}},
         {"type": "AssistantAgentState", "llm_context": {"messages": AUTOGEN}},
         {"type": "TeamState", "agent_states": {"clerk": {}, "manager": {"message_thread": AUTOGEN}}},
     ],
     "llamaindex": [LLAMAINDEX, {"chat_store": {"store": {"ann": LLAMAINDEX}}}],
-    "vercel-ai": [VERCEL, {"id": "chat", "messages": VERCEL}],
+    "vercel-ai": [
+        VERCEL,
+        {"id": "chat", "messages": VERCEL},
+        [
+            VERCEL[0],
+            {
+                "role": "assistant",
+                "parts": text(ANSWER),
+                "toolInvocations": [VERCEL_CALL | {"toolName": "lookup"}],
+            },
+        ],
+    ],
     "braintrust": [BRAINTRUST, {"events": BRAINTRUST}],
 }
 
@@ -188,7 +236,7 @@ def test_codex_sessions_in_one_stream_stay_apart_with_their_facts():
 
 
 def test_another_tools_session_may_follow_in_the_same_stream():
-    runs = read(FILES["codex"][0] + FILES["gemini-cli"][1] + FILES["adk"][2])
+    runs = read(FILES["codex"][0] + FILES["gemini-cli"][2] + FILES["adk"][2])
 
     assert [(run.format, outline(run)) for run in runs] == [
         (name, STORY) for name in ("codex", "gemini-cli", "adk")
@@ -224,6 +272,45 @@ def test_codex_exec_lacks_its_prompt_and_may_fail():
     assert (run.outcome, run.incomplete) == ("failure", True)
 
 
+def test_a_command_that_exits_with_a_code_fails_gemini_clis_call():
+    result = "Output: not found\nError: (none)\nExit Code: 127\nSignal: (none)"
+    call = GEMINI_CALL | {"name": "run_shell_command", "status": "success", "result": result}
+
+    assert only_run(GEMINI_HEADER | {"messages": [GEMINI[1] | {"toolCalls": [call]}]}).steps[-1].is_error
+
+
+def test_code_that_gemini_ran_has_its_result():
+    parts = [
+        {"executableCode": {"code": "1/0"}},
+        {"codeExecutionResult": {"outcome": "OUTCOME_FAILED", "output": "No"}},
+    ]
+
+    assert outline(only_run([{"role": "model", "parts": parts}])) == [
+        "assistant: ```\n1/0\n```",
+        "code_execution! No",
+    ]
+
+
+def test_autogens_structured_answer_is_kept_whole():
+    answer = {"type": "StructuredMessage[Reply]", "source": "user_desk", "content": {"type": "text"}}
+    run = only_run([answer | {"models_usage": {"prompt_tokens": 9}}])
+
+    assert outline(run) == ['assistant: {"type": "text"}']
+
+
+@pytest.mark.parametrize(
+    "stored", [lambda parts: {"parts": json.dumps(parts)}, lambda parts: {"content": {"parts": parts}}]
+)
+def test_parts_are_found_where_a_database_keeps_them(stored):
+    assert outline(only_run([{"role": one["role"]} | stored(one["parts"]) for one in VERCEL])) == STORY
+
+
+def test_a_braintrust_tasks_input_is_the_request_whatever_its_shape():
+    run = only_run(BRAINTRUST[0] | {"input": {"city": "Rome"}, "output": ANSWER})
+
+    assert outline(run) == ['user: {"city": "Rome"}', f"assistant: {ANSWER}"]
+
+
 def test_a_braintrust_scorer_gives_the_outcome_and_no_steps():
     run = only_run(BRAINTRUST)
 
@@ -239,6 +326,10 @@ BOTH = [{"name": "lookup", "arguments": {"order": order}} for order in (7, 8)]
         [
             {"from": "function_call", "value": json.dumps(BOTH)},
             {"from": "observation", "value": '["a", "b"]'},
+        ],
+        [
+            {"role": "tool_call", "content": f"<think>Both.</think>\n{BOTH}"},
+            {"from": "human", "value": "<tool_response>a</tool_response><tool_response>b</tool_response>"},
         ],
         [
             {

@@ -3,7 +3,7 @@
 import pytest
 
 from failgraph.traces.conversation import NOT_READ
-from tests.traces.reading import HELLO, lines, only_run, read
+from tests.traces.reading import HELLO, lines, only_run, outline, read
 
 ASK = HELLO[0]
 TOOLS = [{"name": "find", "parameters": {"type": "object", "required": ["city"]}}]
@@ -52,6 +52,20 @@ def test_arguments_that_were_not_read_are_not_checked_against_a_schema():
 )
 def test_a_reply_that_really_is_empty_stays_so(record):
     assert not only_run(record).incomplete
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [ASK], "response": "Hi."},
+        {"messages": [ASK], "completion": HELLO[1:]},
+        {"input": [ASK], "output": HELLO[1]},
+        {"model": "m", "input": "Hello.", "output": "Hi."},
+        {"messages": HELLO, "output": "Hi."},
+    ],
+)
+def test_an_answer_beside_the_messages_is_the_reply_and_stands_once(record):
+    assert outline(only_run(record)) == ["user: Hello.", "assistant: Hi."]
 
 
 def test_a_transcript_with_a_broken_line_is_incomplete():

@@ -29,7 +29,10 @@ Items = Iterator[Run | Rejection]
 
 NO_RUN = "the file holds no run of an agent or an LLM"
 
-_LIST_KEYS = ("runs", "traces", "spans", "observations", "trajectories", "results", "data", "items", "events")
+_LIST_KEYS = (
+    "runs", "traces", "spans", "observations", "trajectories", "sessions", "results", "data", "items",
+    "events",
+)  # fmt: skip
 
 
 def read_runs(

@@ -11,6 +11,7 @@ _SPOKEN_EVENTS = ("ToolCallRequestEvent", "CodeGenerationEvent")
 def is_autogen_message(message: Fields) -> bool:
     kind = as_text(message.get("type")).partition("[")[0]  # as in StructuredMessage[Answer]
     is_typed = kind.endswith(("Message", "Event")) or "models_usage" in message
+    is_typed = is_typed or message.keys() == {"source", "content"}  # the first versions wrote no type
     return "role" not in message and (kind in _RESULTS or (is_typed and "source" in message))
 
 
@@ -27,10 +28,22 @@ def add_autogen_message(conversation: Conversation, message: Fields) -> None:
     elif kind.endswith("Event") and kind not in _SPOKEN_EVENTS:
         conversation.dropped[REASONING if kind == "ThoughtEvent" else BOOKKEEPING] += 1
     else:
-        is_user = kind == "UserMessage" or word_in(message, "source").startswith("user")
-        chat: Fields = {"role": "user" if is_user else "assistant", "name": name_in(message, "source")}
-        if calls := [part for part in parts if "arguments" in part]:
-            chat |= {"content": message.get("thought"), "tool_calls": calls}
-        elif isinstance(content, list):
-            content = [{"type": "image"} if "data" in as_dict(part) else part for part in content]
-        add_chat_message(conversation, message | {"content": content} | chat)
+        # A summary repeats its calls and their results, whose own events a log may leave out.
+        if message.get("tool_calls") and not conversation.last_is("tool"):
+            _add_spoken(conversation, message | {"content": message["tool_calls"]})
+            add_autogen_message(conversation, {"type": _RESULTS[0], "content": message.get("results")})
+        _add_spoken(conversation, message)
+
+
+def _add_spoken(conversation: Conversation, message: Fields) -> None:
+    content = message.get("content")
+    is_person = word_in(message, "source").startswith(("user", "human")) and not message.get("models_usage")
+    role = "user" if is_person or message.get("type") == "UserMessage" else "assistant"
+    if calls := [part for part in dicts(content) if "arguments" in part]:
+        content = message.get("thought")
+    elif isinstance(content, list):
+        content = [{"type": "image"} if "data" in as_dict(part) else part for part in content]
+    elif content:
+        content = as_text(content)  # a structured answer's fields are its own, and name no kind of part
+    chat = {"role": role, "name": name_in(message, "source"), "content": content, "tool_calls": calls}
+    add_chat_message(conversation, message | chat)

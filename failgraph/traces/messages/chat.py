@@ -19,6 +19,7 @@ from failgraph.traces.values import (
     as_list,
     as_text,
     dicts,
+    dig,
     first,
     is_true,
     name_in,
@@ -31,7 +32,8 @@ _ROLES: dict[str, Role] = {
     "user": "user", "human": "user",
     "assistant": "assistant", "ai": "assistant", "model": "assistant", "gpt": "assistant",
     "chatbot": "assistant",
-    "tool": "tool", "function": "tool", "observation": "tool",
+    "tool": "tool", "function": "tool", "observation": "tool", "ipython": "tool", "tool_result": "tool",
+    "tool_response": "tool", "function_response": "tool", "function-response": "tool",
 }  # fmt: skip
 _FINISH_REASONS = {
     **dict.fromkeys(["end_turn", "stop_sequence"], "stop"),
@@ -91,13 +93,15 @@ def add_chat_message(conversation: Conversation, message: Fields) -> None:
 
 def _content(message: Fields) -> Any:
     """Where there are both, `content` is only the text of the parts."""
-    if parts := as_list(message.get("parts")) or as_list(message.get("blocks")):
-        return parts
-    content = first(message, "content", "parts", "refusal", "text", "output", "result")
+    listed = (message.get("parts"), message.get("blocks"), dig(message, "content", "parts"))
+    parts = next(filter(None, (as_list(unpacked(one)) for one in listed)), [])
+    content = parts or first(message, "content", "parts", "refusal", "text", "output", "result")
     if content is None and isinstance(message.get("message"), str):
         content = message["message"]
     invocations = [{"type": "dynamic-tool"} | one for one in dicts(message.get("toolInvocations"))]
-    return [*invocations, content] if invocations else content
+    if not invocations or any("toolInvocation" in part for part in dicts(parts)):
+        return content
+    return [*invocations, *(parts or [content])]
 
 
 def _add_plain_message(conversation: Conversation, message: Fields) -> bool:

@@ -32,8 +32,8 @@ from failgraph.traces.values import (
 
 _LANGCHAIN_KINDS = ("human", "ai", "system", "tool", "function", "chat", "remove")
 _OTHER_RESPONSE_ITEMS = (
-    "reasoning", "item_reference", "compaction", "mcp_list_tools", "mcp_approval_request",
-    "mcp_approval_response", "tool_search_output",
+    "reasoning", "item_reference", "compaction", "compaction_summary", "context_compaction", "mcp_list_tools",
+    "mcp_approval_request", "mcp_approval_response", "tool_search_output",
 )  # fmt: skip
 
 
@@ -208,7 +208,7 @@ def _add_response_item(conversation: Conversation, item: Fields) -> None:
 def _add_hosted_call(conversation: Conversation, item: Fields, tool: str) -> None:
     """The provider ran the tool, so one item holds both the call and what came of it."""
     arguments = item.get("arguments") or as_dict(first(item, "action", "operation"))
-    arguments = arguments or {key: item[key] for key in ("queries", "code") if key in item}
+    arguments = arguments or {key: item[key] for key in ("queries", "code", "revised_prompt") if key in item}
     call = tool_call(first(item, "call_id", "id"), item.get("name") or tool, arguments)
     conversation.add_call(call)
     if not item.get("call_id"):

@@ -39,8 +39,10 @@ _ASIDES = {
     "step_start", "source", "source_url", "source_document", "cachepoint", "cache", "compaction",
     "tool_approval_request", "tool_approval_response",
 }  # fmt: skip
-_KINDS = {"cachepoint"} | _TEXT | _REASONING | _MEDIA | _CALLS | _RESULTS
-_ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "id")
+_CODE = {"executable_code", "executablecode", "code_execution_result", "codeexecutionresult"}
+_SIGNATURE = {"thought", "thought_signature", "thoughtSignature"}
+_KINDS = {"cachepoint"} | _TEXT | _REASONING | _MEDIA | _CALLS | _RESULTS | _CODE
+_ID = ("tool_use_id", "tool_call_id", "toolCallId", "toolUseId", "call_id", "tool_id", "id")
 _NAME = ("name", "tool_name", "toolName", "function_name")
 _ARGUMENTS = ("arguments", "args", "input", "parameters", "tool_kwargs")
 _CONTENT = ("content", "response", "result", "output")
@@ -92,11 +94,8 @@ def reports_failure(fields: Fields) -> bool:
 
 def read_parts(content: object, dropped: Counter[str]) -> Iterator[Part]:
     for part in content if isinstance(content, list) else [content]:
-        if not isinstance(part, dict):
-            yield as_text(part)
-            continue
-        kind, fields = _kind(part)
-        if kind in _REASONING or part.get("thought") is True:
+        kind, fields = _kind(as_dict(part))
+        if kind in _REASONING or dig(part, "thought") is True:
             dropped[REASONING] += 1
         elif kind in _ASIDES or kind.startswith("data_"):
             dropped[BOOKKEEPING] += 1
@@ -108,6 +107,10 @@ def read_parts(content: object, dropped: Counter[str]) -> Iterator[Part]:
             yield read_call(fields, dropped)
         elif kind in _RESULTS or kind.endswith("_tool_result"):
             yield _result(fields, dropped)
+        elif kind in _CODE:
+            yield _code(fields)
+        elif cited := kind in ("citable", "citation") and first(fields, "content", "cited_content"):
+            yield from read_parts(cited, dropped)
         elif kind in _MEDIA:
             dropped[ATTACHMENT] += 1
             yield "[image]" if "image" in kind else "[attachment]"
@@ -153,7 +156,8 @@ def _kind(part: Fields) -> tuple[str, Fields]:
     for key, value in part.items():
         if value is not None and key.lower() in _KINDS:
             return key.lower(), as_dict(value) or part
-    return "", part
+    stated = {key for key, value in part.items() if value is not None}
+    return "reasoning" if stated - {"thought"} and stated <= _SIGNATURE else "", part
 
 
 def _text(fields: Fields, dropped: Counter[str]) -> str:
@@ -161,6 +165,14 @@ def _text(fields: Fields, dropped: Counter[str]) -> str:
     if text is None and holds_unread(fields):
         dropped[UNKNOWN_PART] += 1
     return as_text(as_dict(text).get("value", text))
+
+
+def _code(fields: Fields) -> Part:
+    """Gemini runs the code that it writes. That is no call of a declared tool."""
+    if "code" in fields:
+        return f"```\n{as_text(fields['code'])}\n```"
+    failed = word_in(fields, "outcome") not in ("", "outcome_ok")
+    return Result(as_text(fields.get("output")), None, "code_execution", failed)
 
 
 def _invocation(fields: Fields, dropped: Counter[str]) -> Iterator[Part]:

@@ -2,26 +2,35 @@
 
 from typing import Any
 
-from failgraph.traces.conversation import Conversation
+from failgraph.traces.conversation import REASONING, Conversation
 from failgraph.traces.messages.chat import add_chat_message, known_role
-from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, first, unpacked, word_in
+from failgraph.traces.values import Fields, as_dict, as_list, as_literal, as_text, dicts, first, word_in
+
+_CALLERS = ("function_call", "function-call", "tool_call")
+_RESPONSE = "<tool_response>"
 
 
 def is_sharegpt_message(message: Fields) -> bool:
     if "role" not in message:
-        return "from" in message and "value" in message
+        is_spoken = known_role(word_in(message, "from")) and first(message, "content", "text")
+        return "from" in message and ("value" in message or bool(is_spoken))
     parts = message.get("content")
     has_values = isinstance(parts, list) and any(part.keys() == {"type", "value"} for part in dicts(parts))
-    return has_values or message["role"] in ("function_call", "observation")
+    return has_values or message["role"] in (*_CALLERS, "observation", "tool_response")
 
 
 def add_sharegpt_message(conversation: Conversation, message: Fields) -> None:
-    role, content = word_in(message, "from", "role"), first(message, "value", "content")
-    if known_role(role) == "tool":
+    role, content = word_in(message, "from", "role"), first(message, "value", "content", "text")
+    text = content.lstrip() if isinstance(content, str) else ""
+    if text.startswith("<think>") and "</think>" in text:
+        content = text.partition("</think>")[2].lstrip()
+        conversation.dropped[REASONING] += 1
+    # Some chat templates have no role for a tool, and give its results to the user.
+    if known_role(role) == "tool" or (text.startswith(_RESPONSE) and conversation.awaited):
         for result in _results(content, conversation.awaited):
             add_chat_message(conversation, message | {"role": "tool", "content": result})
         return
-    if role == "function_call":
+    if role in _CALLERS:
         role, content = "assistant", _tagged_calls(content) or _calls(content)
     elif known_role(role) == "assistant":
         content = _tagged_calls(content) or content
@@ -37,8 +46,8 @@ def _unwrapped(part: Any) -> list[Any]:
 
 
 def _calls(written: object) -> list[Any]:
-    """One call or several, as JSON. What does not parse stays text, as the model wrote it."""
-    calls = dicts(parsed := unpacked(written)) or dicts([parsed])
+    """One call or several, as JSON or as Python prints them. What does not parse stays text."""
+    calls = dicts(parsed := as_literal(written)) or dicts([parsed])
     return [call | {"type": "tool_call"} for call in calls] or [as_text(written)]
 
 
@@ -59,9 +68,7 @@ def _results(content: Any, awaited: int) -> list[Any]:
         if len(texts) == awaited:
             return texts
         content = "\n".join(map(as_text, texts))
-    if isinstance(content, str) and content.lstrip().startswith("<tool_response>"):
-        return [
-            piece.partition("</tool_response>")[0].strip() for piece in content.split("<tool_response>")[1:]
-        ]
-    listed = as_list(unpacked(content))
+    if isinstance(content, str) and content.lstrip().startswith(_RESPONSE):
+        return [piece.partition("</tool_response>")[0].strip() for piece in content.split(_RESPONSE)[1:]]
+    listed = as_list(as_literal(content))
     return listed if len(listed) == awaited > 1 else [content]

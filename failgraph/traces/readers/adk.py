@@ -54,8 +54,18 @@ def _add_event(conversation: Conversation, event: Fields) -> None:
     conversation.model = conversation.model or name_in(event, "model_version", "modelVersion")
     conversation.add_usage(first(event, "usage_metadata", "usageMetadata"))
     error = [name_in(event, "error_code", "errorCode"), name_in(event, "error_message", "errorMessage")]
+    for speaker, side in (("user", "input"), (author, "output")):
+        heard = as_dict(first(event, f"{side}_transcription", f"{side}Transcription"))
+        if heard.get("text") and not parts:  # a spoken turn of a live session
+            author, parts = speaker, [heard["text"]]
     if parts:
         role = "user" if author == "user" else "assistant"
+        # The model's thoughts may be an event of their own, which leaves an empty step before its reply.
+        is_blank = conversation.last_is("assistant") and not (
+            conversation.steps[-1].content or conversation.last_calls
+        )
+        if is_blank and conversation.steps[-1].agent == author:
+            conversation.steps.pop()
         add_message(conversation, event | {"role": role, "name": author, "content": parts})
     elif any(error) and error[0] != "STOP":
         conversation.add_crash(": ".join(filter(None, error)), agent=author, time=time_in(event, "timestamp"))

@@ -69,6 +69,11 @@ def _without_scorers(rows: list[Fields]) -> list[Fields]:
 def _span(row: Fields) -> Span:
     kind, metadata, metrics = word_in(row["span_attributes"], "type"), row["metadata"], row["metrics"]
     usage = read_usage({"cost": metrics.get("estimated_cost")} | metrics)
+    given = row.get("input")
+    # JavaScript's wrappers log a function's parameters as a list, in which the AI SDK's options come second.
+    own = [parameter for parameter in as_list(given) if not name_in(parameter, "toolCallId")]
+    if kind == "tool" and len(own) == 1 and isinstance(own[0], dict):
+        given = own[0]
     return Span(
         trace_id=as_text(row["root_span_id"]),
         span_id=name_in(row, "span_id", "id") or "",
@@ -79,7 +84,7 @@ def _span(row: Fields) -> Span:
         error=as_text(row.get("error")) or None,
         attributes={
             KIND: kind if kind in ("llm", "tool") else "chain" if _parent(row) else "agent",
-            "input.value": row.get("input"),
+            "input.value": given,
             "output.value": row.get("output"),
             "llm.model_name": metadata.get("model"),
             "llm.request.functions": metadata.get("tools") or dig(metadata, "invocation_params", "tools"),

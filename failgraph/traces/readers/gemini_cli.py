@@ -1,5 +1,6 @@
 """Gemini CLI's saved sessions, whole or a record a line, and its `--output-format stream-json`."""
 
+import re
 from typing import Any
 
 from failgraph.graph_schema import Run
@@ -10,10 +11,14 @@ from failgraph.traces.readers import RunPart
 from failgraph.traces.usage import amount
 from failgraph.traces.values import Fields, as_dict, as_text, dicts, dig, first, name_in, time_in, word_in
 
+# The shell's call succeeds whatever its command does. The code is among the last lines of its output.
+_EXITED = re.compile(r"^Exit Code: -?[1-9]", re.MULTILINE)
+
 
 def read(record: Any) -> list[RunPart] | None:
-    if {"sessionId", "projectHash"} <= as_dict(record).keys():
-        return [RunPart(as_text(record["sessionId"]), record, _session_run, opens=not record.get("messages"))]
+    messages, session = dicts(first(record, "messages")), name_in(record, "sessionId")
+    if session and ("projectHash" in record or any(one.get("type") == "gemini" for one in messages)):
+        return [RunPart(session, record, _session_run, opens=not messages)]
     if word_in(record, "type") == "init" and {"session_id", "model"} <= record.keys():
         return [RunPart(as_text(record["session_id"]), record, _stream_run, opens=True)]
     return None
@@ -65,8 +70,9 @@ def _add_reply(conversation: Conversation, message: Fields) -> None:
     for call in calls:
         if result := _result(call):
             fields, time = as_dict(result), time_in(call, "timestamp")
-            failed = word_in(call, "status") in ("error", "cancelled") or "error" in fields
             text = result_text(fields.get("error", fields.get("output", result)), conversation.dropped)
+            failed = word_in(call, "status") in ("error", "cancelled") or "error" in fields
+            failed |= call.get("name") == "run_shell_command" and bool(_EXITED.search(text[-300:]))
             conversation.add_result(text, call.get("id"), call.get("name"), failed=failed, time=time)
 
 
@@ -87,7 +93,7 @@ def _stream_run(events: list[Fields]) -> Run | None:
         elif kind == "message":
             add_message(conversation, event)
         elif kind == "tool_use":
-            conversation.add_call(read_call(event | {"id": event.get("tool_id")}))
+            conversation.add_call(read_call(event))
         elif kind == "tool_result":
             text, failed = error or as_text(event.get("output")), event.get("status") == "error"
             conversation.add_result(text, event.get("tool_id"), failed=failed)

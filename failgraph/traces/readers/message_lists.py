@@ -21,9 +21,10 @@ _ORDER = ("turn", "step", "index", "position", "message_index")
 _ROW_FACTS = ("release", "model", "task", "task_id", "outcome", "environment", *_CONVERSATION, *USER[1:3])
 _NATIVE_FIELDS = ("id", "agent", "release", "task", "outcome")
 _EMPTY_RESPONSE = ("object", "instructions", "tools", "tool_choice", "text", "truncation", "service_tier")
+_REPLIES = ("response", "output", "completion")
 _OTHER_LISTS = (
     "data", "items", "history", "conversation", "conversations", "chat_history", "all_messages", "trajectory",
-    "message_thread",
+    "message_thread", "llm_messages",
 )  # fmt: skip
 
 
@@ -53,8 +54,9 @@ def _is_lone_message(value: object) -> bool:
 
 
 def _saved_conversations(record: Fields) -> dict[str | None, list[Any]]:
-    """From a LlamaIndex chat store, by key, or from the state of an AutoGen team."""
-    if states := dicts([*as_dict(record.get("agent_states")).values()]):
+    """From a LlamaIndex chat store, by key, or from the state of an AutoGen team or of one member."""
+    alone = [record] if dig(record, "agent_state", "llm_context") else []
+    if states := dicts([*as_dict(record.get("agent_states")).values()]) or alone:
         # The manager's thread has what every agent said. An agent's own context has only its view.
         threads = [as_list(state.get("message_thread")) for state in states]
         contexts = [as_list(dig(state, "agent_state", "llm_context", "messages")) for state in states]
@@ -82,7 +84,8 @@ def _is_logged_call(record: Fields, request: Fields, run: Run) -> bool:
     """A line of a request log has a response, or is a bare request. A native run is whole."""
     if _response(record):
         return True
-    is_request = name_in(request, "model", "modelId") and run.steps[-1].role != "assistant"
+    is_one_call = run.steps[-1].role != "assistant" or first(record, *_REPLIES)
+    is_request = name_in(request, "model", "modelId") and is_one_call
     return bool(is_request) and (request is not record or record.keys().isdisjoint(_NATIVE_FIELDS))
 
 
@@ -114,6 +117,8 @@ def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:
     response = _response(record)
     add_request(conversation, {"instructions": dig(response, "instructions")} | request, messages)
     asked = len(conversation.steps)
+    if response is None and not conversation.last_is("assistant"):
+        response = _reply(first(record, *_REPLIES))
     add_response(conversation, response)
     if len(conversation.steps) == asked and holds_unread(as_dict(response), *_EMPTY_RESPONSE):
         conversation.dropped[UNKNOWN_PART] += 1
@@ -125,6 +130,11 @@ def _run(record: Fields, request: Fields, messages: list[Any]) -> Run:
         )
     conversation.add_usage(first(response, "usage", "usageMetadata", "usage_metadata"), cost=record)
     return conversation.run(**facts, format=dialect)
+
+
+def _reply(given: object) -> object:
+    """What stands beside messages that end unanswered: more messages, or the answer itself."""
+    return given if is_message(given) or _is_message_list(given) else as_text(given)
 
 
 def _response(record: Fields) -> object:

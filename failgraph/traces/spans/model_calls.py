@@ -7,7 +7,7 @@ from failgraph.graph_schema import InvalidInput, Step, TooLarge, ToolSpec
 from failgraph.traces.conversation import Conversation
 from failgraph.traces.messages import add_request, add_response
 from failgraph.traces.messages.chat import finish_reason
-from failgraph.traces.spans.attributes import OUTPUT, nested
+from failgraph.traces.spans.attributes import INPUT, OUTPUT, nested
 from failgraph.traces.spans.payloads import (
     as_request,
     attributes_with_events,
@@ -71,6 +71,8 @@ def read_whole_conversation(span: Span) -> list[Step]:
     if any(step.role == "user" for step in response.steps):  # a graph returns its whole state
         return response.steps
     answer = response.steps or _fullest(_attempts(add_response, [attributes.get("final_result")])).steps
+    if answer and not request.steps and (given := unpacked(first(attributes, *INPUT))):
+        request.add("user", as_text(given))  # a task's input may be any value
     return [*request.steps, *answer]
 
 
