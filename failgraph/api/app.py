@@ -13,7 +13,7 @@ from failgraph.api.access import Gatekeeper, bearer
 from failgraph.api.errors import Problem, handle_errors
 from failgraph.api.limits import BodyLimit, RequestQueue
 from failgraph.api.mcp.http import McpEndpoint
-from failgraph.api.monitoring import Metrics, Monitor
+from failgraph.api.monitoring import Metrics, RequestLog
 from failgraph.api.rest import rest_routes, trace_paths
 from failgraph.api.web import mount_pages
 from failgraph.api.web.routing import StripPrefix
@@ -63,6 +63,6 @@ def create_app(runtime: Runtime, *, jobs: bool = True) -> FastAPI:
     app.add_middleware(
         BodyLimit, trace_paths={*trace_paths(), "/v1/traces", "/v1/logs", "/triage", "/upload"}
     )
-    app.add_middleware(Monitor, metrics=app.state.metrics)
+    app.add_middleware(RequestLog, metrics=app.state.metrics)
     app.add_middleware(StripPrefix, public_url=runtime.settings.public_url)
     return app

@@ -59,7 +59,7 @@ async def _metrics(request: Request) -> Metrics:
 CurrentMetrics = Annotated[Metrics, Depends(_metrics)]
 
 
-class Monitor:
+class RequestLog:
     """Logs and counts each request by its route's template, since a path or a query may hold user text."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:

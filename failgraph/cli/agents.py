@@ -79,7 +79,7 @@ def rediagnose(
     show(done, f"Diagnosed {counted(done.runs, 'run')} again.")
 
 
-@app.command()
+@app.command(writes=True)
 def read(
     agent: AgentFilter = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the tokens.")] = False,

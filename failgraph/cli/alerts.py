@@ -43,7 +43,7 @@ def add(
     agent: Annotated[list[str] | None, Option(help="Only this agent. Repeatable.")] = None,
 ) -> None:
     """Add a destination, and print its signing secret, this once."""
-    added = store().destinations.add(
+    added = store(create=True).destinations.add(
         sys.stdin.readline() if url == "-" else url,
         format=format,
         name=name,

@@ -60,15 +60,21 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        app()
+        _run()
     except SystemExit as stop:
-        # Typer and Rich answer a closed pipe with 1, which CI would read as a failed gate.
-        sys.exit(Exit.ERROR if isinstance(stop.__context__, BrokenPipeError) else stop.code)
+        # Only a command's verdict may read as a failed gate. A closed pipe or a "no" gives 1 too.
+        is_verdict = isinstance(stop.__context__, typer.Exit)
+        sys.exit(Exit.ERROR if stop.code and not is_verdict else stop.code)
+    finally:
+        gc.freeze()  # or the interpreter walks every object once more as it ends
+
+
+def _run() -> None:
+    try:
+        app()
     except FailgraphError as error:
         warn(f"error: {error}")
         sys.exit(Exit.ERROR)
-    except Exception:  # Python's own exit code for a bug is 1, which CI would read as a failed gate
+    except Exception:
         logging.getLogger(__name__).exception("this is a bug in Failgraph")
         sys.exit(Exit.ERROR)
-    finally:
-        gc.freeze()  # or the interpreter walks every object once more as it ends

@@ -182,3 +182,5 @@ def _show_detail(monitor: "MonitorDetail") -> None:
     say()
     for match in monitor.matches:
         say(_match_line(match))
+    if monitor.marked_wrong:
+        say("Marked wrong: " + ", ".join(match.run.id for match in monitor.marked_wrong), "dim")

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from typer import Option
 from typer.core import TyperGroup
 
-from failgraph.cli.terminal import print_json, say, warn
+from failgraph.cli.terminal import print_json, say, warn, write
 from failgraph.graph_schema import FailgraphError, InvalidInput, NotFound
 from failgraph.graph_schema.filters import spelled_out
 
@@ -54,7 +54,7 @@ class Commands(typer.Typer):
     def command(
         self, name: str | None = None, *, writes: bool = False, json: bool = True, **options: Any
     ) -> Callable[[F], F]:
-        """A command may return its exit code. One that `writes` creates a missing store, and sends alerts."""
+        """A command may return its exit code. One that `writes` needs a store, and then sends alerts."""
         register = super().command(name, **options)
 
         def add(function: F) -> F:
@@ -140,10 +140,14 @@ def wants_json() -> bool:
     return _call.get().as_json
 
 
-def show(result: R, view: Callable[[R], None] | str) -> None:
-    """Print the result as JSON if that was asked for, and otherwise its view or a message."""
-    if wants_json():
+def show(
+    result: R, view: Callable[[R], None] | str, output: str = "", **documents: Callable[[R], str]
+) -> None:
+    """Print the result as JSON or as one of the `documents` if that was asked for, and otherwise its view."""
+    if wants_json() or output == "json":
         print_json(result)
+    elif output in documents:
+        write(documents[output](result))
     elif isinstance(view, str):
         say(view)
     else:
@@ -157,8 +161,11 @@ def settings() -> "Settings":
     return load_settings(Settings)
 
 
-def service() -> "Failgraph | Client":
-    """The server or the store that the settings name, open until the command ends."""
+def service(*, create: bool = False) -> "Failgraph | Client":
+    """The server or the store that the settings name, open until the command ends.
+
+    Only what brings data in may `create` the store. A command that reads sees a missing one as empty.
+    """
     import failgraph
     from failgraph.storage import store_exists
 
@@ -168,14 +175,14 @@ def service() -> "Failgraph | Client":
         if chosen.url:
             key = chosen.api_key.get_secret_value() if chosen.api_key else None
             call.service = keep(failgraph.Client(chosen.url, key))
-        elif call.writes or store_exists(chosen.store):
-            call.service = store()
+        elif create or call.writes or store_exists(chosen.store):
+            call.service = store(create=create)
         else:
             call.service = keep(failgraph.Failgraph(keep(TemporaryDirectory())))
     return call.service
 
 
-def store() -> "Failgraph":
+def store(*, create: bool = False) -> "Failgraph":
     """The store itself, also for what a server does not offer."""
     from failgraph import Failgraph
     from failgraph.storage import store_exists
@@ -183,7 +190,7 @@ def store() -> "Failgraph":
     call, chosen = _call.get(), settings()
     if chosen.url:
         raise InvalidInput("this command works on the store itself; unset FAILGRAPH_URL and run it there")
-    if not (call.writes or store_exists(chosen.store)):
+    if not (create or store_exists(chosen.store)):
         place = "that URL" if "://" in chosen.store else chosen.store  # which may hold a password
         raise NotFound(f"there is no store at {place}; check FAILGRAPH_STORE")
     call.store = call.store or call.resources.enter_context(Failgraph())

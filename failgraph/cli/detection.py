@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from failgraph.cli.commands import app, one_agent, service, show, wants_json
-from failgraph.cli.options import OneAgent, ReleaseFilter
+from failgraph.cli.options import Environment, OneAgent, ReleaseFilter
 from failgraph.cli.runs import BASES, speaker, step_text
 from failgraph.cli.terminal import Exit, facts, print_json, report_errors, say, section, table
 from failgraph.graph_schema import InvalidInput, counted, percent
@@ -48,17 +49,21 @@ def detector(
 def suspected(
     agent: OneAgent = None,
     release: ReleaseFilter = None,
+    environment: Environment = None,
     limit: Annotated[int, Option(min=1, max=200, help="The most runs to list.")] = 20,
 ) -> None:
     """List the runs that may have failed though nothing proves it, and the agent's habits."""
-    found = service().detectors.suspected(one_agent(agent), release=release, limit=limit)
+    found = service().detectors.suspected(
+        one_agent(agent), release=release, environment=environment, limit=limit
+    )
     show(found, show_suspected)
 
 
-@app.command()
+@app.command(writes=True)
 def review(
     agent: OneAgent = None,
     release: ReleaseFilter = None,
+    environment: Environment = None,
     random: Annotated[bool, Option("--random", help="Only random runs, to measure a rate.")] = False,
     limit: Annotated[int, Option(min=1, max=100, help="The most runs to offer.")] = 30,
     undo: Annotated[bool, Option("--undo", help="Only take back the team's latest answer.")] = False,
@@ -68,15 +73,16 @@ def review(
         run = service().reviews.undo()
         show(run, f"The answer about {run.external_id or run.id} is undone.")
         return
-    name = one_agent(agent)
+    queue = partial(
+        service().reviews.queue, one_agent(agent), release=release, environment=environment, random=random
+    )
     if wants_json():
-        print_json(service().reviews.queue(name, release=release, random=random, limit=limit))
+        print_json(queue(limit=limit))
         return
     answered: list[ReviewItem] = []
     keys = _keys()
     while len(answered) < limit:
-        count = min(_AT_ONCE, limit - len(answered))
-        items = service().reviews.queue(name, release=release, random=random, limit=count).items
+        items = queue(limit=min(_AT_ONCE, limit - len(answered))).items
         if not items:
             say("No run is left to review.")
         if not (items and _ask(items, answered, keys)):
@@ -134,14 +140,16 @@ def feedback(
     if file and (run or trace or session or task or outcome or comment or score is not None):
         raise InvalidInput("give a file, or one run's feedback, and not both")
     if file is None:
-        receipt = service().feedback.send(
+        receipt = service(create=True).feedback.send(
             run=run, trace=trace, session=session, task=task, outcome=outcome, score=score,
             pass_score=pass_score, comment=comment, agent=agent, release=release,
         )  # fmt: skip
         show(receipt, show_feedback)
         return Exit.OK
     source = sys.stdin.buffer.read() if str(file) == "-" else file
-    joined = service().feedback.send_file(source, pass_score=pass_score, agent=agent, release=release)
+    joined = service(create=True).feedback.send_file(
+        source, pass_score=pass_score, agent=agent, release=release
+    )
     show(joined, show_joined)
     return report_errors(joined.errors)
 

@@ -49,7 +49,7 @@ def mcp(read_only: Annotated[bool, Option("--read-only", help="Refuse every chan
     """Serve MCP to a coding agent over standard input and output. A server has it at /mcp."""
     from failgraph.api.mcp.tools import Access, create_server
 
-    access = Access(service(), not read_only)
+    access = Access(service(create=not read_only), not read_only)
     create_server(lambda context: access).run("stdio")
 
 
@@ -77,7 +77,7 @@ def restore(
     ] = False,
 ) -> None:
     """Read an export into a store that holds no runs."""
-    done = store().maintenance.restore(file, keep_keys=keep_keys)
+    done = store(create=True).maintenance.restore(file, keep_keys=keep_keys)
     keys_revoked = not keep_keys and any(key.revoked_at for key in store().keys.list().keys)
     show(done, f"Read {counted(done.nodes, 'node')} from {done.path}.")
     if "://" in file:
@@ -134,7 +134,7 @@ def create(
     name: Annotated[str, Option(help="What the key is for.")] = "",
 ) -> None:
     """Create a key and print it, this once."""
-    key = store().keys.create(team=team, access=access, name=name)
+    key = store(create=True).keys.create(team=team, access=access, name=name)
     show(key, key.key)
     warn(f"Created {key.id}, which may {key.access} for team {key.team}. The key is not shown again.")
 

@@ -183,7 +183,7 @@ def _show_related(found: Related) -> None:
 
 def show_patterns(page: PatternPage) -> None:
     if not page.runs:
-        say("No runs are stored yet. Send some with `failgraph ingest FILE`, or try `failgraph demo`.")
+        say("There are no such runs. Send some with `failgraph ingest FILE`, or try `failgraph demo`.")
         return
     rows = (
         (p.id, p.runs, percent(p.impact), _sparkline(p), page.state_of(p), _title(p)) for p in page.patterns

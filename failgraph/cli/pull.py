@@ -70,7 +70,7 @@ def pull(
 
     def once(start: datetime | None, behind: timedelta | None) -> "PullResult":
         with progress("Pulling") as advance:
-            return service().platforms.pull(
+            return service(create=True).platforms.pull(
                 platform,
                 url=url,
                 project=project,

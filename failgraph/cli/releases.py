@@ -17,7 +17,7 @@ from failgraph.cli.options import (
     PromptFile,
     ToolsFile,
 )
-from failgraph.cli.terminal import VERDICT_EXITS, Exit, print_json, say, section, table, write
+from failgraph.cli.terminal import VERDICT_EXITS, Exit, say, section, table
 from failgraph.graph_schema import one_line, percent
 from failgraph.graph_schema.filters import AgentScope
 from failgraph.graph_schema.paths import describe_path
@@ -110,11 +110,7 @@ def regressions(
         environment=environment,
         max_cost_increase=max_cost_increase,
     )
-    if output in ("markdown", "junit"):
-        render = render_markdown if output == "markdown" else render_junit
-        show(report, lambda _: write(render(report)))
-    else:
-        show(report, print_json if output == "json" else show_gate)
+    show(report, show_gate, output, markdown=render_markdown, junit=render_junit)
     return VERDICT_EXITS[report.verdict]
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from failgraph.cli.commands import app, confirm, service, show
 from failgraph.cli.options import AgentFilter, Model, PatternId, PromptFile, ToolsFile, Yes
-from failgraph.cli.terminal import VERDICT_EXITS, Exit, print_json, progress, say, table, warn, write
+from failgraph.cli.terminal import VERDICT_EXITS, Exit, progress, say, table, warn
 from failgraph.graph_schema import InvalidInput, NotFound
 from failgraph.graph_schema.filters import RunFilter
 
@@ -160,7 +160,7 @@ def rerun(
     agent, dataset = _imported(function), _dataset(source, runs)
     with progress("Running") as advance:
         report = failgraph.rerun(
-            service(),
+            service(create=True),
             dataset,
             agent,
             release=release,
@@ -260,10 +260,7 @@ def _imported(name: str) -> Callable[[Any], object]:
 
 
 def _finish(report: "ReplayReport", output: str) -> Exit:
-    if output == "junit":
-        show(report, lambda _: write(report.junit()))
-    else:
-        show(report, print_json if output == "json" else _show_report)
+    show(report, _show_report, output, junit=lambda _: report.junit())
     return VERDICT_EXITS[report.verdict]
 
 

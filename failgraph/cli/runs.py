@@ -9,7 +9,16 @@ from typer import Argument, Option
 from failgraph.cli.commands import app, confirm, service, show
 from failgraph.cli.options import Limit, Offset, OutcomeName, RunId, Yes
 from failgraph.cli.terminal import facts, say, table
-from failgraph.graph_schema import Category, InvalidInput, Side, Step, ValidationLog, counted, one_line
+from failgraph.graph_schema import (
+    Category,
+    InvalidInput,
+    Side,
+    Step,
+    ValidationLog,
+    counted,
+    one_line,
+    percent,
+)
 from failgraph.graph_schema.filters import RunFilter, checked_filter
 
 if TYPE_CHECKING:
@@ -64,7 +73,7 @@ def outcome(
     if overrule:
         show(service().reviews.overrule(run_id, outcome), show_summary)
     else:
-        show(service().runs.set_outcome(run_id, outcome), show_receipt)
+        show(service(create=True).runs.set_outcome(run_id, outcome), show_receipt)
 
 
 @runs.command(writes=True)
@@ -83,7 +92,7 @@ def correct(
     show(corrected, show_summary)
 
 
-@runs.command()
+@runs.command(writes=True)
 def delete(
     run_id: Annotated[str | None, Argument(metavar="[RUN]", help="Or choose runs by the options.")] = None,
     yes: Yes = False,
@@ -112,7 +121,7 @@ def show_runs(page: RunPage) -> None:
 def show_deletion(receipt: Deletion) -> None:
     say(f"Deleted {counted(receipt.deleted, 'run')} at {receipt.deleted_at:%Y-%m-%d %H:%M:%S} UTC.")
     if receipt.deleted:
-        table(["~Agent", "Runs"], sorted(receipt.agents.items()))
+        table(["~Agent", ">Runs"], sorted(receipt.agents.items()))
         say("Their text, diagnoses, readings, search entries and counts are gone. Exports still hold them.")
 
 
@@ -189,7 +198,11 @@ def detection_facts(probability: float | None, detection: Detection | None) -> l
     basis = BASES[detection.basis].format(counted(detection.labels, "label"))
     reasons = [f"{reason.weight:+.1f} step {reason.step}: {reason.text}" for reason in detection.reasons]
     opinion = detection.llm and f"{detection.llm.outcome}: {detection.llm.reason}"
-    return [("Failure score", f"{probability:.0%} ({basis})"), ("Because", reasons), ("Reading", opinion)]
+    return [
+        ("Failure score", f"{percent(round(probability, 2))} ({basis})"),
+        ("Because", reasons),
+        ("Reading", opinion),
+    ]
 
 
 def show_alignment(alignment: Alignment) -> None:

@@ -10,7 +10,6 @@ import typer
 from pydantic import BaseModel
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -135,6 +134,8 @@ def _cell(value: object) -> Text:
 @contextmanager
 def progress(action: str, unit: str = "runs", every: int = 1000) -> Iterator[Callable[[int], None]]:
     """Counts runs on standard error: live on a terminal, and a line now and then in a log."""
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
     console = _console(stderr=True)
     columns = SpinnerColumn(), TextColumn(f"{action}: {{task.completed:,.0f}} {unit}"), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:

@@ -18,7 +18,6 @@ from failgraph.cli.runs import detection_facts
 from failgraph.cli.terminal import (
     Exit,
     facts,
-    print_json,
     progress,
     report_errors,
     say,
@@ -81,7 +80,7 @@ def ingest(
         for first in items:
             # A second batch would replace the first.
             batch = chain([first], items if replace else islice(items, _BATCH - 1))
-            result = service().ingest(
+            result = service(create=True).ingest(
                 batch,
                 agent=agent,
                 release=release,
@@ -146,7 +145,7 @@ def diagnose(
     )
     render = render_markdown if output == "markdown" else render_text
     text = "\n".join(render(report).rstrip() + "\n" for report in result.reports)
-    show(result, print_json if output == "json" else lambda _: write(text))
+    show(result, lambda _: write(text), output)
     return report_errors(result.errors)
 
 

@@ -1,11 +1,14 @@
 import io
 import json
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
+import typer
 
 from failgraph.cli import main
 from tests.made_up import CURE, PROMPT, guessed, lines, passed, release, silent, timed_out
@@ -109,8 +112,14 @@ def test_a_mistake_gets_one_line(cli, arguments, cause):
     assert cause in result.err
 
 
-@pytest.mark.parametrize("command", ["export backup.gz", "keys", "alerts destinations", "runs", "patterns"])
-def test_a_command_that_reads_creates_no_store_even_in_a_folder_that_exists(cli, tmp_path, command):
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("export backup.gz", "keys", "alerts destinations", "runs", "patterns", "mcp --read-only"),
+        *("runs delete --user kim", "prune --older-than 1", "patterns mute pat_1234"),
+    ],
+)
+def test_a_command_that_brings_no_data_creates_no_store_even_in_a_folder_that_exists(cli, tmp_path, command):
     (tmp_path / "store").mkdir()
     (tmp_path / "backup.gz").write_text("a good backup")
 
@@ -119,6 +128,18 @@ def test_a_command_that_reads_creates_no_store_even_in_a_folder_that_exists(cli,
     assert ("no store at" in done.err) == (done.code != 0) == (command not in ("runs", "patterns"))
     assert not any((tmp_path / "store").iterdir())
     assert (tmp_path / "backup.gz").read_text() == "a good backup"
+
+
+def test_only_a_verdict_exits_as_a_failed_gate(cli, monkeypatch):
+    cli("ingest", stdin=lines([passed(1)]))
+    monkeypatch.setattr("failgraph.cli.agents.confirm", Mock(side_effect=typer.Abort))
+    assert cli("agents", "delete", "hotel").code == 2
+
+    reader, closed = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "failgraph", "regressions", "--release", "1", "--agent", "nobody"]
+    assert subprocess.run(command, stdout=closed, stderr=closed).returncode not in (0, 1, 3)
+    os.close(closed)
 
 
 def test_diagnose_and_audit_leave_no_store_behind(cli, tmp_path):

@@ -61,6 +61,9 @@ def test_a_question_is_read_marked_and_kept_as_a_monitor(http, llm, allowed, pag
         expect(page.get_by_text(note)).to_be_visible()
     expect(findings).to_contain_text("2 matched")
     expect(findings.get_by_text("Marked right")).to_have_count(1)
+    for state, mark, matched in (("Marked wrong", "Right", 3), ("Marked right", "Wrong", 2)):
+        findings.get_by_role("row").filter(has_text=state).last.get_by_role("button", name=mark).click()
+        expect(findings).to_contain_text(f"{matched} matched")
 
     page.reload()
     page.get_by_label("Dataset, new or existing").fill("rooms")

@@ -4,7 +4,7 @@ import re
 from html import unescape
 
 from tests.made_up import passed, timed_out
-from tests.web.browsing import ingest
+from tests.web.browsing import Html, ingest, submit
 
 
 def follow(http, page, label):
@@ -41,3 +41,38 @@ def test_the_overview_its_cohorts_and_a_patterns_chart_keep_to_the_scope(http):
     assert "of 3 runs" in overview.text and "3 runs with an outcome" in cohorts.text
     chart = http.get(f"/patterns/{pattern_id}?user=kim").text.partition('id="rates"')[2]
     assert "2 of 3" in chart.partition("</section>")[0]
+
+
+def test_a_release_follows_the_links_as_the_rest_of_the_scope_does(http):
+    stored = ingest(http, [timed_out(n, release="1.0" if n < 2 else "1.1") for n in range(5)])
+
+    pattern = follow(http, http.get("/?release=1.0"), stored[0]["diagnosis"]["pattern_title"])
+
+    assert "2 runs" in follow(http, pattern, "Brief for a fix").text
+    assert "2 runs" in follow(http, pattern, "All runs").text
+    assert "3 of 3" in pattern.text.partition('id="rates"')[2]  # the chart still compares releases
+    assert "3 runs" in http.get("/taxonomy?release=1.1").text
+    assert "5 runs" in follow(http, http.get("/releases?release=1.0"), "Failures").text
+
+
+def test_a_shared_pattern_shows_only_the_chosen_agents_fixes_and_is_not_its_own_neighbour(http):
+    stored = ingest(http, [timed_out(1), timed_out(2, agent="spa")])
+    pattern = f"/patterns/{stored[0]['diagnosis']['pattern_id']}"
+
+    recorded = submit(http, f"{pattern}/fix?agent=hotel", agent="spa", release="2", description="Spa's cure")
+
+    def history(address):
+        return http.get(address).text.partition('id="fixes"')[2].partition("</section>")[0]
+
+    assert "cure" in history(recorded.headers["location"]) and "cure" not in history(f"{pattern}?agent=hotel")
+    assert 'id="elsewhere"' in http.get(f"{pattern}?agent=hotel").text
+    assert 'id="elsewhere"' not in http.get(pattern).text
+
+
+def test_the_pages_of_one_agent_keep_the_environment_and_name_it(http):
+    ingest(http, [passed(1, environment="staging", outcome="unknown"), passed(2, agent="spa")])
+
+    for path in ("/suspected", "/review", "/risk"):
+        page = http.get(path, params={"agent": "hotel", "environment": "staging"})
+        assert Html(page).hidden_fields(f"{path}?agent=hotel&environment=staging")["environment"] == "staging"
+        assert follow(http, page, "All environments").url.query == b"agent=hotel"

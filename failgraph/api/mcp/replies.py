@@ -1,5 +1,6 @@
 """Write a tool's reply: in pages of a bounded size, with what came from runs marked as data."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -35,10 +36,15 @@ def _trimmed(value: object) -> object:
 
 def paged(data: str, page: int) -> str:
     pages = list(_pages(printable(data).strip().encode())) or [""]
-    return fenced(pages[min(page, len(pages)) - 1], page, len(pages))
+    return _fenced(pages[min(page, len(pages)) - 1], page, len(pages))
 
 
-def fenced(data: str, page: int, pages: int) -> str:
+def one_page(value: object, page: int = 1, pages: float = 1) -> str:
+    """Of a list that the service pages, or of an answer that cannot be asked for again."""
+    return _fenced(clipped(as_yaml(value), PAGE_BYTES), page, math.ceil(pages))
+
+
+def _fenced(data: str, page: int, pages: int) -> str:
     """Only our own words stand outside the fence, and nothing inside can close it."""
     if page > max(pages, 1):
         raise InvalidInput(f"there is no page {page}: the last is {max(pages, 1)}")

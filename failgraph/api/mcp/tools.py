@@ -11,12 +11,12 @@ from pydantic import Field
 
 from failgraph import __version__
 from failgraph.api.errors import public_detail
-from failgraph.api.mcp.replies import PAGE_BYTES, as_yaml, fenced, paged
+from failgraph.api.mcp.replies import as_yaml, one_page, paged
 from failgraph.diagnosis.reading import ReadingReply
-from failgraph.fixes.brief import clipped, render_brief
+from failgraph.fixes.brief import render_brief
 from failgraph.fixes.judging import step_text
 from failgraph.graph_schema import Category, FailgraphError, Forbidden, InvalidInput, one_line, printable
-from failgraph.graph_schema.filters import RunFilter, RunScope, spelled_out
+from failgraph.graph_schema.filters import AgentScope, RunFilter, RunScope, spelled_out
 from failgraph.service.local import TeamService
 from failgraph.service.operations import Name, Offset, Positive, Prose
 
@@ -39,6 +39,7 @@ PageNumber = Annotated[
     int, Field(ge=1, le=100_000, description="Counted from 1. A reply says if there is more.")
 ]
 AgentName = Annotated[Name, Field(description="An agent's name, as what_to_fix lists it.")]
+Environment = Annotated[Name | None, Field(description="Only the runs of this environment.")]
 PatternId = Annotated[Name, Field(description="Such as pat_5e925eba3f741946. A unique start of it will do.")]
 RunId = Annotated[Name, Field(description="Failgraph's id for the run, or the one that it was sent with.")]
 
@@ -74,8 +75,7 @@ def what_to_fix(
     agents = [each for each in service.agents.list().agents if scope.get("agent") in (None, each.name)][:20]
     totals = found.model_dump(include={"runs", "failed", "unexplained"})
     latest = [{"name": each.name, "releases": each.releases[-5:]} for each in agents if page == 1]
-    data = clipped(as_yaml(totals | {"patterns": patterns, "agents": latest}), PAGE_BYTES)
-    return fenced(data, page, -(-found.total // _PATTERNS_A_PAGE))
+    return one_page(totals | {"patterns": patterns, "agents": latest}, page, found.total / _PATTERNS_A_PAGE)
 
 
 def pattern_brief(service: TeamService, pattern_id: PatternId, **scope: Unpack[RunScope]) -> str:
@@ -109,23 +109,24 @@ def find_runs(
         return paged(as_yaml(outline | {"by_release": shares, "matches": matches}), page)
     found = service.runs.list(limit=_RUNS_A_PAGE, offset=(page - 1) * _RUNS_A_PAGE, **filters)
     runs = [
-        run.model_dump(include={"id", "agent", "release", "outcome", "request"})
+        run.model_dump(include={"id", "agent", "release", "environment", "outcome"})
+        | {"inferred_failure": run.inferred_failure or None, "request": one_line(run.request or "", 200)}
         | {"pattern_id": run.diagnosis and run.diagnosis.pattern_id}
         for run in found.runs
     ]
-    data = clipped(as_yaml({"total": found.total, "runs": runs}), PAGE_BYTES)
-    return fenced(data, page, -(-found.total // _RUNS_A_PAGE))
+    return one_page({"total": found.total, "runs": runs}, page, found.total / _RUNS_A_PAGE)
 
 
 def suspected_runs(
     service: TeamService,
     agent: AgentName,
     release: Annotated[Name | None, Field(description="Only this release.")] = None,
+    environment: Environment = None,
     page: PageNumber = 1,
 ) -> str:
     """Runs with no outcome that may have failed, the likeliest first, and the agent's habits: what a check
     finds in most of its runs. Nothing proves these failures, so read a run before you act on it."""
-    found = service.detectors.suspected(agent, release=release, limit=50)
+    found = service.detectors.suspected(agent, release=release, environment=environment, limit=50)
     runs = [
         {
             "id": one.run.id,
@@ -137,15 +138,10 @@ def suspected_runs(
     return paged(as_yaml(found.model_dump(include={"examined", "total", "habits"}) | {"runs": runs}), page)
 
 
-def cohorts(
-    service: TeamService,
-    agent: AgentName,
-    release: Annotated[Name | None, Field(description="Only this release.")] = None,
-    page: PageNumber = 1,
-) -> str:
+def cohorts(service: TeamService, agent: AgentName, page: PageNumber = 1, **scope: Unpack[AgentScope]) -> str:
     """Where does an agent fail? Gives the conditions under which its runs fail far more often, and its
     unexplained failures in groups, each with runs to read. A condition may be a symptom and not the cause."""
-    return paged(as_yaml(service.patterns.cohorts(agent, release=release)), page)
+    return paged(as_yaml(service.patterns.cohorts(agent, **scope)), page)
 
 
 def run_outline(service: TeamService, run_id: RunId, page: PageNumber = 1) -> str:
@@ -217,7 +213,7 @@ def compare_releases(
     agent: AgentName,
     base: Annotated[Name, Field(description="The earlier release.")],
     release: Annotated[Name, Field(description="The later one.")],
-    environment: Annotated[Name | None, Field(description="Only the runs of this environment.")] = None,
+    environment: Environment = None,
     page: PageNumber = 1,
 ) -> str:
     """Why is one release better or worse than another? Gives the prompt lines, tools and models that
@@ -261,7 +257,7 @@ def record_fix(
     fix = service.fixes.record(
         pattern_id, agent=agent, release=release, description=description, link=link, author=author
     )
-    return paged(as_yaml(fix.model_dump(include={"id", "pattern_id", "agent", *_FIX})), 1)
+    return one_page(fix.model_dump(include={"id", "pattern_id", "agent", *_FIX}))
 
 
 def run_to_read(
@@ -291,7 +287,7 @@ def submit_reading(
     """Store your reading of a run from run_to_read. A step or a quote that is not in the run is refused, and
     you may try again. Needs a write key."""
     run = service.readings.submit(run_id, reading.model_dump(mode="json"), reader=reader or "a coding agent")
-    return paged(as_yaml(run.model_dump(include=_DIAGNOSED)), 1)
+    return one_page(run.model_dump(include=_DIAGNOSED))
 
 
 def correct_diagnosis(
@@ -313,7 +309,7 @@ def correct_diagnosis(
         pattern_id=pattern_id,
         author=author or "a coding agent",
     )
-    return paged(as_yaml(run.model_dump(include=_DIAGNOSED)), 1)
+    return one_page(run.model_dump(include=_DIAGNOSED))
 
 
 def propose_guard_rule(
@@ -338,10 +334,10 @@ def propose_guard_rule(
         rule = service.rules.add(
             agent=agent, description=description, require=require, when=when, pattern_id=pattern_id
         )
-        return fenced(clipped(as_yaml(service.rules.replay(rule.id)), PAGE_BYTES), 1, 1)
+        return one_page(service.rules.replay(rule.id))
     if not pattern_id or require or description or when:
         raise InvalidInput("give both require and description, or only pattern_id")
-    return fenced(clipped(as_yaml(service.rules.propose(pattern_id, agent=agent)), PAGE_BYTES), 1, 1)
+    return one_page(service.rules.propose(pattern_id, agent=agent))
 
 
 _READ_ONLY = (

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import partial
@@ -76,6 +76,12 @@ link_base: ContextVar[LinkBase] = ContextVar("link_base")
 """Set for each request. Macros that are imported without context cannot see the request itself."""
 
 
+def scope_for(segments: Sequence[str], scope: Mapping[str, Any]) -> dict[str, Any]:
+    """What a page keeps of a scope: all of it, or only the agent and the environment."""
+    is_scoped = tuple(segments) in ((), ("runs",)) or segments[0] in _SCOPED
+    return {name: value for name, value in scope.items() if is_scoped or name in ("agent", "environment")}
+
+
 def url(*segments: str, **query: object) -> str:
     """Every local address, without empty parameters.
 
@@ -84,9 +90,7 @@ def url(*segments: str, **query: object) -> str:
     """
     prefix, scope = link_base.get()
     path = f"{prefix}/" + "/".join(quote(segment, safe="") for segment in segments)
-    is_scoped = segments in ((), ("runs",)) or segments[0] in _SCOPED
-    kept = {name: value for name, value in scope.items() if is_scoped or name in ("agent", "environment")}
-    fields = query if query.get("agent", "") is None else kept | query
+    fields = query if query.get("agent", "") is None else scope_for(segments, scope) | query
     given = {name: value for name, value in fields.items() if value}
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
 

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from starlette.datastructures import FormData, UploadFile
 
 from failgraph.api.access import Caller
-from failgraph.api.web.rendering import LinkBase, link_base, templates
+from failgraph.api.web.rendering import LinkBase, link_base, scope_for, templates
 from failgraph.graph_schema import (
     Conflict,
     FailgraphError,
@@ -58,11 +58,10 @@ class PageRequest:
         given = {
             name: [*filter(str.strip, http.query_params.getlist(name))] for name in RunScope.__annotations__
         }
-        self.scope: dict[str, Any] = {
-            name: values if name == "tag" else values[-1]
-            for name, values in given.items()
-            if values and name != "release"  # which some pages take in another sense
-        }
+        self.scope = scope_for(
+            http.scope["path"].split("/")[1:],
+            {name: values if name == "tag" else values[-1] for name, values in given.items() if values},
+        )
         """The runs that the user chose to look at."""
         self.environment: str | None = self.scope.get("environment")
         self.form = FormData()

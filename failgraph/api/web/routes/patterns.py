@@ -37,7 +37,6 @@ def patterns_page(
     with request.noting_refusal():
         listed = validate_call(service.patterns.list)(
             **request.scope,
-            release=release or None,
             category=category or None,
             state=state or None,
             search=search or None,
@@ -46,7 +45,11 @@ def patterns_page(
         )
         if page == 1 and not (search or category or state):
             first = next((each for each in listed.patterns if each.state == "active"), None)
-            if request.scope.keys() <= {"agent", "environment"}:  # which is all that the gate goes by
+            if request.scope.keys() <= {
+                "agent",
+                "release",
+                "environment",
+            }:  # all that the gate goes by
                 name = agent or (first.agents[0] if first else request.one_agent().name)
                 busiest = sorted(agents, key=lambda one: (one.name != name, -one.runs))
                 watched = [one for one in busiest[:_MOST_AGENTS] if agent in ("", one.name)]
@@ -59,6 +62,7 @@ def patterns_page(
         first=first,
         gate=gate,
         steps=steps,
+        pending=sum(one.pending for one in agents if agent in ("", one.name)),
         filters={"search": search, "agent": agent, "release": release, "category": category, "state": state},
     )
 
@@ -82,7 +86,8 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     shown = service.patterns.get(pattern.id, **scope) if any(scope.values()) else pattern
     listed = service.patterns.list(search=pattern.id, **scope)
     others = service.patterns.list(limit=1000).patterns if request.may_write else []
-    elsewhere = service.patterns.elsewhere(pattern.id, shown.agents[0]).agents if shown.agents else []
+    alike = service.patterns.elsewhere(pattern.id, shown.agents[0]).agents if shown.agents else []
+    elsewhere = [one for one in alike if one.pattern_id != pattern.id or one.agent not in shown.agents]
     offers = service.graph.related_fixes(pattern.id).fixes
     on_page = [fix for other in elsewhere for fix in other.fixes]
     return request.render(
@@ -95,7 +100,10 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
         proposal=next(iter(service.proposals.list(pattern.id, agent=agent).proposals), None),
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
-        trends=[service.releases.trends(**request.scope_of(name)) for name in shown.agents[:_MOST_AGENTS]],
+        trends=[
+            service.releases.trends(**scope | {"agent": name, "release": None})
+            for name in shown.agents[:_MOST_AGENTS]
+        ],
     )
 
 
@@ -128,7 +136,8 @@ def fix_form(request: CurrentRequest, pattern_id: str) -> Done:
         "If that name is a slip, withdraw the fix, and the release goes with it."
     )
     recorded = "The fix is recorded. The runs of its release will show whether it holds."
-    return _done(fix.pattern_id, recorded, *([] if shipped else [unknown]))
+    address = url("patterns", fix.pattern_id, agent=request.agent and fix.agent)
+    return Done(address, [recorded] if shipped else [recorded, unknown])
 
 
 @form("/patterns/{pattern_id}/withdraw", on=pattern_page)

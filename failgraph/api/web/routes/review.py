@@ -54,7 +54,9 @@ def review_page(request: CurrentRequest, again: str = "", step: Annotated[int, Q
 
 @pages.get("/suspected")
 def suspected_page(request: CurrentRequest, release: str = "") -> Response:
-    found = request.service.detectors.suspected(request.one_agent().name, release=release or None, limit=50)
+    found = request.service.detectors.suspected(
+        request.one_agent().name, release=release or None, environment=request.environment, limit=50
+    )
     return request.render("suspected.html", found=found, release=release)
 
 

@@ -1,4 +1,4 @@
-// Lays out the nodes of parts/graph.html with dagre, and draws its links. Without this file they stay lists.
+// Lays out the nodes of graph.html with dagre, and draws its links. Without this file they stay lists.
 "use strict";
 
 const GAP = { least: 40, most: 180, rows: 10 };
