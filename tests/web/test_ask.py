@@ -89,7 +89,7 @@ def test_a_monitor_is_added_set_from_two_tabs_and_deleted(http, open_page):
     page.get_by_label("Or a condition").fill("called(")
     press(page, "Add")
     expect(page.get_by_role("alert")).to_contain_text("when: ")
-    page.get_by_label("Or a condition").fill('called("list_rooms")')
+    page.get_by_label("Or a condition").fill('tool == "list_rooms"')
     press(page, "Add")
     page.get_by_role("link", name="All of them").click()
     expect(page.get_by_role("main")).to_contain_text("4 runs that match Rooms")

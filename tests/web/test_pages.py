@@ -259,7 +259,8 @@ def test_one_agents_fix_says_nothing_of_another_and_a_gone_pattern_is_not_first(
 
 
 def test_a_likely_step_is_not_shown_as_a_cause(http):
-    _, lead = ingest(http, [made_up.timed_out(1), made_up.silent(2)])
+    cause = {"root_cause": "It made up the id.", "step": 3}
+    _, lead = ingest(http, [made_up.guessed(1, diagnosis=cause), made_up.silent(2)])
     assert lead["diagnosis"]["certainty"] == "likely_step"
     for run, explained in (("r1", True), ("r2", False)):
         page = http.get(f"/runs/{run}").text

@@ -56,7 +56,8 @@ def test_a_release_follows_the_links_as_the_rest_of_the_scope_does(http):
 
 
 def test_a_shared_pattern_shows_only_the_chosen_agents_fixes_and_is_not_its_own_neighbour(http):
-    stored = ingest(http, [timed_out(1), timed_out(2, agent="spa")])
+    cause = {"root_cause": "It gave up after one timeout.", "step": 3}
+    stored = ingest(http, [timed_out(1, diagnosis=cause), timed_out(2, agent="spa", diagnosis=cause)])
     pattern = f"/patterns/{stored[0]['diagnosis']['pattern_id']}"
 
     recorded = submit(http, f"{pattern}/fix?agent=hotel", agent="spa", release="2", description="Spa's cure")
