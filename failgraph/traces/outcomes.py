@@ -19,8 +19,8 @@ _OUTCOMES: dict[str, Outcome] = {
     **dict.fromkeys(["unknown", ""], "unknown"),
 }
 _LABELS: dict[str, Outcome] = {
-    **dict.fromkeys(["yes", "correct", "good", "positive", "thumbs_up", "thumbs-up"], "success"),
-    **dict.fromkeys(["no", "incorrect", "bad", "negative", "thumbs_down", "thumbs-down"], "failure"),
+    **dict.fromkeys(["1", "yes", "correct", "resolved", "good", "positive", "thumbs_up"], "success"),
+    **dict.fromkeys(["0", "no", "incorrect", "unresolved", "bad", "negative", "thumbs_down"], "failure"),
 }
 
 
@@ -29,9 +29,9 @@ def known_outcome(value: object) -> Outcome | None:
 
 
 def stated_outcome(value: object) -> Outcome | None:
-    """Also from 1 and 0, or yes and no, as a table has them."""
-    word = as_text(value).strip().lower().removesuffix(".0")
-    return known_outcome({"1": "true", "yes": "true", "0": "false", "no": "false"}.get(word, word))
+    """Also from 1 and 0, or a grader's label, as a table or a score has them."""
+    word = as_text(value).strip().lower().removesuffix(".0").replace("thumbs-", "thumbs_")
+    return _LABELS.get(word) or known_outcome(word)
 
 
 def reward_outcome(reward: object) -> Outcome:
@@ -98,7 +98,7 @@ class OutcomeRule:
 
 
 def _number(label: str) -> float | None:
-    outcome = _LABELS.get(label) or known_outcome(label)
+    outcome = stated_outcome(label)
     if outcome in ("success", "failure"):
         return float(outcome == "success")
     try:

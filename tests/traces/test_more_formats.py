@@ -389,6 +389,25 @@ def test_a_cline_result_whose_heading_shortens_the_tools_name_still_answers_it()
     )
 
 
+def test_a_cline_result_loses_its_heading_and_a_written_completion_is_the_answer():
+    call = {"type": "tool_use", "id": "c1", "name": "run", "input": {}}
+    result = {
+        "type": "tool_result",
+        "tool_use_id": "c1",
+        "content": f"[run for '{'x' * 3000}'] Result:\nError: no",
+    }
+    done = f"<attempt_completion><result>{ANSWER}</result></attempt_completion>"
+    turns = [
+        ("user", text("<user_input mode=act>")),
+        ("assistant", [call]),
+        ("user", [result]),
+        ("assistant", done),
+    ]
+    steps = outline(only_run([{"role": role, "content": content} for role, content in turns]))
+
+    assert (steps[2], steps[-1]) == ("run! Error: no", f"assistant: {ANSWER}")
+
+
 def test_a_cline_session_has_its_model_tokens_and_cost():
     reply = {"role": "assistant", "content": text(ANSWER), "modelInfo": {"id": "sonnet"}}
     reply["metrics"] = {"inputTokens": 21, "outputTokens": 8, "cost": 0.25}
@@ -421,7 +440,7 @@ def test_a_swe_bench_folder_gives_outcomes_and_failed_tests(tmp_path):
     report = {"resolved": False, "tests_status": {"FAIL_TO_PASS": {"failure": ["test_paid"]}}}
     files = {f"trajs/{task}/{task}.traj.json": lines(trajectory) for task in ("a__b-1", "a__b-2")}
     files["logs/a__b-1/report.json"] = lines(report)
-    files["summary.csv"] = b"instance_id,resolved\na__b-1,False\na__b-2,True\n"
+    files["results/summary.csv"] = b"instance_id,resolved\na__b-1,False\na__b-3,N/A\na__b-2,True\n"
     write(tmp_path, files | {"statistics.json": b'{"total": 2}'})
 
     assert [(run.task, run.outcome, run.evidence) for run in read_path(tmp_path)] == [

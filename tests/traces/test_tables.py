@@ -199,3 +199,12 @@ def test_python_and_rest_take_the_same_mapping(embedded, http):
     [again] = embedded.ingest(record, map={"messages": "log", "id": "ref"}).runs
 
     assert (sent["external_id"], again.id, again.status) == ("r1", sent["id"], "unchanged")
+
+
+def test_a_mapped_record_keeps_its_prompt_and_session_and_may_have_a_graders_label():
+    turns = [{"role": "customer", "content": "Hello."}, {"role": "bot", "content": "Hi."}]
+    record = {"log": {"turns": turns}, "system": "Be brief.", "session_id": "s1", "grade": "Incorrect"}
+    run = only_run(record, map=["messages=$.log.turns", "outcome=grade"])
+
+    assert outline(run) == ["system: Be brief.", "user: Hello.", "assistant: Hi."]
+    assert (run.session, run.outcome) == ("s1", "failure")

@@ -72,3 +72,12 @@ def test_a_transcript_with_a_broken_line_is_incomplete():
     rejection, run = read(lines(ASK) + b'{"role": "assistant", "content": "H\n' + lines(ASK))
 
     assert (rejection.place, run.incomplete) == ("file line 2", True)
+
+
+@pytest.mark.parametrize(
+    "paths", [["input=ask", "output=misspelt"], ["messages=turns[].{role: who, content: misspelt}"]]
+)
+def test_a_mapped_path_that_leads_nowhere_is_no_empty_answer(paths):
+    run = read([{"ask": "Hello.", "turns": [{"who": "bot", "said": "Hi."}]}], map=paths)[0]
+
+    assert (run.incomplete, run.notes) == (True, [NOT_READ])

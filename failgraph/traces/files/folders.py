@@ -20,18 +20,19 @@ from failgraph.traces.validation import rejection
 
 _TABLES = (".csv", ".tsv", ".parquet")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".eval", ".traj", *_TABLES)
-# What Claude Code, SWE-agent, Cline and Gemini CLI keep beside their traces.
+# What Claude Code, SWE-agent, Cline and LLaMA-Factory keep beside their traces.
 _NO_TRACES = (
     "subagents/*.meta.json", "sessions-index.json", "tool-results", "preds.json", "all_preds.jsonl",
     "ui_messages.json", "task_metadata.json", "context_history.json", "hooks.jsonl", "*.compaction.json",
+    "dataset_info.json",
 )  # fmt: skip
 _NO_TRACE_FILE = f"the folder holds no trace file ({', '.join(_SUFFIXES)}, or any with .gz or .zst)"
 _NOT_NAMED_SO = "left out, since its name is not that of a trace file"
 
 
-def read_path(path: Path, *, format: str | None = None) -> Items:
+def read_path(path: Path) -> Items:
     """As `read_runs`, for a file or for a folder with all below it."""
-    return read_paths([path], format=format)
+    return read_paths([path])
 
 
 def read_paths(paths: Iterable[Path], *, format: str | None = None, map: Paths | None = None) -> Items:

@@ -11,7 +11,8 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 
 from failgraph.graph_schema import InvalidInput, Rejection, Run
-from failgraph.traces.facts import read_facts
+from failgraph.traces.conversation import mark_unread
+from failgraph.traces.facts import SESSION, read_facts
 from failgraph.traces.files.tables import column_name
 from failgraph.traces.messages import is_message
 from failgraph.traces.outcomes import stated_outcome
@@ -28,6 +29,8 @@ _FACTS = (
     "expected", "evidence", "started_at",
 )  # fmt: skip
 _FIELDS = ("runs", *_STEPS, *_FACTS)
+_KEPT = (*_FACTS, *SESSION, "user_id", "task_id", "tools", "system", "system_prompt", "metadata")
+"""What a record whose messages are mapped may still say under its own names."""
 _LONGEST_PATH = 1_000
 
 
@@ -78,11 +81,20 @@ class FieldMap:
         if "role" in found or "content" in found:
             record = record | {field: found[field] for field in ("role", "content") if field in found}
         elif messages := _messages(found):
-            kept = {key: record[key] for key in (*_FACTS, "tools", "metadata") if key in record}
-            record = {key: value for key, value in kept.items() if key not in facts} | {"messages": messages}
+            record = {key: record[key] for key in _KEPT if key in record and key not in facts}
+            record["messages"] = messages
         read = read_facts(facts) if facts else {}
         names = ("external_id" if field == "id" else field for field in facts)
-        return record, {name: read[name] for name in names if read[name] not in (None, "unknown")}
+        stated = {name: read[name] for name in names if read[name] not in (None, "unknown")}
+        return record, stated | ({"incomplete": True} if self._misses_text(found) else {})
+
+    def _misses_text(self, found: Fields) -> bool:
+        """A path that leads nowhere would pass for the agent's silence."""
+        listed = dicts(found.get("messages"))
+        is_blank = listed and all(
+            one.keys() == {"role", "content"} and one["content"] is None for one in listed
+        )
+        return bool(is_blank or {"input", "output"} & found.keys() - self._matched)
 
     def unmatched(self) -> Iterator[Rejection]:
         for field in sorted(self._paths.keys() - self._matched):
@@ -99,7 +111,7 @@ def typed_paths(text: str) -> list[str]:
 
 def _compile(field: str, path: str) -> Any:
     try:
-        return jmespath.compile(path)
+        return jmespath.compile(path.removeprefix("$."))  # as JSONPath opens
     except (JMESPathError, RecursionError):
         if re.fullmatch(r"[\w .:/()#%?-]+", path):
             return jmespath.compile(json.dumps(path))
@@ -144,6 +156,8 @@ def _put_facts(item: Joined, facts: Fields) -> None:
     if isinstance(run, Run):
         for name, value in facts.items():
             setattr(run, name, value)
+        if "incomplete" in facts:
+            mark_unread(run)
 
 
 @dataclass(frozen=True)

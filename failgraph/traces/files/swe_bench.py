@@ -1,7 +1,6 @@
 """The verdicts that SWE-bench's harness, or a table of results, keeps beside the trajectories."""
 
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +14,12 @@ from failgraph.traces.validation import checked
 from failgraph.traces.values import Fields, as_dict, as_list, as_text, dicts, dig, first, name_in
 
 _REPORTS = ("report.json", "results*.json", "*.report.json", "per_instance_details.json")
-_BELOW = ("results/results.json", "logs/*/report.json", "logs/run_evaluation/*/*/*/report.json")
+_BELOW = (
+    "results/results.json",
+    "results/*.csv",
+    "logs/*/report.json",
+    "logs/run_evaluation/*/*/*/report.json",
+)
 _FAILED = ("unresolved_ids", "empty_patch_ids", "applied", "generated")
 _TESTS = {"FAIL_TO_PASS": "Still fails", "PASS_TO_PASS": "Passed before, and now fails"}
 
@@ -37,6 +41,7 @@ def reports_in(folder: Path, children: list[Path]) -> dict[Path, Results]:
 def with_result(run: Run, path: Path, results: Results) -> Run:
     """SWE-agent names a trajectory's file for its task, such as `owner__project-123`."""
     name = printable(path.name.partition(".traj")[0] if ".traj" in path.name else path.stem)
+    name = printable(path.parent.name) if name not in results and path.parent.name in results else name
     if name in results or (".traj" in path.name and (name == path.parent.name or "__" in name)):
         run.task = run.task or name
     if result := results.get(run.task or ""):
@@ -48,9 +53,10 @@ def _read_report(path: Path) -> Results:
     with suppress(InvalidInput, OSError), path.open("rb") as file:
         if path.suffix == ".csv":
             rows = (row.value for row in read_records(file, "", MAX_REQUEST_BYTES) if isinstance(row, Entry))
-            return _task_results([*takewhile(_is_result, rows)], "")
+            if _is_result(opening := next(rows, None)):  # any other table is left unread
+                return _task_results([opening, *filter(_is_result, rows)], "")
         # The harness names its summary for the model and the run.
-        if any(map(path.match, _REPORTS)) or b'"total_instances"' in file.read(100):
+        elif any(map(path.match, _REPORTS)) or b'"total_instances"' in file.read(100):
             return _task_results(parse_file(path), path.parent.name)
     return {}
 
@@ -88,7 +94,7 @@ def _result(entry: Fields) -> TaskResult:
     lines = [
         f"{said}: {as_text(test)}"
         for group, said in _TESTS.items()
-        for test in as_list(dig(entry, "tests_status", group, "failure"))
+        for test in as_list(dig(entry.get("tests_status", entry), group, "failure"))
     ]
     if entry.get("patch_successfully_applied") is False:
         lines.append("The patch did not apply." if entry.get("patch_exists") else "There was no patch.")

@@ -29,9 +29,9 @@ from failgraph.traces.values import (
 
 _ROLES: dict[str, Role] = {
     "system": "system", "developer": "system",
-    "user": "user", "human": "user",
+    "user": "user", "human": "user", "customer": "user",
     "assistant": "assistant", "ai": "assistant", "model": "assistant", "gpt": "assistant",
-    "chatbot": "assistant",
+    "chatbot": "assistant", "bot": "assistant",
     "tool": "tool", "function": "tool", "observation": "tool", "ipython": "tool", "tool_result": "tool",
     "tool_response": "tool", "function_response": "tool", "function-response": "tool",
 }  # fmt: skip

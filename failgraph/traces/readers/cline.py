@@ -8,6 +8,7 @@ from failgraph.graph_schema import Run
 from failgraph.traces.conversation import Conversation, tool_call
 from failgraph.traces.facts import read_facts
 from failgraph.traces.messages import add_message, add_request
+from failgraph.traces.tool_errors import reads_as_error
 from failgraph.traces.values import (
     Fields,
     as_dict,
@@ -21,7 +22,7 @@ from failgraph.traces.values import (
     word_in,
 )
 
-_RESULT = re.compile(r"\[([\w.-]{1,80})(?: [^\0]{0,2000}?)?\] Result:\s*")
+_RESULT = re.compile(r"\[([\w.-]{1,80})(?: [^\0]*?)?\] Result:\s*")
 _PARAMETER = re.compile(r"<(\w{1,40})>")
 _CLOSING_TAG = re.compile(r"</(\w{1,40})>$")
 _DETAILS = "<environment_details>"
@@ -81,7 +82,10 @@ def _add(conversation: Conversation, message: Fields) -> None:
             name = None if conversation.awaited else name
             add_message(conversation, message | {"role": role, "name": name, "content": parts})
     for step in reversed(conversation.steps[-len(as_list(content)) - 1 :]):
-        step.is_error |= step.role == "tool" and _has_failed(step.content)
+        if step.role == "tool":
+            heading = _RESULT.match(step.content)  # a native result keeps it
+            step.content = step.content[heading.end() if heading else 0 :]
+            step.is_error |= _has_failed(step.content)
 
 
 def _last_called(conversation: Conversation) -> str | None:
@@ -96,7 +100,7 @@ def _last_called(conversation: Conversation) -> str | None:
 def _has_failed(result: str) -> bool:
     """The SDK's tools take several commands or files, and list a result for each."""
     listed = (one.get("success") is False for one in dicts(unpacked(result)))
-    return any(words in result[:300] for words in _FAILED) or any(listed)
+    return any(words in result[:300] for words in _FAILED) or any(listed) or reads_as_error(result)
 
 
 def _sections(parts: list[Any]) -> list[tuple[str, str | None, list[Any]]]:
@@ -134,6 +138,8 @@ def _parameters(body: str) -> Iterator[tuple[str, str]]:
 
 def _add_answer(conversation: Conversation) -> None:
     """The call that ends a task never returns. It carries the agent's last words."""
+    if _last_called(conversation) == _ANSWER and not conversation.last_calls:
+        _add_written_call(conversation, _ANSWER)
     calls = conversation.last_calls
     if calls and calls[-1].name == _ANSWER:
         conversation.add_result("", calls[-1].id, _ANSWER)

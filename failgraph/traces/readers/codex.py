@@ -190,8 +190,7 @@ def _add_exec_item(conversation: Conversation, item: Fields) -> None:
         conversation.add_call(tool_call(item.get("id"), name, arguments))
         returned = dig(item, "result", "content") or dig(item, "result", "structured_content")
         output = dig(item, "error", "message") or returned or item.get("agents_states")
-        exited = name_in(item, "exit_code") not in (None, "0")
-        failed = reports_failure(item) or status == "declined" or exited
+        failed = reports_failure(item) or status == "declined" or item.get("exit_code") not in (None, 0, "0")
         if status != "in_progress":
             text = result_text(output or item.get("aggregated_output", status), conversation.dropped)
             conversation.add_result(text, item.get("id"), failed=failed)
