@@ -27,7 +27,7 @@ _LONG_NUMBER, _LONG_WORD, _PREFIXED_WORD, _NAMED_VALUE = "\0n", "\0w", "\0p", "\
 _ACCOUNT, _NINE_DIGITS = "\0a", "\0s"
 # Models and word processors group digits with these too.
 _SPACES, _DASHES = "\xa0\u2009\u202f", "\u2010\u2011\u2013"
-_TYPESET = re.compile(f"([{_SPACES}])|[{_DASHES}]")
+_TYPESET = dict.fromkeys(_SPACES, " ") | dict.fromkeys(_DASHES, "-")
 _GAP, _DASH = f"[ {_SPACES}{_DASHES}.-]", f"[{_DASHES}-]"
 _DIGITS = bytes.maketrans(string.digits.encode(), b"0" * 10)
 _SHAPES = bytes.maketrans((string.digits + string.ascii_letters).encode(), b"0" * 10 + b"a" * 52)
@@ -42,7 +42,9 @@ _KEY_OPENING = re.compile("|".join(map(re.escape, (*_KEY_PREFIXES, "AKIA", "ASIA
 
 def sketch(text: str) -> str:
     """The text in lower case, with marks for what it may hold. To search it is far quicker than a regex."""
-    plain = text if text.isascii() else _TYPESET.sub(lambda found: " " if found[1] else "-", text)
+    plain = text
+    for typeset, typed in () if text.isascii() else _TYPESET.items():
+        plain = plain.replace(typeset, typed)
     data = plain.encode(errors="replace")
     digits = data.translate(_DIGITS, b" .-")
     marks = _LONG_NUMBER if b"0" * 13 in digits else ""
