@@ -35,7 +35,7 @@ _SHELLS = frozenset({"bash", "sh", "shell", "terminal", "console", "powershell",
 _SQL_FIELDS = frozenset({"query", "sql", "statement", "q", "input", "command"})
 _COMMAND_WORDS = 20
 _LONGEST_NOTICE = 300
-_SENTINEL = re.compile(r"[A-Z]{2,20}(?:_[A-Z]{1,20}){1,10}")
+_SENTINEL = re.compile(r"\becho ['\"]?([A-Z]{2,20}(?:_[A-Z]{1,20}){1,10})\b")
 _CALLED = re.compile(r"^\s*+([\w.]++)\(")
 _PATH_FIELDS = ("path", "file", "filename", "file_name")
 
@@ -230,11 +230,8 @@ class Call:
         """Whether the agent ends the run with it, as it does with `submit`, a marker or `final_answer()`."""
         last_line = (self.script or "").rstrip().rpartition("\n")[2]
         names = [self.name, *_CALLED.findall(last_line)[:1]]
-        for program, *given in simple_commands(self.command or ""):
-            if program == "echo":
-                names += filter(_SENTINEL.fullmatch, (word.strip("'\"") for word in given))
-            elif program == "submit":
-                names.append(program)
+        names += _SENTINEL.findall(self.command or "")
+        names += [words[0] for words in simple_commands(self.command or "") if words[0] == "submit"]
         return not language.words("closing_tools").isdisjoint(name_words(" ".join(names)))
 
     @property

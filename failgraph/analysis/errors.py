@@ -61,6 +61,9 @@ _HOST = re.compile(
     r"|cloud|internal|local|lan|svc|corp|example|test|edu|gov|de|uk|eu|fr|json|ya?ml|txt|csv|pdf|py|js|ts)\b(?!\.\w)(?::\d+)?"
     r"|[a-z][\w.-]{1,80}:\d{2,5}\b)"
 )
+_ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{0,100}\w")
+_NAME_PART = r"(?:[A-ZÀ-Þ]'|Mc)?[A-ZÀ-Þ][a-zß-ž]{1,30}\b"
+_CAPITALISED = re.compile(rf"\b{_NAME_PART}(?:[ -]{_NAME_PART}){{0,4}}")
 _FORBIDDEN = re.compile(r"\b40[13]\b")
 _MASK = re.compile(r"<(?:id|n|date|path|url)>")
 
@@ -130,7 +133,8 @@ def mask_error(text: str, arguments: Iterable[str] = ()) -> str:
     echoed = {value for value in arguments if len(value) > 2 and value in error}
     for value in sorted(echoed, key=lambda value: (-len(value), value)):
         error = re.sub(rf"(?<![\w<]){re.escape(value)}(?!\w)", "<id>", error)
-    error = _HOST.sub("<id>", mask_values(_QUOTED.sub(_name_or_mask, error), numbers=False).lower())
+    error = _CAPITALISED.sub(_mask_person, _ADDRESS.sub("<id>", _QUOTED.sub(_name_or_mask, error)))
+    error = _HOST.sub("<id>", mask_values(error, numbers=False).lower())
     if host := re.search(rf"(?:{language.pattern('before_a_host').pattern}) ([a-z]\w*[.-][\w.-]*\w)", error):
         error = error.replace(host[1], "<id>")
     masked = _MASK.sub("…", mask_values(error.replace("http ", "HTTP "))).lower()
@@ -147,6 +151,20 @@ def _name_or_mask(quoted: re.Match[str]) -> str:
     last_word = "".join(words(before[-80:])[-1:])
     is_code = _BUG.search(before) or language.pattern("before_a_name").fullmatch(last_word)
     return quoted[0] if is_code and _CODE_NAME.fullmatch(quoted[2]) else "<id>"
+
+
+def _mask_person(found: re.Match[str]) -> str:
+    """Capitalised words are a name only by what stands beside them, and never when they state the fault."""
+    head, _, rest = found[0].partition(" ")
+    before = "".join(words(found.string[: found.start()])[-1:])
+    after = "".join(words(found.string[found.end() :])[:1])
+    phrases = (*_IN_AN_ERROR, "complains", "bad_arguments", "bad_state")
+    if any(language.find(phrase, found[0].lower()) for phrase in phrases):
+        return found[0]
+    if language.find("person", head.lower()):
+        return f"{head} <id>" if rest else head
+    is_full_name = language.find("before_a_full_name", before) or language.find("after_a_full_name", after)
+    return "<id>" if language.find("person", before) or (rest and is_full_name) else found[0]
 
 
 def find_fault(step: Step, *, observed: bool) -> Fault | None:

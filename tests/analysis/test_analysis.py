@@ -21,8 +21,8 @@ def test_it_says_where_values_came_from_and_what_was_claimed():
     refund = call("refund", {"order": "A-20417", "code": "Z-999"})
     analysis = analyse(make_run(ASK, refund, say("I have refunded it.")))
 
-    assert [argument.origin for argument in analysis.arguments(analysis.calls[0])] == [1, None]
-    assert [(claim.step, claim.verb) for claim in analysis.claims] == [(4, "refund")]
+    assert [analysis.origin(value, 2) for _, value in analysis.calls[0].values] == [1, None]
+    assert [(claim.step, claim.verb) for claim in analysis.claims_at(4, "action")] == [(4, "refund")]
     assert (analysis.request.index, analysis.final_answer.index, analysis.ending.kind) == (1, 4, "completed")
     with pytest.raises(FrozenInstanceError):
         analysis.partial = True
@@ -76,6 +76,23 @@ def test_a_command_or_a_statement_decides_its_calls_effect(arguments, effect):
 )
 def test_a_masked_error_is_equal_only_for_the_same_error(one, other, same):
     assert (mask_error(one) == mask_error(other)) is same
+
+
+@pytest.mark.parametrize(
+    ("error", "masked"),
+    [
+        ("No patient named John Smith was found", "no patient named … was found"),
+        ("Maria Lopez has no active plan", "… has no active plan"),
+        ("User Bob not found", "user … not found"),
+        ("the room of Zoë O'Neil is locked", "the room of … is locked"),
+        ("unknown recipient bo@shop.example", "unknown recipient …"),
+        ("Connection to Stripe failed", "connection to stripe failed"),
+        ("User Not Found", "user not found"),
+        ("Die Bestellung ist gesperrt", "die bestellung ist gesperrt"),
+    ],
+)
+def test_a_masked_error_names_no_person(error, masked):
+    assert mask_error(error) == masked
 
 
 def test_a_bug_is_not_a_refusal():
@@ -140,6 +157,7 @@ def test_code_that_a_thought_quotes_is_not_what_ran(blocks):
     ("command", "ending"),
     [
         ("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && git diff", "completed"),
+        ('echo "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"', "completed"),
         ("submit", "completed"),
         ("make && echo done", "cut_short"),
     ],

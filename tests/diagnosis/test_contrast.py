@@ -6,7 +6,7 @@ from failgraph.analysis import analyse
 from failgraph.checks import check_run
 from failgraph.diagnosis import build_report, judge_by_evidence, render_text
 from failgraph.diagnosis.alignment import MOST_ROWS, align
-from failgraph.diagnosis.judge import Twin, outline_of
+from failgraph.diagnosis.judge import Twin, goal_of, is_same_goal, outline_of
 from failgraph.graph_schema import SURE, Baseline, Expected, ExpectedCall, Knowledge
 from tests.builders import call, make_run, say, user
 
@@ -310,3 +310,18 @@ def test_a_long_run_is_aligned_around_its_step():
 def test_a_write_that_changed_nothing_in_the_passed_run_is_not_missed(result, blamed):
     twin = (ASK, LOOKUP, call("enable_autopay", {"invoice_id": "INV-20417"}, result), refund(), DONE)
     assert (judge(*GOOD, twins=[twin]).certainty == "symptom") == blamed
+
+
+@pytest.mark.parametrize(
+    ("other", "same"),
+    [
+        ("I'd like to upgrade my subscription today.", False),
+        ("When does my subscription end, as of today?", False),
+        ("Today I want my subscription cancelled.", True),
+    ],
+)
+def test_requests_with_one_template_share_a_goal_only_if_they_ask_for_the_same_changes(other, same):
+    template = "You are handling a ticket. Follow the policy with care. " * 40
+    asks = ("I'd like to cancel my subscription today.", other)
+
+    assert is_same_goal(*(goal_of(make_run(user(template + ask))) for ask in asks)) is same

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from failgraph.analysis import Analysis, says, speaker
+from failgraph.analysis import Analysis, mask_error, says, speaker
 from failgraph.analysis.errors import ErrorKind, Fault, FaultKind
 from failgraph.analysis.wording import only_thanks
 from failgraph.checks.protocol import Precedence, Signal
-from failgraph.graph_schema import Category, Evaluation, Evidence, Step, one_line
-from failgraph.text import mask_values
+from failgraph.graph_schema import Category, Evaluation, Evidence, Step
 
 
 class _ErrorCheck(Signal):
@@ -230,11 +229,9 @@ class NoCrash(_FaultCheck):
 
     def subject(self, analysis: Analysis, fault: Fault) -> str:
         kind, _, message = fault.quote.partition(":")
-        return kind if kind.endswith(("Error", "Exception")) and kind != "Error" else _masked(message or kind)
-
-
-def _masked(message: str) -> str:
-    return one_line(mask_values(message).lower(), 80)
+        return (
+            kind if kind.endswith(("Error", "Exception")) and kind != "Error" else mask_error(message or kind)
+        )
 
 
 class StaysWithinLimits(_FaultCheck):

@@ -12,7 +12,7 @@ from failgraph.analysis.calls import Tool
 from failgraph.analysis.values import is_reference, names_a_reference
 from failgraph.diagnosis.judge.flow import Answer, find_answer
 from failgraph.graph_schema import ExpectedCall, Run, Side, Step, ToolCall, one_line
-from failgraph.text import ToolEffect, content_words, words
+from failgraph.text import ToolEffect, language, stem, stems, words
 
 SUMMARY_LENGTH = 400
 _LONGEST_VALUE = 120
@@ -120,8 +120,9 @@ def is_same_goal(mine: Sequence[str], theirs: Sequence[str]) -> bool:
     end = _shared_start(*rests)
     if 2 * (start + end) < min(len(mine), len(theirs)):
         return True
-    one, other = (set(content_words(" ".join(rest[end:]))) for rest in rests)
-    return len(one & other) >= _SAME_GOAL * max(len(one), len(other))
+    one, other = (stems(" ".join(rest[end:])) for rest in rests)
+    asks_for_other_changes = not (one ^ other).isdisjoint(map(stem, language.words("changing_verbs")))
+    return not asks_for_other_changes and len(one & other) >= _SAME_GOAL * max(len(one), len(other))
 
 
 def _shared_start(mine: Sequence[str], theirs: Sequence[str]) -> int:
@@ -133,12 +134,12 @@ def action_of(analysis: Analysis, call: Call) -> Action:
     def comparable(value: str) -> str | None:
         """Two runs differ harmlessly in the agent's own phrases, and in the ids of what they created."""
         if call.effect == "read" or not (" " in value or is_reference(value)):
-            return _plain(value)
+            return value.casefold()
         origin = analysis.origin(value, call.step)
         if " " in value:
-            return _plain(value) if origin else None
+            return value.casefold() if origin else None
         created = any(source.effect == "write" for source in analysis.calls_at(origin))
-        return _CREATED if created else _plain(value)
+        return _CREATED if created else value.casefold()
 
     return _action(analysis, call, call.step, comparable)
 
@@ -152,7 +153,10 @@ def signature_of(call: Call) -> int:
 def expected_action(analysis: Analysis, expected: ExpectedCall) -> Action:
     request = ToolCall(name=expected.name, arguments=expected.arguments)
     return _action(
-        analysis, Call(0, request, Tool(analysis.effect_of(expected.name), is_declared=False)), None, _plain
+        analysis,
+        Call(0, request, Tool(analysis.effect_of(expected.name), is_declared=False)),
+        None,
+        str.casefold,
     )
 
 
@@ -209,7 +213,3 @@ def _leaves(value: JsonValue, field: str) -> Iterator[tuple[str, str]]:
 
 def _is_short(value: str) -> bool:
     return len(value) <= _LONGEST_VALUE and value.count(" ") < _MOST_WORDS
-
-
-def _plain(value: str) -> str:
-    return value.casefold()
