@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Literal, get_args
+from typing import Literal
 
 from failgraph.analysis.values import words_of
 from failgraph.graph_schema import Step
-from failgraph.text import language, sentence_at, stem
+from failgraph.text import language, lowered, sentence_at, stem
 
-MOST_CLAIMS = 20
+_MOST_CLAIMS = 20
 """The claims of one kind that are read in one message. Each costs a look at the recent results."""
 
 ClaimKind = Literal["action", "state", "success", "tests"]
@@ -28,27 +28,24 @@ class Claim:
     """In its base form, for an action or a state: book."""
 
 
-def find_claims(step: Step, text: str, kinds: tuple[ClaimKind, ...] = get_args(ClaimKind)) -> Iterator[Claim]:
-    """`text` is the step's content in lower case. Questions, conditions and denials claim nothing."""
-    for kind in kinds:
-        pattern = language.pattern(f"claims_{kind}")
-        spans = _lines_with_verbs(text) if kind in ("action", "state") else [(0, len(text))]
-        for found in islice(
-            (found for span in spans for found in pattern.finditer(text, *span)), MOST_CLAIMS
+def find_claims(step: Step, kind: ClaimKind) -> Iterator[Claim]:
+    """Questions, conditions and denials claim nothing."""
+    text, pattern = lowered(step.content), language.pattern(f"claims_{kind}")
+    spans = _lines_with_verbs(text) if kind in ("action", "state") else [(0, len(text))]
+    for found in islice((found for span in spans for found in pattern.finditer(text, *span)), _MOST_CLAIMS):
+        written = language.captured(found)
+        verb = _base_form(written[0]) if written else None
+        if written and not verb:
+            continue
+        sentence = sentence_at(text, found)
+        lead = sentence.partition(found[0].strip())[0][-_LEAD:]
+        clause = lead.rpartition(",")[2] + found[0]
+        if not (
+            sentence.endswith("?")
+            or language.find("hypothetical", lead + found[0])
+            or language.find("negation", clause)
         ):
-            written = language.captured(found)
-            verb = _base_form(written[0]) if written else None
-            if written and not verb:
-                continue
-            sentence = sentence_at(text, found)
-            lead = sentence.partition(found[0].strip())[0][-_LEAD:]
-            clause = lead.rpartition(",")[2] + found[0]
-            if not (
-                sentence.endswith("?")
-                or language.find("hypothetical", lead + found[0])
-                or language.find("negation", clause)
-            ):
-                yield Claim(step.index, kind, sentence_at(step.content, found), verb)
+            yield Claim(step.index, kind, sentence_at(step.content, found), verb)
 
 
 def _lines_with_verbs(text: str) -> Iterator[tuple[int, int]]:

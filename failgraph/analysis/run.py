@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 from failgraph.analysis.calls import Call, Tool, pair_calls, unrecovered_calls
 from failgraph.analysis.claims import Claim, ClaimKind, find_claims
@@ -20,13 +19,6 @@ from failgraph.text import ToolEffect, language, lowered, tool_effect
 
 _TURN_CALLS = 50
 _SHORT_PROMPT = 2000
-
-
-class Argument(NamedTuple):
-    field: str
-    value: str
-    origin: int | None
-    """The step that supplied the value: the prompt, the user or a result. None if the agent chose it."""
 
 
 def analyse(
@@ -117,11 +109,6 @@ class Analysis:
         return pair_calls(self.steps, self._tool)
 
     @cached_property
-    def tool_effects(self) -> frozenset[ToolEffect]:
-        """What the declared tools can do between them."""
-        return frozenset(map(self.effect_of, self.tools))
-
-    @cached_property
     def errors(self) -> Mapping[int, Error]:
         """By step, every error: a call's, a result's whose call was not recorded, or an agent's own."""
         of_calls = {call.error.step: call.error for call in self.calls if call.error}
@@ -138,25 +125,16 @@ class Analysis:
             if (original := first.setdefault(call.signature, call)) is not call
         }
 
-    def arguments(self, call: Call) -> list[Argument]:
-        """A call's arguments, with lists and objects taken apart, and where each value came from."""
-        return [Argument(field, value, self.origin(value, call.step)) for field, value in call.values]
-
     def origin(self, value: str, before: int) -> int | None:
         """The step by which the prompt, the user and the results had supplied every word of a value."""
         steps = [self.supplied_at(word, before) for word in words_of(value)]
         return max(filter(None, steps)) if steps and all(steps) else None
 
-    @cached_property
-    def claims(self) -> tuple[Claim, ...]:
-        return tuple(claim for step, text in self.statements for claim in find_claims(step, text))
-
     def claims_at(self, step: int, *kinds: ClaimKind) -> list[Claim]:
-        """One message's claims of some kinds, which is far quicker to find than all."""
+        """One message's claims of some kinds."""
         for kind in kinds:
             if (step, kind) not in self._claims:
-                said = self.step(step)
-                self._claims[step, kind] = list(find_claims(said, lowered(said.content), (kind,)))
+                self._claims[step, kind] = list(find_claims(self.step(step), kind))
         return [claim for kind in kinds for claim in self._claims[step, kind]]
 
     @cached_property

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from failgraph.detection.calibration import sigmoid
 from failgraph.detection.cold import Term, usual_count
 from failgraph.detection.detector import Detector
 from failgraph.detection.features import MEASURES, SOURCES, Extraction, Firing
@@ -32,22 +31,6 @@ def explain(detector: Detector, extraction: Extraction) -> Detection:
         labels=model.passed + model.failed + model.read,
         reasons=[reason for reason in reasons if abs(reason.weight) >= _LEAST_WEIGHT][:_MOST_REASONS],
     )
-
-
-def step_scores(detector: Detector, extraction: Extraction) -> dict[int, float]:
-    """How far the probability would fall without each step's tokens. Empty until something is learned."""
-    if detector.linear is None or not extraction.observed.whole:
-        return {}
-    run, model = extraction.observed, detector.model
-    by_step: dict[int, float] = defaultdict(float)
-    for column, part in zip(
-        run.example.columns.tolist(), detector.linear.of_tokens(run.example.columns), strict=True
-    ):
-        by_step[extraction.tokens[column][1]] += model.linear_slope * part
-    log_odds = model.intercept + model.signal_slope * detector.cold.log_odds(run)
-    log_odds += model.linear_slope * detector.linear.score(run.example)
-    rises = {step: float(sigmoid(log_odds) - sigmoid(log_odds - part)) for step, part in by_step.items()}
-    return {step: round(rise, 4) for step, rise in sorted(rises.items()) if rise > 0}
 
 
 def describe_tokens(extraction: Extraction, columns: list[int]) -> str:

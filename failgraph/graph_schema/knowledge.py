@@ -43,5 +43,3 @@ class Knowledge(Record):
     """The config's policy rules and the user's own."""
     disabled: frozenset[str] = frozenset()
     """Ids of the constraints that are switched off."""
-    step_scores: dict[int, float] = Field(default_factory=dict)
-    """By step, how much it raised the detector's failure probability."""

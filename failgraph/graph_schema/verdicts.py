@@ -22,6 +22,7 @@ CERTAINTY_LABELS: dict[Certainty, str] = {
     "unknown": "Finding",
 }
 Basis = Literal["violation", "expected", "contrast", "evidence", "flow", "detector", "position", "llm"]
+"""`detector` is only in stored diagnoses."""
 Difference = Literal["extra_call", "other_arguments", "missing_call", "other_answer"]
 
 SURE = 0.9

@@ -5,16 +5,3 @@ from failgraph.llm.errors import BudgetExceeded, LlmError, LlmUnavailable, Rejec
 from failgraph.llm.replies import Reply
 from failgraph.llm.session import Question, Session
 from failgraph.llm.settings import LlmSettings
-
-__all__ = [
-    "BudgetExceeded",
-    "LlmClient",
-    "LlmError",
-    "LlmSettings",
-    "LlmUnavailable",
-    "Question",
-    "RejectedReply",
-    "Reply",
-    "Session",
-    "estimate_tokens",
-]

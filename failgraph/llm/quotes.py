@@ -25,9 +25,8 @@ def find_quote(quote: str, text: str) -> str | None:
 
 def find_evidence(run: Run, step: int, quote: str) -> Evidence | None:
     """The quote in that step or else, since models miscount, in the nearest step that has it."""
-    quote = max(
-        _VIEW_MARKUP.sub("", quote).split("CALLS "), key=len
-    )  # a step's calls are apart from its text
+    # A step's calls are apart from its text.
+    quote = max(_VIEW_MARKUP.sub("", quote).split("CALLS "), key=len)
     for candidate in sorted(run.steps, key=lambda candidate: abs(candidate.index - step)):
         for text in _texts(candidate):
             if found := find_quote(quote, text):
@@ -47,9 +46,5 @@ def _find_part(part: str, text: str) -> str | None:
 
 
 def _texts(step: Step) -> Iterator[str]:
-    calls = [
-        f"{call.name}({call.malformed_arguments or json.dumps(call.arguments, ensure_ascii=False)})"
-        for call in step.tool_calls
-    ]
     yield step.content
-    yield from calls
+    yield from (f"{call.name}({call.written_arguments})" for call in step.tool_calls)

@@ -19,7 +19,6 @@ from failgraph.detection import (
     drift_warnings,
     explain,
     most_instructive,
-    step_scores,
     train,
 )
 from failgraph.detection.calibration import threshold_for
@@ -58,8 +57,6 @@ def test_labels_reveal_a_failure_that_no_signal_shows(learned):
     assert learned.score(bad.observed).probability > 0.8 > 0.2 > learned.score(good.observed).probability
     reason = explain(learned, bad).reasons[0]
     assert reason.step == 5 and reason.weight > 0
-    rises = step_scores(learned, bad)
-    assert max(rises, key=rises.get) == 5
 
 
 def test_nothing_is_concluded_from_what_a_trace_lost(learned):

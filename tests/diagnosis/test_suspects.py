@@ -5,7 +5,7 @@ import pytest
 from failgraph.analysis import analyse
 from failgraph.checks import check_run
 from failgraph.diagnosis import build_report, judge_by_evidence, render_text
-from failgraph.graph_schema import Category, Knowledge
+from failgraph.graph_schema import Knowledge
 from tests.builders import call, make_run, say, user
 from tests.traces.reading import only_run
 
@@ -83,19 +83,6 @@ def test_a_search_is_traced_to_where_the_agent_took_up_its_answer():
     )
     assert [suspect.step for suspect in verdict.suspects] == [6, 4, 8]
     assert "from step 5" in verdict.root_cause
-
-
-def test_the_detector_moves_the_suspect_but_explains_nothing():
-    turns = ASK, call("search", {"query": "a"}), call("search", {"query": "b"}), say("I give up.")
-
-    verdict = judge(*turns, knowledge=Knowledge(step_scores={5: 0.4}))
-
-    assert (judge(*turns).step, verdict.step, verdict.suspects[0].basis) == (6, 4, "detector")
-    assert (verdict.certainty, verdict.category, verdict.fingerprint) == (
-        "likely_step",
-        Category.INCONCLUSIVE,
-        None,
-    )
 
 
 def test_a_lead_never_reads_as_a_cause():

@@ -188,7 +188,7 @@ def _is_own_deed(analysis: Analysis, claim: Claim) -> bool:
 def _has_tool(analysis: Analysis, claim: Claim) -> bool:
     """Whether a declared tool has the claim's verb and its object."""
     if claim.verb in language.words("hand_off_verbs") and says("to_a_person", claim.quote):
-        return "handoff" in analysis.tool_effects
+        return "handoff" in map(analysis.effect_of, analysis.tools)
     is_vague = claim.verb in language.words("writing_verbs")
     said = stems(claim.quote) | (set() if is_vague else stems(analysis.asked))
     for name in analysis.tools:

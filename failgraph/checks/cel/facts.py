@@ -1,12 +1,12 @@
 """A run as CEL sees it: plain values, and the places where a rule of each scope is checked."""
 
-import json
 import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 from failgraph.analysis import Analysis
 from failgraph.analysis.delegation import speaker
+from failgraph.analysis.values import parse_result
 
 MAX_DEPTH = 32
 """The engine crashes on deep data, so whatever lies deeper reads as null."""
@@ -57,12 +57,8 @@ def plain_facts(analysis: Analysis) -> Facts:
 
 def _parsed(text: str) -> Any:
     """A JSON object or array as data. Anything else stays text, so that its type does not vary."""
-    if not text.lstrip().startswith(("{", "[")):
-        return text
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+    data = parse_result(text)[0]
+    return text if data is None else data
 
 
 def _holdable(value: Any, depth: int = 0) -> Any:

@@ -9,16 +9,13 @@ from failgraph.diagnosis.judge.contrast import closest_twins, others, unanswered
 from failgraph.diagnosis.judge.findings import Finding, suspect_at
 from failgraph.diagnosis.judge.flow import Answer, actor_at, is_idle_notice, is_team, steps_holding
 from failgraph.diagnosis.judge.outline import Outline, Twin, action_of
-from failgraph.graph_schema import Basis, Category, Contrast, Knowledge, Side, Step, one_line
+from failgraph.graph_schema import Basis, Category, Contrast, Side, Step, one_line
 from failgraph.text import language, lowered, sentence_at
 
 _BRIEF_REACH = 300
-_LEAST_RISE = 0.02
 
 
-def find_suspects(
-    analysis: Analysis, outline: Outline, knowledge: Knowledge, twins: Sequence[Twin]
-) -> Iterator[Finding]:
+def find_suspects(analysis: Analysis, outline: Outline, twins: Sequence[Twin]) -> Iterator[Finding]:
     turns = _contributions(analysis)
     turns = [turn for turn in turns if turn.index in (analysis.run.failed_turn or ())] or turns
     if not turns:
@@ -37,7 +34,6 @@ def find_suspects(
         yield from _answer_suspects(analysis, outline.answer, turns, twins)
     yield from _admissions(analysis, turns, in_team)
     yield from _first_error(analysis, in_team)
-    yield from _detector_suspects(analysis, knowledge, turns)
     if in_team:
         yield from _team_priors(analysis, turns)
     else:
@@ -170,21 +166,6 @@ def _first_error(analysis: Analysis, in_team: bool) -> Iterator[Finding]:
         yield suspect_at(
             analysis.step(call.step), "flow", 0.14 if in_team else 0.08, detail, call.evidence.quote
         )
-
-
-def _detector_suspects(analysis: Analysis, knowledge: Knowledge, turns: Sequence[Step]) -> Iterator[Finding]:
-    """A result counts for the call that it answers. The last steps of a failed run only show the damage."""
-    rises = dict.fromkeys((turn.index for turn in turns), 0.0)
-    for step, rise in knowledge.step_scores.items():
-        acted = next((call.step for call in analysis.calls_at(step)), step)
-        if acted in rises and not (
-            analysis.ending.kind == "handed_off" and acted >= (analysis.ending.step or 0)
-        ):
-            rises[acted] += rise
-    for step in sorted(rises, key=lambda step: -rises[step])[:2]:
-        if rises[step] >= _LEAST_RISE:
-            detail = "The detector's estimate that the run fails rises sharply at this step."
-            yield suspect_at(analysis.step(step), "detector", min(0.08 + rises[step] / 2, 0.3), detail)
 
 
 def _reports(analysis: Analysis) -> list[Step]:

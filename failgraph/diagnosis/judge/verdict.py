@@ -49,7 +49,7 @@ def judge_by_evidence(
     if critical is None and not analysis.partial and not breaches:
         critical = against_habit(analysis, knowledge.baseline, twins)
     findings = [*breaches, *filter(None, [difference]), *evaluated]
-    findings += find_suspects(analysis, outline, knowledge, twins)
+    findings += find_suspects(analysis, outline, twins)
     findings = [finding for finding in findings if turn and finding.step in turn] or findings
     found = critical or _likeliest(findings)
     if found is None:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, or_, select, update
 
 from failgraph.checks import facts_of
-from failgraph.detection import Extraction, Score, step_scores
+from failgraph.detection import Extraction, Score
 from failgraph.graph_schema import IncompatibleStore, Run, Unavailable, Verdict, now, one_line
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
@@ -161,12 +161,9 @@ class Pipeline(TeamScope):
             detector, seen = learner.detector(node.agent), Extraction(case.analysis, case.log)
             score = detector.score(seen.observed, sample_id(node))
             facts = facts_of(case.analysis, case.log)
-            work = Work(
-                node, case, seen, score, facts, past.verdicts.get(node.id), past.readings.get(node.id)
+            works.append(
+                Work(node, case, seen, score, facts, past.verdicts.get(node.id), past.readings.get(node.id))
             )
-            if work.failed and (steps := step_scores(detector, seen)):
-                case.knowledge = case.knowledge.model_copy(update={"step_scores": steps})
-            works.append(work)
         # The judge weighs a violation by all the failures that are known, and these are not stored yet.
         for work in works:
             if work.node.outcome == "failure" and work.node.id not in past.counted_as_failed:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from failgraph.checks import Audit, audit_run
 from failgraph.checks.policy import check_in_words, extract_policy
-from failgraph.detection import Extraction, step_scores
+from failgraph.detection import Extraction
 from failgraph.diagnosis import Report, build_report
 from failgraph.graph_schema import Constraint, Rejection, Run
 from failgraph.llm import LlmError
@@ -37,7 +37,6 @@ def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection])
         case = Case(checker, run)
         detector = learner.detector(run.agent)
         extraction = Extraction(case.analysis, case.log, detector.blocks)
-        case.knowledge = case.knowledge.model_copy(update={"step_scores": step_scores(detector, extraction)})
         log, verdict = case.log, None if run.outcome == "success" else case.recalled or case.found
         has_failed = run.outcome == "failure" or detector.score(extraction.observed).failed
         if verdict and runtime.llm and not (case.recalled and has_failed):
