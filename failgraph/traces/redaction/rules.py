@@ -276,7 +276,7 @@ MULTILINE_RULES = (
     ),
 )
 
-_OPTIONS = r"""(?:(?:\\\r?\n|;(?=["'])|[^\n|;&]){0,200}?\ )??"""
+_OPTIONS = r"""(?:(?>\\\r?\n|"[^"\n]{0,200}+"|'[^'\n]{0,200}+'|;(?=["'])|[^\n|;&]){0,200}?\ )??"""
 CONTEXT_RULES = (
     Rule(SECRET, re.compile(r"://[^\s:/\"'\\]{0,128}+:([^\s/\"'\\]{1,256})@(?=[\w\[])"), ("@",)),
     Rule(
@@ -295,6 +295,14 @@ CONTEXT_RULES = (
         ),
         ("authorization",),
     ),
+    Rule(
+        SECRET,
+        re.compile(r"(?i:authorization)[\\\"']*+: ?[\\\"']*+([\w~+/=.-]{20,}+)"),
+        ("authorization",),
+        _token,
+    ),
+    # In a sentence about the option, more words follow.
+    Rule(SECRET, re.compile(r"--password ([^\W\d]{4,256}+)(?= -|[\"'\\\n]|\Z)"), ("--password ",)),
     Rule(
         SECRET,
         re.compile(r"\bcurl [^\n]{0,200}?(?<= )(?:-u|--user) [\"']?[\w.@-]{1,64}:([^\s\"'\\$]++)"),
