@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, filterfalse
 from typing import Literal
 
+from failgraph.analysis.values import ADDRESS
 from failgraph.graph_schema import Step, one_line
 from failgraph.text import language, lowered, mask_values, opening, sentence_at, words
 
@@ -61,7 +62,6 @@ _HOST = re.compile(
     r"|cloud|internal|local|lan|svc|corp|example|test|edu|gov|de|uk|eu|fr|json|ya?ml|txt|csv|pdf|py|js|ts)\b(?!\.\w)(?::\d+)?"
     r"|[a-z][\w.-]{1,80}:\d{2,5}\b)"
 )
-_ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{0,100}\w")
 _NAME_PART = r"(?:[A-ZÀ-Þ]'|Mc)?[A-ZÀ-Þ][a-zß-ž]{1,30}\b"
 _CAPITALISED = re.compile(rf"\b{_NAME_PART}(?:[ -]{_NAME_PART}){{0,4}}")
 _FORBIDDEN = re.compile(r"\b40[13]\b")
@@ -133,7 +133,7 @@ def mask_error(text: str, arguments: Iterable[str] = ()) -> str:
     echoed = {value for value in arguments if len(value) > 2 and value in error}
     for value in sorted(echoed, key=lambda value: (-len(value), value)):
         error = re.sub(rf"(?<![\w<]){re.escape(value)}(?!\w)", "<id>", error)
-    error = _CAPITALISED.sub(_mask_person, _ADDRESS.sub("<id>", _QUOTED.sub(_name_or_mask, error)))
+    error = _CAPITALISED.sub(_mask_person, ADDRESS.sub("<id>", _QUOTED.sub(_name_or_mask, error)))
     error = _HOST.sub("<id>", mask_values(error, numbers=False).lower())
     if host := re.search(rf"(?:{language.pattern('before_a_host').pattern}) ([a-z]\w*[.-][\w.-]*\w)", error):
         error = error.replace(host[1], "<id>")

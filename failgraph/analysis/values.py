@@ -15,7 +15,7 @@ from failgraph.text import is_identifier, language, name_words, stem, words
 JsonObject = dict[str, Any]
 
 _SINGLE_TOKEN = re.compile(r"#?[\w-]{3,80}|\[[A-Z_]{1,30}:[0-9a-f]{8,64}\]")
-_ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{2,100}")
+ADDRESS = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{2,100}")
 _DATE = re.compile(r"\d{4}-\d{2}(?:-\d{2}|$)")
 
 
@@ -26,7 +26,7 @@ def words_of(text: str) -> list[str]:
 
 def is_reference(value: str) -> bool:
     """Whether a whole value names one thing, as an order's id or a redacted address does."""
-    if _ADDRESS.fullmatch(value):
+    if ADDRESS.fullmatch(value):
         return True
     if not _SINGLE_TOKEN.fullmatch(value) or _DATE.match(value):
         return False

@@ -18,6 +18,8 @@ SUMMARY_LENGTH = 400
 _LONGEST_VALUE = 120
 _MOST_WORDS = 8
 _SAME_GOAL = 0.2
+_LONG_TEMPLATE = 30
+"""In words."""
 _CREATED = "<created>"
 _UNSET = frozenset({"", "0", "false", "none"})
 
@@ -121,8 +123,10 @@ def is_same_goal(mine: Sequence[str], theirs: Sequence[str]) -> bool:
     if 2 * (start + end) < min(len(mine), len(theirs)):
         return True
     one, other = (stems(" ".join(rest[end:])) for rest in rests)
-    asks_for_other_changes = not (one ^ other).isdisjoint(map(stem, language.words("changing_verbs")))
-    return not asks_for_other_changes and len(one & other) >= _SAME_GOAL * max(len(one), len(other))
+    # A person may open a conversation with any verb. In a template's slot, the verb is the task.
+    if start + end >= _LONG_TEMPLATE and (one ^ other) & {*map(stem, language.words("changing_verbs"))}:
+        return False
+    return len(one & other) >= _SAME_GOAL * max(len(one), len(other))
 
 
 def _shared_start(mine: Sequence[str], theirs: Sequence[str]) -> int:
