@@ -60,12 +60,14 @@ def record_diagnosis(
             twin_id=verdict.contrast.twin_id if verdict.contrast else None,
             author=author,
         )
-        diagnosis.description = drafts.descriptions.get(node.id)
-        diagnosis.vector = b"" if cause else drafts.vectors.get(diagnosis.description or "", b"")
         ensure_categories(tx)
         tx.put(diagnosis)
         if cause:
             count_category(tx, cause.id, verdict, 1)
+    if (description := drafts.descriptions.get(node.id)) != diagnosis.description:  # as with a late comment
+        diagnosis.description = description
+        diagnosis.vector = b"" if cause else drafts.vectors.get(description or "", b"")
+        tx.put(diagnosis)
     with recounting(tx, node):
         node.stage = "done"
         node.diagnosis_id, node.root_cause_id = diagnosis.id, diagnosis.root_cause_id

@@ -1,43 +1,69 @@
 """Take the words of removed runs out of everything that was derived from them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from failgraph.graph_schema import Run, Side, Verdict
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import causes_of
 from failgraph.memory.patterns.membership import drop_unused_causes, set_causes
 from failgraph.memory.patterns.taxonomy import name_subcategories
-from failgraph.memory.patterns.wording import is_described, pattern_title, take_words
+from failgraph.memory.patterns.wording import cause_descriptions, is_described, pattern_title, take_words
 from failgraph.memory.transcripts import load_runs
 from failgraph.storage import Writer
-from failgraph.storage.models import AlertNode, DiagnosisNode, Pattern, PrunedRun, ReadingNode, RootCause
+from failgraph.storage.models import (
+    AlertNode,
+    DiagnosisNode,
+    LlmReply,
+    Pattern,
+    PrunedRun,
+    ReadingNode,
+    RootCause,
+)
 from failgraph.text import words
 
 _NO_WORDS = "Its wording went with a deleted run"
 _NO_PATTERN = "A deleted pattern"
 
 
-def forget_twins(tx: Writer, run_ids: Sequence[str]) -> None:
-    """Take what the diagnoses of other runs quote from these. Their transcripts must still be stored."""
-    for diagnosis in tx.find(DiagnosisNode, twin_id=run_ids):
-        assert diagnosis.contrast and diagnosis.twin_id
+def forget_twins(tx: Writer, run_ids: Sequence[str]) -> list[DiagnosisNode]:
+    """Take what the diagnoses of other runs quote from these, and return those diagnoses."""
+    diagnoses = tx.find(DiagnosisNode, twin_id=run_ids)
+    for diagnosis in diagnoses:
+        assert diagnosis.contrast is not None
         if diagnosis.source == "rules":
             diagnosis.root_cause = f"{diagnosis.verdict.headline}."
-        else:
-            runs = load_runs(tx, [diagnosis.twin_id, diagnosis.run_id])
-            quoted = _words_of(runs.get(diagnosis.twin_id)) - _words_of(runs.get(diagnosis.run_id))
-            diagnosis.root_cause = _without(diagnosis.root_cause, quoted)
-            diagnosis.suggested_fix = diagnosis.suggested_fix and _without(diagnosis.suggested_fix, quoted)
-            if reading := tx.get(ReadingNode, diagnosis.run_id):
-                reading.reason = _without(reading.reason, quoted)
-                tx.put(reading)
+        elif diagnosis.source == "llm":
+            _unquote(tx, diagnosis, diagnosis.contrast.passed.summary)
         for suspect in diagnosis.suspects:
             if suspect.basis == "contrast":
                 suspect.reason = "It differs from a passed run that is no longer stored."
         diagnosis.contrast.passed = Side(summary="This run is no longer stored.")
         diagnosis.twin_id = diagnosis.contrast.twin_id = None
         tx.put(diagnosis)
+    return diagnoses
+
+
+def _unquote(tx: Writer, diagnosis: DiagnosisNode, shown: str) -> None:
+    """`shown` is all that the reader saw of the twin. What its own run also says may stay."""
+    quoted = {*words(shown)} - _words_of(load_runs(tx, [diagnosis.run_id]).get(diagnosis.run_id))
+
+    def without(text: str) -> str:
+        return " ".join(part if quoted.isdisjoint(words(part)) else "…" for part in text.split())
+
+    worded = diagnosis.root_cause, diagnosis.title, diagnosis.suggested_fix
+    diagnosis.root_cause = without(diagnosis.root_cause)
+    diagnosis.title = diagnosis.title and without(diagnosis.title)
+    diagnosis.suggested_fix = diagnosis.suggested_fix and without(diagnosis.suggested_fix)
+    for suspect in diagnosis.suspects:
+        suspect.reason = without(suspect.reason) if suspect.basis == "llm" else suspect.reason
+    if reading := tx.get(ReadingNode, diagnosis.run_id):
+        reading.reason = without(reading.reason)
+        tx.put(reading)
+    if any(not quoted.isdisjoint(words(text or "")) for text in worded):
+        tx.put(diagnosis)
+        tx.delete_where(LlmReply, run_id=diagnosis.run_id)
+        erase_words(tx, diagnosis.team, [diagnosis])
 
 
 def erase_words(
@@ -61,16 +87,13 @@ def erase_words(
     aliases = tx.find(Pattern, merged_into=[*patterns])
     titles = {pattern.id: pattern.title for pattern in (*patterns.values(), *aliases)}
     subcategory_ids = {pattern.subcategory_id for pattern in patterns.values() if pattern.subcategory_id}
-    run_ids, descriptions = {one.run_id for one in deleted}, {one.description for one in deleted}
-    run_ids |= {run.id for run in pruned}
+    run_ids = {one.run_id for one in deleted} | {run.id for run in pruned}
     mechanisms = {cause.mechanism.lower() for cause in causes.values() if cause.mechanism}
     for cause in causes.values():
         if cause.worded_by is None or cause.worded_by in run_ids:
             _reword(tx, cause)
-        elif cause.id in of_pruned or not descriptions.isdisjoint(cause.descriptions):
-            kept = [text for text in cause.descriptions if text not in descriptions]
-            cause.descriptions = [] if cause.id in of_pruned else kept  # a pruned run's cannot be told apart
-            cause.vector, cause.revision = b"", 0
+        elif (kept := _still_described(tx, cause)) != cause.descriptions:
+            cause.descriptions, cause.vector, cause.revision = kept, b"", 0
             tx.put(cause)
     drop_unused_causes(tx, team, causes, replaced=replaced)
     for pattern in tx.get_many(Pattern, titles).values():
@@ -89,6 +112,16 @@ def erase_words(
     _retitle_alerts(tx, team, titles)
 
 
+def _still_described(tx: Writer, cause: RootCause) -> list[str]:
+    """Those of its descriptions that its own words give, or that a stored run still has."""
+    own = cause_descriptions(cause)
+    return [
+        text
+        for text in cause.descriptions
+        if text in own or tx.find(DiagnosisNode, root_cause_id=cause.id, description=text, limit=1)
+    ]
+
+
 def _reword(tx: Writer, cause: RootCause) -> None:
     diagnoses = sorted(tx.find(DiagnosisNode, root_cause_id=cause.id), key=lambda one: one.created_at)
     # Memory, and a person who moves a run to a pattern, copy the cause's words.
@@ -101,7 +134,7 @@ def _reword(tx: Writer, cause: RootCause) -> None:
         copies.pop(diagnoses[0].id, None)  # in an older store, the first may well be their author
     if original := next((one for one in diagnoses if one.id not in copies), None):
         take_words(cause, original.verdict, original.run_id)
-    elif is_described(cause.fingerprint):
+    elif copies or is_described(cause.fingerprint):  # the runs that memory answered for had other errors
         blank = Verdict(source="imported", category=cause.category, root_cause=f"{_NO_WORDS}.")
         take_words(cause, blank, "")
         cause.fingerprint, cause.superseded = cause.fingerprint.model_copy(update={"error": None}), True
@@ -141,7 +174,3 @@ def _words_of(run: Run | None) -> set[str]:
     steps = run.steps if run else []
     texts = (text for step in steps for text in (step.content, *(str(call) for call in step.tool_calls)))
     return {word for text in texts for word in words(text)}
-
-
-def _without(text: str, unwanted: Collection[str]) -> str:
-    return " ".join("…" if any(word in unwanted for word in words(part)) else part for part in text.split())

@@ -9,8 +9,9 @@ from failgraph import Failgraph
 from failgraph.service.investigate import naming
 from tests.builders import call, make_run, say, user
 from tests.embedders import ConstantEmbedder
-from tests.made_up import guessed, passed, release, timed_out
+from tests.made_up import guessed, passed, release, silent, timed_out
 from tests.memory.mechanisms import MECHANISMS, failure
+from tests.scripted_llm import reading
 from tests.stored import all_text
 
 ASKS, UNIT, ZONE = (MECHANISMS[kind] for kind in ("asks again", "wrong unit", "wrong time zone"))
@@ -152,11 +153,6 @@ def test_a_deleted_runs_words_are_nowhere_in_the_store(embedded, tmp_path, other
 
 
 def test_a_deleted_twins_words_leave_the_diagnoses_that_quoted_it(embedded, tmp_path):
-    def order(dish, outcome):
-        return new_run(
-            user("The usual."), call("create_order", {"dish": dish}), say("Done."), outcome=outcome, task="t"
-        )
-
     twin, failed = embedded.ingest([order("quillon stew", "success"), order("soup", "failure")]).runs
     assert "quillon" in failed.model_dump_json()
     embedded.runs.delete(twin.id)
@@ -202,3 +198,102 @@ def test_reindex_gives_unexplained_failures_the_new_models_vectors(tmp_path, mon
         service.maintenance.reindex()
         service.ingest(unexplained("Job 2."))
         assert [group.runs for group in service.patterns.cohorts("default").unexplained] == [2]
+
+
+def test_a_later_comment_describes_its_run_and_goes_with_it(embedded, tmp_path):
+    embedded.ingest([guessed(1), guessed(2), silent(3)])
+    embedded.feedback.send(run="r2", comment="quillon is cross")
+    embedded.feedback.send(run="r3", comment="Breakfast is not served")
+    assert [one.evidence for one in embedded.patterns.cohorts("hotel").unexplained] == [
+        "Feedback: Breakfast is not served"
+    ]
+
+    embedded.runs.delete("r2")
+
+    assert "quillon" not in all_text(tmp_path / "store")
+
+
+def test_a_checks_wording_goes_with_its_run_though_memory_copied_it(embedded, tmp_path):
+    def lookup(name):
+        error = f"Error: there is no open record for {name} in this clinic"
+        return new_run(user(f"Find {name}."), call("find", {}, error, error=True), outcome="failure")
+
+    [gone] = embedded.ingest(lookup("quillon")).runs
+    embedded.runs.correct(gone.id, category="system_failure")
+    assert embedded.ingest(lookup("ann")).runs[0].diagnosis.source == "memory"
+
+    embedded.runs.delete(gone.id)
+
+    assert "quillon" not in all_text(tmp_path / "store")
+
+
+def order(dish, outcome, **facts):
+    ordering = call("create_order", {"dish": dish})
+    return new_run(user("The usual."), ordering, say(f"Here is {dish}."), outcome=outcome, task="t", **facts)
+
+
+@pytest.mark.parametrize("overruled", [False, True])
+def test_a_deleted_twins_words_leave_a_reading(llm, embedded, tmp_path, overruled):
+    words = dict.fromkeys(["cause", "title", "fix"], "It should order quillon")
+    llm.answers["reading"] = lambda request: reading(request, **words if "soup" in request.material else {})
+    twin, failed = embedded.ingest([order("quillon stew", "success"), order("soup", "failure")]).runs
+    if overruled:
+        embedded.reviews.overrule(twin.id, "failure")
+
+    embedded.runs.delete(twin.id)
+
+    assert "quillon" not in all_text(tmp_path / "store")
+    assert embedded.runs.get(failed.id).diagnosis.root_cause == "It should order …"
+
+
+def test_pruning_a_twin_leaves_a_given_diagnosis_as_it_was_written(embedded):
+    given = {"root_cause": "The usual is stew, and it ordered soup."}
+    _, failed = embedded.ingest([order("stew", "success"), order("soup", "failure", diagnosis=given)]).runs
+
+    embedded.runs.prune(older_than_days=0, outcome="success")
+
+    assert embedded.runs.get(failed.id).diagnosis.root_cause == given["root_cause"]
+
+
+def test_a_fix_and_a_mute_follow_the_runs_that_are_read_later(embedded):
+    pattern_id = embedded.ingest([passed(0), guessed(1), guessed(2)]).runs[1].diagnosis.pattern_id
+    embedded.patterns.update(pattern_id, muted=True)
+    embedded.fixes.record(pattern_id, agent="hotel", release="1.1", description="Look it up.")
+
+    [request] = embedded.readings.waiting().requests
+    embedded.readings.submit(request.run_id, reading(request))
+
+    listed = embedded.patterns.list()
+    assert [(one.id, one.runs, one.muted) for one in listed.patterns] == [(pattern_id, 2, True)]
+    assert len(listed.fixes) == 1
+
+
+def test_stats_count_the_patterns_that_are_listed(llm, embedded):
+    embedded.ingest([passed(0), guessed(1)])
+
+    assert embedded.stats().patterns == embedded.patterns.list().total == 1
+
+
+def test_a_run_moves_to_a_pattern_that_only_a_fix_has_kept(embedded):
+    pattern_id = embedded.ingest([guessed(1), timed_out(2)]).runs[0].diagnosis.pattern_id
+    embedded.fixes.record(pattern_id, agent="hotel", release="1.1", description="Look it up.")
+    embedded.runs.delete("r1")
+
+    moved = embedded.runs.correct("r2", root_cause="It made up a room.", pattern_id=pattern_id)
+
+    assert moved.diagnosis.pattern_id == pattern_id
+
+
+def test_a_shared_pattern_is_worded_for_the_agent_that_is_asked_about(embedded):
+    runs = [failure(ASKS[0], agent="bank", key="a") for _ in range(2)] + [
+        failure(ZONE[0], agent="spa", key="b")
+    ]
+    runs[1]["id"] = "another"
+    ids = patterns_of(embedded, runs)
+    embedded.patterns.merge(ids[2], ids[0])
+
+    [listed] = embedded.patterns.list(agent="spa").patterns
+    shown = embedded.patterns.get(ids[0], agent="spa")
+
+    assert (listed.mechanism, shown.mechanism) == (ZONE[0], ZONE[0])
+    assert listed.root_cause == shown.root_cause

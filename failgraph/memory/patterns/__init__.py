@@ -5,6 +5,7 @@ from failgraph.memory.patterns.decisions import merge_patterns, name_pattern, sp
 from failgraph.memory.patterns.lookup import (
     cause_id_for,
     causes_of,
+    is_claimed,
     is_watched,
     patterns_of_causes,
     require_pattern,
@@ -17,7 +18,7 @@ from failgraph.memory.patterns.membership import (
 )
 from failgraph.memory.patterns.placement import Drafts, place_cause
 from failgraph.memory.patterns.profile import Cluster, PatternProfile, describe_pattern
-from failgraph.memory.patterns.regrouping import follow_rediagnosis
+from failgraph.memory.patterns.regrouping import follow_readings, follow_rediagnosis
 from failgraph.memory.patterns.summaries import (
     PatternList,
     PatternOutline,

@@ -85,6 +85,7 @@ class PatternCounts:
         self._pending: Counter[Place] = Counter()
         self.seen: dict[str, Counter[Place]] = {}
         """By the id of each pattern that has runs."""
+        self._causes: dict[str | None, Counter[str]] = defaultdict(Counter)
         by_agent: dict[str, list[Tally]] = defaultdict(list)
         for tally in tallies:
             place = tally.agent, tally.release
@@ -92,6 +93,8 @@ class PatternCounts:
             self.runs[place] += tally.runs
             self._pending[place] += tally.pending
             for cause_id, count in tally.causes.items():
+                for release in {None, tally.release}:
+                    self._causes[release][cause_id] += count.runs
                 if pattern_id := catalogue.pattern_ids.get(cause_id):
                     self.seen.setdefault(pattern_id, Counter())[place] += count.runs
         self._rated: set[Place] = set()
@@ -130,6 +133,10 @@ class PatternCounts:
         for place, count in self.runs.items():
             runs[place[0]] += count * self.is_rated(place, release)
         return runs
+
+    def cause_runs(self, release: str | None) -> Counter[str]:
+        """By root cause, in one release or in all."""
+        return self._causes.get(release) or Counter()
 
     def pattern_runs(self, pattern_id: str, release: str | None) -> int:
         seen = self.seen.get(pattern_id, Counter())

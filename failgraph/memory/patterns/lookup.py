@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from failgraph.graph_schema import Conflict, Fingerprint, NotFound, stable_id
 from failgraph.storage import Reader
-from failgraph.storage.models import FixNode, Pattern, RootCause
+from failgraph.storage.models import FixNode, GuardRule, Pattern, RootCause
 
 PATTERN_PREFIX = "pat"
 CAUSE_PREFIX = "cause"
@@ -39,6 +39,12 @@ def is_watched(tx: Reader, team: str, pattern_id: str) -> bool:
     """Whether a fix or a mute rests on it, so that its like must not slip away under another name."""
     pattern = require_pattern(tx, team, pattern_id)
     return pattern.muted or tx.count(FixNode, pattern_id=pattern.id) > 0
+
+
+def is_claimed(tx: Reader, pattern: Pattern) -> bool:
+    """Whether a person has named, muted, shared, fixed or guarded it."""
+    decided = pattern.renamed or pattern.muted or pattern.shared
+    return decided or any(tx.count(kind, pattern_id=pattern.id) for kind in (FixNode, GuardRule))
 
 
 def complete_id(typed: str, prefix: str, ids: Iterable[str]) -> str | None:

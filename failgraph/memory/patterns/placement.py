@@ -95,7 +95,7 @@ def place_cause(
     if is_new or (cause.outdated and verdict.source == "rules"):
         begin_change(tx, node.team)
         take_words(cause, verdict, node.id)
-        cause.outdated = False
+        cause.fingerprint, cause.outdated = draft.fingerprint, False  # an erasure may have blanked it
         _describe(tx, drafts, cause, draft.descriptions)
         if not is_new:
             pattern = require_pattern(tx, node.team, cause.pattern_id)

@@ -8,7 +8,7 @@ from failgraph.graph_schema import Category, Record
 from failgraph.memory.configs import config_names
 from failgraph.memory.patterns.impact import BEYOND_CHANCE, count_patterns
 from failgraph.memory.patterns.lookup import causes_of, require_pattern
-from failgraph.memory.patterns.summaries import PatternSummary, summarise, telling_first
+from failgraph.memory.patterns.summaries import PatternSummary, summarise
 from failgraph.memory.patterns.wording import text_to_share
 from failgraph.statistics import Share, z_score
 from failgraph.storage import Reader
@@ -85,12 +85,10 @@ def describe_pattern(
     [summary] = summarise(tx, counts, [pattern], release)
     shared_text = text_to_share(pattern, causes)
     tallies = [t for t in counts.tallies if t.agent in summary.agents and release in (None, t.release)]
-    listed = _cause_runs(tallies, causes)
+    listed = counts.cause_runs(release)
     causes.sort(key=lambda cause: -listed[cause.id])
     tallies = [one for one in tallies if counts.is_rated((one.agent, one.release), release)]
     runs = _cause_runs(tallies, causes)
-    if within.filters and causes and not pattern.summary:
-        summary.root_cause = min(causes, key=lambda cause: telling_first(cause, listed[cause.id])).description
     configs = tx.get_many(AgentConfig, {tally.config_id for tally in tallies})
     return PatternProfile(
         **dict(summary),

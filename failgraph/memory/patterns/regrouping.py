@@ -1,11 +1,11 @@
 """Keep patterns, and all that people decided about them, when their runs are diagnosed anew."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.decisions import may_merge, merge_patterns, set_muted
-from failgraph.memory.patterns.lookup import causes_of, patterns_of_causes, require_pattern
+from failgraph.memory.patterns.lookup import causes_of, is_claimed, patterns_of_causes, require_pattern
 from failgraph.memory.patterns.membership import set_causes
 from failgraph.memory.patterns.placement import same_by_checks
 from failgraph.memory.patterns.wording import is_described
@@ -20,6 +20,28 @@ def follow_rediagnosis(tx: Writer, team: str) -> None:
     causes = tx.find(RootCause, team=team)
     lasting = {cause.pattern_id for cause in causes if cause.total_runs}
     emptied = tx.get_many(Pattern, sorted({cause.pattern_id for cause in causes} - lasting)).values()
+    _follow(tx, team, emptied)
+    for cause in causes:
+        # A pattern that today's fingerprints have joined takes its title from them.
+        if cause.outdated and not (cause.total_runs or cause.superseded) and cause.pattern_id in lasting:
+            begin_change(tx, team)
+            pattern, cause.superseded = require_pattern(tx, team, cause.pattern_id), True
+            tx.put(cause)
+            set_causes(tx, pattern, causes_of(tx, pattern))
+    _regroup(tx, team, causes)
+
+
+def follow_readings(tx: Writer, team: str, left: Iterable[str]) -> None:
+    """The same for the root causes that runs have just `left`, where a person has claimed their pattern.
+
+    Any other was the checks' first guess, and is not worth a merge.
+    """
+    patterns = {pattern.id: pattern for pattern in patterns_of_causes(tx, left).values()}.values()
+    emptied = (one for one in patterns if not any(cause.total_runs for cause in causes_of(tx, one)))
+    _follow(tx, team, [pattern for pattern in emptied if is_claimed(tx, pattern)])
+
+
+def _follow(tx: Writer, team: str, emptied: Iterable[Pattern]) -> None:
     moves = [(pattern, *move) for pattern in emptied if (move := _heir(tx, pattern))]
     for pattern, heir_id, runs in sorted(moves, key=lambda move: -move[2]):
         heir = require_pattern(tx, team, heir_id)
@@ -32,14 +54,6 @@ def follow_rediagnosis(tx: Writer, team: str) -> None:
         source, target = (heir, pattern) if founded else (pattern, heir)
         merged = merge_patterns(tx, team, source.id, target.id, "Its runs were diagnosed anew.")
         set_muted(tx, merged, muted)
-    for cause in causes:
-        # A pattern that today's fingerprints have joined takes its title from them.
-        if cause.outdated and not (cause.total_runs or cause.superseded) and cause.pattern_id in lasting:
-            begin_change(tx, team)
-            pattern, cause.superseded = require_pattern(tx, team, cause.pattern_id), True
-            tx.put(cause)
-            set_causes(tx, pattern, causes_of(tx, pattern))
-    _regroup(tx, team, causes)
 
 
 def _heir(tx: Reader, pattern: Pattern) -> tuple[str, int] | None:

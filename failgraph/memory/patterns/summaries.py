@@ -123,7 +123,8 @@ def outline_patterns(tx: Reader, team: str, pattern_ids: Iterable[str]) -> dict[
     found = tx.get_many(Pattern, pattern_ids).values()
     patterns = [one for one in found if not one.merged_into and (one.team == team or one.shared)]
     members, order = _members(tx, patterns), cache(partial(release_order, tx, team))
-    outlines = {pattern.id: _outline(pattern, members[pattern.id]) for pattern in patterns}
+    runs = Counter({cause.id: cause.total_runs for causes in members.values() for cause in causes})
+    outlines = {pattern.id: _outline(pattern, members[pattern.id], runs) for pattern in patterns}
     for pattern in patterns:
         outline, causes = outlines[pattern.id], members[pattern.id]
         if pattern.team != team:
@@ -150,7 +151,8 @@ def summarise(
     summaries = []
     for pattern in patterns:
         seen, causes = counts.seen.get(pattern.id, Counter()), members[pattern.id]
-        outline, subcategory = _outline(pattern, causes), subcategories.get(pattern.subcategory_id or "")
+        outline = _outline(pattern, causes, counts.cause_runs(release))
+        subcategory = subcategories.get(pattern.subcategory_id or "")
         outline.runs = counts.pattern_runs(pattern.id, release)
         outline.agents = agents = [agent for agent in outline.agents if agent in counts.timelines]
         timeline = counts.timelines[agents[0]] if agents else []
@@ -188,13 +190,13 @@ def _members(tx: Reader, patterns: Sequence[Pattern]) -> dict[str, list[RootCaus
     return members
 
 
-def telling_first(cause: RootCause, runs: int) -> tuple[bool, bool, int]:
-    """One diagnosis explains a pattern, whose commonest symptom must not then pass for its cause."""
-    return not runs, cause.votes.certainty != "explained", -runs
-
-
-def _outline(pattern: Pattern, causes: Sequence[RootCause]) -> PatternOutline:
-    commonest = sorted(causes, key=lambda cause: telling_first(cause, cause.total_runs))
+def _outline(pattern: Pattern, causes: Sequence[RootCause], shown: Counter[str]) -> PatternOutline:
+    """`shown` counts the runs in question by root cause, so that no other agent's words stand for them."""
+    # One diagnosis explains a pattern, whose commonest symptom must not then pass for its cause.
+    commonest = sorted(
+        [cause for cause in causes if shown[cause.id]] or causes,
+        key=lambda cause: (cause.votes.certainty != "explained", -shown[cause.id]),
+    )
     runs: Counter[str] = Counter()
     for cause in causes:
         runs.update({agent: sum(releases.values()) for agent, releases in cause.runs.items()})

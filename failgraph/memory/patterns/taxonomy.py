@@ -93,6 +93,7 @@ def evolve_taxonomy(tx: Writer, team: str) -> None:
 
 def relate(tx: Writer, pattern: Pattern, other: Pattern) -> None:
     """Put a pattern in the other's sub-category, which is founded if need be."""
+    begin_change(tx, pattern.team)
     if other.subcategory_id is None:
         team, category = other.team, other.category
         code = f"{category.number}{_letters(tx.count(Subcategory, team=team, category=category))}"

@@ -24,13 +24,8 @@ from failgraph.detection import Extraction, Score
 from failgraph.graph_schema import IncompatibleStore, Run, Unavailable, Verdict, now, one_line
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
-from failgraph.memory.diagnoses import (
-    latest_diagnoses,
-    retire_diagnosis,
-)
-from failgraph.memory.patterns import (
-    evolve_taxonomy,
-)
+from failgraph.memory.diagnoses import latest_diagnoses, retire_diagnosis
+from failgraph.memory.patterns import evolve_taxonomy, follow_readings
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.detect.learning import Learner, sample_id
 from failgraph.service.ingest.cases import Case, teach_matcher
@@ -41,13 +36,7 @@ from failgraph.service.jobs import job, rows_of
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Writer
-from failgraph.storage.models import (
-    Exemplar,
-    ReadingNode,
-    RunFeatures,
-    RunNode,
-    Validation,
-)
+from failgraph.storage.models import Exemplar, ReadingNode, RunFeatures, RunNode, Validation
 from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
@@ -211,6 +200,7 @@ class Pipeline(TeamScope):
             tx.get_many(RunFeatures, run_ids)
             nodes = _unchanged(tx, [work.node for work in works])
             current = [(nodes[work.node.id], work) for work in works if work.node.id in nodes]
+            waited = {node.root_cause_id for node, _ in current if node.reading_priority is not None}
             for node, work in current:
                 if node.version > 1 and work.reading is None:
                     _withdraw_reading(tx, node)
@@ -228,6 +218,8 @@ class Pipeline(TeamScope):
                 tx.put(node)
                 if also:
                     also(tx, work)
+            left = waited - {node.root_cause_id for node, _ in current}
+            follow_readings(tx, self._team, filter(None, left))
             if any(work.verdict or work.earlier for work in works):
                 evolve_taxonomy(tx, self._team)
             # Guesses that a model is about to replace would outvote the first of them that it reads.

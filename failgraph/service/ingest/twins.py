@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from failgraph.graph_schema import Verdict
 from failgraph.memory.diagnoses import current_diagnosis, refine_diagnosis
-from failgraph.memory.patterns import evolve_taxonomy, patterns_of_causes
+from failgraph.memory.erasure import forget_twins
+from failgraph.memory.patterns import evolve_taxonomy, is_claimed, patterns_of_causes
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.cases import MOST_TWINS, Case, latest_of_task, near_enough, teach_matcher
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import DiagnosisNode, FixNode, RunNode, Validation
+from failgraph.storage.models import DiagnosisNode, RunNode, Validation
 
 _ENOUGH_TWINS = 2
 """A second twin shows what passed runs may vary in. More add too little to judge a failure again."""
@@ -34,8 +35,8 @@ def follow_twins(runtime: Runtime, team: str, finished: Sequence[tuple[RunNode, 
 def _release_twins(tx: Writer, run_ids: Sequence[str]) -> list[RunNode]:
     """Stop quoting these runs as passed. Returns the failures whose verdict rested on one of them."""
     resting = []
-    for diagnosis in tx.find(DiagnosisNode, twin_id=run_ids):
-        diagnosis.contrast = diagnosis.twin_id = None
+    for diagnosis in forget_twins(tx, run_ids):
+        diagnosis.contrast = None
         tx.put(diagnosis)
         if diagnosis.current and diagnosis.source == "rules":
             resting.append(diagnosis.run_id)
@@ -121,9 +122,7 @@ def _same_conclusion(tx: Reader, node: RunNode, earlier: Verdict, found: Verdict
     conclusions = {(verdict.step, verdict.certainty, verdict.title) for verdict in (earlier, found)}
     patterns = patterns_of_causes(tx, [node.root_cause_id] if node.root_cause_id else []).values()
     # A person's fix, name or mute was meant for the runs that the pattern had.
-    is_held = found.fingerprint != earlier.fingerprint and any(
-        pattern.muted or pattern.renamed or tx.count(FixNode, pattern_id=pattern.id) for pattern in patterns
-    )
+    is_held = found.fingerprint != earlier.fingerprint and any(is_claimed(tx, one) for one in patterns)
     lost_its_twin = earlier.certainty == "symptom" and not (earlier.contrast or earlier.constraint_ids)
     if len(conclusions) > 1 and (lost_its_twin or ((found.contrast or earlier.contrast) and not is_held)):
         return None

@@ -85,7 +85,7 @@ def read_stats(tx: Reader, team: str, graph: GraphStatus) -> Stats:
         failed=sum(tally.failed for tally in tallies),
         unexplained=sum(tally.unexplained for tally in tallies),
         pending=sum(tally.pending for tally in tallies),
-        patterns=len({cause.pattern_id for cause in tx.find(RootCause, team=team)}),
+        patterns=len({cause.pattern_id for cause in tx.find(RootCause, team=team) if cause.total_runs}),
         fixes=tx.count(FixNode, team=team),
         graph=graph,
         waiting_to_be_read=count_waiting(tx, team=team),

@@ -21,6 +21,7 @@ from failgraph.graph_schema import (
 )
 from failgraph.graph_schema.filters import RunFilter
 from failgraph.graph_schema.verdicts import CONSIDERED, GIVEN
+from failgraph.memory.agents import require_agent
 from failgraph.memory.baselines import load_log
 from failgraph.memory.diagnoses import current_diagnoses, current_diagnosis
 from failgraph.memory.patterns import (
@@ -181,13 +182,16 @@ class Runs(TeamScope):
         with self._store.read() as reader:
             node = require_run(reader, self._team, run_id)
             run, log = load_run(reader, node), load_log(reader, node)
-            causes = causes_of(reader, require_pattern(reader, self._team, pattern_id)) if pattern_id else []
+            pattern = require_pattern(reader, self._team, pattern_id) if pattern_id else None
+            causes = [one for one in causes_of(reader, pattern) if not one.superseded] if pattern else []
             current = current_diagnosis(reader, node)
         if node.outcome == "success":
             raise Conflict(f"run {node.id} passed, so it has no diagnosis to correct")
         checker = Checker(self._runtime, self._team)
         case = Case(checker, run, log)
         before = current.verdict if current else case.found
+        if pattern and not causes:  # only a fix or a rule has kept it
+            root_cause = root_cause or pattern.title
         verdict = _corrected(run, before, root_cause, step, category, causes)
         drafts = self._runtime.matcher.draft(self._team, {node.id: (run, verdict)})
         with self._store.write(self._team) as tx:
@@ -197,7 +201,7 @@ class Runs(TeamScope):
                 node.version += 1
                 node.inferred_failure = node.outcome == "unknown"
             self._runtime.matcher.forget(tx, [node.id])
-            kept = _kept_pattern(tx, node, before, verdict)
+            kept = pattern.id if pattern else _kept_pattern(tx, node, before, verdict)
             case.remember(tx, drafts, node, verdict, kept, author)
             teach_matcher(tx, self._runtime, [(node, case, verdict)])
             if unchecked:
@@ -272,6 +276,9 @@ class Runs(TeamScope):
                 named = {require_run(tx, self._team, run_id).id: None for run_id in run_ids}
             yield [*named]
             return
+        if agent:
+            with self._store.read() as tx:
+                require_agent(tx, self._team, agent)
         for page in walk_runs(self._store, {"team": self._team, **({"agent": agent} if agent else {})}):
             with self._store.read() as tx:
                 diagnoses = current_diagnoses(tx, page)
