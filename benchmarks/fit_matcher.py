@@ -22,8 +22,8 @@ from failgraph.graph_schema import DEFAULT_TEAM, Fingerprint, Run
 from failgraph.memory.matching.recognition import KNOWN
 from failgraph.memory.matching.voting import Ballot, Weights
 from failgraph.memory.patterns import cause_id_for
-from failgraph.service.ingest.cases import Case
-from failgraph.service.ingest.checking import Checker, redacted_runs
+from failgraph.service.ingest.cases import Case, Examiner
+from failgraph.service.ingest.checking import redacted_runs
 from failgraph.storage.models import RootCause
 
 # The labelled runs are one agent's and all failed, so they say nothing of the other weights.
@@ -64,10 +64,9 @@ class Asked:
 
 def ask(data: Airline, failgraph: Failgraph, question: str, runs: list[Run]) -> Iterator[Asked]:
     runtime, team = failgraph._runtime, DEFAULT_TEAM
-    runtime.matcher.refresh(team)
-    checker, scenarios = Checker(runtime, team), sorted(set(data.scenarios.values()))
+    examiner, scenarios = Examiner(runtime, team), sorted(set(data.scenarios.values()))
     for run in redacted_runs(runtime, runs, []):
-        case = Case(checker, run)
+        case = Case(examiner, run)
         found = case.found
         with runtime.store.read() as tx, patch.object(Ballot, "supports", autospec=True) as supports:
             failed = run.model_copy(update={"outcome": "failure"})

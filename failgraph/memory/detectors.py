@@ -1,7 +1,10 @@
 """Keep each run's features and each agent's model, and count what the model has not seen."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, func, select
 
 from failgraph.graph_schema import now
 from failgraph.graph_schema.detection import Checkpoint, DetectorModel, Features
@@ -70,6 +73,17 @@ def record_model(tx: Writer, seen: DetectorState, model: DetectorModel, runs: in
     state.new_runs -= seen.new_runs
     state.new_labels -= seen.new_labels
     tx.put(state, DetectorNode(id=seen.id, team=seen.team, agent=seen.agent, model=model))
+
+
+def compare_readings(
+    tx: Reader, team: str, agent: str, *clauses: ColumnElement[bool]
+) -> Counter[tuple[str, str]]:
+    """How often a reader, who was not told, gave each answer for runs that now have each outcome."""
+    pair = ReadingNode.outcome, RunNode.outcome
+    own = ReadingNode.team == team, ReadingNode.agent == agent, ReadingNode.id == RunNode.id
+    answered = ReadingNode.asked_whether & (ReadingNode.outcome != "unknown")
+    rows = tx.execute(select(*pair, func.count()).where(*own, answered, *clauses).group_by(*pair))
+    return Counter({(said, outcome): runs for said, outcome, runs in rows})
 
 
 def forget_features(tx: Writer, nodes: Sequence[RunNode]) -> None:

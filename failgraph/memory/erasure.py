@@ -29,11 +29,13 @@ _NO_PATTERN = "A deleted pattern"
 def forget_twins(tx: Writer, run_ids: Sequence[str]) -> list[DiagnosisNode]:
     """Take what the diagnoses of other runs quote from these, and return those diagnoses."""
     diagnoses = tx.find(DiagnosisNode, twin_id=run_ids)
+    # A person who corrects only a category keeps the reader's words.
+    read = {one.root_cause for one in diagnoses if one.source == "llm"}
     for diagnosis in diagnoses:
         assert diagnosis.contrast is not None
         if diagnosis.source == "rules":
             diagnosis.root_cause = f"{diagnosis.verdict.headline}."
-        elif diagnosis.source == "llm":
+        elif diagnosis.root_cause in read:
             _unquote(tx, diagnosis, diagnosis.contrast.passed.summary)
         for suspect in diagnosis.suspects:
             if suspect.basis == "contrast":
@@ -45,8 +47,9 @@ def forget_twins(tx: Writer, run_ids: Sequence[str]) -> list[DiagnosisNode]:
 
 
 def _unquote(tx: Writer, diagnosis: DiagnosisNode, shown: str) -> None:
-    """`shown` is all that the reader saw of the twin. What its own run also says may stay."""
-    quoted = {*words(shown)} - _words_of(load_runs(tx, [diagnosis.run_id]).get(diagnosis.run_id))
+    """`shown` is the one call that the reader saw of the twin. Only its arguments are the twin's own."""
+    own = _words_of(load_runs(tx, [diagnosis.run_id]).get(diagnosis.run_id))
+    quoted = {*words(shown.partition("(")[2])} - own
 
     def without(text: str) -> str:
         return " ".join(part if quoted.isdisjoint(words(part)) else "…" for part in text.split())

@@ -94,7 +94,7 @@ class TeamService(TeamScope):
         items = read_traces(traces, format=format, map=map, agent=agent, release=release, outcome=outcome)
         if candidate or replace:
             items = as_candidates(self._runtime, self._team, items, create=candidate, replace=replace)
-        return ingest(self._runtime, self._team, items, wait, progress)
+        return ingest(self._runtime, self._team, items, wait, progress, candidate=candidate or replace)
 
     @operation("POST", "/triage", "triage", read_only=True)
     def triage(

@@ -31,12 +31,12 @@ _ROUND = 10
 """After so many runs, a classifier may be trained or dropped."""
 
 
-def check_monitors(runtime: Runtime, team: str, run_ids: Collection[str]) -> bool:
-    """For runs that have just come. Returns whether any was checked."""
+def check_monitors(runtime: Runtime, team: str, run_ids: Collection[str]) -> None:
+    """For runs that have just come."""
     with runtime.store.read() as tx:
         agents = sorted({monitor.agent for monitor in tx.find(MonitorNode, team=team)})
-    checked = [AgentMonitors(runtime, team, agent, run_ids).check(len(run_ids)) for agent in agents]
-    return any(checked)
+    for agent in agents:
+        AgentMonitors(runtime, team, agent, run_ids).check(len(run_ids))
 
 
 @job(due=rows_of(lambda: agents_behind(IN_CEL)), every=2)

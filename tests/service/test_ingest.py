@@ -206,3 +206,16 @@ def test_runs_that_the_caller_built_with_no_id_are_each_stored_once(embedded):
     assert {run.status for run in embedded.ingest(runs).runs} == {"created"}
     assert {run.status for run in embedded.ingest(runs).runs} == {"unchanged"}
     assert embedded.stats().runs == 3
+
+
+def test_runs_that_arrive_unflagged_for_a_candidate_are_told_that_they_raise_no_alert(embedded):
+    [flagged] = embedded.ingest(passed(1), candidate=True).runs
+    [unflagged] = embedded.ingest(passed(2), wait=False).runs
+    embedded.releases.ship("hotel", "1.0")
+    [shipped] = embedded.ingest(passed(3)).runs
+
+    assert ["no alert" in " ".join(run.notes) for run in (flagged, unflagged, shipped)] == [
+        False,
+        True,
+        False,
+    ]

@@ -12,7 +12,7 @@ import pytest
 from failgraph import Conflict, Failgraph, InvalidInput
 from failgraph.graph_schema import now
 from failgraph.service.ingest import pipeline
-from failgraph.service.ingest.reading import read_runs, read_waiting_runs
+from failgraph.service.ingest.reading import AgentReader, read_runs, read_waiting_runs
 from failgraph.storage.models import LlmReply, ReadingClaim, ReadingNode
 from tests.made_up import guessed, lines, passed, silent, timed_out
 from tests.scripted_llm import Response, reading, rule
@@ -383,15 +383,17 @@ def test_an_audit_checks_rules_in_words_on_a_passed_run(llm, embedded):
     assert audit.errors == 1
 
 
-def test_a_given_diagnosis_counts_in_the_sample_whatever_is_read(llm, embedded, monkeypatch):
+def test_a_persons_diagnosis_counts_in_the_sample_whatever_is_read_and_whenever(embedded, monkeypatch):
     monkeypatch.setattr(pipeline, "SAMPLE_SHARE", 1)
-    llm.answers["reading"] = partial(reading, answer="did_not_fail")
-    given = {"diagnosis": {"root_cause": "It cancelled the wrong booking."}}
-    embedded.ingest([*map(live, range(9)), *(live(number) | given for number in range(9, 12))])
-    embedded.runs.correct("r0", root_cause="It never named the fee.")
+    embedded.ingest([*map(live, range(10))])
 
-    assert embedded.releases.overview("hotel").total.failure_rate.estimate == pytest.approx(4 / 12)
-    assert embedded.runs.get("r9").diagnosis.source == "imported"
+    embedded.runs.correct("r0", root_cause="It never named the fee.")
+    for number in range(10):
+        embedded.readings.submit(f"r{number}", {"answer": "did_not_fail", "confidence": "high", "cause": ""})
+    embedded.runs.correct("r1", root_cause="It cancelled the wrong booking.")
+
+    assert embedded.releases.overview("hotel").total.failure_rate.estimate == pytest.approx(2 / 10)
+    assert embedded.runs.get("r0").diagnosis.source == "person"
 
 
 def test_a_reading_says_nothing_of_a_run_that_has_grown_since(embedded):
@@ -403,3 +405,22 @@ def test_a_reading_says_nothing_of_a_run_that_has_grown_since(embedded):
     [grown] = embedded.ingest(run | {"messages": [*run["messages"], *more]}).runs
 
     assert (grown.reading.outcome, grown.waits_for_reading) == ("unknown", True)
+
+
+def test_a_dry_run_plans_no_more_runs_with_no_outcome_than_their_budget(tmp_path, no_sample):
+    with Failgraph(tmp_path, screen_budget=2) as service:
+        service.ingest([*map(live, range(5)), silent(5)])
+
+        assert service.readings.run(dry_run=True).runs == 3
+
+
+def test_an_idle_worker_looks_at_no_agent_that_has_nothing_to_read(llm, embedded, monkeypatch):
+    embedded.ingest([passed(0, agent="spa"), silent(1, agent="bank")])
+    embedded.ingest([silent(2, agent="bank"), passed(3, prompt=POLICY)], wait=False)
+    asked = []
+    monkeypatch.setattr(AgentReader, "jobs_wanted", lambda reader: asked.append(reader._agent) or 0)
+    embedded.runs.rediagnose(["r2"], wait=False)
+
+    read_waiting_runs.due(embedded._runtime)
+
+    assert sorted(asked) == ["bank", "hotel"]

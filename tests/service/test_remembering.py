@@ -297,3 +297,17 @@ def test_a_shared_pattern_is_worded_for_the_agent_that_is_asked_about(embedded):
 
     assert (listed.mechanism, shown.mechanism) == (ZONE[0], ZONE[0])
     assert listed.root_cause == shown.root_cause
+
+
+def test_a_fix_that_held_for_the_same_mechanism_is_offered_whatever_its_category(embedded):
+    told = {"diagnosis": failure(ASKS[0])["diagnosis"] | {"category": "plan_adherence", "key": "theirs"}}
+    runs = [run | told if run["outcome"] == "failure" else run for run in release("1.0", failures=8)]
+    pattern_id = embedded.ingest(runs).runs[0].diagnosis.pattern_id
+    embedded.fixes.record(pattern_id, agent="hotel", release="1.1", description="Keep the history.")
+    embedded.ingest(release("1.1", failures=0))
+    [own] = patterns_of(embedded, [failure(ASKS[1], agent="bank", key="ours")])
+
+    [offer] = embedded.graph.related_fixes(own).fixes
+
+    assert offer.fix.description == "Keep the history."
+    assert [node.id for node in offer.path[:2]] == [own, pattern_id]

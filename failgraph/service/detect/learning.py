@@ -57,6 +57,13 @@ def sample_id(node: RunNode) -> str:
     return f"{node.id}/{node.step_count}"
 
 
+def add_opinions(tx: Reader, detections: Mapping[str, Detection]) -> None:
+    """`detections` are by run id."""
+    for one in tx.get_many(ReadingNode, detections).values():
+        if one.asked_whether and one.outcome != "unknown":
+            detections[one.id].llm = Opinion(outcome=one.outcome, step=one.step, reason=one.reason)
+
+
 class Learner(TeamScope):
     """Reads each agent's state once, so it should not outlive a part of the input."""
 
@@ -167,11 +174,8 @@ class Learner(TeamScope):
         found = {
             n.id: explain(self.detector(n.agent), extractions[n.id]) for n in scored if n.id in extractions
         }
-        if lacking or self._runtime.llm:
-            with self._store.read() as tx:
-                for one in tx.get_many(ReadingNode, found).values():
-                    if one.asked_whether and one.outcome != "unknown":
-                        found[one.id].llm = Opinion(outcome=one.outcome, step=one.step, reason=one.reason)
+        with self._store.read() as tx:
+            add_opinions(tx, found)
         return found
 
     def _read_again(self, nodes: Sequence[RunNode]) -> dict[str, Features]:

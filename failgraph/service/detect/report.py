@@ -1,6 +1,5 @@
 """What an agent's detector has learned, and how well it does."""
 
-from collections import Counter
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field
@@ -9,6 +8,7 @@ from failgraph.detection import Detector, describe_tokens, drift_warnings
 from failgraph.graph_schema import Record
 from failgraph.graph_schema.detection import DetectionBasis, Quality
 from failgraph.memory.agents import require_agent
+from failgraph.memory.detectors import compare_readings
 from failgraph.service.detect.learning import Learner, run_of_sample
 from failgraph.service.detect.retraining import rescore
 from failgraph.service.detect.suspected import SuspectedRuns, suspected_runs
@@ -73,7 +73,7 @@ class Detectors(TeamScope):
             new_labels=state.new_labels,
             false_alarm_rate=model.false_alarm_rate or self._runtime.settings.false_alarm_rate,
             features=self._features(learner, detector),
-            llm=self._agreement(learner, agent),
+            llm=self._agreement(agent),
             drift=self._drift(learner, agent) if model.basis != "signals" else [],
             **{name: getattr(model, name) for name in ("basis", "passed", "failed", "threshold", "quality")},
         )
@@ -120,17 +120,16 @@ class Detectors(TeamScope):
             and marker.column in extraction.tokens
         ]
 
-    def _agreement(self, learner: Learner, agent: str) -> LlmAgreement | None:
+    def _agreement(self, agent: str) -> LlmAgreement | None:
         with self._store.read() as tx:
-            said = learner.read_outcomes(tx, agent)
-            pairs = Counter((said[node.id], node.outcome) for node in tx.get_many(RunNode, said).values())
+            pairs = compare_readings(tx, self._team, agent)
         agreed = pairs["success", "success"] + pairs["failure", "failure"]
         missed, false_alarms = pairs["success", "failure"], pairs["failure", "success"]
         compared = agreed + missed + false_alarms
         agreement = LlmAgreement(
-            screened=len(said), compared=compared, agreed=agreed, missed=missed, false_alarms=false_alarms
+            screened=pairs.total(), compared=compared, agreed=agreed, missed=missed, false_alarms=false_alarms
         )
-        return agreement if said else None
+        return agreement if pairs else None
 
     def _drift(self, learner: Learner, agent: str) -> list[str]:
         with self._store.read() as tx:

@@ -1,21 +1,23 @@
-"""One run on its way to a verdict, and from there into memory. Triage stops before that last step."""
+"""One run on its way to a verdict, and from there into memory. Triage and `diagnose` stop before that."""
 
 from collections.abc import Sequence
 from functools import cached_property
 
 from sqlalchemy import bindparam, exists, select
 
+from failgraph.detection import Extraction, Score
 from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import NEAR_REQUEST, Outline, Twin, goal_of, is_same_goal, outline_of
 from failgraph.diagnosis.reading import MOST_PATTERNS, Dossier, Reading, read_run
-from failgraph.graph_schema import KnownPattern, NotFound, Run, ValidationLog, Verdict
-from failgraph.graph_schema.verdicts import CONSIDERED, GIVEN
+from failgraph.graph_schema import KnownPattern, NotFound, Outcome, Run, ValidationLog, Verdict
+from failgraph.graph_schema.verdicts import CONSIDERED
 from failgraph.memory.diagnoses import current_diagnosis, has_considered_verdict, record_diagnosis
 from failgraph.memory.matching import Recognition, exemplar_of, sign
 from failgraph.memory.patterns import Drafts, patterns_of_causes, place_cause, read_catalogue, require_pattern
 from failgraph.memory.patterns.membership import link_tool
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
+from failgraph.service.detect.learning import Learner, sample_id
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.verdicts import remembered_verdict
 from failgraph.service.llm_sessions import llm_session
@@ -25,6 +27,7 @@ from failgraph.storage.models import DiagnosisNode, RootCause, RunNode
 from failgraph.storage.selection import shipped
 
 MOST_TWINS = 4
+_PROBABLY_PASSED = 0.5
 
 _ANY_CONSIDERED = select(
     exists().where(
@@ -35,18 +38,50 @@ _ANY_CONSIDERED = select(
 )
 
 
+class Examiner(Checker):
+    """All that a run is held against: the checks, the detector and memory, as they are when it is made."""
+
+    def __init__(self, runtime: Runtime, team: str) -> None:
+        super().__init__(runtime, team)
+        self.learner = Learner(runtime, team)
+        runtime.matcher.refresh(team)
+
+
 class Case:
-    """Each step is worked out when it is first needed. Refresh the matcher before asking."""
+    """Its steps follow in their order, and each is worked out when it is first needed."""
 
     def __init__(
-        self, checker: Checker, run: Run, log: ValidationLog | None = None, *, partial: bool = False
+        self,
+        examiner: Examiner,
+        run: Run,
+        node: RunNode | None = None,
+        log: ValidationLog | None = None,
+        *,
+        partial: bool = False,
     ) -> None:
-        """Analyses the run, and checks it unless its `log` is at hand."""
-        self._checker, self._runtime, self._team = checker, checker.runtime, checker.team
-        self.analysis = checker.analyse(run, partial=partial)
-        self.run, self.knowledge = self.analysis.run, checker.knowledge(run)
-        self.log = checker.check(self.analysis) if log is None else log
+        """Analyses the run, and checks it unless its `log` is at hand. A stored run has a `node`."""
+        self._examiner, self._runtime, self._team = examiner, examiner.runtime, examiner.team
+        self._node, self.detector = node, examiner.learner.detector(run.agent)
+        self.analysis = examiner.analyse(run, partial=partial)
+        self.run, self.knowledge = self.analysis.run, examiner.knowledge(run)
+        self.log = examiner.check(self.analysis) if log is None else log
         self.signature = sign(self.analysis, self.log)
+
+    @cached_property
+    def extraction(self) -> Extraction:
+        """A stored run keeps every feature, for later training. Any other needs only today's model's."""
+        if self._node:
+            return Extraction(self.analysis, self.log)
+        return Extraction(self.analysis, self.log, self.detector.blocks)
+
+    @cached_property
+    def score(self) -> Score:
+        return self.detector.score(self.extraction.observed, sample_id(self._node) if self._node else None)
+
+    def has_failed(self, *opinions: Outcome) -> bool:
+        """Its outcome outranks the opinions, each of those the next, and they a proof or the detector."""
+        known = [one for one in (self.run.outcome, *opinions) if one != "unknown"]
+        return known[0] == "failure" if known else self.score.failed
 
     @cached_property
     def twins(self) -> list[Twin]:
@@ -80,10 +115,18 @@ class Case:
 
     @cached_property
     def recognition(self) -> Recognition:
+        # The signals alone are not calibrated, so only what was learned from this agent can clear a run.
+        is_cleared = self.detector.model.basis == "learned" and self.score.probability < _PROBABLY_PASSED
         found = self.found
         with self._runtime.store.read() as tx:
             return self._runtime.matcher.match(
-                tx, self._team, self.run, self.signature, verdict=found, partial=self.analysis.partial
+                tx,
+                self._team,
+                self.run,
+                self.signature,
+                verdict=found,
+                partial=self.analysis.partial,
+                probably_passed=is_cleared,
             )
 
     @cached_property
@@ -125,8 +168,6 @@ class Case:
             cause = place_cause(tx, drafts, node, verdict, pattern_id=_if_present(tx, node.team, pattern_id))
             link_tool(tx, cause, (call.name for call in self.analysis.calls_at(verdict.step)))
         earlier = current_diagnosis(tx, node)
-        if verdict.source in GIVEN:
-            node.reading_priority = None
         record_diagnosis(tx, node, verdict, cause, self.log, drafts, author)
         if verdict.source == "memory" and not (earlier and earlier.source == "memory"):
             add_usage(tx, node.team, answered_from_memory=1, llm_calls_saved=int(bool(self._runtime.llm)))
@@ -140,7 +181,7 @@ class Case:
             with self._runtime.store.read() as tx:
                 runs = load_runs(tx, unread)
             for run_id, run in runs.items():
-                if not (analysis := self._checker.analyse(run)).incomplete:
+                if not (analysis := self._examiner.analyse(run)).incomplete:
                     outlines[run_id] = cache.put(run_id, versions[run_id], outline_of(analysis))
         return [(run_id, outline) for run_id, outline in outlines.items() if outline]
 

@@ -6,21 +6,20 @@ from itertools import chain
 from typing import NamedTuple
 
 from failgraph.graph_schema import Overloaded, Rejection, Run
-from failgraph.graph_schema.detection import Opinion
 from failgraph.memory.transcripts import load_run
-from failgraph.service.detect.learning import Learner
+from failgraph.service.detect.learning import Learner, add_opinions
 from failgraph.service.detect.retraining import train_if_due
 from failgraph.service.ingest.checking import redacted_runs
 from failgraph.service.ingest.conversations import Admitted, Admitter
 from failgraph.service.ingest.pipeline import Pipeline, schedule
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.sources import in_parts
-from failgraph.service.investigate.run_views import IngestedRun, IngestResult, RunSummary, summarise_runs
+from failgraph.service.investigate.run_views import IngestedRun, IngestResult, candidate_notes, summaries
 from failgraph.service.monitoring import check_monitors
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime
 from failgraph.service.settings import Settings
-from failgraph.storage import Condition
+from failgraph.storage import Condition, Reader
 from failgraph.storage.models import LiveTrace, RunNode
 from failgraph.traces import is_trace
 
@@ -28,6 +27,8 @@ _BULK_PART = 100
 _IN_ORDER = 1000
 """So many runs in bulk come before the other cores help. That repays their start, and makes sure that a
 file of ordinary size is diagnosed the same each time."""
+_AS_SENT = ("external_id", "agent", "release", "outcome", "place", "notes")
+"""All that is said of a run that was pruned."""
 
 Part = Sequence[Run | Rejection]
 
@@ -46,24 +47,31 @@ def ingest(
     progress: Progress | None,
     *,
     revise: bool = False,
+    candidate: bool = False,
 ) -> IngestResult:
     """Accept the runs, take them through the pipeline, and read those that are still unknown.
 
     With `revise`, each run is a trace as its source has it now, and replaces what was stored of it.
+    `candidate` says that the sender knows that the release has not shipped.
     """
     if runtime.has_worker and not wait:
         require_room(runtime, team)
     result = _joined(_take_parts(runtime, _Intake(team, wait, revise), in_parts(items), progress))
-    if not wait:
-        return result
-    # Only now that all are checked, so that the budget goes to the most suspected runs of the whole input.
-    run_ids = [run.id for run in result.runs]
-    read_runs(runtime, team, run_ids)
-    if check_monitors(runtime, team, run_ids) or runtime.llm:
-        _bring_up_to_date(runtime, result.runs)
-    if not runtime.has_worker:
-        train_if_due(runtime, team, {run.agent for run in result.runs if run.status != "unchanged"})
-    runtime.graph.settle(team)
+    if wait:
+        # Only now that all are checked, so that the budget goes to the most suspected runs of the input.
+        run_ids = [run.id for run in result.runs]
+        read_runs(runtime, team, run_ids)
+        check_monitors(runtime, team, run_ids)
+    with runtime.store.read() as tx:
+        result.runs = _as_stored(tx, result.runs)
+        notes = {} if candidate else candidate_notes(tx, team)
+    for run in result.runs:
+        if note := notes.get((run.agent, run.release)):
+            run.notes = [*run.notes, note]
+    if wait:
+        if not runtime.has_worker:
+            train_if_due(runtime, team, {run.agent for run in result.runs if run.status != "unchanged"})
+        runtime.graph.settle(team)
     return result
 
 
@@ -93,14 +101,19 @@ class _Intake(NamedTuple):
             progress(len(admitted))
         with runtime.store.read() as tx:
             nodes = tx.get_many(RunNode, [one.id for one in admitted])
-            stored = {view.id: view for view in summarise_runs(tx, [*nodes.values()])}
-        extractions = {work.node.id: work.extraction for work in works}
+        extractions = {work.node.id: work.case.extraction for work in works}
         detections = Learner(runtime, self.team).explain([*nodes.values()], extractions)
         for one in admitted:
-            summary, sent = stored.get(one.id) or _summary_of_pruned(one.id, one.sent), one.sent
-            run = IngestedRun(**dict(summary), status=one.status, place=sent.place, notes=sent.notes)
-            run.detection = detections.get(one.id)
-            taken.result.runs.append(run)
+            sent = one.sent
+            taken.result.runs.append(
+                IngestedRun(
+                    id=one.id,
+                    status=one.status,
+                    detection=detections.get(one.id),
+                    step_count=len(sent.steps),
+                    **{name: getattr(sent, name) for name in _AS_SENT},
+                )
+            )
             if sent.session and is_trace(sent):
                 taken.conversations.add(one.id)
         return taken
@@ -151,16 +164,11 @@ def _take_in_pool(settings: Settings, has_worker: bool, intake: _Intake, part: P
     return intake.take(runtime, part)
 
 
-def _bring_up_to_date(runtime: Runtime, answers: Sequence[IngestedRun]) -> None:
-    with runtime.store.read() as tx:
-        nodes = [*tx.get_many(RunNode, [answer.id for answer in answers]).values()]
-        summaries = {summary.id: summary for summary in summarise_runs(tx, nodes)}
-    for answer in answers:
-        for field, value in summaries.get(answer.id, ()):
-            setattr(answer, field, value)
-        read = answer.reading if answer.outcome == "unknown" else None
-        if answer.detection and read and read.outcome != "unknown":
-            answer.detection.llm = Opinion(outcome=read.outcome, step=read.step, reason=read.reason)
+def _as_stored(tx: Reader, answers: Sequence[IngestedRun]) -> list[IngestedRun]:
+    """A later part's twin, a reading or a monitor may have changed a run since it was checked."""
+    stored = summaries(tx, [answer.id for answer in answers])
+    add_opinions(tx, {answer.id: answer.detection for answer in answers if answer.detection})
+    return [answer.model_copy(update=dict(stored.get(answer.id, ()))) for answer in answers]
 
 
 def _joined(parts: Iterable[_Taken]) -> IngestResult:
@@ -178,14 +186,3 @@ def _joined(parts: Iterable[_Taken]) -> IngestResult:
                 conversations[answer.id] = len(result.runs)
             result.runs.append(answer)
     return result
-
-
-def _summary_of_pruned(identity: str, run: Run) -> RunSummary:
-    return RunSummary(
-        id=identity,
-        external_id=run.external_id,
-        agent=run.agent,
-        release=run.release,
-        outcome=run.outcome,
-        step_count=len(run.steps),
-    )

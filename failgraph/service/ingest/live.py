@@ -22,6 +22,7 @@ from failgraph.service.detect.feedback import Feedback, FeedbackItem
 from failgraph.service.ingest.conversations import Admitted, Admitter
 from failgraph.service.ingest.intake import require_room
 from failgraph.service.ingest.pipeline import schedule
+from failgraph.service.investigate.run_views import candidate_notes
 from failgraph.service.jobs import job, rows_of
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Below, Writer
@@ -68,6 +69,9 @@ def assemble_traces(runtime: Runtime, team: str) -> bool:
     with runtime.store.write(team) as writer:
         admitted, refused = _settle(writer, runtime, team, drafts)
         schedule(writer, [one.node for one in admitted if one.node], wait=False)
+        notes = candidate_notes(writer, team) if admitted else {}
+    for note in {notes.get((one.run.agent, one.run.release)) for one in admitted} - {None}:
+        logger.warning("%s", note)
     for one in admitted:
         runtime.count_run(one.status)
     for rejection in refused:

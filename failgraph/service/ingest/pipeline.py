@@ -20,16 +20,13 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, or_, select, update
 
 from failgraph.checks import facts_of
-from failgraph.detection import Extraction, Score
 from failgraph.graph_schema import IncompatibleStore, Run, Unavailable, Verdict, now, one_line
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
 from failgraph.memory.diagnoses import latest_diagnoses, retire_diagnosis
 from failgraph.memory.patterns import evolve_taxonomy, follow_readings
 from failgraph.memory.transcripts import load_runs
-from failgraph.service.detect.learning import Learner, sample_id
-from failgraph.service.ingest.cases import Case, teach_matcher
-from failgraph.service.ingest.checking import Checker
+from failgraph.service.ingest.cases import Case, Examiner, teach_matcher
 from failgraph.service.ingest.twins import follow_twins
 from failgraph.service.ingest.verdicts import imported_verdict
 from failgraph.service.jobs import job, rows_of
@@ -68,8 +65,6 @@ class Work:
 
     node: RunNode
     case: Case
-    extraction: Extraction
-    score: Score
     facts: set[str]
     """What it adds to its agent's baseline."""
     earlier: Verdict | None
@@ -92,14 +87,8 @@ class Work:
 
     @property
     def failed(self) -> bool:
-        """An outcome outranks a verdict that was given, that a reading, and a reading the detector."""
-        if self.node.outcome != "unknown":
-            return self.node.outcome == "failure"
-        if self.given:
-            return True
-        if self.reading and self.reading.outcome != "unknown":
-            return self.reading.outcome == "failure"
-        return self.score.failed
+        read = self.reading.outcome if self.reading else "unknown"
+        return self.case.has_failed("failure" if self.given else read)
 
     @property
     def in_sample(self) -> bool:
@@ -143,16 +132,11 @@ class Pipeline(TeamScope):
     def examine(self, pending: Pending) -> list[Work]:
         """Analyse, check, score and recognise each run. No result is saved yet."""
         past = self._past_of([node for node, _ in pending if node.version > 1 or node.stage != "stored"])
-        self._runtime.matcher.refresh(self._team)
-        checker, learner, works = Checker(self._runtime, self._team), Learner(self._runtime, self._team), []
+        examiner, works = Examiner(self._runtime, self._team), []
         for node, run in pending:
-            case = Case(checker, run)
-            detector, seen = learner.detector(node.agent), Extraction(case.analysis, case.log)
-            score = detector.score(seen.observed, sample_id(node))
+            case = Case(examiner, run, node)
             facts = facts_of(case.analysis, case.log)
-            works.append(
-                Work(node, case, seen, score, facts, past.verdicts.get(node.id), past.readings.get(node.id))
-            )
+            works.append(Work(node, case, facts, past.verdicts.get(node.id), past.readings.get(node.id)))
         # The judge weighs a violation by all the failures that are known, and these are not stored yet.
         for work in works:
             if work.node.outcome == "failure" and work.node.id not in past.counted_as_failed:
@@ -160,6 +144,12 @@ class Pipeline(TeamScope):
         for work in works:
             self._recognise(work)
         return works
+
+    def take_up(self, node: RunNode) -> list[Work]:
+        """A finished run as the checks and memory see it now, unless it has been deleted."""
+        with self._store.read() as tx:
+            runs = load_runs(tx, [node.id])
+        return self.examine([(node, run) for run in runs.values()])
 
     def _recognise(self, work: Work) -> None:
         """Give a failure the best verdict that needs no call, and decide whether the run waits to be read."""
@@ -186,7 +176,7 @@ class Pipeline(TeamScope):
             return Priority.SAMPLE
         if source == "memory" and not is_audited:
             return None
-        return Priority.FAILURE if work.failed else round(1000 * work.score.probability)
+        return Priority.FAILURE if work.failed else round(1000 * work.case.score.probability)
 
     def remember(self, works: Sequence[Work], also: Callable[[Writer, Work], None] | None = None) -> None:
         """Save the log, the diagnosis, its pattern and the counts, in one commit with `also`."""
@@ -194,6 +184,7 @@ class Pipeline(TeamScope):
             return
         run_ids = [work.node.id for work in works]
         drafts = self._runtime.matcher.draft(self._team, {w.node.id: (w.case.run, w.verdict) for w in works})
+        scores = {work.node.id: work.case.score for work in works}  # slow, so before the write
 
         with self._store.write(self._team) as tx:
             tx.get_many(Validation, run_ids)
@@ -205,10 +196,10 @@ class Pipeline(TeamScope):
                 if node.version > 1 and work.reading is None:
                     _withdraw_reading(tx, node)
                 record_validation(tx, node, work.case.log, work.facts)
-                record_features(tx, node, work.extraction.observed.packed())
+                record_features(tx, node, work.case.extraction.observed.packed())
                 with recounting(tx, node):
                     node.inferred_failure = node.outcome == "unknown" and work.failed
-                    node.failure_probability, node.stage = work.score.probability, "done"
+                    node.failure_probability, node.stage = scores[node.id].probability, "done"
                 if work.verdict:
                     work.case.remember(tx, drafts, node, work.verdict, work.pattern_id)
                 else:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import exists, func, select
 
 from failgraph.checks.policy import extract_policy
 from failgraph.diagnosis.reading import Dossier, Reading, read_run
@@ -24,10 +24,10 @@ from failgraph.memory.usage import add_usage
 from failgraph.service.ingest.pipeline import Pipeline, Priority, Work, reopen
 from failgraph.service.investigate.naming import tidy_patterns
 from failgraph.service.jobs import job, rows_of
-from failgraph.service.llm_sessions import DAY, calls_today, llm_session
+from failgraph.service.llm_sessions import DAY, calls_today, llm_session, require_llm
 from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Above, Below, Condition, Reader, Writer
-from failgraph.storage.models import Agent, AgentConfig, Pattern, ReadingClaim, ReadingNode, RunNode
+from failgraph.storage.models import Agent, AgentConfig, LlmCall, Pattern, ReadingClaim, ReadingNode, RunNode
 from failgraph.storage.tallies import recounting
 
 logger = logging.getLogger(__name__)
@@ -55,8 +55,22 @@ def read_runs(runtime: Runtime, team: str, run_ids: Iterable[str]) -> None:
 
 
 def _readers_wanted(runtime: Runtime) -> list[tuple[str, str, str]]:
+    """One query finds the agents that may have work, so that an idle one costs no more."""
+    llm = runtime.llm
+    if llm is None or llm.breaker.is_open:
+        return []
+    runs = select(RunNode.config_id).where(RunNode.team == Agent.team, RunNode.agent == Agent.name)
+    latest = runs.order_by(RunNode.received_at.desc(), RunNode.id.desc()).limit(1).correlate(Agent)
+    has_new_prompt = exists().where(AgentConfig.id == latest.scalar_subquery(), ~AgentConfig.policy_extracted)
+    is_waiting = RunNode.reading_priority.is_not(None) & (
+        (RunNode.reading_priority > Priority.SAMPLE.value) | (RunNode.received_at > now() - _PATIENCE)
+    )
+    calls = select(func.count()).where(
+        LlmCall.team == Agent.team, LlmCall.agent == Agent.name, LlmCall.created_at > now() - DAY
+    )
+    has_budget = calls.scalar_subquery() < llm.settings.daily_calls
     with runtime.store.read() as tx:
-        agents = tx.find(Agent)
+        agents = tx.find(Agent, runs.where(is_waiting).exists() | has_new_prompt, has_budget)
     return [
         (agent.team, agent.name, str(number))
         for agent in agents
@@ -99,6 +113,32 @@ def waiting_runs(tx: Reader, limit: int, **scope: Condition) -> list[RunNode]:
 def _in_order(nodes: Iterable[RunNode]) -> list[RunNode]:
     waiting = (node for node in nodes if node.reading_priority is not None and node.stage == "done")
     return sorted(waiting, key=lambda node: (-(node.reading_priority or 0), node.id))
+
+
+def within_budget(
+    tx: Reader, budget: int, nodes: Iterable[RunNode], under_way: Sequence[RunNode] = ()
+) -> list[RunNode]:
+    """Of one agent's runs, in the order of reading, those that wait and that the day has room for.
+
+    Runs with no outcome leave room for failures, and the sample for suspected runs.
+    """
+    if not (waiting := _in_order(nodes)):
+        return []
+    today: dict[str, Any] = {"team": waiting[0].team, "agent": waiting[0].agent}
+    today["created_at"] = Above(now() - DAY)
+    left = budget - tx.count(ReadingNode, asked_whether=True, **today)
+    left -= sum(node.outcome == "unknown" for node in under_way)
+    sample_left = math.ceil(budget / 3) - tx.count(ReadingNode, random=True, **today)
+    sample_left -= sum(node.reading_priority == Priority.SAMPLE for node in under_way)
+    chosen = []
+    for node in waiting:
+        is_sample = node.reading_priority == Priority.SAMPLE
+        if (node.reading_priority or 0) >= Priority.FAILURE:
+            chosen.append(node)
+        elif left > 0 and (sample_left > 0 or not is_sample):
+            left, sample_left = left - 1, sample_left - is_sample
+            chosen.append(node)
+    return chosen
 
 
 class AgentReader(TeamScope):
@@ -183,32 +223,14 @@ class AgentReader(TeamScope):
         if llm is None or llm.breaker.is_open or not seen:
             return []
         with self._store.read() as tx:
-            nodes = _in_order(tx.get_many(RunNode, [node.id for node in seen]).values())
+            nodes, claimed = tx.get_many(RunNode, [node.id for node in seen]), self._claimed(tx)
+            # The reading of one failure may answer for the others of its cause.
+            under_way = _in_order(claimed.values())
+            taken = {node.root_cause_id or node.id for node in under_way}
+            free = [node for node in nodes.values() if (node.root_cause_id or node.id) not in taken]
+            chosen = within_budget(tx, self._runtime.settings.screen_budget, free, under_way)
             calls = llm.settings.daily_calls - calls_today(tx, self._team, self._agent)
-            if not nodes or calls <= 0:
-                return []
-            today = tx.find(ReadingNode, created_at=Above(now() - DAY), team=self._team, agent=self._agent)
-            claimed = _in_order(self._claimed(tx).values())
-        # Runs with no outcome leave room for failures, and the sample for suspected runs.
-        budget, under_way = (
-            self._runtime.settings.screen_budget,
-            [n for n in claimed if n.outcome == "unknown"],
-        )
-        left = budget - sum(one.asked_whether for one in today) - len(under_way)
-        sample_left = math.ceil(budget / 3) - sum(one.random for one in today)
-        sample_left -= sum(node.reading_priority == Priority.SAMPLE for node in under_way)
-        # The reading of one failure may answer for the others of its cause.
-        taken, chosen = {node.root_cause_id or node.id for node in claimed}, []
-        for node in nodes:
-            if (node.root_cause_id or node.id) in taken:
-                continue
-            is_sample = node.reading_priority == Priority.SAMPLE
-            if (node.reading_priority or 0) >= Priority.FAILURE:
-                chosen.append(node)
-            elif left > 0 and (sample_left > 0 or not is_sample):
-                left, sample_left = left - 1, sample_left - is_sample
-                chosen.append(node)
-        return chosen if calls > _AT_ONCE else chosen[:calls]
+        return chosen if calls > _AT_ONCE else chosen[: max(calls, 0)]
 
     def _next_round(self, seen: Sequence[RunNode]) -> list[Work]:
         """Those that memory answers for meanwhile are saved, and give their share of the budget to others."""
@@ -226,7 +248,7 @@ class AgentReader(TeamScope):
         """Of failures that look alike only the first, since its reading may answer for the others."""
         offered = set()
         for node in nodes:
-            for work in take_up(self._runtime, self._pipeline, node):
+            for work in self._pipeline.take_up(node):
                 likeness = _likeness(work)
                 if work.priority is None:
                     self._pipeline.remember([work])
@@ -242,13 +264,9 @@ class AgentReader(TeamScope):
             while claimed and wait(asked, _CLAIM.total_seconds() / 3).not_done:
                 self._claim(works)
             for work, answer in zip(works, asked, strict=True):
-                save_reading(self._pipeline, work, answer.result(), self._model)
+                save_reading(self._pipeline, work, answer.result(), require_llm(self._runtime).settings.model)
         if outages := [one.result() for one in asked if isinstance(one.result(), LlmUnavailable)]:
             raise LlmUnavailable(str(outages[0]))
-
-    @property
-    def _model(self) -> str | None:
-        return self._runtime.llm.settings.model if self._runtime.llm else None
 
     def _ask(self, work: Work, dossier: Dossier) -> Reading | LlmError:
         session = llm_session(self._runtime, self._team, self._agent, work.node.id)
@@ -302,13 +320,6 @@ class AgentReader(TeamScope):
         self._pipeline.finish([one.id for one in reversed(latest)])
 
 
-def take_up(runtime: Runtime, pipeline: Pipeline, node: RunNode) -> list[Work]:
-    """The run as the checks and memory see it now, unless it has been deleted."""
-    with runtime.store.read() as tx:
-        runs = load_runs(tx, [node.id])
-    return pipeline.examine([(node, run) for run in runs.values()])
-
-
 def save_reading(pipeline: Pipeline, work: Work, answer: Reading | LlmError, reader: str | None) -> None:
     """The checks' verdict stays where the reading names no cause. After an outage the run waits on."""
     node = work.node
@@ -336,11 +347,8 @@ def save_reading(pipeline: Pipeline, work: Work, answer: Reading | LlmError, rea
             asked_whether=is_label,
             random=work.in_sample,
         )
-    work.case.log, work.pattern_id, work.priority = (
-        answer.log,
-        None if work.given else answer.pattern_id,
-        None,
-    )
+    work.case.log, work.priority = answer.log, None
+    work.pattern_id = None if work.given else answer.pattern_id
     work.verdict = (work.given or answer.verdict or work.verdict) if work.failed else None
 
     def count(tx: Writer, work: Work) -> None:

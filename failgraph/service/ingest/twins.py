@@ -1,14 +1,21 @@
 """Judge earlier failures again when they lose the passed run that they were held against, or gain one."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from failgraph.graph_schema import Verdict
 from failgraph.memory.diagnoses import current_diagnosis, refine_diagnosis
 from failgraph.memory.erasure import forget_twins
 from failgraph.memory.patterns import evolve_taxonomy, is_claimed, patterns_of_causes
 from failgraph.memory.transcripts import load_runs
-from failgraph.service.ingest.cases import MOST_TWINS, Case, latest_of_task, near_enough, teach_matcher
-from failgraph.service.ingest.checking import Checker
+from failgraph.service.ingest.cases import (
+    MOST_TWINS,
+    Case,
+    Examiner,
+    latest_of_task,
+    near_enough,
+    teach_matcher,
+)
 from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import DiagnosisNode, RunNode, Validation
@@ -18,6 +25,8 @@ _ENOUGH_TWINS = 2
 _FAILURES_OF_A_TASK = 20
 _FAILURES_NEARBY = 4
 _CLEARLY_NEARER = 0.03
+
+_state = attrgetter("version", "diagnosis_id", "stage")
 
 
 def follow_twins(runtime: Runtime, team: str, finished: Sequence[tuple[RunNode, Case]]) -> None:
@@ -96,16 +105,15 @@ def _judge_again(runtime: Runtime, team: str, nodes: Sequence[RunNode]) -> None:
     with runtime.store.read() as tx:
         runs = load_runs(tx, [node.id for node in nodes])
         validations = tx.get_many(Validation, runs)
-    checker = Checker(runtime, team)
-    cases = {run_id: Case(checker, runs[run_id], one.log) for run_id, one in validations.items()}
+    examiner, seen = Examiner(runtime, team), {node.id: node for node in nodes}
+    cases = {name: Case(examiner, runs[name], seen[name], one.log) for name, one in validations.items()}
     drafts = runtime.matcher.draft(team, {run_id: (case.run, case.found) for run_id, case in cases.items()})
-    seen = {node.id: (node.version, node.diagnosis_id, node.stage) for node in nodes}
 
     with runtime.store.write(team) as tx:
         changed = []
         for node in tx.get_many(RunNode, cases).values():
             case, diagnosis = cases[node.id], current_diagnosis(tx, node)
-            if diagnosis is None or seen[node.id] != (node.version, node.diagnosis_id, node.stage):
+            if diagnosis is None or _state(seen[node.id]) != _state(node):
                 continue
             if refined := _same_conclusion(tx, node, diagnosis.verdict, case.found):
                 refine_diagnosis(tx, diagnosis, refined)

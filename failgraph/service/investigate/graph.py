@@ -7,13 +7,14 @@ from failgraph.graph_schema import Category, InvalidInput, NotFound, Record, sta
 from failgraph.graph_schema.paths import PathNode
 from failgraph.memory.graph import Graph, Path, Route, name_paths
 from failgraph.memory.patterns import read_catalogue, require_pattern
+from failgraph.memory.patterns.taxonomy import RELATED
 from failgraph.releases import Fix, RelatedFix, list_fixes
 from failgraph.releases.counts import Rate
 from failgraph.releases.queries import read_agent_counts
 from failgraph.service.operations import Limit, Name, Prose, operation
-from failgraph.service.runtime import TeamScope
+from failgraph.service.runtime import Runtime, TeamScope
 from failgraph.storage import Reader
-from failgraph.storage.models import AgentConfig, ConfigChange, FixNode, Model, Tool
+from failgraph.storage.models import AgentConfig, ConfigChange, FixNode, Model, Pattern, Tool
 
 StartKind = Literal["tool", "model", "prompt_line", "category", "pattern"]
 
@@ -35,6 +36,8 @@ _TO_PATTERNS: dict[StartKind, list[Route]] = {
     "pattern": [Route(_SAME_TOOL), Route(_SAME_SUBCATEGORY)],
 }
 _TO_FIXES = [Route(f"{way}<-[:ADDRESSES]-(:Fix)") for way in ("(:Pattern)", _SAME_TOOL, _SAME_SUBCATEGORY)]
+_BY_MECHANISM = Route("(:Pattern)-[:RESEMBLES]->(:Pattern)<-[:ADDRESSES]-(:Fix)")
+"""Its first step is no stored edge. The vector index takes it."""
 
 
 class AgentRate(Record):
@@ -104,28 +107,41 @@ def find_related(tx: Reader, graph: Graph, team: str, kind: StartKind, start: st
     return Related(kind=kind, start=start, total=len(linked), patterns=patterns)
 
 
+def same_mechanism(tx: Reader, runtime: Runtime, pattern: Pattern) -> list[str]:
+    """The ids of the pattern and of those that embed near it. A symptom has no mechanism to share."""
+    if pattern.votes.certainty != "explained":
+        return []
+    return [one.id for one in (pattern, *runtime.matcher.related(tx, pattern, RELATED))]
+
+
 def related_fixes(
-    tx: Reader, graph: Graph, team: str, agent: str | None, pattern_ids: Sequence[str]
+    tx: Reader, runtime: Runtime, team: str, agent: str | None, pattern_ids: Sequence[str]
 ) -> dict[str, list[RelatedFix]]:
-    """For each pattern, fixes that held in its sub-category, or in its category and with its tool."""
-    if not pattern_ids or not tx.find(FixNode, team=team, limit=1):
+    """For each pattern, fixes that held for its mechanism, and then in its category by tool or sub-category.
+
+    Its own count only where they were made for another than `agent`.
+    """
+    if not pattern_ids or not (stored := tx.find(FixNode, team=team)):
         return {}
-    patterns, paths = read_catalogue(tx, team).patterns, {}
-    for path in graph.paths(tx, team, _TO_FIXES, pattern_ids):
-        own, other = patterns.get(path.ids[0]), patterns.get(path.ids[-2])
-        if own and other and own.category == other.category:
-            paths[own.id, path.ids[-1]] = path
-    fixes = list_fixes(tx, team, pattern_ids={path.ids[-2] for path in paths.values()}) if paths else []
+    patterns, paths = read_catalogue(tx, team).patterns, []
+    for own in tx.get_many(Pattern, pattern_ids).values():
+        for near in same_mechanism(tx, runtime, own)[1:]:
+            paths += [Path(_BY_MECHANISM, [own.id, near, fix.id]) for fix in stored if fix.pattern_id == near]
+    for path in runtime.graph.paths(tx, team, _TO_FIXES, pattern_ids):
+        ends = patterns.get(path.ids[0]), patterns.get(path.ids[-2])
+        if ends[0] and ends[1] and ends[0].category == ends[1].category:
+            paths.append(path)
+    fixes = list_fixes(tx, team, pattern_ids={path.ids[-2] for path in paths}) if paths else []
+    held = {fix.id: fix for fix in fixes if fix.state == "held"}
     offered = {}
     for pattern_id in pattern_ids:
-        held = [
-            fix
-            for fix in fixes
-            if fix.state == "held" and (pattern_id, fix.id) in paths
-            if fix.pattern_id != pattern_id or agent not in (None, fix.agent)
-        ][:_FIXES_OFFERED]
-        named = name_paths(tx, [paths[pattern_id, fix.id] for fix in held])
-        offered[pattern_id] = [RelatedFix(fix=fix, path=path) for fix, path in zip(held, named, strict=True)]
+        ways: dict[str, Path] = {}
+        for path in paths:
+            fix = held.get(path.ids[-1]) if path.ids[0] == pattern_id else None
+            if fix and (fix.pattern_id != pattern_id or agent not in (None, fix.agent)):
+                ways.setdefault(fix.id, path)
+        named = name_paths(tx, [*ways.values()][:_FIXES_OFFERED])
+        offered[pattern_id] = [RelatedFix(fix=held[path[-1].id], path=path) for path in named]
     return offered
 
 
@@ -198,5 +214,5 @@ class Links(TeamScope):
         """Up to three fixes that held for a related pattern, or for this one in another than `agent`."""
         with self._store.read() as tx:
             own = require_pattern(tx, self._team, pattern_id).id
-            offered = related_fixes(tx, self._runtime.graph, self._team, agent, [own])
+            offered = related_fixes(tx, self._runtime, self._team, agent, [own])
         return RelatedFixes(fixes=offered.get(own, []))

@@ -8,12 +8,10 @@ from pydantic import Field
 
 from failgraph.checks import Audit, audit_run
 from failgraph.checks.policy import check_in_words, extract_policy
-from failgraph.detection import Extraction
 from failgraph.diagnosis import Report, build_report
 from failgraph.graph_schema import Constraint, Rejection, Run
 from failgraph.llm import LlmError
-from failgraph.service.detect.learning import Learner
-from failgraph.service.ingest.cases import Case
+from failgraph.service.ingest.cases import Case, Examiner
 from failgraph.service.ingest.checking import Checker, redacted_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.llm_sessions import llm_session, require_llm
@@ -31,25 +29,22 @@ class Audits(PerRun):
 
 
 def diagnose_runs(runtime: Runtime, team: str, items: Iterable[Run | Rejection]) -> Reports:
-    runtime.matcher.refresh(team)
-    result, checker, learner = Reports(), Checker(runtime, team), Learner(runtime, team)
+    result, examiner = Reports(), Examiner(runtime, team)
     for run in redacted_runs(runtime, items, result.errors):
-        case = Case(checker, run)
-        detector = learner.detector(run.agent)
-        extraction = Extraction(case.analysis, case.log, detector.blocks)
-        log, verdict = case.log, None if run.outcome == "success" else case.recalled or case.found
-        has_failed = run.outcome == "failure" or detector.score(extraction.observed).failed
-        if verdict and runtime.llm and not (case.recalled and has_failed):
-            try:
-                read = case.read()
-                log, verdict = read.log, read.verdict or verdict
-                if run.outcome == "unknown" and read.outcome != "unknown":
-                    has_failed = read.outcome == "failure"
-            except LlmError as error:
-                verdict = verdict.model_copy(update={"llm_error": str(error)})
-        verdict = verdict if has_failed else None
-        result.reports.append(build_report(case.analysis, log, verdict))
+        result.reports.append(_report(Case(examiner, run), may_read=runtime.llm is not None))
     return result
+
+
+def _report(case: Case, *, may_read: bool) -> Report:
+    log, has_failed = case.log, case.has_failed()
+    verdict = None if case.run.outcome == "success" else case.recalled or case.found
+    if verdict and may_read and not (case.recalled and has_failed):
+        try:
+            read = case.read()
+            log, verdict, has_failed = read.log, read.verdict or verdict, case.has_failed(read.outcome)
+        except LlmError as error:
+            verdict = verdict.model_copy(update={"llm_error": str(error)})
+    return build_report(case.analysis, log, verdict if has_failed else None)
 
 
 def _policy(runtime: Runtime, team: str, run: Run) -> list[Constraint]:

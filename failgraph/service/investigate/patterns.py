@@ -27,9 +27,9 @@ from failgraph.memory.patterns import (
     split_pattern,
     update_pattern,
 )
-from failgraph.memory.patterns.taxonomy import RELATED
 from failgraph.releases import Fix, list_fixes
 from failgraph.service.investigate.cohorts import CohortReport, report_cohorts
+from failgraph.service.investigate.graph import same_mechanism
 from failgraph.service.investigate.naming import Suggestions, suggest_names
 from failgraph.service.investigate.run_views import Page
 from failgraph.service.operations import Limit, Name, Offset, Prose, operation
@@ -138,8 +138,7 @@ class Patterns(TeamScope):
         """Where agents other than this one have failed by the same mechanism, and the fixes that held."""
         self._runtime.matcher.refresh(self._team)
         with self._store.read() as tx:
-            pattern = require_pattern(tx, self._team, pattern_id)
-            ids = [one.id for one in (pattern, *self._runtime.matcher.related(tx, pattern, RELATED))]
+            ids = same_mechanism(tx, self._runtime, require_pattern(tx, self._team, pattern_id))
             outlines = outline_patterns(tx, self._team, ids)
             held = [fix for fix in list_fixes(tx, self._team, pattern_ids=ids) if fix.state == "held"]
         found = [
@@ -151,7 +150,7 @@ class Patterns(TeamScope):
             )
             for outline in outlines.values()
             for other in outline.agents
-            if other != agent and pattern.votes.certainty == "explained"
+            if other != agent
         ]
         return OtherAgents(agents=sorted(found, key=lambda one: not one.fixes)[:_MOST_ELSEWHERE])
 

@@ -10,13 +10,19 @@ from failgraph.graph_schema import Conflict, InvalidInput, Record
 from failgraph.llm import LlmSettings, RejectedReply
 from failgraph.llm.replies import reply_schema
 from failgraph.memory.agents import require_agent
+from failgraph.memory.detectors import compare_readings
 from failgraph.memory.labels import BY_PERSON
 from failgraph.memory.runs import require_run
 from failgraph.memory.transcripts import load_runs
-from failgraph.service.ingest.cases import Case
-from failgraph.service.ingest.checking import Checker
+from failgraph.service.ingest.cases import Case, Examiner
 from failgraph.service.ingest.pipeline import Pipeline
-from failgraph.service.ingest.reading import count_waiting, read_runs, save_reading, take_up, waiting_runs
+from failgraph.service.ingest.reading import (
+    count_waiting,
+    read_runs,
+    save_reading,
+    waiting_runs,
+    within_budget,
+)
 from failgraph.service.investigate.run_views import RunSummary, summary_of
 from failgraph.service.llm_sessions import calls_today
 from failgraph.service.operations import Name, operation
@@ -24,7 +30,6 @@ from failgraph.service.runtime import TeamScope
 from failgraph.storage import Reader
 from failgraph.storage.models import Agent, ReadingNode, RunNode
 
-_LATEST = 1_000
 _REPEATS = 200
 _ROOM = 1_000_000
 """A caller's model has no context that we know of, so only the reading's own limit applies."""
@@ -37,7 +42,7 @@ class AgentReadings(Record):
     calls_today: int
     """In the last 24 hours."""
     reviewed: int
-    """Of the latest thousand readings, those whose run a person has since passed or failed."""
+    """The readings whose run a person has since passed or failed."""
     agreed: int
 
 
@@ -98,9 +103,10 @@ class Readings(TeamScope):
             names = self._agents(tx, agent)
             for name in names:
                 calls = max(budget - calls_today(tx, self._team, name), 0)
-                waiting = [node.id for node in waiting_runs(tx, budget, team=self._team, agent=name)]
-                run_ids += waiting
-                planned = waiting[:calls]
+                waiting = waiting_runs(tx, budget, team=self._team, agent=name)
+                run_ids += [node.id for node in waiting]
+                affordable = within_budget(tx, self._runtime.settings.screen_budget, waiting)
+                planned = [node.id for node in affordable[:calls]]
                 tokens += sum(map(prompt_tokens, load_runs(tx, planned).values()))
                 runs += len(planned)
         if not dry_run:
@@ -139,7 +145,7 @@ class Readings(TeamScope):
         prose = ("reasoning", "cause", "mechanism", "title", "fix")
         reply = reply.model_copy(update={field: redact(getattr(reply, field)) for field in prose})
         pipeline = Pipeline(self._runtime, self._team)
-        for work in take_up(self._runtime, pipeline, node):
+        for work in pipeline.take_up(node):
             try:
                 save_reading(pipeline, work, work.case.dossier().accept(reply), reader)
             except RejectedReply as error:
@@ -156,7 +162,7 @@ class Readings(TeamScope):
             alike = tx.latest_runs(root_cause_id=read.root_cause_id, limit=_REPEATS)
         for node in alike:
             if node.reading_priority is not None and node.stage == "done":
-                pipeline.remember(take_up(self._runtime, pipeline, node))
+                pipeline.remember(pipeline.take_up(node))
 
     def _waiting_run(self, run_id: str) -> RunNode:
         with self._store.read() as tx:
@@ -166,15 +172,13 @@ class Readings(TeamScope):
         return node
 
     def _requests(self, nodes: Sequence[RunNode]) -> Iterator[ReadingRequest]:
-        self._runtime.matcher.refresh(self._team)
-        checker = Checker(self._runtime, self._team)
+        examiner = Examiner(self._runtime, self._team)
         with self._store.read() as tx:
             runs = load_runs(tx, [node.id for node in nodes])
-        for run_id, run in runs.items():
-            case = Case(checker, run)
-            question = case.dossier().question()
+        for node in (node for node in nodes if node.id in runs):
+            question = Case(examiner, runs[node.id], node).dossier().question()
             yield ReadingRequest(
-                run_id=run_id,
+                run_id=node.id,
                 instructions=question.instructions,
                 material=question.material(_ROOM),
                 reply_schema=reply_schema(question.shape, bounded=True),
@@ -186,16 +190,12 @@ class Readings(TeamScope):
 
     def _of_agent(self, tx: Reader, agent: str) -> AgentReadings:
         team = self._team
-        latest = tx.find(
-            ReadingNode, team=team, agent=agent, order_by="created_at", descending=True, limit=_LATEST
-        )
-        said = {one.id: one.outcome for one in latest if one.asked_whether and one.outcome != "unknown"}
-        reviewed = [node for node in tx.get_many(RunNode, said).values() if node.outcome_source in BY_PERSON]
+        reviewed = compare_readings(tx, team, agent, RunNode.outcome_source.in_(BY_PERSON))
         return AgentReadings(
             agent=agent,
             read=tx.count(ReadingNode, team=team, agent=agent),
             waiting=count_waiting(tx, team=team, agent=agent),
             calls_today=calls_today(tx, team, agent),
-            reviewed=len(reviewed),
-            agreed=sum(node.outcome == said[node.id] for node in reviewed),
+            reviewed=reviewed.total(),
+            agreed=sum(runs for (said, outcome), runs in reviewed.items() if said == outcome),
         )

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from pydantic import AwareDatetime, Field
 
 from failgraph.graph_schema import Evaluation, Expected, Outcome, Record, RunUsage, Step, ToolSpec, Verdict
-from failgraph.graph_schema.detection import Detection
+from failgraph.graph_schema.detection import Detection, Opinion
 from failgraph.graph_schema.runs import OutcomeSource
 from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.runs import Admission, request_of, require_run
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.storage import Reader, Store
-from failgraph.storage.models import DiagnosisNode, ReadingNode, RunNode
+from failgraph.storage.models import DiagnosisNode, ReadingNode, Release, RunNode
 
 
 class Page(Record):
@@ -30,14 +30,10 @@ class Diagnosis(Verdict):
     created_at: AwareDatetime
 
 
-class ReadingSummary(Record):
-    """Whether a model read the run as failed. The cause that it found is the diagnosis."""
+class ReadingSummary(Opinion):
+    """Whether a model read the run as failed, or could not tell. The cause that it found is the diagnosis."""
 
-    outcome: Outcome
-    """Unknown means that it could not tell."""
     confidence: float | None
-    step: int | None
-    reason: str
     reader: str | None
 
 
@@ -151,6 +147,15 @@ def summarise_runs(tx: Reader, nodes: Sequence[RunNode]) -> list[RunSummary]:
 def summaries(tx: Reader, run_ids: Iterable[str]) -> dict[str, RunSummary]:
     """By id, for those that are still stored."""
     return {view.id: view for view in summarise_runs(tx, [*tx.get_many(RunNode, run_ids).values()])}
+
+
+def candidate_notes(tx: Reader, team: str) -> dict[tuple[str, str | None], str]:
+    """By agent and release. One that went live and was never marked as shipped would fail in silence."""
+    return {
+        (one.agent, one.name): f"Release {one.name} is a candidate, so its runs are in no trend and raise "
+        "no alert. Once it is live, mark it with `failgraph releases ship`."
+        for one in tx.find(Release, team=team, candidate=True)
+    }
 
 
 def summary_of(store: Store, node: RunNode) -> RunSummary:

@@ -37,8 +37,7 @@ from failgraph.memory.runs import require_run, walk_runs
 from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_id
 from failgraph.service.detect.learning import Learner
-from failgraph.service.ingest.cases import Case, teach_matcher
-from failgraph.service.ingest.checking import Checker
+from failgraph.service.ingest.cases import Case, Examiner, teach_matcher
 from failgraph.service.ingest.pipeline import Pipeline, Priority, reopen
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.verdicts import described, restate
@@ -46,6 +45,7 @@ from failgraph.service.investigate.run_views import (
     RunDetail,
     RunPage,
     RunSummary,
+    candidate_notes,
     summarise_runs,
     summary_of,
     view_diagnoses,
@@ -98,6 +98,7 @@ class Runs(TeamScope):
             node = require_run(tx, self._team, run_id)
             run = load_run(tx, node)
             replaced = tx.find(DiagnosisNode, run_id=node.id, current=False, order_by="created_at")
+            note = candidate_notes(tx, self._team).get((node.agent, node.release))
             detail = RunDetail(
                 **dict(summarise_runs(tx, [node])[0]),
                 steps=run.steps,
@@ -109,7 +110,7 @@ class Runs(TeamScope):
                 violations=load_log(tx, node).violations,
                 history=view_diagnoses(tx, replaced),
                 format=run.format,
-                notes=run.notes,
+                notes=[*run.notes, note] if note else run.notes,
                 started_at=run.started_at,
                 ended_at=run.ended_at,
             )
@@ -119,12 +120,11 @@ class Runs(TeamScope):
     @operation("GET", "/runs/{run_id:path}/contrast", "get_contrast")
     def contrast(self, run_id: Name, *, twin: Name | None = None) -> Alignment:
         """The run side by side with a passed run of its task or of the nearest request, or with `twin`."""
-        self._runtime.matcher.refresh(self._team)
         with self._store.read() as tx:
             node = require_run(tx, self._team, run_id)
             run, log, diagnosis = load_run(tx, node), load_log(tx, node), current_diagnosis(tx, node)
-        checker = Checker(self._runtime, self._team)
-        case = Case(checker, run, log)
+        examiner = Examiner(self._runtime, self._team)
+        case = Case(examiner, run, node, log)
         alignment = Alignment(run_id=node.id, step=diagnosis and diagnosis.step)
         twin = twin or (diagnosis.twin_id if diagnosis else None)
         twin = twin or next((found.id for found in closest_twins(case.twins) if found.id != node.id), None)
@@ -132,7 +132,7 @@ class Runs(TeamScope):
             return alignment
         with self._store.read() as tx:
             other = require_run(tx, self._team, twin)
-            passed = checker.analyse(load_run(tx, other))
+            passed = examiner.analyse(load_run(tx, other))
         alignment.twin_id, alignment.twin_external_id = other.id, other.external_id
         alignment.same_task = node.task is not None and (node.agent, node.task) == (other.agent, other.task)
         alignment.rows, alignment.truncated = align(case.analysis, passed, alignment.step or 0)
@@ -178,7 +178,6 @@ class Runs(TeamScope):
         root_cause = self._runtime.redactor().text((root_cause or "").strip())
         if not (root_cause or category or pattern_id or step is not None):
             raise InvalidInput("a correction needs a root cause, a step, a category or a pattern")
-        self._runtime.matcher.refresh(self._team)
         with self._store.read() as reader:
             node = require_run(reader, self._team, run_id)
             run, log = load_run(reader, node), load_log(reader, node)
@@ -187,8 +186,7 @@ class Runs(TeamScope):
             current = current_diagnosis(reader, node)
         if node.outcome == "success":
             raise Conflict(f"run {node.id} passed, so it has no diagnosis to correct")
-        checker = Checker(self._runtime, self._team)
-        case = Case(checker, run, log)
+        case = Case(Examiner(self._runtime, self._team), run, node, log)
         before = current.verdict if current else case.found
         if pattern and not causes:  # only a fix or a rule has kept it
             root_cause = root_cause or pattern.title
@@ -200,6 +198,8 @@ class Runs(TeamScope):
             with recounting(tx, node):
                 node.version += 1
                 node.inferred_failure = node.outcome == "unknown"
+            if node.reading_priority != Priority.SAMPLE:  # without it, the sample's rate would be too low
+                node.reading_priority = None
             self._runtime.matcher.forget(tx, [node.id])
             kept = pattern.id if pattern else _kept_pattern(tx, node, before, verdict)
             case.remember(tx, drafts, node, verdict, kept, author)

@@ -4,19 +4,17 @@ from collections.abc import Iterable
 
 from pydantic import Field
 
-from failgraph.detection import Extraction, explain
+from failgraph.detection import explain
 from failgraph.graph_schema import Category, InvalidInput, Outcome, Record, Rejection, Run, TooLarge, Verdict
 from failgraph.graph_schema.detection import Detection
 from failgraph.graph_schema.verdicts import Certainty
 from failgraph.llm import LlmError
-from failgraph.memory.graph import Graph
 from failgraph.memory.matching import Recognition
 from failgraph.memory.patterns import PatternOutline, outline_patterns
 from failgraph.releases import Fix, list_fixes
 from failgraph.releases.ledger import RelatedFix
-from failgraph.service.detect.learning import Learner
-from failgraph.service.ingest.cases import Case
-from failgraph.service.ingest.checking import Checker, redacted_runs
+from failgraph.service.ingest.cases import Case, Examiner
+from failgraph.service.ingest.checking import redacted_runs
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.investigate.graph import related_fixes
 from failgraph.service.llm_sessions import require_llm
@@ -24,7 +22,6 @@ from failgraph.service.runtime import Runtime
 from failgraph.storage import Reader
 
 MAX_TEXT = 100_000
-_PROBABLY_PASSED = 0.5
 
 
 class Match(Record):
@@ -84,33 +81,13 @@ def triage_runs(
         require_llm(runtime)
         if partial:
             raise InvalidInput("only a finished run can be read")
-    runtime.matcher.refresh(team)
-    triage, checker, patterns = Triage(), Checker(runtime, team), _Patterns(runtime.graph, team)
-    learner = Learner(runtime, team)
+    triage, examiner, patterns = Triage(), Examiner(runtime, team), _Patterns(runtime, team)
     for run in redacted_runs(runtime, items, triage.errors):
-        case = Case(checker, run, partial=partial)
-        detector = learner.detector(run.agent)
-        extraction = Extraction(case.analysis, case.log, detector.blocks)
-        probability, detection = (
-            detector.score(extraction.observed).probability,
-            explain(detector, extraction),
-        )
-        # The signals alone are not calibrated, so only what was learned from this agent can clear a run.
-        probably_passed = detection.basis == "learned" and probability < _PROBABLY_PASSED
+        case = Case(examiner, run, partial=partial)
         finding: Verdict | None = case.found
-        with runtime.store.read() as tx:
-            recognition = runtime.matcher.match(
-                tx,
-                team,
-                run,
-                case.signature,
-                verdict=finding,
-                partial=partial,
-                probably_passed=probably_passed,
-            )
-        notes = run.notes
+        recognition, notes = case.recognition, run.notes
         if read and not recognition.known and run.outcome != "success":
-            finding, recognition, note = _read(runtime, team, case, recognition)
+            finding, recognition, note = _read(runtime, team, case)
             notes = [*notes, note]
         with runtime.store.read() as tx:
             matches = patterns.describe(tx, recognition)
@@ -120,8 +97,8 @@ def triage_runs(
                 place=run.place,
                 outcome=run.outcome,
                 known=recognition.known and bool(matches),
-                failure_probability=probability,
-                detection=detection,
+                failure_probability=case.score.probability,
+                detection=explain(case.detector, case.extraction),
                 matches=matches,
                 finding=finding if finding and finding.fingerprint else None,
                 notes=notes,
@@ -130,22 +107,20 @@ def triage_runs(
     return triage
 
 
-def _read(
-    runtime: Runtime, team: str, case: Case, before: Recognition
-) -> tuple[Verdict | None, Recognition, str]:
+def _read(runtime: Runtime, team: str, case: Case) -> tuple[Verdict | None, Recognition, str]:
     """The reading's verdict, the patterns nearest to its mechanism, and a note on what it said."""
     try:
         reading = case.read()
     except LlmError as error:
-        return case.found, before, f"It could not be read: {error}."
+        return case.found, case.recognition, f"It could not be read: {error}."
     if reading.verdict and reading.verdict.mechanism:
         with runtime.store.read() as tx:
             recognition = runtime.matcher.match_text(tx, team, reading.verdict.mechanism)
         return reading.verdict, recognition, f"Read as failed: {reading.verdict.mechanism}."
     if reading.outcome == "unknown":
-        return case.found, before, f"Its reading cannot tell whether it failed: {reading.reason}"
+        return case.found, case.recognition, f"Its reading cannot tell whether it failed: {reading.reason}"
     finding = case.found if case.run.outcome == "failure" else None
-    return finding, before, f"Read as not failed: {reading.reason}"
+    return finding, case.recognition, f"Read as not failed: {reading.reason}"
 
 
 def triage_text(runtime: Runtime, team: str, text: str) -> Triage:
@@ -157,7 +132,7 @@ def triage_text(runtime: Runtime, team: str, text: str) -> Triage:
     redacted = runtime.redactor().text(text.encode(errors="replace").decode())
     with runtime.store.read() as tx:
         recognition = runtime.matcher.match_text(tx, team, redacted)
-        matches = _Patterns(runtime.graph, team).describe(tx, recognition)
+        matches = _Patterns(runtime, team).describe(tx, recognition)
     return Triage(
         results=[TriageResult(place="text", known=recognition.known and bool(matches), matches=matches)]
     )
@@ -166,8 +141,8 @@ def triage_text(runtime: Runtime, team: str, text: str) -> Triage:
 class _Patterns:
     """Reads each pattern once, however many runs of a request match it."""
 
-    def __init__(self, graph: Graph, team: str) -> None:
-        self._graph, self._team = graph, team
+    def __init__(self, runtime: Runtime, team: str) -> None:
+        self._runtime, self._team = runtime, team
         self._outlines: dict[str, PatternOutline] = {}
         self._fixes: list[Fix] = []
         self._related: dict[str, list[RelatedFix]] = {}
@@ -193,7 +168,7 @@ class _Patterns:
         best = matches[0] if matches and recognition.known else None
         if best and not (best.shared_by or any(fix.state == "held" for fix in best.fixes)):
             if best.pattern_id not in self._related:
-                found_fixes = related_fixes(tx, self._graph, self._team, None, [best.pattern_id])
+                found_fixes = related_fixes(tx, self._runtime, self._team, None, [best.pattern_id])
                 self._related[best.pattern_id] = found_fixes.get(best.pattern_id, [])
             best.related_fixes = self._related[best.pattern_id]
         return matches

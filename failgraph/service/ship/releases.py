@@ -233,7 +233,7 @@ class Releases(TeamScope):
             for risk in report.risks[:_RISKS_WITH_EXAMPLES]:
                 risk.example_runs = [] if risk.shared_by else _examples(tx, history, risk.pattern_id)
             unfixed = {one.pattern_id: one for one in report.risks[:10] if not (one.fix or one.shared_by)}
-            offered = related_fixes(tx, self._runtime.graph, self._team, report.agent, [*unfixed])
+            offered = related_fixes(tx, self._runtime, self._team, report.agent, [*unfixed])
             for pattern_id, fixes in offered.items():
                 unfixed[pattern_id].related_fixes = fixes
         return report
