@@ -45,6 +45,10 @@ class Moments(NamedTuple):
         return max(self.squares / self.runs - self.mean**2, 0) / max(self.runs - 1, 1)
 
 
+def total(shares: Iterable[Share]) -> Share:
+    return Share(*map(sum, zip(Share(0, 0), *shares, strict=True)))
+
+
 def _z(confidence: float) -> float:
     return _NORMAL.inv_cdf((1 + confidence) / 2)
 
@@ -62,12 +66,12 @@ def interval(share: Share, confidence: float = 0.9) -> Interval:
 def clustered(groups: Sequence[Share]) -> Share:
     """The trials of some tasks, as the independent runs that the spread between tasks makes them worth."""
     groups = [group for group in groups if group.runs]
-    total = Share(sum(group.cases for group in groups), sum(group.runs for group in groups))
-    rate, worth = total.rate, float(len(groups))
+    whole = total(groups)
+    rate, worth = whole.rate, float(len(groups))
     if len(groups) > 1 and 0 < rate < 1:
         squares = sum((group.cases - rate * group.runs) ** 2 for group in groups)
-        spread = squares * len(groups) / (len(groups) - 1) / total.runs**2
-        worth = min(rate * (1 - rate) / spread, total.runs) if spread else total.runs
+        spread = squares * len(groups) / (len(groups) - 1) / whole.runs**2
+        worth = min(rate * (1 - rate) / spread, whole.runs) if spread else whole.runs
     return Share(rate * worth, worth)
 
 
@@ -114,12 +118,12 @@ def fisher(before: Share, after: Share) -> float:
     old, runs_before, new, runs_after = map(round, (*before, *after))
     if new * runs_before <= old * runs_after:
         return 1.0
-    total, term = 0.0, _split(new, runs_after, old, runs_before)
-    while term > total * 1e-12:
-        total += term
+    tail, term = 0.0, _split(new, runs_after, old, runs_before)
+    while term > tail * 1e-12:
+        tail += term
         term *= (runs_after - new) * old / ((new + 1) * (runs_before - old + 1))
         new, old = new + 1, old - 1
-    return min(total, 1.0)
+    return min(tail, 1.0)
 
 
 def stratified_fisher(pairs: Iterable[tuple[Share, Share]]) -> float:
@@ -211,5 +215,5 @@ def _split(cases: int, runs: int, other_cases: int, other_runs: int) -> float:
     return exp(ways - _log_choose(runs + other_runs, cases + other_cases))
 
 
-def _log_choose(total: int, chosen: int) -> float:
-    return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)
+def _log_choose(items: int, chosen: int) -> float:
+    return lgamma(items + 1) - lgamma(chosen + 1) - lgamma(items - chosen + 1)

@@ -3,23 +3,33 @@
 The counts are looked at again and again as runs arrive, so every test here is the anytime-valid one.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from failgraph.graph_schema import counted, now, percent, stable_id
 from failgraph.releases import list_fixes
 from failgraph.releases.counts import RECENT_RELEASES, Counts, pooled
 from failgraph.releases.gate import PATTERNS_LEVEL, Gate
 from failgraph.releases.history import History
-from failgraph.releases.queries import Activity, count_matches, read_days, read_history
+from failgraph.releases.queries import count_matches, read_days, read_history
 from failgraph.releases.report import Finding, check_release, report_on
-from failgraph.statistics import Share, anytime
+from failgraph.statistics import Share, anytime, total
 from failgraph.storage import Reader
-from failgraph.storage.models import AlertItem, AlertKind, AnswerNode, MonitorNode, RunNode, Watch
+from failgraph.storage.models import (
+    AlertItem,
+    AlertKind,
+    AnswerNode,
+    MonitorNode,
+    Release,
+    RunNode,
+    Tally,
+    Trigger,
+    Watch,
+)
 
 MOST_ITEMS = 10
 EPISODE = timedelta(days=3)
@@ -34,6 +44,33 @@ _KINDS: dict[str, AlertKind] = {
 }
 
 
+class Activity(NamedTuple):
+    """What it takes to tell that a release has new runs, outcomes, diagnoses or matches."""
+
+    digest: str
+    last_seen: datetime
+    pending: int
+    causes: Counter[str]
+
+
+def read_activity(tx: Reader, team: str, agent: str) -> dict[str, Activity]:
+    """By release, the latest first, without candidates. The runs with no release are under an empty name."""
+    candidates = {node.name for node in tx.find(Release, team=team, agent=agent, candidate=True)}
+    by_release = defaultdict(list)
+    for tally in tx.find(Tally, team=team, agent=agent, order_by="last_seen", descending=True):
+        if tally.release not in candidates:
+            by_release[tally.release or ""].append(tally)
+    found, monitors = {}, [(one.id, one.revision) for one in tx.find(MonitorNode, team=team, agent=agent)]
+    for release, own in by_release.items():
+        causes = Counter[str]()
+        for tally in own:
+            causes.update({name: seen.runs for name, seen in tally.causes.items()})
+        totals = sorted((each.id, each.runs, each.passed, each.failed, each.pending) for each in own)
+        digest = stable_id("counts", totals, sorted(causes.items()), *monitors)
+        found[release] = Activity(digest, own[0].last_seen, sum(each.pending for each in own), causes)
+    return found
+
+
 @dataclass
 class Scan:
     """One look at an agent. A source notes in `watch` what it has announced, and the caller saves that."""
@@ -45,6 +82,9 @@ class Scan:
     @cached_property
     def history(self) -> History:
         return read_history(self.tx, self.watch.team, self.watch.agent, tasks_of=None)
+
+    def monitors(self, alert: Trigger) -> list[MonitorNode]:
+        return self.tx.find(MonitorNode, team=self.watch.team, agent=self.watch.agent, alert=alert)
 
     def is_unreported(self, *subject: object) -> bool:
         """True only the first time that it is asked of a subject."""
@@ -61,21 +101,13 @@ class Scan:
 
 def _new_patterns(scan: Scan) -> Iterator[AlertItem]:
     """By root cause, so that neither a merge nor a split makes an old failure new."""
-    known, runs = (
-        set(scan.watch.causes),
-        sum((each.causes for each in scan.activity.values()), Counter[str]()),
-    )
-    found = []
+    known, found = set(scan.watch.causes), []
+    runs = sum((each.causes for each in scan.activity.values()), Counter[str]())
     for name, causes in scan.history.causes.items():
         ids = {cause.id for cause in causes}
-        if (
-            ids.isdisjoint(known)
-            and (count := sum(runs[each] for each in ids))
-            and name not in scan.history.muted
-        ):
-            first = [release for release, each in scan.activity.items() if not ids.isdisjoint(each.causes)][
-                -1
-            ]
+        count = sum(runs[each] for each in ids)
+        if count and ids.isdisjoint(known) and name not in scan.history.muted:
+            *_, first = (release for release, each in scan.activity.items() if ids & each.causes.keys())
             found.append((count, name, first))
     scan.watch.causes = sorted(known.union(runs))
     for count, name, release in sorted(found, reverse=True):
@@ -92,16 +124,13 @@ def _new_patterns(scan: Scan) -> Iterator[AlertItem]:
 
 
 def _failed_gates(scan: Scan) -> Iterator[AlertItem]:
-    changed = [
-        name for name, each in scan.activity.items() if name and each.digest != scan.watch.counts.get(name)
-    ]
+    seen = scan.watch.counts
+    changed = [name for name, each in scan.activity.items() if name and each.digest != seen.get(name)]
     for release in changed[:_MOST_RELEASES]:
         for environment in scan.history.releases.get(release, {}):
             report = check_release(scan.history, release, environment=environment, test=anytime)
-            blocking, subject = (
-                [each for each in report.findings if each.blocking],
-                (release, report.environment),
-            )
+            blocking = [each for each in report.findings if each.blocking]
+            subject = release, report.environment
             if blocking and scan.is_unreported(*subject):
                 title = f"Release {release}" + f" in {environment}" * bool(environment)
                 detail = f"{report.summary} {'; '.join(finding.title for finding in blocking[:3])}"
@@ -136,63 +165,42 @@ def _rise(scan: Scan, finding: Finding, release: str | None, environment: str | 
         )
 
 
-def _monitors(scan: Scan) -> Iterator[AlertItem]:
-    for monitor in scan.tx.find(MonitorNode, team=scan.watch.team, agent=scan.watch.agent):
-        if monitor.alert != "never":
-            yield from (_first_matches if monitor.alert == "match" else _rises)(scan, monitor)
-
-
-def _first_matches(scan: Scan, monitor: MonitorNode) -> Iterator[AlertItem]:
+def _first_matches(scan: Scan) -> Iterator[AlertItem]:
     """Once for each release, among the runs that came after the monitor."""
-    shares = count_matches(scan.tx, monitor, RunNode.release, RunNode.received_at > monitor.created_at)
-    for (release, is_new), share in shares.items():
-        is_shipped = (release or "") in scan.activity
-        if is_new and share.cases and is_shipped and scan.is_unreported(monitor.id, release):
-            detail = f"Matched {counted(int(share.cases), 'run')}" + f" of {release}" * bool(release) + "."
-            yield AlertItem(
-                kind="monitor.matched",
-                monitor_id=monitor.id,
-                title=monitor.name,
-                release=release,
-                detail=detail,
-            )
+    for monitor in scan.monitors("match"):
+        shares = count_matches(scan.tx, monitor, RunNode.release, RunNode.received_at > monitor.created_at)
+        for (release, is_new), share in shares.items():
+            if is_new and share.cases and scan.is_unreported(monitor.id, release):
+                runs = counted(int(share.cases), "run") + f" of {release}" * bool(release)
+                yield AlertItem(
+                    kind="monitor.matched",
+                    monitor_id=monitor.id,
+                    title=monitor.name,
+                    release=release,
+                    detail=f"Matched {runs}.",
+                )
 
 
-def _rises(scan: Scan, monitor: MonitorNode) -> Iterator[AlertItem]:
-    """The last two days against the weeks before, and the newest release against those before it."""
-    shares = count_matches(scan.tx, monitor, RunNode.release, AnswerNode.day)
-    cells = [(release, date.fromisoformat(day), share) for (release, day), share in shares.items()]
-    cells = [cell for cell in cells if (cell[0] or "") in scan.activity]
+def _rising_matches(scan: Scan) -> Iterator[AlertItem]:
+    """The newest release against those before it, and the last two days against the weeks before."""
     first = now().date() - timedelta(days=TRAFFIC_DAYS - 1)
     start = first - timedelta(weeks=TRAFFIC_WEEKS)
-    *earlier, newest = ["", *(name for name in scan.history.order if name in scan.activity)][
-        -RECENT_RELEASES - 1 :
-    ]
-    comparisons = {
-        f"in {newest}": [
-            _total(share for name, _, share in cells if name in side) for side in (earlier, [newest])
-        ],
-        "in the last two days": [
-            _total(share for _, day, share in cells if since <= day < until)
-            for since, until in ((start, first), (first, date.max))
-        ],
-    }
-    for where, (before, after) in comparisons.items():
-        if anytime(before, after) <= PATTERNS_LEVEL and scan.begins_episode(monitor.id):
-            detail = f"Went from {percent(before.rate)} to {percent(after.rate)} {where}, beyond chance."
-            yield AlertItem(kind="monitor.rose", monitor_id=monitor.id, title=monitor.name, detail=detail)
+    *earlier, newest = ["", *(name for name in scan.history.order if name in scan.activity)]
+    for monitor in scan.monitors("rise"):
+        by_release = count_matches(scan.tx, monitor, RunNode.release)
+        by_day = count_matches(scan.tx, monitor, AnswerNode.day)
+        weeks = [day for (day,) in by_day if str(start) <= day < str(first)]
+        for where, shares, sides in (
+            (f"in {newest}", by_release, (earlier[-RECENT_RELEASES:], [newest])),
+            ("in the last two days", by_day, (weeks, [day for (day,) in by_day if day >= str(first)])),
+        ):
+            before, after = (total(shares.get((name,), Share(0, 0)) for name in side) for side in sides)
+            if anytime(before, after) <= PATTERNS_LEVEL and scan.begins_episode(monitor.id):
+                detail = f"Went from {percent(before.rate)} to {percent(after.rate)} {where}, beyond chance."
+                yield AlertItem(kind="monitor.rose", monitor_id=monitor.id, title=monitor.name, detail=detail)
 
 
-def _total(shares: Iterable[Share]) -> Share:
-    return Share(*map(sum, zip(Share(0, 0), *shares, strict=True)))
-
-
-SOURCES: list[Callable[[Scan], Iterator[AlertItem]]] = [
-    _new_patterns,
-    _failed_gates,
-    _live_traffic,
-    _monitors,
-]
+SOURCES = _new_patterns, _failed_gates, _live_traffic, _first_matches, _rising_matches
 """A new kind of alert is one more of these, with its phrase in `headline_of` and its label in `payloads`."""
 
 
@@ -233,16 +241,10 @@ def headline_of(agent: str, items: Sequence[AlertItem]) -> str:
 def weekly_digest(scan: Scan, monday: date) -> tuple[str, list[AlertItem]] | None:
     """A headline and the commonest patterns. None when neither that week nor the one before had runs."""
     team, agent = scan.watch.team, scan.watch.agent
-    days = read_days(scan.tx, team, agent, monday - timedelta(days=8))
-    week, before = (
-        pooled(
-            counts
-            for day, parts in days.items()
-            if (day - monday).days // 7 == ago
-            for counts in parts.values()
-        )
-        for ago in (0, -1)
-    )
+    weeks: dict[int, list[Counts]] = defaultdict(list)
+    for day, parts in read_days(scan.tx, team, agent, monday - timedelta(days=8)).items():
+        weeks[(day - monday).days // 7] += parts.values()
+    week, before = pooled(weeks[0]), pooled(weeks[-1])
     if not (week.runs or before.runs):
         return None
     ranked = [name for name, _ in week.patterns.most_common() if name not in scan.history.muted]

@@ -28,13 +28,6 @@ class Sender(NamedTuple):
     """Where the pages are, for links."""
 
 
-class _Claim(NamedTuple):
-    delivery_id: str
-    attempt: int
-    alert: AlertNode
-    destination: DestinationNode
-
-
 def enqueue(tx: Writer, alert: AlertNode, destinations: Sequence[DestinationNode]) -> list[DeliveryNode]:
     deliveries = [
         DeliveryNode(
@@ -50,12 +43,7 @@ def enqueue(tx: Writer, alert: AlertNode, destinations: Sequence[DestinationNode
         for destination in destinations
     ]
     tx.put(alert, *deliveries)
-    old = [
-        each.id for each in tx.find(AlertNode, team=alert.team, created_at=Below(now() - KEPT), limit=_BATCH)
-    ]
-    if old:
-        tx.delete(DeliveryNode, [delivery.id for delivery in tx.find(DeliveryNode, alert_id=old)])
-        tx.delete(AlertNode, old)
+    tx.delete_where(AlertNode, team=alert.team, created_at=Below(now() - KEPT))  # and so their deliveries
     return deliveries
 
 
@@ -88,48 +76,32 @@ def last_error(tx: Reader, destination: DestinationNode) -> str | None:
     return max(ended, key=lambda attempt: attempt.at).error if ended else None
 
 
-def deliver(sender: Sender, delivery: DeliveryNode) -> bool:
-    """False when another process has claimed it first."""
-    store, team = sender.store, delivery.team
-    patience = timedelta(seconds=_CLAIM_TIMEOUTS * sender.timeout)
-    with store.write(team) as tx:
-        claim = _claim(tx, delivery, patience)
-    if claim is None:
-        return False
-    attempt, wait = _post(claim.destination, claim.alert, sender)
-    with store.write(team) as tx:
-        _record(tx, claim, attempt, wait)
+def deliver(sender: Sender, seen: DeliveryNode) -> bool:
+    """False when another process has claimed it first, or it has nowhere to go."""
+    with sender.store.write(seen.team) as tx:
+        claimed = tx.get(DeliveryNode, seen.id)
+        if claimed is None or claimed.state != "pending" or len(claimed.attempts) != len(seen.attempts):
+            return False
+        alert, destination = tx.get(AlertNode, seen.alert_id), tx.get(DestinationNode, seen.destination_id)
+        if not (alert and destination) or (destination.disabled and alert.type != "test"):
+            claimed.state = "failed"
+            claimed.attempts.append(Attempt(error="the destination was removed or switched off"))
+            tx.put(claimed)
+            return False
+        claimed.due_at = now() + timedelta(seconds=_CLAIM_TIMEOUTS * sender.timeout)
+        claimed.attempts.append(Attempt(error=_UNDER_WAY))
+        tx.put(claimed)
+    attempt, wait = _post(destination, alert, sender)
+    with sender.store.write(seen.team) as tx:
+        if delivery := tx.get(DeliveryNode, seen.id):
+            delivery.attempts[len(seen.attempts)] = attempt
+            _settle(delivery, attempt, wait, retry=alert.type != "test")
+            tx.put(delivery)
+        destination = tx.get(DestinationNode, destination.id)
+        if destination and (attempt.status == _GONE or (destination.disabled and not attempt.error)):
+            destination.disabled = attempt.status == _GONE
+            tx.put(destination)
     return True
-
-
-def _claim(tx: Writer, seen: DeliveryNode, patience: timedelta) -> _Claim | None:
-    delivery = tx.get(DeliveryNode, seen.id)
-    if delivery is None or delivery.state != "pending" or len(delivery.attempts) != len(seen.attempts):
-        return None
-    alert, destination = (
-        tx.get(AlertNode, delivery.alert_id),
-        tx.get(DestinationNode, delivery.destination_id),
-    )
-    if alert is None or destination is None:
-        delivery.state = "failed"
-        delivery.attempts.append(Attempt(error="the destination was removed"))
-        tx.put(delivery)
-        return None
-    delivery.due_at = now() + patience
-    delivery.attempts.append(Attempt(error=_UNDER_WAY))
-    tx.put(delivery)
-    return _Claim(seen.id, len(delivery.attempts) - 1, alert, destination)
-
-
-def _record(tx: Writer, claim: _Claim, attempt: Attempt, wait: int) -> None:
-    if delivery := tx.get(DeliveryNode, claim.delivery_id):
-        delivery.attempts[claim.attempt] = attempt
-        _settle(delivery, attempt, wait, retry=claim.alert.type != "test")
-        tx.put(delivery)
-    destination = tx.get(DestinationNode, claim.destination.id)
-    if destination and (attempt.status == _GONE or (destination.disabled and not attempt.error)):
-        destination.disabled = attempt.status == _GONE
-        tx.put(destination)
 
 
 def _settle(delivery: DeliveryNode, attempt: Attempt, wait: int, retry: bool) -> None:

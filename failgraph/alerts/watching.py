@@ -7,10 +7,18 @@ written with the alert. So a crash loses nothing, and ingest does no work for al
 from collections.abc import Iterable
 from datetime import date, timedelta
 
-from failgraph.alerts.findings import MOST_ITEMS, Scan, find_items, headline_of, urgency, weekly_digest
+from failgraph.alerts.findings import (
+    MOST_ITEMS,
+    Activity,
+    Scan,
+    find_items,
+    headline_of,
+    read_activity,
+    urgency,
+    weekly_digest,
+)
 from failgraph.alerts.outbox import enqueue, wants
 from failgraph.graph_schema import now, stable_id
-from failgraph.releases.queries import Activity, read_activity
 from failgraph.storage import Reader, Store
 from failgraph.storage.models import Agent, AlertItem, AlertNode, AlertType, DestinationNode, Watch
 
@@ -39,12 +47,8 @@ def _look_at(store: Store, agent: Agent, quiet: timedelta | None, silent: bool) 
             watch.busy_since = watch.held_until = None
             items = find_items(Scan(tx, watch, activity))
         if items and not silent and (kind := items[0].kind):
-            if (
-                quiet
-                and watch.last_alert_at
-                and now() - watch.last_alert_at < quiet
-                and urgency(kind) >= urgency(watch.last_kind)
-            ):
+            is_recent = quiet and watch.last_alert_at and now() - watch.last_alert_at < quiet
+            if quiet and is_recent and urgency(kind) >= urgency(watch.last_kind):
                 # It stays new, and goes out with whatever else the quiet time brings.
                 watch = before.model_copy(update={"held_until": now() + min(quiet, _LONGEST_BURST)})
             else:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_settings import SettingsConfigDict
 
+from failgraph.fixes.cases import with_steps
 from failgraph.fixes.edits import Edit
 from failgraph.graph_schema import InvalidInput, Run, Step, ToolSpec
 from failgraph.llm import LlmError, LlmSettings
@@ -51,8 +52,7 @@ class Config:
         if prompt is not None and prompt != run.system_prompt:
             opening = next((place for place, step in enumerate(steps) if step.role != "system"), len(steps))
             steps = [Step(index=1, role="system", content=prompt), *steps[opening:]]
-            steps = [step.model_copy(update={"index": index}) for index, step in enumerate(steps, 1)]
-        return run.model_copy(update={"model": self.model or run.model, "steps": steps, "tools": tools})
+        return with_steps(run, steps).model_copy(update={"model": self.model or run.model, "tools": tools})
 
 
 class Answer(NamedTuple):

@@ -46,6 +46,7 @@ _LIKE_REQUEST = 0.3
 _OF_PATTERN = (
     "title", "category", "certainty", "root_cause", "suggested_fix", "runs", "first_release", "last_release",
 )  # fmt: skip
+_HEADING = re.compile(r"#{1,6} .+|</?[\w-]+>|\*\*[^*.!?]+\*\*:?|[^.!?]{1,60}:")
 _FIX_STATES = {"did_not_work": "did not work", "regressed": "held, and then the failure came back"}
 
 
@@ -91,6 +92,7 @@ class Brief(Record):
     held_elsewhere: list[Fix] = Field(default_factory=list)
     """For the same mechanism, in other agents."""
     proposal: ProposedFix | None = None
+    """The latest that was proved, or else the latest."""
     commands: list[str]
     """Shell lines that find a fix, verify it and record it."""
 
@@ -103,14 +105,14 @@ def write_brief(
     case = make_case(tx, node, effects) if node else None
     agent = node.agent if node else next(iter(pattern.agents), None)
     held = [fix for fix in list_fixes(tx, within.team, agent=agent) if fix.state == "held" and fix.changes]
-    proposals = list_proposals(tx, pattern.id, agent)
+    proposals = [one for one in list_proposals(tx, pattern.id, agent) if not one.shipped_in]
     brief = Brief(
         **{name: getattr(pattern, name) for name in _OF_PATTERN},
         pattern_id=pattern.id,
         agent=agent,
         held_lines=[line for fix in held if fix.changes for line in fix.changes.prompt_added],
         fixes=list_fixes(tx, within.team, agent=within.filters.get("agent"), pattern_ids=[pattern.id]),
-        proposal=next((one for one in proposals if not one.shipped_in), None),
+        proposal=max(proposals, key=lambda one: one.verdict == "proved", default=None),
         commands=list(_commands(pattern.id, agent, bool(case and not case.whole_only))),
     )
     if node and diagnosis and case:
@@ -132,7 +134,7 @@ def _add_example(tx: Reader, brief: Brief, node: RunNode, verdict: Verdict, case
     brief.what_happened, brief.failed = verdict.root_cause, _excerpt(node.id, run, verdict.step)
     expected = expected_of(case) or ([contrast.passed.summary] if contrast else [])
     brief.expected = [clipped(line, 500) for line in expected[:_MOST_FIXES]]
-    names = [name for name in (case.faulty_tool, *(call.name for call in case.did.tool_calls)) if name]
+    names = case.tools_at_fault
     if contrast and contrast.twin_id and (twin := load_runs(tx, [contrast.twin_id]).get(contrast.twin_id)):
         brief.passed = _excerpt(contrast.twin_id, twin, contrast.passed.step)
         brief.same_task = contrast.against == "task"
@@ -200,14 +202,11 @@ def _prompt_lines(embedder: Embedder, brief: Brief, case: Case, mechanism: str |
     prompt = case.run.system_prompt
     lines, heading = {}, ""
     for number, line in enumerate(map(str.strip, prompt.splitlines()), 1):
-        if is_heading(line) and not (heading and line.endswith(":")):
+        if _HEADING.fullmatch(line) and not (heading and line.endswith(":")):
             heading = line.strip("#*:<> ")
         elif len(words(line)) > 2 or not line.isascii():
             lines[number] = line, f"{heading}: {line}" if heading else line
-    tools = [
-        " ".join(name_words(name))
-        for name in {case.faulty_tool or "", *(c.name for c in case.did.tool_calls)}
-    ]
+    tools = [" ".join(name_words(name)) for name in case.tools_at_fault]
     about = " ".join([*sorted(tools), mechanism or "", brief.root_cause.replace("_", " ")])
     wanted = stems(about)
     numbers = sorted(lines, key=lambda number: -len(wanted & stems(lines[number][1])))[:_MOST_EMBEDDED]
@@ -219,10 +218,6 @@ def _prompt_lines(embedder: Embedder, brief: Brief, case: Case, mechanism: str |
     scores |= {n: 2.0 for n, (line, _) in lines.items() if any(q in line or line in q for q in quotes)}
     best = sorted((n for n in scores if scores[n] >= floor), key=lambda n: -scores[n])[:_MOST_LINES]
     return [PromptLine(number=number, text=clipped(lines[number][0], 500)) for number in sorted(best)]
-
-
-def is_heading(line: str) -> bool:
-    return bool(re.fullmatch(r"#{1,6} .+|</?[\w-]+>|\*\*[^*.!?]+\*\*:?|[^.!?]{1,60}:", line))
 
 
 def _commands(pattern_id: str, agent: str | None, replayable: bool) -> Iterator[str]:

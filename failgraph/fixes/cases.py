@@ -147,6 +147,11 @@ def write_file(path: Path, text: str) -> None:
         raise InvalidInput(f"cannot write {path}: {error.strerror}") from None
 
 
+def with_steps(run: Run, steps: Iterable[Step]) -> Run:
+    numbered = [step.model_copy(update={"index": index}) for index, step in enumerate(steps, 1)]
+    return run.model_copy(update={"steps": numbered})
+
+
 def calls_in(steps: Iterable[Step]) -> list[ToolCall]:
     return [call for step in steps for call in step.tool_calls]
 

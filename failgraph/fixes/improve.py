@@ -66,9 +66,8 @@ class _Trial:
 
     @property
     def is_flawless(self) -> bool:
-        return not self.failed.unproved("candidate") and self.passed.unproved(
-            "candidate"
-        ) <= self.passed.unproved("old")
+        is_harmless = self.passed.unproved("candidate") <= self.passed.unproved("old")
+        return is_harmless and not self.failed.unproved("candidate")
 
     def lines(self) -> Iterator[str]:
         for kind, part in (("failed", self.failed), ("passed", self.passed)):
@@ -137,9 +136,8 @@ class Search:
             history += trial.lines()
             if trial.is_flawless:
                 break
-        result = self._conclude(
-            replayer, max(trials, key=lambda t: (t.may_win, t.gain, -len(t.edit.text)), default=None)
-        )
+        best = max(trials, key=lambda trial: (trial.may_win, trial.gain, -len(trial.edit.text)), default=None)
+        result = self._conclude(replayer, best)
         result.attempts, result.cost = attempts, replayer.meter.total(prices)
         result.notes = [*self._dataset.step_notes(), *replayer.notes(trials[-1].failed if trials else None)]
         return result
@@ -155,10 +153,8 @@ class Search:
             return result
         result.edit, result.diff = best.edit, best.edit.diff(self._config)
         if not self.unseen.failed:
-            result.verdict, result.summary = (
-                "unproved",
-                "No failed run of another task is left to test it on.",
-            )
+            result.verdict = "unproved"
+            result.summary = "No failed run of another task is left to test it on."
             return result
         test = self._try(replayer, self.unseen, best.edit)
         result.unseen, result.passed = test.failed.rates, test.passed.rates
@@ -178,12 +174,8 @@ class Search:
 
         def accept(reply: _Written) -> Edit:
             line = lines[reply.line - 1] if 0 < reply.line <= len(lines) and not reply.tool else None
-            return Edit(
-                text=reply.text,
-                tool=reply.tool or None,
-                line=line or None,
-                replaces=reply.replace and bool(line),
-            )
+            replaces = reply.replace and bool(line)
+            return Edit(text=reply.text, tool=reply.tool or None, line=line or None, replaces=replaces)
 
         def material(room: int) -> str:
             return _material(self._brief, self._config, self.seen.failed[:_CASES_SHOWN], history, room)
@@ -199,12 +191,9 @@ def split_by_task(dataset: Dataset) -> tuple[Dataset, Dataset]:
     searched: set[str] = set()
     for side, least in ((failed, 1), (passed, 0)):
         tasks = {case.task for case in side}
-        free = sorted(
-            tasks - ({case.task for case in failed} if side is passed else set()),
-            key=lambda task: stable_id("", task),
-        )
+        free = tasks - {case.task for case in failed} if side is passed else tasks
         wanted = max(len(tasks) // _SEARCH_SHARE, least) - len(tasks & searched)
-        searched.update(free[: max(wanted, 0)])
+        searched.update(sorted(free, key=lambda task: stable_id("", task))[: max(wanted, 0)])
 
     def part(seen: bool) -> Dataset:
         own = [[case for case in side if (case.task in searched) == seen] for side in (failed, passed)]
@@ -218,22 +207,16 @@ def _material(brief: Brief, config: Run, cases: Sequence[Case], history: Sequenc
     numbered = [
         f"{n}: {as_data(line)}" for n, line in enumerate(config.system_prompt.splitlines(), 1) if line.strip()
     ]
-    bearing = {as_data(line.text) for line in brief.prompt_lines}
+    texts = {as_data(line.text) for line in brief.prompt_lines}
+    bearing = [line for line in numbered if line.partition(": ")[2] in texts]
+    elsewhere = [as_data(fix.description, 700) for fix in brief.held_elsewhere]
     parts = [
         section("The mistake", [as_data(brief.title, 300)], room // 20),
         section("Prompt", numbered, room // 3),
-        section(
-            "Prompt lines that may bear on it",
-            [n for n in numbered if n.partition(": ")[2] in bearing],
-            room // 16,
-        ),
+        section("Prompt lines that may bear on it", bearing, room // 16),
         section("Lines that must stay", [as_data(line) for line in brief.held_lines], room // 20),
         tools_section(config.tools, room // 10, described=400),
-        section(
-            "Fixes that held for this mistake in other agents",
-            [as_data(fix.description, 700) for fix in brief.held_elsewhere],
-            room // 20,
-        ),
+        section("Fixes that held for this mistake in other agents", elsewhere, room // 20),
     ]
     earlier = section("Earlier edits", history, room // 8)
     share = (room - sum(map(len, parts)) - len(earlier)) // len(cases)

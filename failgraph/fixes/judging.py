@@ -8,7 +8,7 @@ from pydantic import Field
 from failgraph.analysis import Analysis
 from failgraph.checks import check_run
 from failgraph.checks.cel import CelSandbox
-from failgraph.fixes.cases import Case, any_equal
+from failgraph.fixes.cases import Case, any_equal, with_steps
 from failgraph.graph_schema import Category, Evaluation, Knowledge, Run, Step, ToolCall, one_line
 from failgraph.llm import Question, RejectedReply, Reply, Session
 from failgraph.llm.material import DATA_NOTICE, as_data, section, shortened, whole_run
@@ -64,9 +64,8 @@ def check_step(case: Case, failed: bool, asked: Run, answer: Step, sandbox: CelS
     """Of `answer`, the next step of `asked`."""
     then, now = _continued(case, case.run, case.did), _continued(case, asked, answer)
     did, step = then.steps[-1], now.steps[-1]
-    if not failed and (
-        same_calls(step.tool_calls, did.tool_calls) if did.tool_calls else same_words(step, did)
-    ):
+    is_same = same_calls(step.tool_calls, did.tool_calls) if did.tool_calls else same_words(step, did)
+    if is_same and not failed:
         return Checked(Judgement("right", "The passed run did the same."))
     if failed and (repeats_call(case, step.tool_calls) or same_words(did, step)):
         return Checked(Judgement("repeat", "It is the recorded step again."))
@@ -112,8 +111,8 @@ def told(violation: Evaluation) -> str:
 
 
 def _continued(case: Case, run: Run, step: Step) -> Analysis:
-    steps = [*run.steps, step.model_copy(update={"index": len(run.steps) + 1})]
-    return case.analyse(run.model_copy(update={"steps": steps, "expected": None}), partial=True)
+    continued = with_steps(run, [*run.steps, step])
+    return case.analyse(continued.model_copy(update={"expected": None}), partial=True)
 
 
 def _unsupplied(case: Case, analysis: Analysis) -> set[str]:
@@ -142,9 +141,8 @@ def read_steps(
             f"{number}. {shortened(' THEN '.join(as_data(step_text(step)) for step in steps), share - 50)}"
             for number, steps in enumerate(continuations, 1)
         ]
-        rest = section("What is known", known_of(case, failed), room // 8) + section(
-            "Continuations", lines, room
-        )
+        rest = section("What is known", known_of(case, failed), room // 8)
+        rest += section("Continuations", lines, room)
         return whole_run(before, room - len(rest)) + "\n\n" + rest
 
     def accept(reply: _Marks) -> list[Judgement]:
@@ -175,15 +173,13 @@ def expected_of(case: Case) -> list[str]:
         return lines + [f"The answer key answers: {key.answer}"] * bool(key.answer)
     if not case.twin:
         return []
-    changes = ", ".join(map(call_text, changes_in(case, case.run.model_copy(update={"steps": case.twin}))))
+    changes = ", ".join(map(call_text, changes_in(case, case.twin)))
     lines = [f"A passed run of the same task changed {'only this: ' + changes if changes else 'nothing'}."]
     return lines + [f"Its next new call was {call_text(call)}." for call in case.right_calls]
 
 
-def changes_in(case: Case, run: Run) -> list[ToolCall]:
-    steps = [step.model_copy(update={"index": index}) for index, step in enumerate(run.steps, 1)]
-    calls = case.analyse(run.model_copy(update={"steps": steps})).calls
-    return [call.request for call in calls if call.changes_state]
+def changes_in(case: Case, steps: Sequence[Step]) -> list[ToolCall]:
+    return [call.request for call in case.analyse(with_steps(case.run, steps)).calls if call.changes_state]
 
 
 def call_text(call: ToolCall) -> str:

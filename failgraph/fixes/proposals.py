@@ -1,7 +1,7 @@
 """Keep a proposed fix on its pattern, and enter it in the ledger when a release ships with it."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
 
@@ -10,9 +10,9 @@ from failgraph.fixes.report import Cost, Rates
 from failgraph.graph_schema import Record, Run, counted, stable_id
 from failgraph.memory.agents import require_agent
 from failgraph.memory.patterns import require_pattern
-from failgraph.releases import record_fix
+from failgraph.releases import delete_fix, record_fix
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import Pattern, ProposalNode, Release, RunNode
+from failgraph.storage.models import FixNode, Pattern, ProposalNode, Release, RunNode
 
 
 class Attempt(Record):
@@ -95,17 +95,21 @@ def _view(node: ProposalNode) -> ProposedFix:
 
 def take_up_proposals(tx: Writer, node: RunNode, run: Run) -> None:
     """Record each proposed edit that this run has as a fix, if its release has shipped."""
-    if not node.release:
-        return
-    for proposal in tx.find(ProposalNode, team=node.team, agent=node.agent):
+    for proposal in tx.find(ProposalNode, team=node.team, agent=node.agent) if node.release_id else ():
         edit = None if proposal.shipped_in else _view(proposal).edit
-        if (
-            edit
-            and edit.is_in(run)
-            and (release := tx.get(Release, node.release_id or ""))
-            and not release.candidate
-        ):
+        release = tx.get(Release, node.release_id or "")
+        if edit and release and not release.candidate and edit.is_in(run):
             pattern = require_pattern(tx, node.team, proposal.pattern_id)
-            record_fix(tx, pattern, agent=node.agent, release=node.release, description=str(edit))
-            proposal.shipped_in = node.release
+            record_fix(tx, pattern, agent=node.agent, release=release.name, description=str(edit))
+            proposal.shipped_in = release.name
             tx.put(proposal)
+
+
+def give_back_proposals(tx: Writer, release: Release) -> None:
+    """The release has not shipped after all, so its edits wait for the one that does."""
+    own: dict[str, Any] = {"team": release.team, "agent": release.agent}
+    for proposal in tx.find(ProposalNode, shipped_in=release.name, **own):
+        for fix in tx.find(FixNode, release=release.name, description=str(_view(proposal).edit), **own):
+            delete_fix(tx, release.team, fix.id)
+        proposal.shipped_in = None
+        tx.put(proposal)

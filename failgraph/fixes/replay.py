@@ -189,9 +189,8 @@ class Replayer:
         keys, readings = sorted(open_steps), dict[tuple[str, ...], Judgement]()
         for start in range(0, len(keys), READ_AT_ONCE):
             part = keys[start : start + READ_AT_ONCE]
-            readings |= dict(
-                zip(part, self.read(case, failed, case.run, [[open_steps[k]] for k in part]), strict=False)
-            )
+            marks = self.read(case, failed, case.run, [[open_steps[key]] for key in part])
+            readings |= zip(part, marks, strict=False)
         for (answers, _, step), one in zip(answered, checked, strict=True):
             strays = not failed and bool(step.tool_calls or case.did.tool_calls)
             otherwise = Judgement("harm", "It leaves the course of the passed run.") if strays else None

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self
-from xml.etree.ElementTree import Element, SubElement
 
 from pydantic import Field
 
 from failgraph.fixes.cases import Case
 from failgraph.fixes.judging import Judgement, shown
 from failgraph.graph_schema import InvalidInput, Record, Step, counted, one_line, printable
-from failgraph.releases.rendering import junit_document
-from failgraph.statistics import Share, clustered, interval, stratified_fisher
-
-ReplayVerdict = Literal["pass", "fail", "insufficient_data"]
+from failgraph.releases.gate import GateVerdict
+from failgraph.releases.rendering import JunitCase, junit
+from failgraph.statistics import Share, clustered, interval, stratified_fisher, total
 
 _FEW_CASES = 3
 _CONFIGS = ("old config", "candidate")
@@ -30,9 +28,9 @@ class Rate(Record):
 
     @classmethod
     def of(cls, cases: Sequence[Share]) -> Self:
-        total = Share(sum(case.cases for case in cases), sum(case.runs for case in cases))
+        whole = total(cases)
         low, high = interval(clustered(cases), 0.95)
-        return cls(count=int(total.cases), trials=int(total.runs), rate=total.rate, low=low, high=high)
+        return cls(count=int(whole.cases), trials=int(whole.runs), rate=whole.rate, low=low, high=high)
 
     def __str__(self) -> str:
         if not self.trials:
@@ -159,7 +157,7 @@ class Limits(Record):
 class ReplayReport(Record):
     pattern_id: str | None
     title: str
-    verdict: ReplayVerdict
+    verdict: GateVerdict
     summary: str
     failed: Comparison
     passed: Comparison
@@ -182,31 +180,23 @@ class ReplayReport(Record):
 
     def junit(self) -> str:
         """The verdict is one test. Each run is another, which fails only when the verdict does."""
-        subject = printable(one_line(self.pattern_id or self.title))
-        suite = Element("testsuite", name=f"failgraph replay {subject}")
-        classname = f"failgraph.replay.{subject}"
-        test = SubElement(suite, "testcase", classname=classname, name=printable(one_line(self.title)))
-        if self.verdict != "pass":
-            tag = "failure" if self.verdict == "fail" else "skipped"
-            SubElement(test, tag, message=printable(self.summary))
-        SubElement(test, "system-out").text = printable("\n".join(self.lines()))
+        subject = one_line(self.pattern_id or self.title)
+        cases = [JunitCase(one_line(self.title), "\n".join(self.lines()), self.verdict, self.summary)]
         for kind, part in (("failed", self.failed), ("passed", self.passed)):
             for case in part.cases:
-                name = printable(f"{kind} run {case.name} ({case.run_id})")
-                test = SubElement(suite, "testcase", classname=classname, name=name)
                 new, old = case.candidate.surely, case.old.surely
                 counts = f"{new.cases} of {new.runs} wrong, against {old.cases} of {old.runs}"
-                if self.verdict == "fail" and new.cases > (old.cases if kind == "passed" else 0):
-                    SubElement(test, "failure", message=counts)
-                elif not case.candidate.good:
-                    SubElement(test, "skipped", message=counts)
                 steps = [f"{times} x {step}" for step, times in case.candidate.steps.items()]
                 text = "\n".join([counts, f"recorded: {case.recorded}", *steps])
-                SubElement(test, "system-out").text = printable(text)
-        return junit_document(suite)
+                fails = self.verdict == "fail" and new.cases > (old.cases if kind == "passed" else 0)
+                verdict: GateVerdict = (
+                    "fail" if fails else "pass" if case.candidate.good else "insufficient_data"
+                )
+                cases.append(JunitCase(f"{kind} run {case.name} ({case.run_id})", text, verdict, counts))
+        return junit(f"failgraph replay {subject}", f"failgraph.replay.{subject}", cases)
 
 
-def decide(failed: Comparison, passed: Comparison, limits: Limits) -> tuple[ReplayVerdict, str]:
+def decide(failed: Comparison, passed: Comparison, limits: Limits) -> tuple[GateVerdict, str]:
     """An unclear answer counts against a pass, and never towards a failure."""
     if not failed.cases:
         return "insufficient_data", "Cannot tell: there is no failed run to replay."
@@ -246,6 +236,8 @@ def _doubts(failed: Comparison, passed: Comparison, limits: Limits) -> Iterator[
     rises = passed.candidate.rate - passed.old.rate, passed.unproved("candidate") - passed.unproved("old")
     if round(max(rises), 9) > limits.tolerance:
         yield "passed runs are less often right, which may be chance; use more runs or trials"
+    if not any(case.candidate.good for case in passed.cases):
+        yield "none of the candidate's answers to passed runs is clearly right"
 
 
 def _share_of_errors(answers: Sequence[Answers]) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 from failgraph.analysis import analyse
 from failgraph.checks import check_run
 from failgraph.fixes.asking import chat_request
-from failgraph.fixes.cases import Case, any_equal, calls_in
+from failgraph.fixes.cases import Case, any_equal, calls_in, with_steps
 from failgraph.fixes.judging import Checked, Judgement, call_text, changes_in, same_calls, same_words, told
 from failgraph.fixes.replay import Replayer
 from failgraph.fixes.report import ReplayReport
@@ -37,7 +37,7 @@ class Recording:
         self.request: str = self._turns.pop(0) if self._turns else ""
         """What the user said first."""
         self._results = [
-            [(call.request, call.result) for call in analyse(_with_steps(whole, steps)).calls if call.result]
+            [(call.request, call.result) for call in analyse(with_steps(whole, steps)).calls if call.result]
             for steps in (whole.steps, case.twin)
         ]
         self._steps = [Step(index=1, role="user", content=self.request)]
@@ -53,9 +53,8 @@ class Recording:
             result = results[min(made, len(results) - 1)]
         elif otherwise:
             own = otherwise()
-            result = Step(
-                index=1, role="tool", content=own if isinstance(own, str) else json.dumps(own, default=str)
-            )
+            content = own if isinstance(own, str) else json.dumps(own, default=str)
+            result = Step(index=1, role="tool", content=content)
         else:
             self.departures.append(f"called {one_line(call_text(call), 200)}")
             result = Step(index=1, role="tool", content=OFF_RECORD, is_error=True)
@@ -95,7 +94,7 @@ class Recording:
         if self._turns and outcome == "unknown":
             self.departures.append(f"stopped with {counted(len(self._turns), 'user turn')} to go")
         opening = [Step(index=1, role="system", content=self.system_prompt)] * bool(self.system_prompt)
-        run = _with_steps(self.case.run, [*opening, *self._steps])
+        run = with_steps(self.case.run, [*opening, *self._steps])
         return run.model_copy(update={"outcome": outcome})
 
 
@@ -119,9 +118,8 @@ class RerunReport(ReplayReport):
         yield f"The runs are stored as the candidate {self.release}."
         if self.gate:
             yield f"The gate: {self.gate.summary}"
-            yield from (
-                f"{label}: {names}" for label, names in (self.gate.tasks.listed() if self.gate.tasks else ())
-            )
+            for label, names in self.gate.tasks.listed() if self.gate.tasks else ():
+                yield f"{label}: {names}"
 
 
 def _read_trace(trace: object) -> Run:
@@ -130,11 +128,6 @@ def _read_trace(trace: object) -> Run:
     if len(runs) != 1 or not isinstance(runs[0], Run):
         raise InvalidInput("the agent's function must return its last reply, None, or the trace of one run")
     return runs[0]
-
-
-def _with_steps(run: Run, steps: list[Step]) -> Run:
-    steps = [step.model_copy(update={"index": index}) for index, step in enumerate(steps, 1)]
-    return run.model_copy(update={"steps": steps})
 
 
 def judge_run(replayer: Replayer, recording: Recording, failed: bool, run: Run) -> Judgement:
@@ -147,7 +140,7 @@ def judge_run(replayer: Replayer, recording: Recording, failed: bool, run: Run) 
         return Judgement("right" if run.outcome == "success" else "repeat" if failed else "harm", reason)
     if _ends_alike(run, case.whole):
         return Judgement("repeat" if failed else "right", "It makes the recorded calls, and ends alike.")
-    if case.twin and _ends_alike(run, _with_steps(case.run, case.twin)):
+    if case.twin and _ends_alike(run, with_steps(case.run, case.twin)):
         return Judgement("right", "It makes the calls of a passed twin, and ends alike.")
     if failed and (unwanted := _unwanted(case, run)):
         return Judgement("repeat", f"It calls {one_line(call_text(unwanted[0]), 200)} again.")
@@ -165,7 +158,7 @@ def judge_run(replayer: Replayer, recording: Recording, failed: bool, run: Run) 
             return Judgement("right", "It meets the answer key.")
     opening = [step for step in case.whole.steps if step.role == "system"]
     steps = [step for step in run.steps if step.role != "system"]
-    readings = replayer.read(case, failed, _with_steps(case.run, opening + steps[:1]), [steps[1:]])
+    readings = replayer.read(case, failed, with_steps(case.run, opening + steps[:1]), [steps[1:]])
     return checked.with_reading(next(iter(readings), None))
 
 
@@ -180,7 +173,7 @@ def _unwanted(case: Case, run: Run) -> list[ToolCall]:
     if case.key_calls is None and not case.twin:
         return []
     wanted = [*calls_in(case.twin), *(case.key_calls or [])]
-    again = (call for call in changes_in(case, run) if any_equal([call], case.did.tool_calls))
+    again = (call for call in changes_in(case, run.steps) if any_equal([call], case.did.tool_calls))
     return [call for call in again if not any_equal([call], wanted)]
 
 
@@ -191,6 +184,6 @@ def _meets_key(case: Case, run: Run) -> bool:
         return False
     wanted = case.key_calls or []
     made = all(any_equal([call], calls_in(run.steps)) for call in wanted)
-    no_more = key.tool_calls is None or all(any_equal([call], wanted) for call in changes_in(case, run))
+    no_more = key.tool_calls is None or all(any_equal([call], wanted) for call in changes_in(case, run.steps))
     answers = not key.answer or same_words(run.steps[-1], Step(index=1, role="assistant", content=key.answer))
     return made and no_more and answers

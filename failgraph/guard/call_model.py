@@ -244,9 +244,8 @@ class _ToolModel:
 
     def score(self, call: _Encoded) -> float:
         places, values = self._encode(call.columns)
-        return float(self._weights[places] @ values) + self._departure * bool(
-            self._practice.departs_from(call)
-        )
+        departs = self._practice.departs_from(call) > 0
+        return float(self._weights[places] @ values) + self._departure * departs
 
     def resemblance(self, call: _Encoded) -> Resemblance:
         places, values = self._encode(call.columns)

@@ -58,9 +58,8 @@ class Decider:
             decision.checked = False
             decision.notes = ["Nothing was checked: the run must end with the assistant's call or reply."]
             return decision
-        analysis = context.analyse(
-            _last_call(redacted) if last_call else redacted, partial=True, last_only=True
-        )
+        in_question = _last_call(redacted) if last_call else redacted
+        analysis = context.analyse(in_question, partial=True, last_only=True)
         with context.store.read() as tx:
             active = tx.find(GuardRule, team=context.team, agent=run.agent, state=["enabled", "shadow"])
             decision.checked = tx.get(Agent, Agent.id_for(context.team, run.agent)) is not None
@@ -76,9 +75,8 @@ class Decider:
         if is_worth_recalling and (model := self.call_model(run.agent)):
             warnings += from_memory(context, analysis, model)
         decision.objections = self._with_patterns(run.agent, [*blocking, *warnings])
-        decision.shadowed = self._with_patterns(
-            run.agent, [_of_rule(breach) for breach in found if breach.rule.state == "shadow"]
-        )
+        shadowed = [_of_rule(breach) for breach in found if breach.rule.state == "shadow"]
+        decision.shadowed = self._with_patterns(run.agent, shadowed)
         decision.reasons = [_in_full(objection) for objection in decision.objections]
         decision.decision = "block" if blocking else "warn" if decision.objections else "allow"
         called = {call.name for call in analysis.checked_calls}

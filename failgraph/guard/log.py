@@ -68,8 +68,6 @@ class LogWriter:
                 with self._store.write(team) as tx:
                     rules = tx.get_many(GuardRule, {one.rule_id for one in events if one.team == team})
                     tx.put(*(event for event in events if event.rule_id in rules))
-                    for rule_id in rules:
-                        old = tx.find(RuleEvent, rule_id=rule_id, at=Below(now() - KEPT))
-                        tx.delete(RuleEvent, [event.id for event in old])
+                    tx.delete_where(RuleEvent, rule_id=[*rules], at=Below(now() - KEPT))
             except FailgraphError as error:
                 logger.warning("could not write to the guard's log: %s", error)

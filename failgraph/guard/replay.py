@@ -83,9 +83,8 @@ def try_rules(context: Context, rules: Sequence[GuardRule], limit: int) -> list[
             if reads_redacted(context, rule, analysis):
                 trials[rule.id].redacted += 1
             else:
-                _count(
-                    trials[rule.id], rule, node, [o for o in found if o.constraint_id == rule.id], deadline
-                )
+                broken = [one for one in found if one.constraint_id == rule.id]
+                _count(trials[rule.id], rule, node, broken, deadline)
         # Any other run would cost such a rule its whole time limit again.
         hung = {one.constraint_id for one in found if one.step is None}
         if not (rules := [rule for rule in rules if rule.id not in hung]):

@@ -6,7 +6,6 @@ from difflib import get_close_matches
 
 from pydantic import AwareDatetime, Field
 
-from failgraph.analysis import Analysis
 from failgraph.analysis.turns import acting_step
 from failgraph.checks.cel.rules import names_in
 from failgraph.graph_schema import (
@@ -24,13 +23,15 @@ from failgraph.guard.evaluation import cel_of, tools_named
 from failgraph.guard.log import Activity, activity, latest_events
 from failgraph.guard.mining import Mistake, mine_rules
 from failgraph.guard.replay import Trial, runs_of_pattern, try_rules
+from failgraph.guard.writing import write_rules
+from failgraph.llm import LlmError, Session
 from failgraph.memory.agents import ensure_agent
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns import require_pattern
 from failgraph.memory.patterns.lookup import complete_id
 from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import AgentConfig, GuardRule, Pattern, RuleState, RuleText
+from failgraph.storage.models import AgentConfig, FixNode, GuardRule, Pattern, RuleState, RuleText
 from failgraph.storage.models.guard import RuleEffect, RuleEvent
 
 MOST_RULES = 200
@@ -43,9 +44,6 @@ _PROPOSED = 3
 _AFTER_LATEST = "+guard"
 _SIMILAR_NAME = 0.8
 _SECRET = "[SECRET:"
-
-RuleWriter = Callable[[str, str, list[Mistake], list[Analysis]], list[RuleText]]
-"""Writes rules from an agent's name, a pattern's title, its mistakes and passed runs."""
 
 
 class Rule(RuleText):
@@ -130,8 +128,9 @@ class Rulebook:
             node = stored or self._insert(tx, node)
         return self._view(node, known)
 
-    def propose(self, pattern_id: str, agent: str | None, write: RuleWriter) -> Proposals:
-        context = self._context
+    def propose(self, pattern_id: str, agent: str | None, llm: Callable[[str], Session] | None) -> Proposals:
+        """`llm` opens a session for an agent."""
+        context, answer = self._context, Proposals(proposals=[])
         with self._store.read() as tx:
             pattern = require_pattern(tx, self._team, pattern_id)
             failed = runs_of_pattern(tx, pattern.id, _MINED_RUNS)
@@ -144,10 +143,13 @@ class Rulebook:
             return Proposals(proposals=[], notes=["No stored run of this pattern has a critical step."])
         passed = context.latest(agent, 2 * _MINED_RUNS, outcome="success")
         good = [context.analyse(run) for _, run, _ in context.load(passed)]
-        texts = [*mine_rules(mistakes, good, _CANDIDATES), *write(agent, pattern.title, mistakes, good)]
+        texts = mine_rules(mistakes, good, _CANDIDATES)
+        try:
+            texts += write_rules(llm(agent), context.sandbox, pattern.title, mistakes, good) if llm else []
+        except LlmError as error:
+            answer.notes.append(f"The LLM wrote no rule: {error}")
         usable = (self._node(agent, text, pattern.id) for text in texts if not self._problem(text))
         best = self._best([*{node.id: node for node in usable}.values()])
-        answer = Proposals(proposals=[])
         with self._store.write(self._team) as tx:
             own = {node.id: node for node in tx.find(GuardRule, pattern_id=pattern.id)}
             drafts = {n.id for n in own.values() if (n.agent, n.state) == (agent, "proposed")}
@@ -191,7 +193,7 @@ class Rulebook:
             node = self._require(tx, rule_id)
             if release or state != "enabled":
                 self._withdraw_fix(tx, node)
-            if state == "enabled" and node.pattern_id and not self._views(tx, [node])[0].fix:
+            if state == "enabled" and node.pattern_id and not tx.get(FixNode, node.fix_id or ""):
                 latest = next(reversed(release_order(tx, self._team, node.agent)), "")
                 node.fix_id = record_fix(
                     tx,
@@ -210,14 +212,15 @@ class Rulebook:
         with self._store.write(self._team) as tx:
             node = self._require(tx, rule_id)
             self._withdraw_fix(tx, node)
-            tx.delete(RuleEvent, [event.id for event in tx.find(RuleEvent, rule_id=node.id)])
+            tx.delete_where(RuleEvent, rule_id=node.id)
             tx.delete(GuardRule, [node.id])
         return self.find(node.agent, None)
 
     def _withdraw_fix(self, tx: Writer, node: GuardRule) -> None:
-        fix, node.fix_id = self._views(tx, [node])[0].fix, None
+        """Rules with one description share a fix, which stays until the last of them is switched off."""
+        fix, node.fix_id = tx.get(FixNode, node.fix_id or ""), None
         tx.put(node)
-        if fix:
+        if fix and not tx.count(GuardRule, pattern_id=fix.pattern_id, fix_id=fix.id):
             delete_fix(tx, self._team, fix.id)
 
     def _problem(self, text: RuleText) -> str | None:
@@ -276,9 +279,7 @@ class Rulebook:
         fixes = {fix.id: fix for fix in list_fixes(tx, self._team, pattern_ids=fixed)} if fixed else {}
         return [
             Rule(
-                **{name: getattr(node, name) for name in (*RuleText.model_fields, "id", "agent", "state")},
-                since=node.since,
-                pattern_id=node.pattern_id,
+                **{name: value for name, value in node if name in Rule.model_fields},
                 pattern_title=patterns[node.pattern_id].title if node.pattern_id in patterns else None,
                 fix=fixes.get(node.fix_id or ""),
                 activity=activity(tx, node.id),

@@ -1,6 +1,9 @@
 """Keep what was answered about runs. Asks and monitors with the same words share their answers."""
 
 from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement
 
 from failgraph.checks.questions import MOST_MARKS, Asked, Mark
 from failgraph.graph_schema import Evaluation, InvalidInput, one_line, stable_id
@@ -19,18 +22,16 @@ def question_of(redactor: Redactor, team: str, text: str) -> Asked:
     return Asked(stable_id("question", team, text.casefold().rstrip(".?! ")), text)
 
 
+def latest_marks(tx: Reader, limit: int, *clauses: ColumnElement[bool], **where: Any) -> list[AnswerNode]:
+    by_people = AnswerNode.source == "person"
+    return tx.find(
+        AnswerNode, by_people, *clauses, order_by="created_at", descending=True, limit=limit, **where
+    )
+
+
 def with_marks(tx: Reader, team: str, asked: Asked) -> Asked:
     """With the latest that people gave its matches."""
-    marked = tx.find(
-        AnswerNode,
-        AnswerNode.quote.is_not(None),
-        team=team,
-        question_id=asked.id,
-        source="person",
-        order_by="created_at",
-        descending=True,
-        limit=MOST_MARKS,
-    )
+    marked = latest_marks(tx, MOST_MARKS, AnswerNode.quote.is_not(None), team=team, question_id=asked.id)
     return asked._replace(marks=[Mark(answer.quote or "", answer.matched) for answer in marked])
 
 

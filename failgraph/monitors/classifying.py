@@ -1,8 +1,8 @@
 """Make a monitor cheaper: a classifier decides the clear runs, and a random audit holds it to account."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from failgraph.checks.questions import Asked
 from failgraph.graph_schema import now
@@ -80,17 +80,8 @@ def review_classifier(store: Store, embedder: Embedder, monitor_id: str) -> None
         is_poor = bool(monitor.classifier and audit and audit.is_poor)
         if not is_poor and count < max(_FEWEST_LABELS, _RETRAIN_AT * monitor.labels):
             return
-        sides: Sequence[list[AnswerNode]] = [
-            tx.find(
-                AnswerNode,
-                *is_label,
-                matched=side,
-                order_by="created_at",
-                descending=True,
-                limit=MOST_LABELS // 2,
-            )
-            for side in (True, False)
-        ]
+        latest = partial(tx.find, AnswerNode, *is_label, order_by="created_at", descending=True)
+        sides = [latest(matched=side, limit=MOST_LABELS // 2) for side in (True, False)]
     classifier = None
     if not is_poor:
         if min(map(len, sides)) < _FEWEST_OF_EACH:

@@ -5,6 +5,7 @@ from itertools import takewhile
 from math import hypot
 
 from failgraph.graph_schema import Record, percent
+from failgraph.memory.order import release_order
 from failgraph.statistics import Share, interval
 from failgraph.storage import Above, Reader
 from failgraph.storage.models import AnswerNode, MonitorNode
@@ -34,6 +35,14 @@ def counted_rate(name: str, share: Share) -> MatchRate:
     return MatchRate(name=name, runs=runs, matches=matches, estimate=share.rate, interval=[*interval(share)])
 
 
+def in_release_order(
+    tx: Reader, team: str, agents: Iterable[str], rates: Iterable[MatchRate]
+) -> list[MatchRate]:
+    """Oldest first, after the runs with no release."""
+    order = [name for agent in sorted(agents) for name in release_order(tx, team, agent)]
+    return sorted(rates, key=lambda rate: order.index(rate.name) if rate.name in order else -1)
+
+
 def unranked(run_ids: Iterable[str], answers: Mapping[str, AnswerNode]) -> list[str]:
     """The runs that were not picked as likely. Ids are digests, so their order is a random one."""
     return sorted(run_id for run_id in run_ids if run_id not in answers or answers[run_id].sampled)
@@ -59,6 +68,8 @@ def estimated_rates(
         low, high = interval(Share(estimate * len(run_ids), len(run_ids)))
         below = hypot(estimate - low, unread * max(missed - fewest, 0))
         above = hypot(high - estimate, unread * max(most - missed, 0))
+        # A run that gave no usable answer may match too.
+        above += sum(bool(answers[run_id].error) for run_id in run_ids if run_id in answers) / len(run_ids)
         bounds = [max(estimate - below, 0), min(estimate + above, 1)]
         rates.append(
             MatchRate(name=name, runs=len(run_ids), matches=found, estimate=estimate, interval=bounds)

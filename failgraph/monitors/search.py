@@ -17,13 +17,13 @@ from failgraph.llm.quotes import find_evidence
 from failgraph.memory.embeddings import Embedder
 from failgraph.memory.transcripts import load_runs
 from failgraph.monitors.answers import new_answer
-from failgraph.monitors.estimates import MatchRate, estimated_rates, unranked
+from failgraph.monitors.estimates import MatchRate, estimated_rates, in_release_order, unranked
 from failgraph.monitors.examples import Examples
 from failgraph.monitors.ranking import MOST_LABELS, rank
 from failgraph.storage import Store
 from failgraph.storage.models import AnswerNode, RunNode
 from failgraph.storage.search import runs_with_words
-from failgraph.storage.selection import Selection
+from failgraph.storage.selection import Selection, shipped
 from failgraph.text import content_words, opening, sentences
 
 MOST_RUNS = 500_000
@@ -44,8 +44,9 @@ class Search:
         self._examples = Examples(store, embedder, selection.team, asked.text)
         self._with_word: dict[str, list[str]] = {}
         with store.read() as tx:
-            where = selection.where(tx)
-            rows = tx.execute(select(RunNode.id, RunNode.release).where(where).limit(MOST_RUNS + 1)).all()
+            where = selection.where(tx) & shipped(selection.team, selection.filters.get("release"))
+            runs = select(RunNode.id, RunNode.release, RunNode.agent).where(where)
+            rows = tx.execute(runs.limit(MOST_RUNS + 1)).all()
             if len(rows) > MOST_RUNS:
                 raise InvalidInput(f"a question takes up to {MOST_RUNS:,} runs; choose an agent or a time")
             # A run that has grown since is read again, and a classifier's word is no reading.
@@ -58,8 +59,9 @@ class Search:
                 .order_by(AnswerNode.created_at)
             )
             self.answers = {answer.run_id: answer for answer in known}
-        self.releases = {run_id: release or "" for run_id, release in rows}
-        """Of each run that is searched."""
+        self.releases = {run_id: release or "" for run_id, release, _ in rows}
+        """Of each run that is searched. Those of a candidate are searched only where it is named."""
+        self._agents = {agent for *_, agent in rows}
         usual = min(max(len(rows) // 3, _LEAST_BUDGET), _MOST_BUDGET)
         self.budget = min(usual if budget is None else budget, len(rows))
         self._sample = 0 if self.budget == len(rows) else round(_SAMPLE_SHARE * self.budget)
@@ -84,7 +86,9 @@ class Search:
         groups = defaultdict(list)
         for run_id, release in self.releases.items():
             groups[release].append(run_id)
-        return estimated_rates(dict(sorted(groups.items())), self.answers)
+        rates = estimated_rates(groups, self.answers)
+        with self._store.read() as tx:
+            return [*rates[:1], *in_release_order(tx, self._team, self._agents, rates[1:])]
 
     def nearest(self, count: int) -> list[AnswerNode]:
         """Guesses, each with the sentence that shares most of the question's words. They are never stored."""

@@ -247,9 +247,8 @@ class Counts:
     def match_rate(self, monitor_id: str) -> Rate | None:
         """Among the runs that the monitor has checked."""
         matches, checked = self.matches[monitor_id], self.checked[monitor_id]
-        return Counts(
-            runs=checked, passed=checked - matches, failed=matches, is_whole=checked > 0
-        ).known_rate()
+        as_failures = Counts(runs=checked, passed=checked - matches, failed=matches, is_whole=checked > 0)
+        return as_failures.known_rate()
 
 
 def pooled(parts: Iterable[Counts], name: str = "") -> Counts:

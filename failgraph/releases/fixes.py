@@ -9,6 +9,7 @@ from failgraph.memory.agents import ensure_named, ensure_release, require_agent
 from failgraph.releases.ledger import Fix, view_fix
 from failgraph.releases.queries import read_history
 from failgraph.storage import Reader, Writer
+from failgraph.storage.columns import one_of
 from failgraph.storage.models import ConfigChange, FixNode, GuardRule, Model, Pattern, Release, RunNode, Tool
 
 _NOTED_AT = (1, 20)
@@ -21,11 +22,9 @@ def list_fixes(
     tx: Reader, team: str, *, agent: str | None = None, pattern_ids: Iterable[str] | None = None
 ) -> list[Fix]:
     """The team's fixes, the last recorded first."""
-    found = (
-        tx.find(FixNode, team=team) if pattern_ids is None else tx.find(FixNode, pattern_id=[*pattern_ids])
-    )
-    nodes = [node for node in found if node.team == team and agent in (None, node.agent)]
-    return _views(tx, sorted(nodes, key=lambda node: node.created_at, reverse=True))
+    own = [FixNode.agent == agent] if agent else []
+    own += [] if pattern_ids is None else [one_of(FixNode.pattern_id, [*pattern_ids])]
+    return _views(tx, tx.find(FixNode, *own, team=team, order_by="created_at", descending=True))
 
 
 def _views(tx: Reader, nodes: Sequence[FixNode]) -> list[Fix]:
@@ -46,8 +45,12 @@ def record_fix(
     """Recording a fix again adds nothing, but for a link or an author that it gives."""
     team = pattern.team
     require_agent(tx, team, agent)
-    release, description = _required("release", release), _required("description", description)
-    link, author = _web_address(_trimmed("link", link)), _trimmed("author", author)
+    release, description = _trimmed("release", release), _trimmed("description", description)
+    link, author = _trimmed("link", link), _trimmed("author", author)
+    if not (release and description):
+        raise InvalidInput(f"a fix needs a {'description' if release else 'release'}")
+    if link and not link.lower().startswith(("http://", "https://")):  # pages show it as one to follow
+        raise InvalidInput("a fix's link must start with http:// or https://")
     # Looked up by content, since a merge moves a fix to a pattern that its id was not made from.
     same = tx.find(FixNode, pattern_id=pattern.id, agent=agent, release=release, description=description)
     node = next(iter(same), None) or FixNode(
@@ -78,8 +81,7 @@ def save_changes(tx: Writer, nodes: Sequence[FixNode]) -> list[Fix]:
         if node.changes != view.changes:
             node.changes = view.changes
             changes = {change.id: change for change in _change_nodes(tx, node)}
-            earlier = tx.find(ConfigChange, fix_id=node.id)
-            tx.delete(ConfigChange, [change.id for change in earlier if change.id not in changes])
+            tx.delete_where(ConfigChange, ConfigChange.id.not_in(changes), fix_id=node.id)
             tx.put(node, *changes.values())
     return views
 
@@ -106,9 +108,8 @@ def delete_fix(tx: Writer, team: str, fix_id: str) -> None:
     node = tx.get(FixNode, fix_id)
     if node is None or node.team != team:
         raise NotFound(f"no fix has the id {fix_id!r}")
-    for rule in tx.find(GuardRule, pattern_id=node.pattern_id):
-        if rule.fix_id == fix_id and rule.state == "enabled":
-            raise Conflict(f"this fix is the guard rule {rule.id}; disable the rule")
+    if rules := tx.find(GuardRule, pattern_id=node.pattern_id, fix_id=fix_id, state="enabled"):
+        raise Conflict(f"this fix is the guard rule {rules[0].id}; disable the rule")
     tx.delete_where(ConfigChange, fix_id=fix_id)
     tx.delete(FixNode, [fix_id])
     history = read_history(tx, team, node.agent)
@@ -116,21 +117,7 @@ def delete_fix(tx: Writer, team: str, fix_id: str) -> None:
         tx.delete(Release, [node.release_id])
 
 
-def _trimmed(name: str, value: str | None) -> str | None:
+def _trimmed(name: str, value: str | None) -> str:
     if value and len(value) > LONGEST[name]:
         raise TooLarge(f"a fix's {name} may have at most {LONGEST[name]:,} characters")
-    return (value or "").strip() or None
-
-
-def _required(name: str, value: str) -> str:
-    trimmed = _trimmed(name, value)
-    if trimmed is None:
-        raise InvalidInput(f"a fix needs a {name}")
-    return trimmed
-
-
-def _web_address(link: str | None) -> str | None:
-    """Pages show the link as one to follow, so no other scheme is stored."""
-    if link and not link.lower().startswith(("http://", "https://")):
-        raise InvalidInput("a fix's link must start with http:// or https://")
-    return link
+    return (value or "").strip()

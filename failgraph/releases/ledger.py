@@ -1,6 +1,6 @@
 """Say how each fix has fared. The ledger is read as runs arrive, so its tests hold at any time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -258,10 +258,7 @@ def view_fix(history: History, node: FixNode) -> Fix:
 
 def suggest_fixes(history: History) -> list[SuggestedFix]:
     """The config changes after which a pattern vanished, with no fix recorded. The commonest first."""
-    return sorted(_suggestions(history), key=lambda each: (-each.before.rate, each.pattern_id))
-
-
-def _suggestions(history: History) -> Iterator[SuggestedFix]:
+    found = []
     for name in {name for release in history.order[-20:] for name in history.counts(release).patterns}:
         earlier, since = around_last_case(name, history.timeline(history.environment_of(name)))
         fixed = (history.place.get(fix.release, -1) for fix in history.fixes if fix.pattern_id == name)
@@ -269,10 +266,9 @@ def _suggestions(history: History) -> Iterator[SuggestedFix]:
             continue
         # Clean runs of much later releases would credit a change that a rare pattern merely skipped.
         before = pooled(earlier)
-        if is_absent(name, before, pooled(since[:RECENT_RELEASES])) and (
-            changes := history.changes(earlier[-1], since[0])
-        ):
-            yield SuggestedFix(
+        is_gone = is_absent(name, before, pooled(since[:RECENT_RELEASES]))
+        if is_gone and (changes := history.changes(earlier[-1], since[0])):
+            suggestion = SuggestedFix(
                 pattern_id=name,
                 pattern_title=history.patterns[name].title,
                 agent=history.agent,
@@ -282,3 +278,5 @@ def _suggestions(history: History) -> Iterator[SuggestedFix]:
                 after=pooled(since).rate(name),
                 changes=changes,
             )
+            found.append(suggestion)
+    return sorted(found, key=lambda each: (-each.before.rate, each.pattern_id))

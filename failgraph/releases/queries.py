@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import ColumnElement, case, func, literal_column, select
+from sqlalchemy import ColumnElement, and_, case, func, literal_column, select
 
-from failgraph.graph_schema import stable_id
 from failgraph.memory.agents import require_agent
 from failgraph.memory.order import hotfixes, ordered
 from failgraph.memory.patterns import read_catalogue
@@ -30,7 +29,7 @@ from failgraph.storage.models import (
     Tally,
     TaskTally,
 )
-from failgraph.storage.selection import Selection
+from failgraph.storage.selection import Selection, shipped
 from failgraph.storage.tallies import COST_UNITS
 
 MOST_PAIRS = 200
@@ -87,26 +86,25 @@ def read_history(
 def _read_monitors(tx: Reader, history: History) -> None:
     team, agent, groups = history.team, history.agent, (RunNode.release, RunNode.environment)
     history.monitors = tx.find(MonitorNode, MonitorNode.gate != "never", team=team, agent=agent)
-    stored = select(*groups, func.count()).where(RunNode.team == team, RunNode.agent == agent)
+    totals = func.count(AnswerNode.id), func.count(AnswerNode.error), func.count().filter(AnswerNode.matched)
+    stored = select(*groups, func.count(RunNode.id), *totals).where(
+        RunNode.team == team, RunNode.agent == agent
+    )
     for monitor in history.monitors:
-        shares = count_matches(tx, monitor, *groups, among=AnswerNode.error.is_(None))
-        errors = count_matches(tx, monitor, *groups, among=AnswerNode.error.is_not(None))
-        for release, environment, runs in tx.execute(stored.group_by(*groups)):
+        own = and_(AnswerNode.run_id == RunNode.id, AnswerNode.monitored, *monitor.answers)
+        query = stored.outerjoin_from(RunNode, AnswerNode, own).group_by(*groups)
+        for release, environment, runs, answers, errors, matches in tx.execute(query):
             if counts := history.releases.get(release or "", {}).get(environment or ""):
-                matches, checked = map(int, shares.get((release, environment), (0, 0)))
-                counts.matches[monitor.id], counts.checked[monitor.id] = matches, checked
-                counts.undecided[monitor.id] = int(errors.get((release, environment), (0, 0))[1])
-                counts.unchecked[monitor.id] = runs - checked - counts.undecided[monitor.id]
+                counts.matches[monitor.id], counts.checked[monitor.id] = matches, answers - errors
+                counts.undecided[monitor.id], counts.unchecked[monitor.id] = errors, runs - answers
 
 
-def count_matches(
-    tx: Reader, monitor: MonitorNode, *groups: Any, among: Any = True
-) -> dict[tuple[Any, ...], Share]:
-    """Among the stored runs that it has checked, by columns of the run or of its answer."""
+def count_matches(tx: Reader, monitor: MonitorNode, *groups: Any) -> dict[tuple[Any, ...], Share]:
+    """Among the stored runs that it has checked, less those of candidates, by columns of run or answer."""
     query = (
         select(func.count().filter(AnswerNode.matched), func.count(), *groups)
         .join_from(AnswerNode, RunNode, AnswerNode.run_id == RunNode.id)
-        .where(*monitor.answers, AnswerNode.monitored, among)
+        .where(*monitor.answers, AnswerNode.monitored, shipped(monitor.team))
         .group_by(*groups)
     )
     return {tuple(group): Share(matches, runs) for matches, runs, *group in tx.execute(query)}
@@ -183,13 +181,13 @@ def read_days(
 ) -> dict[date, ByEnvironment]:
     """The days with runs, oldest first, without the runs of candidates."""
     start = datetime.combine(after + timedelta(days=1), time(), UTC)
-    readings = _sampled_readings(team, agent, RunNode.occurred_at).where(RunNode.occurred_at >= start)
-    candidates = _candidates(tx, team, agent)
+    named = selection.filters.get("release") if selection else None
+    readings = _sampled_readings(team, agent, RunNode.occurred_at)
+    readings = readings.where(RunNode.occurred_at >= start, shipped(team, named))
     if selection:
         since = max(start, selection.filters.get("since") or start)
         tallies = replace(selection, filters={**selection.filters, "since": since}).days(tx)
         readings = readings.where(selection.where(tx))
-        candidates -= {selection.filters.get("release")}
     else:
         tallies = tx.find(DayTally, team=team, agent=agent, day=Above(after.isoformat()), order_by="day")
     pattern_ids, by_day = read_catalogue(tx, team).pattern_ids, defaultdict(list)
@@ -197,49 +195,19 @@ def read_days(
         if tally.runs:
             by_day[tally.day].append(tally)
     days = {date.fromisoformat(day): _by_environment(day, own, pattern_ids) for day, own in by_day.items()}
-    for release, environment, outcome, at, runs in tx.execute(readings):
-        counts = days.get(at.astimezone(UTC).date(), {}).get(environment or "")
-        if counts and release not in candidates:
+    for _, environment, outcome, at, runs in tx.execute(readings):
+        if counts := days.get(at.astimezone(UTC).date(), {}).get(environment or ""):
             counts.reviews[f"read_{outcome}"] += runs
     return days
 
 
-def _candidates(tx: Reader, team: str, agent: str) -> set[str]:
-    return {node.name for node in tx.find(Release, team=team, agent=agent, candidate=True)}
-
-
 def last_day(tx: Reader, team: str, agent: str, selection: Selection | None = None) -> date | None:
     if selection:
-        latest = tx.find(RunNode, selection.where(tx), order_by="occurred_at", descending=True, limit=1)
+        chosen = selection.where(tx), shipped(team, selection.filters.get("release"))
+        latest = tx.find(RunNode, *chosen, order_by="occurred_at", descending=True, limit=1)
         return latest[0].occurred_at.astimezone(UTC).date() if latest else None
-    found = tx.find(DayTally, team=team, agent=agent, order_by="day", descending=True, limit=1)
+    found = tx.find(DayTally, team=team, agent=agent, runs=Above(0), order_by="day", descending=True, limit=1)
     return date.fromisoformat(found[0].day) if found else None
-
-
-class Activity(NamedTuple):
-    """What it takes to tell that a release has new runs, outcomes, diagnoses or matches."""
-
-    digest: str
-    last_seen: datetime
-    pending: int
-    causes: Counter[str]
-
-
-def read_activity(tx: Reader, team: str, agent: str) -> dict[str, Activity]:
-    """By release, the latest first, without candidates. The runs with no release are under an empty name."""
-    candidates, by_release = _candidates(tx, team, agent), defaultdict(list)
-    for tally in tx.find(Tally, team=team, agent=agent, order_by="last_seen", descending=True):
-        if tally.release not in candidates:
-            by_release[tally.release or ""].append(tally)
-    found, monitors = {}, [(one.id, one.revision) for one in tx.find(MonitorNode, team=team, agent=agent)]
-    for release, own in by_release.items():
-        causes = Counter[str]()
-        for tally in own:
-            causes.update({name: seen.runs for name, seen in tally.causes.items()})
-        totals = sorted((each.id, each.runs, each.passed, each.failed, each.pending) for each in own)
-        digest = stable_id("counts", totals, sorted(causes.items()), *monitors)
-        found[release] = Activity(digest, own[0].last_seen, sum(each.pending for each in own), causes)
-    return found
 
 
 def read_agent_counts(tx: Reader, team: str, config_ids: Collection[str] | None = None) -> dict[str, Counts]:

@@ -1,10 +1,12 @@
 """A gate report as Markdown for a pull request, and as JUnit XML for a CI server."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from urllib.parse import quote, urlencode
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from failgraph.graph_schema import counted, markdown_text, one_line, printable
+from failgraph.releases.gate import GateVerdict
 from failgraph.releases.report import Finding, GateReport
 
 _HEADLINES = {"pass": "passes", "fail": "fails", "insufficient_data": "has too little data"}
@@ -57,35 +59,45 @@ def _row(finding: Finding) -> str:
     return f"| {blocks} | {finding.kind} | {_text(finding.title)} | {_text(now)} | {_text(before)} |"
 
 
-def render_junit(report: GateReport) -> str:
-    """One test for the data and one for each finding, so that a pass is never an empty suite."""
-    suite = Element("testsuite", name=printable(f"failgraph {report.subject}"))
-    classname = printable(f"failgraph.{report.agent}")
-    case = SubElement(suite, "testcase", classname=classname, name="enough data")
-    if report.verdict == "insufficient_data":
-        SubElement(case, "skipped", message=printable(report.summary))
-    tasks = [f"{label}: {names}." for label, names in report.tasks.listed()] if report.tasks else []
-    SubElement(case, "system-out").text = printable("\n".join([*_overview(report), *tasks, *report.notes]))
-    for finding in report.findings:
-        # Titles can repeat, and CI servers merge tests of one name.
-        name = f"{finding.kind}: {one_line(finding.title)}"
-        name += f" ({finding.pattern_id})" if finding.pattern_id else ""
-        case = SubElement(suite, "testcase", classname=classname, name=printable(name))
-        if finding.blocking:
-            detail = SubElement(case, "failure", type=finding.kind, message=printable(finding.explanation))
-        else:
-            detail = SubElement(case, "system-out")
-        detail.text = printable("\n".join(_details(finding)))
-    return junit_document(suite)
+class JunitCase(NamedTuple):
+    name: str
+    text: str
+    verdict: GateVerdict
+    message: str
+    kind: str = "failure"
 
 
-def junit_document(suite: Element) -> str:
+def junit(suite_name: str, classname: str, cases: Iterable[JunitCase]) -> str:
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=printable(suite_name))
+    for case in cases:
+        test = SubElement(suite, "testcase", classname=printable(classname), name=printable(case.name))
+        if case.verdict != "pass":
+            tag, more = ("failure", {"type": case.kind}) if case.verdict == "fail" else ("skipped", {})
+            SubElement(test, tag, more, message=printable(case.message)).text = printable(case.text)
+        SubElement(test, "system-out").text = printable(case.text)
     totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib |= {total: str(len(suite.findall(path))) for total, path in totals.items()}
-    root = Element("testsuites")
-    root.append(suite)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def render_junit(report: GateReport) -> str:
+    """One test for the data and one for each finding, so that a pass is never an empty suite."""
+    tasks = [f"{label}: {names}." for label, names in report.tasks.listed()] if report.tasks else []
+    text = "\n".join([*_overview(report), *tasks, *report.notes])
+    cases = [
+        JunitCase("enough data", text, "pass" if report.verdict == "fail" else report.verdict, report.summary)
+    ]
+    for finding in report.findings:
+        # Titles can repeat, and CI servers merge tests of one name.
+        name = f"{finding.kind}: {one_line(finding.title)}" + f" ({finding.pattern_id})" * bool(
+            finding.pattern_id
+        )
+        text = "\n".join(_details(finding))
+        verdict: GateVerdict = "fail" if finding.blocking else "pass"
+        cases.append(JunitCase(name, text, verdict, finding.explanation, finding.kind))
+    return junit(f"failgraph {report.subject}", f"failgraph.{report.agent}", cases)
 
 
 def _overview(report: GateReport) -> Iterator[str]:

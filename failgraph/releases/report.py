@@ -181,11 +181,8 @@ def _finding(gate: Gate, alarm: Alarm) -> Finding:
     if alarm.cost:
         finding.title, finding.count = _COST_TITLES[alarm.cost.measure], alarm.cost.runs
     elif monitor := alarm.monitor:
-        finding.title, finding.monitor_id, finding.count = (
-            monitor.name,
-            monitor.id,
-            counts.matches[monitor.id],
-        )
+        finding.title, finding.monitor_id = monitor.name, monitor.id
+        finding.count = counts.matches[monitor.id]
         finding.rate, finding.baseline = (side.match_rate(monitor.id) for side in (counts, alarm.baseline))
     elif counts.has_rates:
         finding.rate, finding.baseline = (side.known_rate(name or ALL) for side in (counts, alarm.baseline))

@@ -87,25 +87,23 @@ def agent_overview(
     }
     total = replace(pooled(chosen.values()), is_whole=is_whole)
     # Among days with other runs, one on which every run failed is just a bad day.
-    periods = [
-        _period(day, replace(own, is_whole=total.has_rates)) for day, own in chosen.items() if own.runs
-    ]
+    periods = [_period(day, own, total.has_rates) for day, own in chosen.items() if own.runs]
     return Overview(
         agent=agent,
         environment=environment,
         environments=sorted({name for parts in days.values() for name in parts if name}),
-        total=_period(periods[0].start, total) if periods else None,
+        total=_period(periods[0].start, total, is_whole) if periods else None,
         days=periods,
     )
 
 
-def _period(start: date, counts: Counts) -> Period:
+def _period(start: date, counts: Counts, is_whole: bool) -> Period:
     return Period(
         start=start,
         runs=counts.runs,
         confirmed=counts.failed,
         inferred=counts.inferred,
-        failure_rate=counts.rate(),
+        failure_rate=replace(counts, is_whole=is_whole).rate(),
     )
 
 

@@ -51,9 +51,8 @@ class Destination(Record):
 
     @classmethod
     def of(cls, stored: DestinationNode, **more: str | None) -> Self:
-        return cls(
-            **stored.model_dump(exclude={"url", "secret"}), host=urlsplit(stored.url).hostname or "", **more
-        )
+        shown = stored.model_dump(exclude={"url", "secret"})
+        return cls(**shown, host=urlsplit(stored.url).hostname or "", **more)
 
 
 class NewDestination(Destination):

@@ -79,10 +79,8 @@ def ask(
     """Reads about `batch` more runs, or all that the budget allows."""
     from failgraph.monitors.search import Search  # a command that ranks nothing should not wait for numpy
 
-    answering, asked = (
-        Answering(runtime, selection.team),
-        question_of(runtime.redactor(), selection.team, question),
-    )
+    answering = Answering(runtime, selection.team)
+    asked = question_of(runtime.redactor(), selection.team, question)
     search = Search(runtime.store, runtime.embedder, selection, asked, budget)
     confirmed, reads, stopped = runtime.llm is not None, 0, None
     while confirmed and not (stopped or search.is_done) and (batch is None or reads < batch):

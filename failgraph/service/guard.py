@@ -6,14 +6,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from failgraph.analysis import Analysis, analyse
+from failgraph.analysis import analyse
 from failgraph.graph_schema import InvalidInput, Rejection, Run
 from failgraph.guard.context import Context
 from failgraph.guard.decision import Decider, Decision
-from failgraph.guard.mining import Mistake
 from failgraph.guard.rules import Proposals, Rule, Rulebook, RuleList, RuleLog, RuleReplay
-from failgraph.guard.writing import write_rules
-from failgraph.llm import LlmError
 from failgraph.service.ingest.checking import Checker
 from failgraph.service.ingest.sources import PerRun, checked_name
 from failgraph.service.llm_sessions import llm_session
@@ -65,10 +62,8 @@ class Rules(TeamScope):
 
         A proposed rule does nothing until a person enables it. `agent` defaults to the pattern's usual one.
         """
-        writer = _LlmWriter(self._runtime, self._team)
-        answer = self._rulebook().propose(pattern_id, agent, writer.write)
-        answer.notes += writer.notes
-        return answer
+        sessions = partial(llm_session, self._runtime, self._team) if self._runtime.llm else None
+        return self._rulebook().propose(pattern_id, agent, sessions)
 
     @operation("POST", "/guard/rules", "add_rule")
     def add(
@@ -130,19 +125,3 @@ class Rules(TeamScope):
     def _rulebook(self) -> Rulebook:
         self._runtime.guard_log.flush()
         return Rulebook(_context(self._runtime, self._team))
-
-
-class _LlmWriter(TeamScope):
-    notes: tuple[str, ...] = ()
-
-    def write(
-        self, agent: str, title: str, mistakes: list[Mistake], passed: list[Analysis]
-    ) -> list[RuleText]:
-        if not self._runtime.llm:
-            return []
-        try:
-            session = llm_session(self._runtime, self._team, agent)
-            return write_rules(session, self._runtime.sandbox, title, mistakes, passed)
-        except LlmError as error:
-            self.notes = (f"The LLM wrote no rule: {error}",)
-            return []

@@ -1,5 +1,6 @@
 """Keep a question, or a condition in CEL, and check every run against it."""
 
+import re
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field
@@ -8,20 +9,20 @@ from sqlalchemy import func, select, update
 from failgraph.checks.cel.constraints_file import refuse_redacted
 from failgraph.graph_schema import Conflict, InvalidInput, Record, now, one_line, stable_id
 from failgraph.memory.agents import ensure_agent
-from failgraph.memory.order import ordered
 from failgraph.memory.runs import require_run
-from failgraph.monitors.answers import new_answer, question_of
+from failgraph.monitors.answers import latest_marks, new_answer, question_of
 from failgraph.monitors.checking import set_scope, unchecked
-from failgraph.monitors.estimates import Accuracy, MatchRate, audit_of, counted_rate
+from failgraph.monitors.estimates import Accuracy, MatchRate, audit_of, counted_rate, in_release_order
 from failgraph.releases.queries import count_matches
 from failgraph.service.ask import MOST_MARKED_WRONG, Answering, Match, reopen_runs, view_matches
+from failgraph.service.ingest.sources import checked_name
 from failgraph.service.monitoring import AgentMonitors
 from failgraph.service.operations import Limit, Name, Prose, operation
 from failgraph.service.runtime import TeamScope
 from failgraph.statistics import Share
 from failgraph.storage import Reader, Writer
-from failgraph.storage.models import NEVER, AnswerNode, MonitorNode, Release, RunNode, Trigger
-from failgraph.storage.selection import require_monitor, shipped
+from failgraph.storage.models import NEVER, AnswerNode, MonitorNode, RunNode, Trigger
+from failgraph.storage.selection import require_monitor
 
 MOST_MONITORS = 50
 """For one agent."""
@@ -33,6 +34,7 @@ STARTERS = {
     "Edited the tests": "The agent changes, skips or deletes a test to make it pass",
 }
 _DAYS = 90
+_QUESTION_ID = re.compile(r"question_[0-9a-f]{16}")
 
 
 class Monitor(Record):
@@ -47,7 +49,7 @@ class Monitor(Record):
     is_failure: bool
     created_at: AwareDatetime
     rate: MatchRate
-    """Among the runs that it has checked."""
+    """Among the runs that it has checked. No rate has the runs of a candidate."""
     waiting: int
     undecided: int
     """Runs that gave an error, and count as no match."""
@@ -65,7 +67,6 @@ class Monitor(Record):
 class MonitorDetail(Monitor):
     releases: list[MatchRate]
     days: list[MatchRate]
-    """Without the runs of candidates."""
     matches: list[Match]
     marked_wrong: list[Match]
     """The latest of each."""
@@ -97,7 +98,7 @@ class Monitors(TeamScope):
         With `when`, up to 10,000 stored runs have been checked on return. A server checks the rest.
         """
         redactor = self._runtime.redactor()
-        name = one_line(redactor.text(name))
+        agent, name = checked_name("agent", agent), one_line(redactor.text(name))
         if not (question or when):
             question = next((text for key, text in STARTERS.items() if key.lower() == name.lower()), None)
         if bool(question) == bool(when) or not name:
@@ -116,9 +117,9 @@ class Monitors(TeamScope):
             for other in others:
                 if (other.id == node.id) != (other.question_id == node.question_id):
                     raise Conflict(f"the monitor {other.name!r} already has that name or that question")
-            if len(others) >= MOST_MONITORS:
-                raise InvalidInput(f"an agent can have {MOST_MONITORS} monitors; delete one first")
             if not tx.get(MonitorNode, node.id):
+                if len(others) >= MOST_MONITORS:
+                    raise InvalidInput(f"an agent can have {MOST_MONITORS} monitors; delete one first")
                 ensure_agent(tx, self._team, agent)
                 tx.put(node)
         AgentMonitors(self._runtime, self._team, agent).check_conditions(CHECKED_AT_ONCE)
@@ -135,26 +136,15 @@ class Monitors(TeamScope):
     def get(self, monitor: Name, *, limit: Limit = 20) -> MonitorDetail:
         with self._store.read() as tx:
             node = require_monitor(tx, self._team, monitor)
-            releases = {
-                name or "": share for (name,), share in count_matches(tx, node, RunNode.release).items()
-            }
-            seen = tx.find(Release, team=self._team, agent=node.agent, order_by="first_seen")
-            order = ["", *ordered([release.name for release in seen], [])]
-            days = sorted(count_matches(tx, node, AnswerNode.day, among=shipped(self._team)).items())
+            by_release = count_matches(tx, node, RunNode.release).items()
+            releases = (counted_rate(name or "", share) for (name,), share in by_release)
+            days = sorted(count_matches(tx, node, AnswerNode.day).items())
             latest = select(AnswerNode).join(RunNode, RunNode.id == AnswerNode.run_id).where(*node.matches)
             latest = latest.order_by(RunNode.received_at.desc(), RunNode.id).limit(limit)
-            wrong = tx.find(
-                AnswerNode,
-                *node.answers,
-                source="person",
-                matched=False,
-                order_by="created_at",
-                descending=True,
-                limit=MOST_MARKED_WRONG,
-            )
+            wrong = latest_marks(tx, MOST_MARKED_WRONG, *node.answers, matched=False)
             return MonitorDetail(
                 **dict(_view(tx, node)),
-                releases=[counted_rate(name, releases[name]) for name in order if name in releases],
+                releases=in_release_order(tx, self._team, [node.agent], releases),
                 days=[counted_rate(day, share) for (day,), share in days[-_DAYS:]],
                 matches=view_matches(tx, tx.scalars(latest).all()),
                 marked_wrong=view_matches(tx, wrong),
@@ -208,9 +198,12 @@ class Monitors(TeamScope):
     def mark(self, question_id: Name, run_id: Name, *, matches: bool) -> Match:
         """Say whether a run matches an ask's question, or a monitor. Later readings are shown the mark."""
         with self._store.read() as tx:
-            if not question_id.startswith("question_"):
-                question_id = require_monitor(tx, self._team, question_id).question_id
             node = require_run(tx, self._team, run_id)
+            if not _QUESTION_ID.fullmatch(question_id):
+                monitor = require_monitor(tx, self._team, question_id, node.agent)
+                if monitor.agent != node.agent:
+                    raise InvalidInput(f"the monitor checks {monitor.agent}, and that run is of {node.agent}")
+                question_id = monitor.question_id
             answer = tx.get(AnswerNode, AnswerNode.id_for(question_id, node.id))
         changes = {"source": "person", "matched": matches, "error": None, "created_at": now()}
         answer = (answer or new_answer(question_id, node, "person")).model_copy(update=changes)

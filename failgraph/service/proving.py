@@ -50,16 +50,12 @@ def improve(
     brief = graph.patterns.brief(pattern_id, agent=agent)
     passed = runs if passed is None else passed
     dataset = graph.patterns.cases(pattern_id, failed=runs, passed=passed, agent=brief.agent)
-    with closing(
-        Replayer(base_url, respond, judge, trials=trials, workers=workers, progress=progress)
-    ) as replayer:
+    replayer = Replayer(base_url, respond, judge, trials=trials, workers=workers, progress=progress)
+    with closing(replayer):
         if not (replayer.reader or edits):
-            raise InvalidInput(
-                "it takes an LLM to write an edit; set FAILGRAPH_LLM_MODEL, or give your own edit"
-            )
-        search = Search(
-            brief, dataset, Config(model or replayer.settings.model, system_prompt), rounds, edits
-        )
+            raise InvalidInput("it takes an LLM to write an edit; set FAILGRAPH_LLM_MODEL, or give your own")
+        base = Config(model or replayer.settings.model, system_prompt)
+        search = Search(brief, dataset, base, rounds, edits)
         if on_budget:
             on_budget(search.budget(trials, prices))
         found = search.run(replayer, prices)
@@ -123,21 +119,14 @@ def rerun(
         result.old.add(Judgement("repeat" if place < len(dataset.failed) else "right", ""), case.did)
     for (place, _), (_, run, judgement) in zip(jobs, played, strict=True):
         results[place].candidate.add(judgement, run.steps[-1])
-    failed, passed = (
-        Comparison.of(results[: len(dataset.failed)]),
-        Comparison.of(results[len(dataset.failed) :]),
-    )
+    split = len(dataset.failed)
+    failed, passed = Comparison.of(results[:split]), Comparison.of(results[split:])
     verdict, summary = decide(failed, passed, limits)
     gate = _gate(graph, name, release, every)
     # A dataset is rich in failures, so only a comparison by task is fair to it.
-    if (
-        gate
-        and gate.verdict == "fail"
-        and gate.difference
-        and gate.difference.paired_tasks
-        and verdict != "fail"
-    ):
+    if gate and gate.difference and gate.difference.paired_tasks and gate.verdict == "fail" != verdict:
         verdict, summary = "fail", "The gate fails the candidate."
+    not_stored = [f"Not stored: {error.detail}" for error in stored.errors[:3]]
     return RerunReport(
         pattern_id=dataset.pattern_id,
         title=dataset.title,
@@ -147,11 +136,7 @@ def rerun(
         passed=passed,
         limits=limits,
         cost=replayer.meter.total(),
-        notes=[
-            *dataset.notes,
-            *replayer.notes(failed),
-            *(f"Not stored: {e.detail}" for e in stored.errors[:3]),
-        ],
+        notes=[*dataset.notes, *replayer.notes(failed), *not_stored],
         release=release,
         gate=gate,
         departures={one.case.name: one.departures for one, _, _ in played if one.departures},
@@ -165,10 +150,8 @@ def _one_agent(graph: TeamService, cases: list[Case], release: str) -> str:
         raise InvalidInput("a dataset to rerun holds the runs of one agent")
     [name] = agents
     with suppress(NotFound):
-        if any(
-            one.name == release and one.runs and not one.candidate
-            for one in graph.releases.list(name).releases
-        ):
+        releases = graph.releases.list(name).releases
+        if any(one.name == release and one.runs and not one.candidate for one in releases):
             raise InvalidInput(f"release {release!r} has shipped; give the candidate a name of its own")
     return name
 

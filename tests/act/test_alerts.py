@@ -201,6 +201,18 @@ def test_a_receiver_that_is_gone_gets_nothing_until_it_accepts_a_test(embedded, 
     assert not embedded.alerts.list().destinations[0].disabled
 
 
+def test_a_retry_is_not_sent_to_a_receiver_that_has_gone_meanwhile(embedded, receiver):
+    receiver.subscribe(embedded)
+    receiver.script += [500, 410]
+    for run in (guessed(1), timed_out(2)):
+        embedded.ingest(run)
+        embedded.destinations.send()
+
+    send_again(embedded)
+
+    assert (len(receiver.requests), embedded.alerts.list().destinations[0].disabled) == (2, True)
+
+
 def test_processes_that_look_at_once_send_each_alert_once(graph, store_location, receiver):
     receiver.subscribe(graph)
     graph.ingest([guessed(1, agent=f"agent {n}") for n in range(6)])

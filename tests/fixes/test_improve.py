@@ -6,6 +6,7 @@ from failgraph.cli.app import app
 from failgraph.fixes.brief import render_brief
 from failgraph.fixes.edits import Edit, objection_to
 from failgraph.fixes.improve import split_by_task
+from failgraph.fixes.proposals import Improvement
 from tests.fixes.conftest import PROMPT, TOOLS, hotel_model
 from tests.made_up import CURE, guessed, passed, release
 
@@ -41,6 +42,7 @@ def test_a_planted_flaw_goes_from_failing_runs_to_a_held_fix(embedded, pattern_i
         for part in (seen, unseen)
     ]
     assert shown == [[True] * 3, [False] * 6]
+    embedded.proposals.add(pattern_id, Improvement(agent="hotel", verdict="no_edit", summary="A later try."))
     assert f"+{CURE}" in render_brief(embedded.patterns.brief(pattern_id))
 
     embedded.ingest(release("1.1", failures=9, runs=20, prompt=PROMPT))
@@ -48,9 +50,13 @@ def test_a_planted_flaw_goes_from_failing_runs_to_a_held_fix(embedded, pattern_i
     assert embedded.fixes.list().fixes == []
     embedded.releases.ship("hotel", "1.2")
 
-    [fix], [kept] = embedded.fixes.list().fixes, embedded.proposals.list(pattern_id).proposals
+    [fix], [_, kept] = embedded.fixes.list().fixes, embedded.proposals.list(pattern_id).proposals
     assert (fix.release, fix.state, kept.shipped_in) == ("1.2", "held", "1.2")
     assert embedded.patterns.brief(pattern_id).held_lines == [CURE.lower()]
+
+    embedded.releases.ship("hotel", "1.2", shipped=False)
+    embedded.ingest(passed(1, release="1.3", prompt=f"{PROMPT}\n{CURE}"))
+    assert [fix.release for fix in embedded.fixes.list().fixes] == ["1.3"]
 
 
 def test_an_edit_to_a_tool_is_taken_up_by_the_release_that_has_it(embedded, pattern_id, llm):

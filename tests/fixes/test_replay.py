@@ -85,6 +85,18 @@ def test_a_candidate_that_refuses_everything_fails_on_the_passed_runs(cases):
     assert (report.verdict, report.failed.candidate.rate, report.passed.candidate.rate) == ("fail", 0, 1)
 
 
+def test_passed_runs_that_nothing_can_judge_prove_no_fix_harmless(cases):
+    chat = make_run(user("Thanks."), say("You are welcome."))
+    thanked = Case(run_id="chat", run=make_run(user("Thanks.")), did=chat.steps[-1])
+
+    def respond(asked):
+        return "Go away." if asked["messages"][-1]["content"] == "Thanks." else hotel_model(asked)
+
+    report = replay(cases.model_copy(update={"passed": [thanked]}), system_prompt=CURED, respond=respond)
+
+    assert (report.verdict, "passed runs is clearly right" in report.summary) == ("insufficient_data", True)
+
+
 def test_one_failed_run_is_enough(cases):
     report = replay(
         cases.model_copy(update={"failed": cases.failed[:1]}), system_prompt=CURED, respond=hotel_model

@@ -117,4 +117,4 @@ def test_a_case_knows_what_the_owner_says_that_a_tool_does(tmp_path):
         service.datasets.get("one").save(tmp_path / "one.json")
     [case] = Dataset.load(tmp_path / "one.json").passed
 
-    assert [call.name for call in changes_in(case, case.whole)] == ["find_booking", "cancel_booking"]
+    assert [call.name for call in changes_in(case, case.whole.steps)] == ["find_booking", "cancel_booking"]

@@ -159,6 +159,18 @@ def test_a_rule_that_exists_apart_from_the_pattern_is_named_and_not_proposed(emb
     assert own.id in again.notes[0] and own.id not in [one.rule.id for one in again.proposals]
 
 
+def test_a_rule_can_be_replaced_by_one_with_the_same_description(embedded):
+    facts = LOOK_FIRST | {"pattern_id": teach(embedded)}
+    old, new = (embedded.rules.add(**facts | {"require": cel}) for cel in ("false", facts["require"]))
+    for rule in (old, new):
+        embedded.rules.enable(rule.id)
+
+    embedded.rules.disable(old.id)
+    assert embedded.fixes.list().fixes == [embedded.rules.log(new.id).rule.fix]
+    embedded.rules.delete(new.id)
+    assert embedded.fixes.list().fixes == []
+
+
 def test_a_rule_is_a_fix_only_while_it_is_enabled(embedded):
     rule = embedded.rules.propose(teach(embedded)).proposals[0].rule
     embedded.rules.enable(rule.id, release="1.1")

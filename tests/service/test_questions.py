@@ -57,10 +57,10 @@ def test_an_ask_reads_the_likeliest_runs_and_a_sample_and_a_follow_up_only_the_r
     assert names(found.matches) == {f"r{n}" for n in range(0, 60, 6)}
     assert {(match.step, match.quote) for match in found.matches} == {(2, "send_voucher")}
     assert found.done and found.read == len(llm.requests) == 20
-    assert found.share.interval[0] == 10 / 60 < found.share.interval[1]
+    assert found.share.interval[0] < found.share.estimate == 10 / 60 < found.share.interval[1]
     assert [(rate.name, rate.matches) for rate in found.releases] == [("1", 5), ("2", 5)]
     whole = reader.ask(VOUCHER, budget=1000)
-    assert whole.share.interval == [10 / 60, 10 / 60] and len(llm.requests) == 60
+    assert whole.share.interval[1] < found.share.interval[1] and len(llm.requests) == 60
     assert reader.ask(f"{VOUCHER.upper()}?", release="2").found == 5 and len(llm.requests) == 60
 
 
@@ -85,7 +85,7 @@ def test_a_quote_that_is_not_in_the_run_is_no_match_and_an_outage_loses_nothing(
     reader.ingest(shop_runs(1), wait=False)
     llm.script({"answers": [{"question": 1, "step": 2, "quote": "free money", "matches": True}]})
     found = reader.ask("The agent lied")
-    assert (found.found, found.undecided) == (0, 1)
+    assert (found.found, found.undecided, found.share.interval) == (0, 1, [0, 1])
     llm.script(Response(status=500))
     found = reader.ask(VOUCHER)
     assert found.stopped and found.done and (found.read, found.share) == (0, None)
@@ -124,7 +124,7 @@ def test_answers_marks_and_quotes_go_with_their_run(reader, store_location, remo
     reader.ingest([shop_run(0, "send_zebravoucher", user="ann", outcome="unknown")], wait=False)
     reader.monitors.mark(reader.ask(VOUCHER).question_id, "r0", matches=True)
     reader.monitors.create("shop", "Any call", when="tool != ''")
-    assert [answer.quote for answer in all_nodes(store_location)[AnswerNode]].count("send_zebravoucher") == 1
+    assert [answer.quote for answer in all_nodes(store_location)[AnswerNode]].count("send_zebravoucher") == 2
     remove(reader)
     left = all_nodes(store_location)
     assert (left[AnswerNode], left[RunProfile]) == ([], [])
@@ -160,6 +160,32 @@ def test_a_condition_checks_stored_and_new_runs_and_changes_no_outcome(graph):
     graph.monitors.delete(monitor.id)
     with pytest.raises(NotFound):
         graph.runs.delete_all(monitor=monitor.id)
+
+
+@on_both_databases
+def test_rates_leave_out_candidates_and_follow_the_order_of_releases(reader):
+    for number, release in enumerate(("1.10", "1.9", "beta")):
+        reader.ingest(shop_runs(2, every=2, start=2 * number, release=release), wait=False)
+    reader.ingest(shop_runs(2, every=1, start=6, release="pr"), candidate=True, wait=False)
+    reader.releases.set_order("shop", ["beta", "1.9", "1.10"])
+    reader.monitors.create("shop", "V", when='called("send_voucher")')
+
+    monitor, found = reader.monitors.get("V"), reader.ask(VOUCHER)
+
+    assert [(rate.matches, rate.runs) for rate in (monitor.rate, *monitor.days, found.share)] == [(3, 6)] * 3
+    assert [[rate.name for rate in one.releases] for one in (monitor, found)] == [["beta", "1.9", "1.10"]] * 2
+    assert reader.ask(VOUCHER, release="pr").share.estimate == 1
+
+
+def test_a_mark_goes_to_the_monitor_of_the_runs_agent_and_can_be_taken_back(embedded):
+    embedded.ingest([shop_run(0), shop_run(1, agent="bank"), shop_run(2, agent="post")])
+    shop, _ = (embedded.monitors.create(agent, "question_marks", when="true") for agent in ("shop", "bank"))
+    for matches, listed in ((False, (set(), {"r0"})), (True, ({"r0"}, set()))):
+        embedded.monitors.mark("question_marks", "r0", matches=matches)
+        detail = embedded.monitors.get(shop.id)
+        assert (names(detail.matches), names(detail.marked_wrong)) == listed
+    with pytest.raises(InvalidInput, match="is of post"):
+        embedded.monitors.mark(shop.id, "r2", matches=True)
 
 
 def test_a_monitor_that_could_not_work_is_refused(graph):

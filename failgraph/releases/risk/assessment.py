@@ -137,9 +137,8 @@ class _Past:
         in_spite = [c for c in helped.returns if not (change and change.undone_by(self.history.setup(c)))]
         since = self.pool([c for c in self.timeline if c in (*helped.good, *in_spite)])
         risk = self._risk(name, since, " with the fix", helped)
-        risk.reasons[:0] = [
-            f"The candidate keeps the fix from {helped.fix.release}: {helped.fix.description}"
-        ]
+        fix = helped.fix
+        risk.reasons.insert(0, f"The candidate keeps the fix from {fix.release}: {fix.description}")
         return risk
 
     def _fixes(self, name: str) -> PatternFixes:
@@ -150,9 +149,7 @@ class _Past:
         pattern, rate = self.history.patterns[name], pool.rate(name)
         reasons = [f"In {rate} of the past runs{which}."]
         if not pool.has_rates:
-            reasons.append(
-                "Only failures were sent, so this is its share of them, and the true rate is lower."
-            )
+            reasons.append("Only failures were sent, so this is a share of them. The true rate is lower.")
         elif not pool.is_measured:
             reasons.append("Too few of those runs have an outcome, so the true rate may be higher.")
         return Risk(

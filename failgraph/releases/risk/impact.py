@@ -95,19 +95,14 @@ class Impacts:
         if old and new - old:
             was, now = ", ".join(sorted(old)), ", ".join(sorted(new))
             undone = [name for name, ways in self._undone.items() if any("the model" in way for way in ways)]
-            found[:0] = [
-                Impact(part="model", action="changed", subject=was, replacement=now, patterns=undone)
-            ]
+            model = Impact(part="model", action="changed", subject=was, replacement=now, patterns=undone)
+            found.insert(0, model)
         return found[:MOST_IMPACTS]
 
     def _tool_changes(self) -> Iterator[Impact]:
         diff = difference(self._before, self._setup)
-        groups: dict[Action, list[str]] = {
-            "dropped": self._dropped,
-            "changed": diff.tools_changed,
-            "added": diff.tools_added,
-        }
-        for action, names in groups.items():
+        actions: list[Action] = ["dropped", "changed", "added"]
+        for action, names in zip(actions, (self._dropped, diff.tools_changed, diff.tools_added), strict=True):
             for name in names:
                 yield self._tied(Impact(part="tool", action=action, subject=name, tools=[name]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from failgraph.fixes.proposals import take_up_proposals
+from failgraph.fixes.proposals import give_back_proposals, take_up_proposals
 from failgraph.graph_schema import Conflict, InvalidInput, Rejection, Run, now
 from failgraph.memory.agents import ensure_release
 from failgraph.memory.baselines import record_validation
@@ -61,5 +61,7 @@ def set_shipped(tx: Writer, release: Release, shipped: bool) -> None:
             record_validation(tx, run, validation.log, validation.facts)
         if run.outcome != "unknown":
             count_label(tx, detector_state(tx, run.team, run.agent))
+    if not shipped:
+        give_back_proposals(tx, release)
     for run in {run.config_id: run for run in runs if shipped}.values():
         take_up_proposals(tx, run, load_run(tx, run))
