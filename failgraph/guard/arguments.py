@@ -40,8 +40,7 @@ def _converted(value: Any, schemas: list[Any], root: _Schema, depth: int) -> Any
     if depth > _DEEPEST or not (branches := _branches(schemas, root)):
         return value
     if isinstance(value, list):
-        items = [branch.get("items") for branch in branches]
-        return [_converted(item, items, root, depth + 1) for item in value]
+        return [_converted(item, _item_schemas(branches, n), root, depth + 1) for n, item in enumerate(value)]
     if isinstance(value, dict):
         objects = [b["properties"] for b in branches if isinstance(b.get("properties"), dict)]
         others = [branch.get("additionalProperties") for branch in branches]
@@ -56,6 +55,12 @@ def _converted(value: Any, schemas: list[Any], root: _Schema, depth: int) -> Any
             with suppress(ValidationError):
                 return _CONVERTERS[name].validate_python(value)
     return value
+
+
+def _item_schemas(branches: list[_Schema], place: int) -> list[Any]:
+    """A tuple has one for each place."""
+    tuples = [one["prefixItems"] for one in branches if isinstance(one.get("prefixItems"), list)]
+    return [own[place] for own in tuples if place < len(own)] or [one.get("items") for one in branches]
 
 
 def _defaults(properties: _Schema) -> dict[str, Any]:

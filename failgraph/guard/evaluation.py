@@ -64,7 +64,23 @@ def objections(
 ) -> list[Evaluation]:
     """Where the rules are broken or undecided, from step `since` on."""
     log = context.sandbox.evaluate(analysis, [rule.constraint(rule.id) for rule in rules], since=since)
-    return [one for one in log.evaluations if one.status in ("violated", "error")]
+    found = [one for one in log.evaluations if one.status in ("violated", "error")]
+    decided = {(one.constraint_id, one.call) for one in found}
+    found += [
+        one for one in _unreadable(rules, analysis, since) if (one.constraint_id, one.call) not in decided
+    ]
+    return sorted(found, key=lambda one: one.step or 0)
+
+
+def _unreadable(rules: Sequence[GuardRule], analysis: Analysis, since: int) -> Iterator[Evaluation]:
+    """Broken JSON looks like no arguments to `has()`, though a framework may repair it and make the call."""
+    for place, call in enumerate(analysis.calls):
+        for rule in rules if call.request.malformed_arguments and call.step >= since else ():
+            if "args" in names_in(cel_of(rule)) and call.name in (tools_named(rule) or {call.name}):
+                detail = "its arguments are not a JSON object"
+                yield Evaluation(
+                    constraint_id=rule.id, status="error", step=call.step, call=place, detail=detail
+                )
 
 
 def breaches(

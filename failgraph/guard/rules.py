@@ -220,7 +220,7 @@ class Rulebook:
         """Rules with one description share a fix, which stays until the last of them is switched off."""
         fix, node.fix_id = tx.get(FixNode, node.fix_id or ""), None
         tx.put(node)
-        if fix and not tx.count(GuardRule, pattern_id=fix.pattern_id, fix_id=fix.id):
+        if fix and not tx.count(GuardRule, pattern_id=fix.pattern_id, fix_id=fix.id, state="enabled"):
             delete_fix(tx, self._team, fix.id)
 
     def _problem(self, text: RuleText) -> str | None:

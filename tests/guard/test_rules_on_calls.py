@@ -16,6 +16,7 @@ SCHEMA = {
         "order": {"type": "integer"},
         "force": {"type": "boolean", "default": True},
         "code": {"type": "string"},
+        "pair": {"type": "array", "prefixItems": [{"type": "string"}, {"type": "integer"}]},
         "lines": {"type": "array", "items": {"$ref": "#/$defs/Line"}},
     },
     "$defs": {"Line": {"type": "object", "properties": {"count": {"type": "integer"}}}},
@@ -53,6 +54,8 @@ def test_rules_see_arguments_as_the_tool_gets_them(embedded):
     for require, allowed, blocked in [
         (CAP, [{"amount": "90"}, {"amount": 90.5}], [{"amount": "9000"}, {"amount": "nan"}, {}]),
         ("args.force != true", [{"force": "no"}], [{"force": "true"}, {"force": 1}, {}]),
+        ("args.pair[1] != 0", [{"pair": ["0", "1"]}], [{"pair": ["1", "0"]}]),
+        ("!has(args.code)", [{"order": 1}], [{"code": "7"}, '{"code": "7"']),
         ("args.code == '007'", [{"code": "007"}], [{"code": "7"}]),
         ("args.lines.all(l, l.count != 0)", [{"lines": [{"count": "1"}]}], [{"lines": [{"count": "0"}]}]),
     ]:
