@@ -137,16 +137,16 @@ def _add_verdict(tx: Reader, case: Case, run: Run, verdict: Verdict) -> None:
 
 
 def _twin(tx: Reader, node: RunNode, case: Case, verdict: Verdict | None) -> Run | None:
-    """The latest passed run of the same task or, where tasks have no names, one that was told the same."""
-    within = Selection(node.team, {"agent": node.agent})
-    if node.task:
-        same = latest_runs(tx, within, 1, outcome="success", task=node.task)
-        return load_run(tx, same[0]) if same else None
-    ids = [other.id for other in latest_runs(tx, within, 5, outcome="success")]
+    """The diagnosis's twin, or else the latest passed run. It must be of the same task, or told the same."""
+    within, of_task = Selection(node.team, {"agent": node.agent}), {"task": node.task} if node.task else {}
+    ids = [other.id for other in latest_runs(tx, within, 5, outcome="success", **of_task)]
     if verdict and verdict.contrast and verdict.contrast.twin_id:
         ids.insert(0, verdict.contrast.twin_id)
     told = _user_turns(case.whole)
-    return next((run for run in load_runs(tx, ids).values() if told and _user_turns(run) == told), None)
+    whole = (run for run in load_runs(tx, ids).values() if not run.incomplete)
+    if node.task:
+        return next((run for run in whole if run.task == node.task), None)
+    return next((run for run in whole if told and _user_turns(run) == told), None)
 
 
 def _user_turns(run: Run) -> list[str]:

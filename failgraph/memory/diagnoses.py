@@ -1,6 +1,7 @@
 """Attach verdicts to runs. A new verdict replaces the current one, which stays in the history."""
 
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 
 from failgraph.graph_schema import SURE, ValidationLog, Verdict, stable_id
 from failgraph.graph_schema.verdicts import CONSIDERED
@@ -9,6 +10,17 @@ from failgraph.memory.policies import save_constraints
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import DiagnosisNode, RootCause, RunNode
 from failgraph.storage.tallies import recounting
+
+
+class Priority(IntEnum):
+    """Why a run waits to be read. Below these, a priority is the run's score in thousandths."""
+
+    SAMPLE = 1001
+    FAILURE = 1002
+    AGAIN = 1003
+    """Someone wants it read again, unless memory knows it."""
+    CLOSELY = 1004
+    """Someone wants a second look at this very run."""
 
 
 def current_diagnosis(tx: Reader, node: RunNode) -> DiagnosisNode | None:

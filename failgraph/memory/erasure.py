@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from failgraph.graph_schema import Run, Side, Verdict
+from failgraph.memory.diagnoses import Priority
 from failgraph.memory.patterns.catalogue import begin_change
 from failgraph.memory.patterns.lookup import causes_of
 from failgraph.memory.patterns.membership import drop_unused_causes, set_causes
@@ -19,6 +20,7 @@ from failgraph.storage.models import (
     PrunedRun,
     ReadingNode,
     RootCause,
+    RunNode,
 )
 from failgraph.text import words
 
@@ -141,6 +143,10 @@ def _reword(tx: Writer, cause: RootCause) -> None:
         blank = Verdict(source="imported", category=cause.category, root_cause=f"{_NO_WORDS}.")
         take_words(cause, blank, "")
         cause.fingerprint, cause.superseded = cause.fingerprint.model_copy(update={"error": None}), True
+        recalled = [one.run_id for one in copies.values() if one.current and one.source == "memory"]
+        for node in tx.get_many(RunNode, recalled).values():  # nothing explains them any more
+            node.reading_priority = int(Priority.FAILURE)
+            tx.put(node)
     cause.descriptions, cause.vector, cause.revision = [], b"", 0
     for copy in copies.values():
         copy.root_cause, copy.title, copy.mechanism = cause.description, cause.title, cause.mechanism

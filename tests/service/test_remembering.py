@@ -311,3 +311,16 @@ def test_a_fix_that_held_for_the_same_mechanism_is_offered_whatever_its_category
 
     assert offer.fix.description == "Keep the history."
     assert [node.id for node in offer.path[:2]] == [own, pattern_id]
+
+
+def test_the_runs_that_an_erased_reading_answered_for_are_read_in_its_place(llm, embedded):
+    runs = embedded.ingest([passed(0), *map(guessed, range(1, 4))]).runs[1:]
+    [read] = (run for run in runs if run.diagnosis.source == "llm")
+    embedded.patterns.update(read.diagnosis.pattern_id, muted=True)
+
+    embedded.runs.delete(read.id)
+    embedded.readings.run()
+
+    [pattern] = embedded.patterns.list().patterns
+    assert (pattern.id, pattern.title, pattern.runs) == (read.diagnosis.pattern_id, read.diagnosis.title, 2)
+    assert len(llm.requests) == 2

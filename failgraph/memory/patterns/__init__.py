@@ -20,6 +20,7 @@ from failgraph.memory.patterns.placement import Drafts, place_cause
 from failgraph.memory.patterns.profile import Cluster, PatternProfile, describe_pattern
 from failgraph.memory.patterns.regrouping import follow_readings, follow_rediagnosis
 from failgraph.memory.patterns.summaries import (
+    PatternFacts,
     PatternList,
     PatternOutline,
     PatternState,

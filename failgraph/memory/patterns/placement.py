@@ -88,16 +88,19 @@ def place_cause(
 ) -> RootCause:
     """The verdict's root cause. A new one joins `pattern_id`, or a pattern like it, or founds its own."""
     draft = new_cause(node.team, verdict, node.id)
-    chosen = require_pattern(tx, node.team, pattern_id) if pattern_id else None
+    named = tx.get(Pattern, pattern_id) if pattern_id else None  # it may be deleted while the LLM thinks
+    chosen = require_pattern(tx, node.team, named.id) if named else None
     stored = tx.get(RootCause, draft.id)
     cause = stored or draft
-    is_new = not stored or stored.superseded
-    if is_new or (cause.outdated and verdict.source == "rules"):
+    # One that still has runs only lost its words to an erasure, and stays where it is.
+    is_new = not stored or (stored.superseded and not stored.total_runs)
+    if is_new or cause.superseded or (cause.outdated and verdict.source == "rules"):
         begin_change(tx, node.team)
         take_words(cause, verdict, node.id)
-        cause.fingerprint, cause.outdated = draft.fingerprint, False  # an erasure may have blanked it
+        cause.fingerprint, cause.outdated = draft.fingerprint, False
         _describe(tx, drafts, cause, draft.descriptions)
         if not is_new:
+            cause.superseded = False
             pattern = require_pattern(tx, node.team, cause.pattern_id)
             set_causes(tx, pattern, causes_of(tx, pattern))
     if is_new:

@@ -30,8 +30,9 @@ class ReleaseCount(Record):
     """All runs of the release."""
 
 
-class PatternOutline(Record):
-    id: str
+class PatternFacts(Record):
+    """What every view says of a pattern. Another team sees no runs, agents or releases of it."""
+
     title: str
     key: str | None
     """The oldest caller's key among its root causes."""
@@ -51,6 +52,10 @@ class PatternOutline(Record):
     """Like `last_release`, a release of the first of `agents`."""
     last_release: str | None = None
     muted: bool
+
+
+class PatternOutline(PatternFacts):
+    id: str
     shared: bool
 
 

@@ -9,11 +9,11 @@ from failgraph.detection import Extraction, Score
 from failgraph.diagnosis import judge_by_evidence
 from failgraph.diagnosis.judge import NEAR_REQUEST, Outline, Twin, goal_of, is_same_goal, outline_of
 from failgraph.diagnosis.reading import MOST_PATTERNS, Dossier, Reading, read_run
-from failgraph.graph_schema import KnownPattern, NotFound, Outcome, Run, ValidationLog, Verdict
+from failgraph.graph_schema import KnownPattern, Outcome, Run, ValidationLog, Verdict
 from failgraph.graph_schema.verdicts import CONSIDERED
 from failgraph.memory.diagnoses import current_diagnosis, has_considered_verdict, record_diagnosis
 from failgraph.memory.matching import Recognition, exemplar_of, sign
-from failgraph.memory.patterns import Drafts, patterns_of_causes, place_cause, read_catalogue, require_pattern
+from failgraph.memory.patterns import Drafts, patterns_of_causes, place_cause, read_catalogue
 from failgraph.memory.patterns.membership import link_tool
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
@@ -165,7 +165,7 @@ class Case:
         """Store the diagnosis with its root cause and pattern."""
         cause = None
         if verdict.fingerprint:
-            cause = place_cause(tx, drafts, node, verdict, pattern_id=_if_present(tx, node.team, pattern_id))
+            cause = place_cause(tx, drafts, node, verdict, pattern_id=pattern_id)
             link_tool(tx, cause, (call.name for call in self.analysis.calls_at(verdict.step)))
         earlier = current_diagnosis(tx, node)
         record_diagnosis(tx, node, verdict, cause, self.log, drafts, author)
@@ -237,11 +237,3 @@ def teach_matcher(
     ]
     if kept:
         runtime.matcher.remember(tx, kept[0].team, kept)
-
-
-def _if_present(tx: Writer, team: str, pattern_id: str | None) -> str | None:
-    """A pattern may be deleted while the LLM is thinking."""
-    try:
-        return require_pattern(tx, team, pattern_id).id if pattern_id else None
-    except NotFound:
-        return None

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from enum import IntEnum
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from failgraph.checks import facts_of
 from failgraph.graph_schema import IncompatibleStore, Run, Unavailable, Verdict, now, one_line
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
-from failgraph.memory.diagnoses import latest_diagnoses, retire_diagnosis
+from failgraph.memory.diagnoses import Priority, latest_diagnoses, retire_diagnosis
 from failgraph.memory.patterns import evolve_taxonomy, follow_readings
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.cases import Case, Examiner, teach_matcher
@@ -46,17 +45,6 @@ _HEAD_START = timedelta(seconds=15)
 """How long jobs leave a run to the request that waits for it."""
 _PAGE = 200
 _MOST_ATTEMPTS = 3
-
-
-class Priority(IntEnum):
-    """Why a run waits to be read. Below these, a priority is the run's score in thousandths."""
-
-    SAMPLE = 1001
-    FAILURE = 1002
-    AGAIN = 1003
-    """Someone wants it read again, unless memory knows it."""
-    CLOSELY = 1004
-    """Someone wants a second look at this very run."""
 
 
 @dataclass

@@ -17,11 +17,12 @@ from failgraph.diagnosis.reading import Dossier, Reading, read_run
 from failgraph.graph_schema import now, stable_id
 from failgraph.llm import LlmError, LlmUnavailable
 from failgraph.memory.detectors import count_label, detector_state
+from failgraph.memory.diagnoses import Priority
 from failgraph.memory.patterns import patterns_of_causes
 from failgraph.memory.policies import record_policy
 from failgraph.memory.transcripts import load_runs
 from failgraph.memory.usage import add_usage
-from failgraph.service.ingest.pipeline import Pipeline, Priority, Work, reopen
+from failgraph.service.ingest.pipeline import Pipeline, Work, reopen
 from failgraph.service.investigate.naming import tidy_patterns
 from failgraph.service.jobs import job, rows_of
 from failgraph.service.llm_sessions import DAY, calls_today, llm_session, require_llm

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from failgraph.graph_schema import Verdict
-from failgraph.memory.diagnoses import current_diagnosis, refine_diagnosis
+from failgraph.memory.diagnoses import current_diagnoses, current_diagnosis, refine_diagnosis
 from failgraph.memory.erasure import forget_twins
 from failgraph.memory.patterns import evolve_taxonomy, is_claimed, patterns_of_causes
 from failgraph.memory.transcripts import load_runs
@@ -85,12 +85,12 @@ def _failures_with_better_twins(
         return []
     with runtime.store.read() as tx:
         found |= tx.get_many(RunNode, similarities)
-        diagnoses = tx.get_many(DiagnosisNode, [n.diagnosis_id for n in found.values() if n.diagnosis_id])
+        diagnoses = current_diagnoses(tx, found.values())
     return [
         node
         for node in found.values()
         if node.stage == "done"
-        and (diagnosis := diagnoses.get(node.diagnosis_id or ""))
+        and (diagnosis := diagnoses.get(node.id))
         and diagnosis.source == "rules"
         and (
             node.id not in similarities or similarities[node.id] > diagnosis.twin_similarity + _CLEARLY_NEARER

@@ -23,7 +23,7 @@ from failgraph.graph_schema.filters import RunFilter
 from failgraph.graph_schema.verdicts import CONSIDERED, GIVEN
 from failgraph.memory.agents import require_agent
 from failgraph.memory.baselines import load_log
-from failgraph.memory.diagnoses import current_diagnoses, current_diagnosis
+from failgraph.memory.diagnoses import Priority, current_diagnoses, current_diagnosis
 from failgraph.memory.patterns import (
     causes_of,
     evolve_taxonomy,
@@ -38,7 +38,7 @@ from failgraph.memory.transcripts import load_run
 from failgraph.service.detect.feedback import Feedback, feedback_item, is_trace_id
 from failgraph.service.detect.learning import Learner
 from failgraph.service.ingest.cases import Case, Examiner, teach_matcher
-from failgraph.service.ingest.pipeline import Pipeline, Priority, reopen
+from failgraph.service.ingest.pipeline import Pipeline, reopen
 from failgraph.service.ingest.reading import read_runs
 from failgraph.service.ingest.verdicts import described, restate
 from failgraph.service.investigate.run_views import (

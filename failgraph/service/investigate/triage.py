@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from failgraph.detection import explain
-from failgraph.graph_schema import Category, InvalidInput, Outcome, Record, Rejection, Run, TooLarge, Verdict
+from failgraph.graph_schema import InvalidInput, Outcome, Record, Rejection, Run, TooLarge, Verdict
 from failgraph.graph_schema.detection import Detection
-from failgraph.graph_schema.verdicts import Certainty
 from failgraph.llm import LlmError
 from failgraph.memory.matching import Recognition
-from failgraph.memory.patterns import PatternOutline, outline_patterns
+from failgraph.memory.patterns import PatternFacts, PatternOutline, outline_patterns
 from failgraph.releases import Fix, list_fixes
 from failgraph.releases.ledger import RelatedFix
 from failgraph.service.ingest.cases import Case, Examiner
@@ -24,20 +23,10 @@ from failgraph.storage import Reader
 MAX_TEXT = 100_000
 
 
-class Match(Record):
+class Match(PatternFacts):
     pattern_id: str
-    key: str | None
-    """The oldest caller's key in the pattern."""
-    title: str
     confidence: float
     """The calibrated chance that this is the same failure."""
-    root_cause: str
-    mechanism: str | None = None
-    certainty: Certainty = "explained"
-    """The pattern's. Only an `explained` one has a cause."""
-    explained: bool = True
-    category: Category
-    suggested_fix: str | None
     reasons: list[str]
     step: int | None
     """The likely critical step in the run that was asked about."""
@@ -45,12 +34,7 @@ class Match(Record):
     related_fixes: list[RelatedFix] = Field(default_factory=list)
     """On a known failure that no fix has held for, those that held for a related pattern."""
     shared_by: str | None = None
-    """The team that shared the pattern. The fields below are empty for another team's."""
-    muted: bool = False
-    runs: int = 0
-    agents: list[str] = Field(default_factory=list)
-    first_release: str | None = None
-    last_release: str | None = None
+    """The team that shared the pattern."""
     similar_run_ids: list[str] = Field(default_factory=list)
 
 
