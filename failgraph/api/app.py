@@ -8,12 +8,11 @@ from fastapi import Depends, FastAPI
 from starlette.routing import Route
 
 from failgraph import __version__
-from failgraph.api import health, otlp
+from failgraph.api import monitoring, otlp
 from failgraph.api.access import Gatekeeper, bearer
 from failgraph.api.errors import Problem, handle_errors
 from failgraph.api.limits import BodyLimit, RequestQueue
 from failgraph.api.mcp.http import McpEndpoint
-from failgraph.api.monitoring import Metrics, RequestLog
 from failgraph.api.rest import rest_routes, trace_paths
 from failgraph.api.web import mount_pages
 from failgraph.api.web.routing import StripPrefix
@@ -44,11 +43,11 @@ def create_app(runtime: Runtime, *, jobs: bool = True) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.runtime, app.state.metrics = runtime, Metrics(runtime)
+    app.state.runtime, app.state.metrics = runtime, monitoring.Metrics(runtime)
     app.state.slow_queue = RequestQueue(at_once=3, waiting=200)
     app.state.small_queue = RequestQueue(at_once=4, waiting=200)
     app.state.span_queue = RequestQueue(at_once=4, waiting=200)
-    app.include_router(health.router)
+    app.include_router(monitoring.router)
     for router in (rest_routes(), otlp.router):
         app.include_router(
             router,
@@ -63,6 +62,6 @@ def create_app(runtime: Runtime, *, jobs: bool = True) -> FastAPI:
     app.add_middleware(
         BodyLimit, trace_paths={*trace_paths(), "/v1/traces", "/v1/logs", "/triage", "/upload"}
     )
-    app.add_middleware(RequestLog, metrics=app.state.metrics)
+    app.add_middleware(monitoring.RequestLog, metrics=app.state.metrics)
     app.add_middleware(StripPrefix, public_url=runtime.settings.public_url)
     return app

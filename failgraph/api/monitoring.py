@@ -1,17 +1,30 @@
-"""Structured logs and Prometheus metrics. Neither holds trace text or a name that a user chose."""
+"""Readiness, Prometheus metrics and structured logs. None holds trace text or a name that a user chose."""
 
+import asyncio
 import json
 import logging
 import time
 import traceback
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import Depends, Request
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from fastapi import APIRouter, Depends, Request, Response
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from failgraph.api.errors import problem
+from failgraph import __version__
+from failgraph.api.access import CurrentRuntime
+from failgraph.api.errors import Problem, problem
+from failgraph.graph_schema import Record
+from failgraph.memory.graph import GraphState
 from failgraph.service.ingest.intake import count_backlog
 from failgraph.service.ingest.sources import PerRun
 from failgraph.service.investigate.run_views import IngestResult
@@ -19,6 +32,7 @@ from failgraph.service.investigate.triage import Triage
 from failgraph.service.runtime import Runtime
 
 logger = logging.getLogger(__name__)
+router = APIRouter(tags=["operations"])
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 _QUIET_ROUTES = {"/healthz", "/metrics"}
@@ -57,6 +71,29 @@ async def _metrics(request: Request) -> Metrics:
 
 
 CurrentMetrics = Annotated[Metrics, Depends(_metrics)]
+
+
+class Health(Record):
+    status: Literal["ok"] = "ok"
+    version: str = __version__
+    reading: Literal["off", "ok", "stuck"]
+    """Whether the LLM answers. The server is healthy either way, and `GET /readings` has the reason."""
+    graph: GraphState
+    """Whether Neo4j keeps up. The server is healthy either way, and `GET /stats` has the reason."""
+
+
+@router.get("/healthz", responses={503: {"model": Problem}})
+async def health(runtime: CurrentRuntime) -> Health:
+    """Needs no key. Every request reads the store to see whether keys exist, so an outage gives 503."""
+    return Health(
+        reading="off" if runtime.llm is None else "stuck" if runtime.llm.breaker.outage else "ok",
+        graph=(await asyncio.to_thread(runtime.graph.status)).state,
+    )
+
+
+@router.get("/metrics", include_in_schema=False)
+def metrics(metrics: CurrentMetrics) -> Response:
+    return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 class RequestLog:

@@ -313,15 +313,15 @@ def _show_result(result: TriageResult, *, alone: bool) -> None:
         for match in result.matches[result.known :]
         if match.confidence >= _WORTH_SHOWING
     ]
+    score = detection_facts(result.failure_probability, result.detection)
     if result.known:
         best = result.matches[0]
         heading = f"{name}: known, {percent(best.confidence)} sure. {best.title}"
-        section(heading, *_match_facts(best), ("Also near", near))
+        section(heading, *_match_facts(best), ("Also near", near), *score)
     else:
         finding = result.finding
         evidence = finding and f"Step {finding.step}: " * bool(finding.step) + finding.root_cause
-        section(f"{name}: not a known failure.", ("Evidence", evidence), ("Nearest", near))
-    facts(*detection_facts(result.failure_probability, result.detection))
+        section(f"{name}: not a known failure.", ("Evidence", evidence), ("Nearest", near), *score)
     for note in result.notes if alone else ():
         warn(f"note: {note}")
 

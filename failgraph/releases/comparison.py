@@ -40,6 +40,8 @@ class Comparison(Record):
     base: str
     release: str
     environment: str | None
+    base_environment: str | None
+    """Another, where the base did not run in `environment`."""
     base_failure_rate: Rate | None
     """None when only failures were sent."""
     failure_rate: Rate | None
@@ -70,6 +72,7 @@ def compare_releases(history: History, base: str, release: str, environment: str
         base=base,
         release=release,
         environment=where or None,
+        base_environment=next(iter(old.environments), "") or None,
         base_failure_rate=old.known_rate(),
         failure_rate=new.known_rate(),
         difference=change,

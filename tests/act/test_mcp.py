@@ -217,3 +217,11 @@ def test_an_error_says_what_to_do(embedded, call, message):
 def test_the_sdk_is_not_imported_until_it_is_used():
     code = "import sys, failgraph.cli.app, failgraph.api; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_misspelt_filter_is_refused(graph):
+    graph.ingest([guessed(1), passed(2)])
+
+    [reply] = ask(in_process(graph), ("find_runs", {"pattern": "pat_0000"}))
+
+    assert reply.startswith("!") and "no argument 'pattern'" in reply and "pattern_id" in reply

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from failgraph import Failgraph
-from failgraph.storage.models import TeamNode
+from failgraph.storage.models import RunProfile, TeamNode
 from tests.made_up import guessed, passed, timed_out
 from tests.servers import ServerProcess, serving
 from tests.stored import all_nodes, all_text
@@ -24,6 +24,7 @@ def every_request(http, key, ids):
     values = ids | {"into": ids["other_pattern"], "title": "Taken", "name": "Taken", "description": "Taken"}
     values |= {"outcome": "failure", "root_cause": "Taken", "enabled": False, "older_than_days": 0}
     values |= {"require": "true", "question": "It cancelled", "matches": True}
+    values["found"] = {"agent": ids["agent"], "verdict": "no_edit", "summary": "Taken"}
     values |= {"releases": [ids["release"]], "run_ids": [ids["run_id"]], "root_cause_ids": [ids["cause"]]}
     document = http.get("/openapi.json", headers=bearer(key)).json()
     for path, operations in document["paths"].items():
@@ -76,7 +77,8 @@ def ids(store_location):
 
 
 def owned_by(location, team):
-    nodes = all_nodes(location)
+    """Without the runs' profiles, a cache that any question fills."""
+    nodes = {kind: rows for kind, rows in all_nodes(location).items() if kind is not RunProfile}
     owned = (node for kind in nodes if issubclass(kind, TeamNode) for node in nodes[kind])
     return [node.model_dump() for node in owned if node.team == team]
 

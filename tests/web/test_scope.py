@@ -77,3 +77,12 @@ def test_the_pages_of_one_agent_keep_the_environment_and_name_it(http):
         page = http.get(path, params={"agent": "hotel", "environment": "staging"})
         assert Html(page).hidden_fields(f"{path}?agent=hotel&environment=staging")["environment"] == "staging"
         assert follow(http, page, "All environments").url.query == b"agent=hotel"
+
+
+def test_compare_opens_the_runs_of_a_base_that_ran_in_another_environment(http):
+    shipped = [passed(n, release="1.0", environment="production") for n in range(3)]
+    ingest(http, [*shipped, passed(3, release="1.1", environment="staging")])
+
+    listed = follow(http, http.get("/compare?environment=staging"), "1.0, 3 runs")
+
+    assert len(re.findall(r'href="/runs/run_', listed.text)) == 3

@@ -381,6 +381,10 @@ def _bound(tool: Callable[..., str], access: Callable[[Context], Access], writes
             service, may_write = access(context)
             if writes and not may_write:
                 raise Forbidden("this connection may only read")
+            # The SDK drops what it does not know, and a misspelt filter would then select every run.
+            sent = (context.request_context.params or {}).get("arguments") or {}
+            if unknown := sent.keys() - arguments.keys():
+                raise InvalidInput(f"there is no argument {min(unknown)!r}; it takes {', '.join(arguments)}")
             return tool(service, **arguments)
         except FailgraphError as error:
             raise ToolError(one_line(printable(public_detail(error)), 1000)) from None

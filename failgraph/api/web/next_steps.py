@@ -25,7 +25,7 @@ def next_steps(
 ) -> list[NextStep]:
     steps = [_after_gate(gate) for gate in gates.values() if gate.verdict == "fail"]
     if first := next((each for each in listed.patterns if each.state == "active"), None):
-        why = f"Its brief has the evidence from {counted(first.runs, 'run')}, and the fixes that were tried."
+        why = f"Its brief has the evidence from {counted(first.runs, 'run')}, and earlier fixes."
         steps.append(NextStep("Fix the largest pattern", url("patterns", first.id, "brief"), why))
     for agent in agents:
         if missing := next(_missing_evidence(request, agent, gates.get(agent.name)), None):

@@ -88,6 +88,7 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
     others = service.patterns.list(limit=1000).patterns if request.may_write else []
     alike = service.patterns.elsewhere(pattern.id, shown.agents[0]).agents if shown.agents else []
     elsewhere = [one for one in alike if one.pattern_id != pattern.id or one.agent not in shown.agents]
+    across_releases = {name: value for name, value in scope.items() if name not in ("agent", "release")}
     offers = service.graph.related_fixes(pattern.id).fixes
     on_page = [fix for other in elsewhere for fix in other.fixes]
     return request.render(
@@ -100,10 +101,7 @@ def pattern_page(request: CurrentRequest, pattern_id: str) -> Response:
         proposal=next(iter(service.proposals.list(pattern.id, agent=agent).proposals), None),
         state=listed.state_of(shown),
         others=[other for other in others if other.id != pattern.id],
-        trends=[
-            service.releases.trends(**scope | {"agent": name, "release": None})
-            for name in shown.agents[:_MOST_AGENTS]
-        ],
+        trends=[service.releases.trends(name, **across_releases) for name in shown.agents[:_MOST_AGENTS]],
     )
 
 

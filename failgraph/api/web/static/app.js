@@ -49,8 +49,8 @@ document.addEventListener("submit", (event) => {
   else if (answers) answers.ariaBusy = "true";
 });
 
-function acceptDrops(zone) {
-  const input = zone.querySelector("input[type=file]");
+// Files may be dropped anywhere on the page, and the zone lights up.
+function acceptDrops(zone, take) {
   document.addEventListener("dragover", (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
@@ -60,8 +60,8 @@ function acceptDrops(zone) {
   document.addEventListener("drop", (event) => {
     if (!event.dataTransfer.files.length) return;
     event.preventDefault();
-    input.files = event.dataTransfer.files;
-    input.form.requestSubmit();
+    zone.classList.remove("dragging");
+    take(event.dataTransfer);
   });
 }
 
@@ -140,7 +140,9 @@ document.addEventListener("DOMContentLoaded", () => {
   const toggle = document.getElementById("theme");
   toggle.hidden = false;
   toggle.addEventListener("click", switchTheme);
-  document.querySelectorAll("[data-drop]").forEach(acceptDrops);
+  for (const input of document.querySelectorAll("[data-drop] [type=file]")) {
+    acceptDrops(input.form, ({ files }) => Object.assign(input, { files }).form.requestSubmit());
+  }
   loadSlowParts();
   keepReading();
   for (const button of document.querySelectorAll("[data-copy]")) {

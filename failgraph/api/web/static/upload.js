@@ -73,17 +73,8 @@ document.addEventListener("DOMContentLoaded", () => {
     event.stopPropagation();
     send(event.submitter?.name === "store");
   });
-  document.addEventListener("dragover", (event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
-    event.preventDefault();
-    zone.classList.add("dragging");
-  });
-  document.addEventListener("dragleave", () => zone.classList.remove("dragging"));
-  document.addEventListener("drop", async (event) => {
-    const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
-    if (!items.length) return;
-    event.preventDefault();
-    zone.classList.remove("dragging");
+  acceptDrops(zone, async (dropped) => {
+    const items = [...dropped.items].filter((item) => item.kind === "file");
     const found = items.map((item) => {
       const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
       return entry?.isDirectory ? filesIn(entry) : [{ path: file.name, file }];
