@@ -67,7 +67,7 @@ def add(
     failure: IsFailure = None,
 ) -> None:
     """Keep a question, or a condition, as a monitor."""
-    made = service().monitors.create(
+    made = service(create=True).monitors.create(
         one_agent(agent),
         name,
         question=question,

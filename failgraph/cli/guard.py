@@ -75,7 +75,7 @@ def add(
     agent: OneAgent = None,
 ) -> None:
     """Add a rule of your own. It does nothing until you enable it."""
-    rule = service().rules.add(
+    rule = service(create=True).rules.add(
         agent=one_agent(agent),
         description=description,
         require=require,
