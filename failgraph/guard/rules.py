@@ -28,7 +28,7 @@ from failgraph.llm import LlmError, Session
 from failgraph.memory.agents import ensure_agent
 from failgraph.memory.order import release_order
 from failgraph.memory.patterns import require_pattern
-from failgraph.memory.patterns.lookup import complete_id
+from failgraph.memory.patterns.catalogue import complete_id
 from failgraph.releases import Fix, delete_fix, list_fixes, record_fix
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import AgentConfig, FixNode, GuardRule, Pattern, RuleState, RuleText

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from failgraph.graph_schema import Run, Side, Verdict
 from failgraph.memory.diagnoses import Priority
-from failgraph.memory.patterns.catalogue import begin_change
-from failgraph.memory.patterns.lookup import causes_of
+from failgraph.memory.patterns.catalogue import begin_change, causes_of
 from failgraph.memory.patterns.membership import drop_unused_causes, set_causes
 from failgraph.memory.patterns.taxonomy import name_subcategories
 from failgraph.memory.patterns.wording import cause_descriptions, is_described, pattern_title, take_words

@@ -10,7 +10,7 @@ from failgraph.memory.baselines import withdraw_validation
 from failgraph.memory.detectors import forget_features
 from failgraph.memory.diagnoses import retire_diagnosis
 from failgraph.memory.erasure import erase_words, forget_twins
-from failgraph.memory.matching import Matcher
+from failgraph.memory.matching import forget_exemplars
 from failgraph.memory.patterns import drop_unused_causes, forget_agent
 from failgraph.memory.transcripts import delete_transcripts, load_run, load_runs
 from failgraph.storage import Writer
@@ -69,13 +69,7 @@ class Owner:
 
 
 def delete_runs(
-    tx: Writer,
-    matcher: Matcher,
-    team: str,
-    nodes: Sequence[RunNode],
-    *,
-    for_good: bool = False,
-    replaced: bool = False,
+    tx: Writer, team: str, nodes: Sequence[RunNode], *, for_good: bool = False, replaced: bool = False
 ) -> None:
     """As if the runs had never been sent.
 
@@ -101,21 +95,21 @@ def delete_runs(
         withdraw_validation(tx, node)
         count(tx, node, -1)
     drop_empty_tallies(tx, nodes)
-    erase_words(tx, team, _remove_runs(tx, matcher, team, nodes), replaced=replaced)
+    erase_words(tx, team, _remove_runs(tx, team, nodes), replaced=replaced)
     tx.delete_where(RunAlias, run_id=[node.id for node in nodes])
     for agent in {node.agent for node in nodes}:
         _drop_unused(tx, team, agent)
     _replace_prompts(tx, {node.config_id for node in nodes})
 
 
-def prune_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> None:
+def prune_runs(tx: Writer, team: str, nodes: Sequence[RunNode]) -> None:
     """Tallies and baselines keep counting the runs, so trends and learned rules stay as they are."""
     _attribute_log(tx, team, nodes)
     readings = tx.get_many(ReadingNode, [node.id for node in nodes if node.outcome == "unknown"])
     for node in nodes:
         if (reading := readings.get(node.id)) and reading.random:
             keep_sampled_reading(tx, node, "failure" if node.inferred_failure else reading.outcome)
-    diagnoses = _remove_runs(tx, matcher, team, nodes)
+    diagnoses = _remove_runs(tx, team, nodes)
     for node in nodes:
         causes = {one.root_cause_id for one in diagnoses if one.run_id == node.id and one.root_cause_id}
         pruned = PrunedRun(
@@ -207,11 +201,11 @@ def _attribute_log(tx: Writer, team: str, nodes: Sequence[RunNode]) -> None:
                     tx.put(event.attribute(node.external_id or node.id, node.session, node.user))
 
 
-def _remove_runs(tx: Writer, matcher: Matcher, team: str, nodes: Sequence[RunNode]) -> list[DiagnosisNode]:
+def _remove_runs(tx: Writer, team: str, nodes: Sequence[RunNode]) -> list[DiagnosisNode]:
     """Returns the diagnoses that went with them."""
     run_ids = [node.id for node in nodes]
     diagnoses = tx.find(DiagnosisNode, run_id=run_ids)
-    matcher.forget(tx, run_ids)
+    forget_exemplars(tx, run_ids)
     forget_twins(tx, run_ids)
     forget_features(tx, nodes)
     tx.delete(DiagnosisNode, [diagnosis.id for diagnosis in diagnoses])

@@ -78,7 +78,7 @@ def save(tx: Writer, team: str, exemplars: Sequence[Exemplar]) -> None:
         _remove(tx, feed, oldest)
 
 
-def forget(tx: Writer, run_ids: Iterable[str]) -> None:
+def forget_exemplars(tx: Writer, run_ids: Iterable[str]) -> None:
     exemplars = tx.get_many(Exemplar, run_ids).values()
     for team in {exemplar.team for exemplar in exemplars}:
         _remove(tx, _feed_to_write(tx, team), [exemplar for exemplar in exemplars if exemplar.team == team])

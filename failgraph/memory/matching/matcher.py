@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -70,9 +70,6 @@ class Matcher:
             if self.check(tx) is None:
                 self._record_versions(tx)
             exemplars.save(tx, team, kept)
-
-    def forget(self, tx: Writer, run_ids: Iterable[str]) -> None:
-        exemplars.forget(tx, run_ids)
 
     def reset(self, tx: Writer) -> None:
         """Drop every exemplar and vector, and record this embedding model and signature version."""

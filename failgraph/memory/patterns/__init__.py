@@ -1,15 +1,15 @@
 """Group root causes into patterns, rank them, and grow the taxonomy above them."""
 
-from failgraph.memory.patterns.catalogue import read_catalogue
-from failgraph.memory.patterns.decisions import merge_patterns, name_pattern, split_pattern, update_pattern
-from failgraph.memory.patterns.lookup import (
+from failgraph.memory.patterns.catalogue import (
     cause_id_for,
     causes_of,
     is_claimed,
     is_watched,
     patterns_of_causes,
+    read_catalogue,
     require_pattern,
 )
+from failgraph.memory.patterns.decisions import merge_patterns, name_pattern, split_pattern, update_pattern
 from failgraph.memory.patterns.membership import (
     count_category,
     drop_unused_causes,

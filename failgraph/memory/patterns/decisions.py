@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 
 from failgraph.graph_schema import Conflict, InvalidInput, NotFound, now, one_line
-from failgraph.memory.patterns.catalogue import begin_change
-from failgraph.memory.patterns.lookup import CAUSE_PREFIX, causes_of, complete_id, require_pattern
+from failgraph.memory.patterns.catalogue import (
+    CAUSE_PREFIX,
+    begin_change,
+    causes_of,
+    complete_id,
+    require_pattern,
+)
 from failgraph.memory.patterns.membership import set_causes
 from failgraph.memory.patterns.placement import new_pattern
 from failgraph.memory.patterns.wording import NAME_LENGTH, text_to_share, without_identifiers

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from failgraph.graph_schema import Category, Verdict, now
 from failgraph.memory.agents import ensure_named
-from failgraph.memory.patterns.catalogue import begin_change
-from failgraph.memory.patterns.lookup import causes_of
+from failgraph.memory.patterns.catalogue import begin_change, causes_of
 from failgraph.memory.patterns.wording import pattern_title
 from failgraph.storage import Reader, Writer
 from failgraph.storage.models import (

@@ -10,9 +10,9 @@ from failgraph.analysis import mask_error
 from failgraph.graph_schema import NOT_INSTALLED, Category, Run, Verdict, stable_id
 from failgraph.memory.embeddings import Embedder, cosines
 from failgraph.memory.index import VectorIndex, embed_description, mean_vector
-from failgraph.memory.patterns.catalogue import begin_change
-from failgraph.memory.patterns.lookup import (
+from failgraph.memory.patterns.catalogue import (
     PATTERN_PREFIX,
+    begin_change,
     cause_id_for,
     causes_of,
     is_watched,

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from failgraph.graph_schema import Category, Record
 from failgraph.memory.configs import config_names
+from failgraph.memory.patterns.catalogue import causes_of, require_pattern
 from failgraph.memory.patterns.impact import BEYOND_CHANCE, count_patterns
-from failgraph.memory.patterns.lookup import causes_of, require_pattern
 from failgraph.memory.patterns.summaries import PatternSummary, summarise
 from failgraph.memory.patterns.wording import text_to_share
 from failgraph.statistics import Share, z_score

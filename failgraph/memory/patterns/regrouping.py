@@ -3,9 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from failgraph.memory.patterns.catalogue import begin_change
+from failgraph.memory.patterns.catalogue import (
+    begin_change,
+    causes_of,
+    is_claimed,
+    patterns_of_causes,
+    require_pattern,
+)
 from failgraph.memory.patterns.decisions import may_merge, merge_patterns, set_muted
-from failgraph.memory.patterns.lookup import causes_of, is_claimed, patterns_of_causes, require_pattern
 from failgraph.memory.patterns.membership import set_causes
 from failgraph.memory.patterns.placement import same_by_checks
 from failgraph.memory.patterns.wording import is_described

@@ -205,7 +205,7 @@ class Admitter:
         conversation, sent = self._open.get(home), self._sent.get(home)
         if not conversation:
             if node := self._tx.get(RunNode, home):
-                delete_runs(self._tx, self._runtime.matcher, self._team, [node], replaced=True)
+                delete_runs(self._tx, self._team, [node], replaced=True)
             return Admitted(home, sent, sent, None, "unchanged") if sent and not node else None
         try:
             run = self._concealed(conversation.run())

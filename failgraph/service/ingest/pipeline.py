@@ -23,6 +23,7 @@ from failgraph.graph_schema import IncompatibleStore, Run, Unavailable, Verdict,
 from failgraph.memory.baselines import record_validation
 from failgraph.memory.detectors import record_features
 from failgraph.memory.diagnoses import Priority, latest_diagnoses, retire_diagnosis
+from failgraph.memory.matching import forget_exemplars
 from failgraph.memory.patterns import evolve_taxonomy, follow_readings
 from failgraph.memory.transcripts import load_runs
 from failgraph.service.ingest.cases import Case, Examiner, teach_matcher
@@ -242,7 +243,7 @@ class Pipeline(TeamScope):
             is_remembered = bool(tx.get_many(Exemplar, run_ids))
         if is_remembered:
             with self._store.write(self._team) as writer:
-                self._runtime.matcher.forget(writer, _unchanged(writer, nodes))
+                forget_exemplars(writer, _unchanged(writer, nodes))
         for node in nodes:
             if node.id in readings and _is_outdated(readings[node.id], node):
                 del readings[node.id]

@@ -160,7 +160,7 @@ class Agents(TeamScope):
         deleted = delete_selected(self._runtime, self._select({"agent": agent}), for_good=False).deleted
         with self._store.write(self._team, freeing=True) as tx:
             latecomers = tx.find(RunNode, team=self._team, agent=agent)
-            delete_runs(tx, self._runtime.matcher, self._team, latecomers)
+            delete_runs(tx, self._team, latecomers)
             delete_agent(tx, require_agent(tx, self._team, agent))
         return Affected(runs=deleted + len(latecomers))
 

@@ -24,6 +24,7 @@ from failgraph.graph_schema.verdicts import CONSIDERED, GIVEN
 from failgraph.memory.agents import require_agent
 from failgraph.memory.baselines import load_log
 from failgraph.memory.diagnoses import Priority, current_diagnoses, current_diagnosis
+from failgraph.memory.matching import forget_exemplars
 from failgraph.memory.patterns import (
     causes_of,
     evolve_taxonomy,
@@ -200,7 +201,7 @@ class Runs(TeamScope):
                 node.inferred_failure = node.outcome == "unknown"
             if node.reading_priority != Priority.SAMPLE:  # without it, the sample's rate would be too low
                 node.reading_priority = None
-            self._runtime.matcher.forget(tx, [node.id])
+            forget_exemplars(tx, [node.id])
             kept = pattern.id if pattern else _kept_pattern(tx, node, before, verdict)
             case.remember(tx, drafts, node, verdict, kept, author)
             teach_matcher(tx, self._runtime, [(node, case, verdict)])

@@ -41,7 +41,7 @@ def delete_selected(runtime: Runtime, selection: Selection, *, for_good: bool = 
 
     def delete(tx: Writer, batch: Sequence[str]) -> list[RunNode]:
         nodes = [*tx.get_many(RunNode, batch).values()]
-        delete_runs(tx, runtime.matcher, selection.team, nodes, for_good=for_good)
+        delete_runs(tx, selection.team, nodes, for_good=for_good)
         return nodes
 
     agents = _in_batches(runtime, selection.team, run_ids, delete)
@@ -59,7 +59,7 @@ def delete_named(runtime: Runtime, team: str, name: str) -> None:
             if not erase_traces(tx, team, Owner(traces=[name])):
                 raise
         else:
-            delete_runs(tx, runtime.matcher, team, [node], for_good=True)
+            delete_runs(tx, team, [node], for_good=True)
     runtime.graph.settle(team)
 
 
@@ -85,19 +85,15 @@ def prune_selected(
     with runtime.store.read() as tx:
         found = tx.scalars(select(RunNode.id).where(selection.where(tx), *due))
         run_ids = [run_id for run_id in found if not (spared and spared(run_id))]
-    return _in_batches(runtime, selection.team, run_ids, partial(_prune, runtime, selection, due)).total()
+    return _in_batches(runtime, selection.team, run_ids, partial(_prune, selection, due)).total()
 
 
 def _prune(
-    runtime: Runtime,
-    selection: Selection,
-    due: Sequence[ColumnElement[bool]],
-    tx: Writer,
-    batch: Sequence[str],
+    selection: Selection, due: Sequence[ColumnElement[bool]], tx: Writer, batch: Sequence[str]
 ) -> list[RunNode]:
     # An outcome may have come since the runs were chosen.
     nodes = tx.find(RunNode, *due, selection.without("search").where(tx), id=batch)
-    prune_runs(tx, runtime.matcher, selection.team, nodes)
+    prune_runs(tx, selection.team, nodes)
     return nodes
 
 

@@ -29,7 +29,7 @@ def as_candidates(
                 _mark(tx, team, item.agent, item.release, create)
                 if replace:
                     earlier = tx.find(RunNode, team=team, agent=item.agent, release=item.release)
-                    delete_runs(tx, runtime.matcher, team, earlier, replaced=True)
+                    delete_runs(tx, team, earlier, replaced=True)
         yield item
 
 

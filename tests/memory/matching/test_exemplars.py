@@ -5,7 +5,7 @@ import pytest
 
 from failgraph.graph_schema import IncompatibleStore
 from failgraph.memory.index import FaissIndex
-from failgraph.memory.matching import Matcher, exemplars, matcher
+from failgraph.memory.matching import Matcher, exemplars, forget_exemplars, matcher
 from failgraph.storage.models import Exemplar
 from tests.embedders import real_embedder
 from tests.memory.matching.shop_runs import refund_failed, refunded, refunded_twice
@@ -30,7 +30,7 @@ def test_another_process_follows_what_is_remembered_and_forgotten(
         memory.add(refund_failed(number), "gateway", step=4)
     assert len(memory.match(refund_failed(9), matcher=other).matches[0].similar_run_ids) == 3
     with memory.store.write() as tx:
-        memory.matcher.forget(tx, ["run1", "run3", "never stored"])
+        forget_exemplars(tx, ["run1", "run3", "never stored"])
     assert stored_ids(memory) == {"run2"}
     assert memory.match(refund_failed(9), matcher=other).matches[0].similar_run_ids == ["run2"]
 

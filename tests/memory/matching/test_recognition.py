@@ -1,6 +1,7 @@
 import pytest
 
 from failgraph.graph_schema import Fingerprint
+from failgraph.memory.matching import forget_exemplars
 from failgraph.memory.patterns import merge_patterns
 from failgraph.storage.models import Pattern
 from tests.builders import call, make_run, say, user
@@ -114,7 +115,7 @@ def test_an_equal_fingerprint_is_known_even_with_no_run_to_compare(memory):
     fields = {"source": "rules", "fingerprint": Fingerprint(mechanism="loop", tool="get_order")}
     pattern = memory.add(never_refunded(1), "loop", step=2, **fields)
     with memory.store.write() as tx:
-        memory.matcher.forget(tx, ["run1"])
+        forget_exemplars(tx, ["run1"])
     recognition = memory.match(refunded(2), verdict=memory.verdict("loop", 4, confidence=0.9, **fields))
     assert (recognition.known, recognition.matches[0].pattern_id, recognition.matches[0].step) == (
         True,
