@@ -37,9 +37,9 @@ class Difference(Record):
         return "worse" if self.low > 0 else "better" if self.high < 0 else "unclear"
 
     def __str__(self) -> str:
-        estimate = "unknown" if self.estimate is None else f"{100 * self.estimate:+.1f} points"
+        estimate = "unknown" if self.estimate is None else f"{100 * self.estimate:+z.1f} points"
         paired = f", paired over {counted(self.paired_tasks, 'task')}" * bool(self.paired_tasks)
-        return f"{estimate} (90% interval {100 * self.low:+.1f} to {100 * self.high:+.1f}{paired})"
+        return f"{estimate} (90% interval {100 * self.low:+z.1f} to {100 * self.high:+z.1f}{paired})"
 
 
 def paired_tasks(before: Counts, after: Counts) -> list[str]:
@@ -202,7 +202,7 @@ class CostChange(Record):
 
     def __str__(self) -> str:
         after, before = self.figures()
-        return f"{before} to {after} {_UNITS[self.measure]} a run ({self.increase:+.0%})"
+        return f"{before} to {after} {_UNITS[self.measure]} a run ({self.increase:+z.0%})"
 
 
 def cost_changes(before: Counts, after: Counts) -> list[CostChange]:

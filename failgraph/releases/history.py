@@ -97,13 +97,16 @@ class History:
                 found.append(counts)
         return found
 
-    def environment_of(self, pattern_id: str) -> str:
-        """The one that has had the pattern most. That staging lacks it says nothing of production."""
-        runs = Counter[str]()
+    def environments_of(self, pattern_id: str) -> list[str]:
+        """First the one that has had it most, to which unnamed runs count, and then the others with it."""
+        runs, showing = Counter[str](), set()
         for release in {"", *self.order}.difference(self.candidates):
             for name, counts in self.releases.get(release, {}).items():
-                runs[name or self.main_environment] += counts.patterns[pattern_id]
-        return max(sorted(+runs), key=runs.__getitem__, default=self.main_environment)
+                if cases := counts.patterns[pattern_id]:
+                    runs[name or self.main_environment] += cases
+                    showing.add(name)
+        home = max(sorted(runs), key=runs.__getitem__, default=self.main_environment)
+        return [home, *sorted(showing - {home})]
 
     def setup(self, counts: Counts) -> Setup:
         if counts not in self._setups:

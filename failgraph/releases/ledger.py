@@ -251,16 +251,23 @@ def view_fix(history: History, node: FixNode) -> Fix:
     hotfix = history.hotfixes.get(node.release)
     line = [name for name, version in history.hotfixes.items() if hotfix and version.line == hotfix.line]
     last = max(line, key=history.place.__getitem__, default=None)
-    timeline = history.timeline(history.environment_of(node.pattern_id), last)
-    weighed = PatternFixes(history, node.pattern_id, timeline).add(*timeline).fixes
-    return next(evidence for evidence in weighed if evidence.fix.id == node.id).view(history)
+
+    def weigh(timeline: Sequence[Counts]) -> FixEvidence:
+        weighed = PatternFixes(history, node.pattern_id, timeline).add(*timeline).fixes
+        return next(evidence for evidence in weighed if evidence.fix.id == node.id)
+
+    # It is proved only where the pattern was most, but like the gate it heeds a return anywhere.
+    home, *others = history.environments_of(node.pattern_id)
+    elsewhere = (weigh(history.timeline(name, last, borrow=True)) for name in others)
+    returned = next((evidence for evidence in elsewhere if evidence.state == "regressed"), None)
+    return (returned or weigh(history.timeline(home, last))).view(history)
 
 
 def suggest_fixes(history: History) -> list[SuggestedFix]:
     """The config changes after which a pattern vanished, with no fix recorded. The commonest first."""
     found = []
     for name in {name for release in history.order[-20:] for name in history.counts(release).patterns}:
-        earlier, since = around_last_case(name, history.timeline(history.environment_of(name)))
+        earlier, since = around_last_case(name, history.timeline(history.environments_of(name)[0]))
         fixed = (history.place.get(fix.release, -1) for fix in history.fixes if fix.pattern_id == name)
         if not earlier or max(fixed, default=-1) > history.place[earlier[-1].name]:
             continue

@@ -5,7 +5,7 @@ from tests.made_up import lines
 
 def test_from_keys_and_a_file_to_a_detector(cli):  # noqa: F811
     cli("ingest", "-", stdin=lines(bookings(range(40), labelled=False)))
-    assert "signals alone" in cli("detector").out
+    assert "checks alone" in cli("detector").out
     assert "of the latest 40 runs are suspected" in cli("suspected").out
     first, second = (item["run"]["id"] for item in cli("review", "--json").json()["items"][:2])
 

@@ -166,3 +166,16 @@ def test_staging_does_not_prove_a_fix_for_production(shop):
     assert shop.fix("late", "1.1").state == "waiting"
     shop.ship("1.1", 60, environment="production")
     assert shop.fixes()[0].state == "held"
+
+
+@pytest.mark.parametrize("evaluated_in", [None, "staging"])
+def test_a_return_that_fails_the_gate_in_any_environment_shows_in_the_ledger(shop, evaluated_in):
+    shop.ship("1.0", 60, late=15, environment="production")
+    shop.fix("late", "1.1")
+    shop.ship("1.1", 60, environment="production")
+    shop.ship("1.2", 30, environment="production")
+    shop.ship("1.2", 60, late=10, environment=evaluated_in)
+    assert (shop.gate("1.2").verdict, shop.fixes()[0].state) == ("fail", "regressed")
+
+    shop.ship("1.3", 60, environment="production")
+    assert shop.fixes()[0].state == "held"

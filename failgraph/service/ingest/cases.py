@@ -115,7 +115,7 @@ class Case:
 
     @cached_property
     def recognition(self) -> Recognition:
-        # The signals alone are not calibrated, so only what was learned from this agent can clear a run.
+        # The checks alone are not calibrated, so only what was learned from this agent can clear a run.
         is_cleared = self.detector.model.basis == "learned" and self.score.probability < _PROBABLY_PASSED
         found = self.found
         with self._runtime.store.read() as tx:
