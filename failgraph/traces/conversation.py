@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, deque
+from copy import copy
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -69,6 +70,15 @@ class Conversation:
         self.usage: RunUsage | None = None
         self._calls_by_id: dict[str, ToolCall] = {}
         self._unanswered: deque[ToolCall] = deque()
+
+    def fork(self) -> "Conversation":
+        """A copy that can go on by itself. It shares the steps that no later message changes."""
+        fork = Conversation()
+        vars(fork).update({name: copy(value) for name, value in vars(self).items()})
+        fork.steps[-2:] = [
+            step.model_copy(update={"tool_calls": [*step.tool_calls]}) for step in self.steps[-2:]
+        ]
+        return fork
 
     def add(self, role: Role, content: str = "", **fields: Any) -> Step:
         check_steps(len(self.steps) + 1)

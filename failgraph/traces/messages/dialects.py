@@ -68,12 +68,14 @@ def _dialect(message: Fields) -> str | None:
     return next((name for name, (fits, _) in _DIALECTS.items() if fits(message)), None)
 
 
-def add_messages(conversation: Conversation, messages: list[Any]) -> None:
+def add_messages(conversation: Conversation, messages: list[Any], start: int = 0) -> None:
+    """The conversation already has those before `start`."""
     check_steps(len(messages))
     roles = {role for message in dicts(messages) if isinstance(role := message.get("role"), str)}
     names_agents = not all(known_role(role.strip() or "user") for role in roles)
-    is_group_chat, is_asked = _is_group_chat(dicts(messages)), False
-    for number, message in enumerate(messages, 1):
+    is_group_chat = _is_group_chat(dicts(messages))
+    is_asked = any(dig(message, "role") != "system" for message in messages[:start])
+    for number, message in enumerate(messages[start:], start + 1):
         if isinstance(message, list) and len(message) == 2:  # LangChain's (role, content) shorthand
             message = {"role": message[0], "content": message[1]}
         if not isinstance(message, dict):

@@ -9,13 +9,14 @@ from failgraph.traces.messages.parts import text_of
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.values import Fields, as_dict, as_list, as_text, dig, first, name_in, unpacked
 
+MESSAGE_LISTS = ("messages", "input", "contents")
 _SYSTEM = ("system", "instructions", "system_prompt", "system_instruction", "systemInstruction")
 
 
 def messages_in(request: object) -> list[Any] | None:
     """The request's messages, or None if it has no list of them."""
     if isinstance(request, dict):
-        request = unpacked(first(request, "messages", "input", "contents"))
+        request = unpacked(first(request, *MESSAGE_LISTS))
     if not isinstance(request, list):
         return None
     is_batch = len(request) == 1 and any(map(is_message, as_list(request[0])))  # LangChain's batch of one

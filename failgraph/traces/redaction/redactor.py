@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -116,7 +117,8 @@ class Redactor:
         def redact(name: str, value: str) -> str:
             text = self._field(name, value)
             if "[EMAIL:" in text:
-                names.update(_USER_NAME.findall(" ".join(word for word in value.split() if "@" in word)))
+                near = (f"{before[-66:]}@{after[:66]}" for before, after in pairwise(value.split("@")))
+                names.update(_USER_NAME.findall(" ".join(near)))
             return text
 
         redacted = _span(span, redact)

@@ -73,15 +73,21 @@ class Scrubber:
             (self._known_piece if len(piece) <= _LONGEST_CACHED else self._piece)(piece)
             for piece in (opening, *(_MESSAGE + message for message in messages))
         ]
-        if any(has_hint for _, has_hint in pieces) and self._paired(text, parsed):
+        if any(names_a_secret for _, names_a_secret in pieces) and self._paired(text, parsed):
             return None
         return "".join(redacted for redacted, _ in pieces)
 
     def _piece(self, text: str) -> tuple[str, bool]:
-        """Redacted, and whether it has a hint of anything to hide."""
-        if not self._may_change(text):
-            return text, False
-        return rewrite_json(self._commands(text), partial(self.field, depth=1)), True
+        """Redacted, and whether it has a field that names a secret."""
+        names_a_secret = False
+
+        def redact(name: str, value: str) -> str:
+            nonlocal names_a_secret
+            names_a_secret = names_a_secret or bool(paired_name({name: value}))
+            return self.field(name, value, depth=1)
+
+        redacted = rewrite_json(self._commands(text), redact) if self._may_change(text) else text
+        return redacted, names_a_secret
 
     def _commands(self, text: str) -> str:
         """JSON is otherwise redacted a string at a time, and an option does not say whose it is."""

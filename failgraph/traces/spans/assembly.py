@@ -15,6 +15,7 @@ from failgraph.traces.spans.facts import stated_facts
 from failgraph.traces.spans.mlflow import with_standard_attributes
 from failgraph.traces.spans.model_calls import (
     ModelCall,
+    Prompts,
     declared_tools,
     read_model_call,
     read_whole_conversation,
@@ -86,7 +87,8 @@ class _Trace:
         self._truncated = repair_model_calls(nodes)
         self._timeline = Timeline()
         self._conversation = self._timeline.conversation
-        self._all_calls = {node: read_model_call(node.span) for node in nodes if node.kind == "llm"}
+        prompts = Prompts()
+        self._all_calls = {node: read_model_call(node.span, prompts) for node in nodes if node.kind == "llm"}
         self._calls = _distinct(self._all_calls)
         self._tool_runs = {
             node: read_tool_run(node.span, self._conversation.dropped)

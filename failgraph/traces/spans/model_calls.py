@@ -1,5 +1,6 @@
 """What went into and came out of the model, in one span."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ from failgraph.graph_schema import InvalidInput, Step, TooLarge, ToolSpec
 from failgraph.traces.conversation import Conversation
 from failgraph.traces.messages import add_request, add_response
 from failgraph.traces.messages.chat import finish_reason
+from failgraph.traces.messages.dialects import add_messages
+from failgraph.traces.messages.exchanges import MESSAGE_LISTS
 from failgraph.traces.spans.attributes import INPUT, OUTPUT, nested
 from failgraph.traces.spans.payloads import (
     as_request,
@@ -19,6 +22,8 @@ from failgraph.traces.spans.span import Span
 from failgraph.traces.tool_specs import tool_specs
 from failgraph.traces.values import Fields, as_text, dicts, dig, first, unpacked
 
+_PROMPTS_KEPT = 8
+
 
 class ModelCall(NamedTuple):
     request: Conversation
@@ -26,11 +31,30 @@ class ModelCall(NamedTuple):
     tools: list[ToolSpec]
 
 
-def read_model_call(span: Span) -> ModelCall:
+class Prompts:
+    """Reads the requests of one trace. Each repeats an earlier one, so only what it adds is read."""
+
+    def __init__(self) -> None:
+        self._latest: deque[tuple[Fields, list[Any], Conversation]] = deque(maxlen=_PROMPTS_KEPT)
+
+    def read(self, request: Fields) -> Conversation:
+        messages = request["messages"]
+        options = {name: value for name, value in request.items() if name not in MESSAGE_LISTS}
+        for earlier_options, earlier, read in self._latest:
+            if earlier and earlier == messages[: len(earlier)] and earlier_options == options:
+                add_messages(conversation := read.fork(), messages, start=len(earlier))
+                break
+        else:
+            add_request(conversation := Conversation(), request, messages)
+        self._latest.appendleft((options, messages, conversation.fork()))
+        return conversation
+
+
+def read_model_call(span: Span, prompts: Prompts | None = None) -> ModelCall:
     """A span often holds its messages in several forms, some of them cut short. The fullest one counts."""
     attributes = attributes_with_events(span)
-    requests = _attempts(_add_request, requests_in(attributes, span))
-    responses = _attempts(add_response, responses_in(attributes, span))
+    requests = _attempts((prompts or Prompts()).read, requests_in(attributes, span))
+    responses = _attempts(_read_response, responses_in(attributes, span))
     request, response = _fullest(requests), _fullest(responses)
     found = (conversation.tools for conversation in [*requests, *responses])
     tools = declared_tools(attributes) or next(filter(None, found), [])
@@ -66,27 +90,25 @@ def read_whole_conversation(span: Span) -> list[Step]:
     """The messages that an agent's own span holds, for a trace with none in its model calls."""
     attributes = attributes_with_events(span)
     if logged := first(attributes, "pydantic_ai.all_messages", "all_messages_events"):
-        return _fullest(_attempts(_add_request, [as_request(unpacked(logged))])).steps
+        return _fullest(_attempts(Prompts().read, [as_request(unpacked(logged))])).steps
     request, response, _ = read_model_call(span)
     if any(step.role == "user" for step in response.steps):  # a graph returns its whole state
         return response.steps
-    answer = response.steps or _fullest(_attempts(add_response, [attributes.get("final_result")])).steps
+    answer = response.steps or _fullest(_attempts(_read_response, [attributes.get("final_result")])).steps
     if answer and not request.steps and (given := unpacked(first(attributes, *INPUT))):
         request.add("user", as_text(given))  # a task's input may be any value
     return [*request.steps, *answer]
 
 
-def _attempts(add: Callable[[Conversation, Any], None], sources: Iterable[Any]) -> list[Conversation]:
+def _attempts(read: Callable[[Any], Conversation], sources: Iterable[Any]) -> list[Conversation]:
     conversations = []
     for source in filter(None, sources):
-        conversation = Conversation()
         try:
-            add(conversation, source)
+            conversations.append(read(source))
         except TooLarge:
             raise
         except InvalidInput:
             continue  # such as messages that were logged as Python reprs
-        conversations.append(conversation)
     return conversations
 
 
@@ -98,8 +120,9 @@ def _fullest(conversations: list[Conversation]) -> Conversation:
     return max(conversations, key=fullness, default=Conversation())
 
 
-def _add_request(conversation: Conversation, request: Fields) -> None:
-    add_request(conversation, request, request["messages"])
+def _read_response(response: Any) -> Conversation:
+    add_response(conversation := Conversation(), response)
+    return conversation
 
 
 def _add_echoed_instructions(request: Conversation, attributes: Fields) -> None:
