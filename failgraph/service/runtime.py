@@ -2,7 +2,9 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import TypeVar
 
 from failgraph.checks.cel import CelSandbox, load_constraints
 from failgraph.detection import Detector
@@ -25,6 +27,9 @@ from failgraph.storage import VersionedCache, open_store
 from failgraph.storage.models import Secret
 from failgraph.storage.selection import Selection
 from failgraph.traces import Redactor
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _SECRET_ID = "redaction"
 _DETECTORS_KEPT = 64
@@ -89,6 +94,13 @@ class Runtime:
         self.matcher.refresh(self.settings.team)
         self.embedder.embed(["ready"])
 
+    def in_pool(self, work: Callable[["Runtime", T], R], items: Iterable[T]) -> Iterator[R]:
+        """Call `work` in other processes, each of which opens the store as another server would."""
+        for result, statuses in self.pool.map(partial(_work, self.settings, self.has_worker, work), items):
+            for status in statuses:
+                self.count_run(status)
+            yield result
+
     def user_constraints(self, agent: str) -> list[Constraint]:
         return self._user_constraints.for_agent(agent) if self._user_constraints else []
 
@@ -101,6 +113,19 @@ class Runtime:
         self.sandbox.close()
         self.graph.close()
         self.store.close()
+
+
+_in_pool: list[Runtime] = []
+
+
+def _work(
+    settings: Settings, has_worker: bool, work: Callable[[Runtime, T], R], item: T
+) -> tuple[R, list[str]]:
+    if not _in_pool:
+        _in_pool.append(Runtime(settings))
+    [runtime], statuses = _in_pool, list[str]()
+    runtime.has_worker, runtime.count_run = has_worker, statuses.append
+    return work(runtime, item), statuses
 
 
 class TeamScope:

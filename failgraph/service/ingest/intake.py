@@ -1,7 +1,6 @@
 """Accept runs: redact and commit them, with their job. For a caller who waits, do that job at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,7 +17,6 @@ from failgraph.service.investigate.run_views import IngestedRun, IngestResult, c
 from failgraph.service.monitoring import check_monitors
 from failgraph.service.operations import Progress
 from failgraph.service.runtime import Runtime
-from failgraph.service.settings import Settings
 from failgraph.storage import Condition, Reader
 from failgraph.storage.models import LiveTrace, RunNode
 from failgraph.traces import is_trace
@@ -145,23 +143,10 @@ def _take_parts(
         if not (is_bulk and runtime.bulk_runs > _IN_ORDER and runtime.pool.size > 1):
             yield intake.take(runtime, part, progress)
             continue
-        work = partial(_take_in_pool, runtime.settings, runtime.has_worker, intake)
-        for taken in runtime.pool.map(work, chain([part], parts)):
+        for taken in runtime.in_pool(intake.take, chain([part], parts)):
             if progress:
                 progress(len(taken.result.runs))
             yield taken
-
-
-_pool_runtimes: list[Runtime] = []
-
-
-def _take_in_pool(settings: Settings, has_worker: bool, intake: _Intake, part: Part) -> _Taken:
-    """Each of the pool's processes opens the store once, as another server would."""
-    if not _pool_runtimes:
-        _pool_runtimes.append(Runtime(settings))
-    [runtime] = _pool_runtimes
-    runtime.has_worker = has_worker
-    return intake.take(runtime, part)
 
 
 def _as_stored(tx: Reader, answers: Sequence[IngestedRun]) -> list[IngestedRun]:

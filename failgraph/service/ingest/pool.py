@@ -1,4 +1,4 @@
-"""Spread a large ingest that somebody waits for over the cores."""
+"""Spread a large ingest, or a backlog, over the cores."""
 
 import gc
 import os

@@ -10,6 +10,7 @@ import failgraph.service.local
 import failgraph.service.operate.sampling  # noqa: F401 - these declare jobs
 from failgraph.graph_schema import FailgraphError
 from failgraph.service.ingest import live  # noqa: F401
+from failgraph.service.ingest.intake import count_backlog
 from failgraph.service.jobs import JOBS, Job, job
 from failgraph.service.runtime import Runtime
 from failgraph.storage import QueuedJob
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _BACK_OFF_SECONDS = 5.0
 _STOP_SECONDS = 10.0
+_BACKLOG_FOR_POOL = 50
 
 
 @job(due=lambda runtime: [(team,) for team in runtime.graph.due()], every=0.5)
@@ -26,14 +28,17 @@ def catch_up_graph(runtime: Runtime, team: str) -> bool:
     return not runtime.graph.catch_up(team, seconds=1)
 
 
+def _run_job(runtime: Runtime, queued: QueuedJob) -> bool:
+    return JOBS[queued.name](runtime, *queued.names)
+
+
 class Worker:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         # Checking is bound by the processor, so more threads would only slow the answers to requests.
         self._slots = {"runs": 2, "upkeep": 4}
-        if (
-            runtime.llm
-        ):  # a job makes several calls at once, and those that we cannot make are for other workers
+        # A job makes several calls at once, and those that we cannot make are for other workers.
+        if runtime.llm:
             self._slots["llm"] = max(2, runtime.llm.settings.parallel // 4)
         is_shared = runtime.store.engine.name == "postgresql"
         self._engine = (ProcrastinateEngine if is_shared else LocalEngine)(
@@ -61,8 +66,17 @@ class Worker:
 
     def _run(self, queued: QueuedJob) -> None:
         with self._backing_off(queued.name):
-            if JOBS[queued.name](self._runtime, *queued.names):
+            if self._is_behind(queued):  # in this process, the work would slow the requests that bring more
+                [has_more] = self._runtime.in_pool(_run_job, [queued])
+            else:
+                has_more = _run_job(self._runtime, queued)
+            if has_more:
                 self._engine.submit([queued])
+
+    def _is_behind(self, queued: QueuedJob) -> bool:
+        if queued.queue != "runs" or self._runtime.pool.size == 1:
+            return False
+        return count_backlog(self._runtime, team=queued.names[0]) >= _BACKLOG_FOR_POOL
 
     def _start_when_due(self, job: Job) -> None:
         pause = 0.0
