@@ -69,10 +69,10 @@ def record_fix(
 
 def record_fix_changes(tx: Writer, run: RunNode) -> None:
     """Store with a release's fixes what it changed, as its runs begin to show that."""
-    fixes = tx.find(FixNode, team=run.team, agent=run.agent, release=run.release)
-    first = select(RunNode.id).filter_by(team=run.team, agent=run.agent, release=run.release)
-    if fixes and len(tx.scalars(first.limit(max(_NOTED_AT) + 1)).all()) in _NOTED_AT:
-        save_changes(tx, fixes)
+    if fixes := tx.find(FixNode, team=run.team, agent=run.agent, release=run.release):
+        first = select(RunNode.id).filter_by(team=run.team, agent=run.agent, release=run.release)
+        if len(tx.scalars(first.limit(max(_NOTED_AT) + 1)).all()) in _NOTED_AT:
+            save_changes(tx, fixes)
 
 
 def save_changes(tx: Writer, nodes: Sequence[FixNode]) -> list[Fix]:
