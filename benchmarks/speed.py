@@ -215,6 +215,7 @@ class Bench:
                 server, *_ = [stack.enter_context(ServerProcess(store, **settings)) for _ in range(workers)]
                 post(server, "runs?wait=false", lines(runs))
                 eventually(lambda: len(asked_at) >= len(runs))
+                eventually(lambda: not server.http.get("/api/v1/stats").json()["waiting_to_be_read"])
             assert len(asked_at) == len(runs), "a run was paid for twice"
             return len(runs) / (asked_at[-1] + 2 - asked_at[0])
 

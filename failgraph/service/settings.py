@@ -59,7 +59,7 @@ class Settings(BaseSettings):
     judge_sample: float = Field(default=0.0, ge=0, le=1)
     """The share of known failures that the LLM reads anyway. `stats` shows how often it agrees."""
     workers: int | None = Field(default=None, ge=1, le=256)
-    """The processes for a bulk ingest. By default the cores, up to 8."""
+    """The processes for a bulk ingest or a backlog. By default the cores, up to 8."""
     max_backlog: int = Field(default=20_000, ge=1)
     """The most runs that may wait for their checks. Past it, an ingest gets 429."""
     passed_days: float | None = Field(default=None, ge=0, le=36_500)

@@ -1,5 +1,6 @@
 """Runs that come at once, or go through other processes, get the answers that they would alone."""
 
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 from failgraph import Failgraph
@@ -7,6 +8,8 @@ from failgraph.service.ingest import intake
 from failgraph.service.operate import sampling
 from failgraph.storage.models import Pattern, RunNode
 from tests.made_up import guessed, lines, passed, release, timed_out
+from tests.made_up_spans import chat_span, export, root_span, tool_span
+from tests.servers import eventually, serving
 from tests.stored import all_nodes, assert_whole
 
 
@@ -37,6 +40,18 @@ def test_a_bulk_ingest_on_two_processes_answers_in_order(tmp_path, monkeypatch):
     assert [run.external_id for run in result.runs] == [run["id"] for run in runs]
     assert (len(result.errors), sum(finished), any(run.pending for run in result.runs)) == (1, 420, False)
     assert len(all_nodes(tmp_path)[Pattern]) == 2
+    assert_whole(tmp_path)
+
+
+def test_a_backlog_of_traces_is_worked_off_in_other_processes_and_counted(tmp_path):
+    trace = [root_span(), chat_span(1), tool_span(), chat_span(2)]
+    spans = [span | {"traceId": f"{number:032x}"} for number in range(1, 61) for span in trace]
+
+    with serving(tmp_path, workers=2) as http:
+        http.post("/v1/traces", json=export(*spans)).raise_for_status()
+        eventually(lambda: 'runs_total{status="created"} 60' in http.get("/metrics").text)
+        eventually(lambda: not http.get("/api/v1/stats").json()["pending"])
+        assert multiprocessing.active_children()
     assert_whole(tmp_path)
 
 

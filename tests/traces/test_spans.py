@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from failgraph.graph_schema import InvalidInput, TooLarge
 from failgraph.traces import Redactor, Span, assemble_trace, decode_otlp, is_complete
+from failgraph.traces.spans.model_calls import Prompts
 from tests.traces.reading import HELLO, RECORDED, lines, only_rejection, only_run, outline, read
 from tests.traces.samples import (
     ARGS,
@@ -433,3 +434,20 @@ def test_a_failed_first_call_changes_neither_model_nor_prompt():
     run = only_run([ROOT, failed, chat_span(3, CHAT[:2], CHAT[4])])
 
     assert (run.model, outline(run)) == ("small", [*STORY[:2], "assistant! TimeoutError: no reply", STORY[4]])
+
+
+def test_a_prompt_reads_the_same_after_others_that_it_continues_or_leaves():
+    asked = [
+        {"role": "user", "content": "Which rooms are free?"},
+        {"role": "assistant", "content": "I look."},
+    ]
+    calls = [{"type": "function_call", "call_id": name, "name": name, "arguments": "{}"} for name in "ab"]
+    results = [{"type": "function_call_output", "call_id": name, "output": "none"} for name in "ab"]
+    histories = [asked, [*asked, calls[0]], [*asked, *calls, *results], [*asked, calls[1], results[1]], asked]
+    requests = [{"messages": messages} for messages in histories]
+    requests.append({"messages": histories[2], "system": "Be brief."})
+
+    prompts = Prompts()
+    in_turn = [prompts.read(request) for request in requests]
+
+    assert [one.steps for one in in_turn] == [Prompts().read(request).steps for request in requests]
