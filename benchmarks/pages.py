@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.made_up_stores import grown
 from tests.servers import ServerProcess
-from tests.web.browsing import add_rule, every_page
+from tests.web.browsing import every_page
 
 _FILTERS = [
     "/runs?show=failure",
@@ -32,7 +32,7 @@ _ROUNDS = 9
 def addresses(server: ServerProcess) -> list[str]:
     run = server.http.get("/api/v1/runs/r0").raise_for_status().json()
     filters = [address.format(pattern=run["diagnosis"]["pattern_id"]) for address in _FILTERS]
-    return [*every_page(run, add_rule(server.http)), *filters]
+    return [*every_page(server.http, run), *filters]
 
 
 def milliseconds(server: ServerProcess, address: str) -> float:

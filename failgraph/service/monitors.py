@@ -221,10 +221,11 @@ def _view(tx: Reader, node: MonitorNode) -> Monitor:
     calls, tokens, undecided, error = tx.execute(
         select(*totals, func.max(AnswerNode.error)).where(*node.answers)
     ).one()
+    is_recent = RunNode.received_at > node.checked_until
     return Monitor(
         **{name: value for name, value in node if name in Monitor.model_fields},
         rate=counted_rate("", count_matches(tx, node).get((), Share(0, 0))),
-        waiting=tx.count(RunNode, unchecked(node.question_id), team=node.team, agent=node.agent),
+        waiting=tx.count(RunNode, is_recent, unchecked(node.question_id), team=node.team, agent=node.agent),
         undecided=undecided,
         error=error,
         calls=round(calls or 0, 2),

@@ -56,7 +56,7 @@ class ReadingNode(RunPart):
 
     __tablename__ = "readings"
     label = "Screening"
-    indexes = (("team", "agent", "created_at"), ("team", "created_at"))
+    indexes = (("team", "agent", "created_at"), ("team", "agent", "random"), ("team", "created_at"))
 
     outcome: Mapped[Outcome] = mapped_column(default="unknown")
     """Unknown when it could not tell."""

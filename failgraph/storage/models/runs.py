@@ -40,12 +40,12 @@ class RunNode(AgentNode):
         ("team", "agent", "task", "outcome", "received_at"),
         ("team", "failed", "received_at"),
         ("team", "agent", "failed", "received_at"),
-        ("team", "agent", "unexplained", "received_at"),
+        ("team", "unexplained", "received_at"),
         ("team", "agent", "outcome", "received_at"),
         ("root_cause_id", "received_at"),
         ("tally_id", "root_cause_id", "received_at"),
         ("stage", "received_at"),
-        ("team", "agent", "reading_priority"),
+        ("team", "agent", "reading_priority", "received_at"),
         ("reading_priority",),
     )
     schema_items = (
