@@ -107,8 +107,8 @@ def relate(tx: Writer, pattern: Pattern, other: Pattern) -> None:
 def name_subcategories(tx: Writer, subcategory_ids: Iterable[str]) -> None:
     """Each after the most typical of its oldest patterns, unless a person named it."""
     for subcategory in tx.get_many(Subcategory, subcategory_ids).values():
-        members = _oldest_first(tx.find(Pattern, subcategory_id=subcategory.id))
-        causes = _first_causes(tx, [one for one in members if one.first_cause_id][:_SPEAKERS])
+        is_member = (Pattern.subcategory_id == subcategory.id) & Pattern.first_cause_id.is_not(None)
+        causes = _first_causes(tx, tx.find(Pattern, is_member, order_by="created_at", limit=_SPEAKERS))
         if not subcategory.renamed:
             typical = causes[_relatedness(causes, causes).sum(axis=1).round(3).argmax()] if causes else None
             subcategory.name = (typical.mechanism or f"{typical.title}, or similar") if typical else ""
