@@ -65,7 +65,11 @@ def instrument(
     )
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
         copy_spans(destination, provider)
-    return Instrumentation(destination, provider or trace.get_tracer_provider())
+    source = provider or trace.get_tracer_provider()
+    if not isinstance(source, TracerProvider | trace.ProxyTracerProvider):
+        logger.warning("The global tracer provider cannot be copied. Give libraries `tracing.provider`.")
+        source = TracerProvider(resource=resource)
+    return Instrumentation(destination, source)
 
 
 class Instrumentation:

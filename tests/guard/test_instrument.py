@@ -129,3 +129,23 @@ def test_nothing_crosses_between_failgraph_a_vendor_and_a_proxy():
         True,
         False,
     )
+
+
+OTHER_PROVIDER = """
+    import failgraph
+    from opentelemetry import trace
+    from pydantic_ai import Agent, InstrumentationSettings
+    from pydantic_ai.models.test import TestModel
+
+    trace.set_tracer_provider(trace.NoOpTracerProvider())
+    tracing = failgraph.instrument(agent="desk")
+    Agent.instrument_all(InstrumentationSettings(tracer_provider=tracing.provider))
+    with tracing.run(task="greet"):
+        Agent(TestModel()).run_sync("Hello")
+"""
+
+
+def test_a_provider_that_is_not_the_sdks_gives_way_to_one_of_our_own(http):
+    run_program(OTHER_PROVIDER, url=http.base_url)
+    [run] = eventually(lambda: http.get("/api/v1/runs").json()["runs"])
+    assert (run["agent"], run["task"], run["request"]) == ("desk", "greet", "Hello")
