@@ -161,7 +161,7 @@ def test_a_large_file_gives_the_pool_several_parts_at_once(cli, monkeypatch):
 
     monkeypatch.setenv("FAILGRAPH_WORKERS", "2")
     monkeypatch.setattr("failgraph.service.ingest.intake._IN_ORDER", 0)
-    monkeypatch.setattr("failgraph.service.ingest.intake._pool_runtimes", [])
+    monkeypatch.setattr("failgraph.service.runtime._in_pool", [])
     monkeypatch.setattr("failgraph.service.ingest.pool.ProcessPool.map", in_this_process)
     monkeypatch.setattr("failgraph.cli.traces._BATCH", 300)
 

@@ -257,7 +257,7 @@ class Runs(TeamScope):
     def delete_all(self, **filters: Unpack[RunFilter]) -> Deletion:
         """Erase every run that `list` gives for this filter, with all text derived from them."""
         selection = self._select(filters)
-        if not selection.filters:
+        if not any(selection.filters.values()):  # a client may send `failed=false` as its default
             raise InvalidInput("say which runs to delete, for example by user")
         return delete_selected(self._runtime, selection)
 
