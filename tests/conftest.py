@@ -6,8 +6,10 @@ FAILGRAPH_TEST_POSTGRES_URL and FAILGRAPH_TEST_NEO4J_URL name running ones inste
 
 import os
 from contextlib import closing
+from functools import partial
 
 import pytest
+from sqlalchemy import create_engine
 
 from failgraph.storage import open_store
 from tests.neo4j.server import Neo4jServer, missing_tools, wipe
@@ -37,6 +39,25 @@ def _no_user_settings():
         for name in list(os.environ):
             if name.startswith("FAILGRAPH_") and not name.startswith("FAILGRAPH_TEST_"):
                 patch.delenv(name)
+        yield
+
+
+class _CompiledStatements(dict):
+    """SQLAlchemy's key opens with the engine's own dialect object, which this leaves out."""
+
+    def get(self, key):
+        return super().get(key[1:])
+
+    def __setitem__(self, key, compiled):
+        super().__setitem__(key[1:], compiled)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once():
+    """Each new SQLite store would otherwise spend half a second on the same statements."""
+    shared = partial(create_engine, execution_options={"compiled_cache": _CompiledStatements()})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("failgraph.storage.sqlite.create_engine", shared)
         yield
 
 

@@ -1,6 +1,7 @@
 """The REST routes, made from the service's operations."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Literal
 
@@ -87,6 +88,7 @@ def trace_paths() -> set[str]:
     return {PREFIX + operation.path for operation in operations_of(TeamService) if operation.takes_traces}
 
 
+@cache
 def rest_routes() -> APIRouter:
     router = APIRouter(prefix=PREFIX)
     # Two operations share this route, and the body decides between them.

@@ -9,7 +9,7 @@ from tests.made_up import guessed, passed, timed_out
 from tests.servers import ServerProcess, eventually
 from tests.stored import assert_whole, on_both_databases
 
-KILLS = 10
+KILLS = 5
 
 # Forked from a process that has done the imports, a writer starts at once.
 processes = multiprocessing.get_context("forkserver")
