@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx2
+
 from benchmarks.made_up_stores import grown
-from tests.servers import ServerProcess
+from tests.servers import serving
 from tests.web.browsing import every_page
 
 _FILTERS = [
@@ -29,21 +31,21 @@ _FILTERS = [
 _ROUNDS = 9
 
 
-def addresses(server: ServerProcess) -> list[str]:
-    run = server.http.get("/api/v1/runs/r0").raise_for_status().json()
+def addresses(server: httpx2.Client) -> list[str]:
+    run = server.get("/api/v1/runs/r0").raise_for_status().json()
     filters = [address.format(pattern=run["diagnosis"]["pattern_id"]) for address in _FILTERS]
-    return [*every_page(server.http, run), *filters]
+    return [*every_page(server, run), *filters]
 
 
-def milliseconds(server: ServerProcess, address: str) -> float:
+def milliseconds(server: httpx2.Client, address: str) -> float:
     started = time.perf_counter()
-    server.http.get(address).raise_for_status()
+    server.get(address).raise_for_status()
     return 1000 * (time.perf_counter() - started)
 
 
 def compare(small: Path, large: Path) -> None:
     with ExitStack() as stack:
-        servers = [stack.enter_context(ServerProcess(store)) for store in (small, large)]
+        servers = [stack.enter_context(serving(store, jobs=False)) for store in (small, large)]
         print(f"{'Small':>8} {'Large':>8} {'Ratio':>6} {'First':>8}  Page")
         for pair in zip(*map(addresses, servers), strict=True):
             # In turns, so that a busy machine slows both alike. The first round fills the caches.
