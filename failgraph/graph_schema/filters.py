@@ -48,7 +48,8 @@ class AgentScope(TypedDict, total=False):
     environment: Annotated[Name | None, Field(description="Only this environment.")]
     user: Annotated[Name | None, Field(description="Only this end user's runs.")]
     tag: Annotated[
-        Annotated[list[str], Field(max_length=20)] | None,
+        list[str] | None,
+        Field(max_length=20),
         BeforeValidator(_tags),
         Field(description="Only runs with this tag, as NAME=VALUE. Several must all match."),
     ]
