@@ -1,12 +1,16 @@
 import itertools
 import multiprocessing
+import os
 import random
+import signal
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
 from failgraph import Failgraph
 from tests.made_up import guessed, passed, timed_out
-from tests.servers import ServerProcess, eventually
+from tests.servers import PATIENCE, ServerProcess, eventually
 from tests.stored import assert_whole, on_both_databases
 
 KILLS = 5
@@ -52,3 +56,26 @@ def test_kills_in_mid_ingest_lose_no_acknowledged_run(store_location):
     with ServerProcess(store_location) as server:
         eventually(lambda: server.http.get("/api/v1/stats").json()["pending"] == 0)
     assert_whole(store_location)
+
+
+KILLED_WHILE_ITS_POOL_WORKS = """
+import os, signal, time
+from failgraph.service.ingest.pool import ProcessPool
+
+def work(server):
+    os.kill(server, signal.SIGKILL)
+    time.sleep(3600)
+
+list(ProcessPool(2).map(work, [os.getpid()]))
+"""
+
+
+def test_pool_processes_end_with_a_killed_server():
+    command = [sys.executable, "-c", KILLED_WHILE_ITS_POOL_WORKS]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as server:
+        try:
+            server.communicate(timeout=PATIENCE)  # the pipe stays open while any of them lives
+        except subprocess.TimeoutExpired:
+            os.killpg(server.pid, signal.SIGKILL)
+            raise
+    assert server.returncode == -signal.SIGKILL

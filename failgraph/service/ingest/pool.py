@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
@@ -56,7 +57,11 @@ class ProcessPool:
 
         with self._starting:
             self._executor = self._executor or ProcessPoolExecutor(
-                self.size, timeout=_IDLE_SECONDS, initializer=_prepare, env={"OMP_NUM_THREADS": "1"}
+                self.size,
+                timeout=_IDLE_SECONDS,
+                initializer=_prepare,
+                initargs=(os.getpid(),),
+                env={"OMP_NUM_THREADS": "1"},
             )
             return self._executor
 
@@ -65,7 +70,15 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _prepare() -> None:
+def _prepare(parent: int) -> None:
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     gc.set_threshold(_GC_THRESHOLD)
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
+
+
+def _end_with(parent: int) -> None:
+    """If the parent is killed, a busy process would wait for ever to hand over its result."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
