@@ -100,7 +100,7 @@ def _template_of(config: AgentConfig) -> str:
 def find_config(tx: Reader, team: str, run: Run) -> AgentConfig | None:
     """The stored config that has the run's name, or its model, its tools and a template for its prompt."""
     first = tx.get(AgentConfig, config_id(team, run))
-    if run.config or (first and first.system_prompt == run.system_prompt):
+    if run.config or (first and first.system_prompt in ("", run.system_prompt)):
         return first
     prompt = _undated(run.system_prompt)
     if first and fits(_template_of(first), prompt):
@@ -114,6 +114,9 @@ def ensure_config(tx: Writer, team: str, run: Run) -> AgentConfig:
     """What varies among the runs of one release is a slot, and what changes with the release is a change."""
     config = find_config(tx, team, run)
     if config:
+        if run.system_prompt and not config.system_prompt:  # it went with an erased run
+            config.system_prompt = run.system_prompt
+            tx.put(config)
         return config
     if variants := _variants(_siblings(tx, team, run), run.system_prompt):
         config = variants[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, and_, or_
 
@@ -99,7 +100,7 @@ def delete_runs(
     tx.delete_where(RunAlias, run_id=[node.id for node in nodes])
     for agent in {node.agent for node in nodes}:
         _drop_unused(tx, team, agent)
-    _replace_prompts(tx, {node.config_id for node in nodes})
+    _replace_prompts(tx, {node.config_id for node in nodes}, replaced=replaced)
 
 
 def prune_runs(tx: Writer, team: str, nodes: Sequence[RunNode]) -> None:
@@ -164,8 +165,9 @@ def erase_traces(tx: Writer, team: str, owner: Owner) -> int:
         PrunedRun, or_(owner.clause(PrunedRun, team), one_of(PrunedRun.id, owner.traces)), team=team
     )
     erase_words(tx, team, [], pruned)
-    _replace_prompts(tx, {run.config_id for run in pruned if run.config_id})
+    config_ids = {run.config_id for run in pruned if run.config_id}
     tx.put(*(PrunedRun(id=run.id, team=team, agent=run.agent) for run in pruned))
+    _replace_prompts(tx, config_ids)
     if not owner.agent:
         tx.delete_where(SessionSecret, session_key=[name_key(team, session) for session in sessions])
     _forget_replies(tx, team)
@@ -221,20 +223,18 @@ def _remove_runs(tx: Writer, team: str, nodes: Sequence[RunNode]) -> list[Diagno
     return diagnoses
 
 
-def _replace_prompts(tx: Writer, config_ids: set[str]) -> None:
-    """A config keeps its first run's prompt, and one that is filled in may name that run's user."""
+def _replace_prompts(tx: Writer, config_ids: set[str], *, replaced: bool = False) -> None:
+    """A config keeps its first run's prompt, which may name that run's user."""
     for config in tx.get_many(AgentConfig, config_ids).values():
-        if config.template:
-            left = tx.find(
-                RunNode,
-                team=config.team,
-                agent=config.agent,
-                config_id=config.id,
-                limit=1,
-                order_by="received_at",
-            )
-            config.system_prompt = load_run(tx, left[0]).system_prompt if left else config.template
-            tx.put(config)
+        may_vary = config.template or config.name
+        if replaced and not may_vary:
+            continue
+        own: dict[str, Any] = {"team": config.team, "agent": config.agent, "config_id": config.id}
+        if left := tx.find(RunNode, **own, limit=1, order_by="received_at"):
+            config.system_prompt = load_run(tx, left[0]).system_prompt
+        elif may_vary or not tx.find(PrunedRun, **own, limit=1):
+            config.system_prompt = config.template or ""
+        tx.put(config)
 
 
 def _drop_unused(tx: Writer, team: str, agent: str) -> None:

@@ -4,10 +4,10 @@ import pytest
 
 from failgraph import NotFound
 from failgraph.service.ingest.live import receive_spans
-from failgraph.storage.models import Exemplar, HeldFeedback, LiveTrace, LlmReply, RuleEvent
+from failgraph.storage.models import AgentConfig, Exemplar, HeldFeedback, LiveTrace, LlmReply, RuleEvent
 from failgraph.traces import decode_otlp
 from tests.conversations import answer, trace_id, turn, user
-from tests.made_up import guessed, passed, release, silent, timed_out
+from tests.made_up import PROMPT, guessed, passed, release, silent, timed_out
 from tests.made_up_spans import export
 from tests.stored import all_nodes, all_text, assert_whole, on_both_databases
 
@@ -161,3 +161,33 @@ def test_a_password_leaves_an_earlier_run_of_its_session_and_what_quotes_it(grap
     assert graph.runs.list(search="Tr0ub4dor33", agent="hotel").total == 0
     assert graph.runs.get("r1").diagnosis.step == 3
     assert_whole(store_location)
+
+
+@pytest.mark.parametrize("config", [None, "v1"])
+@pytest.mark.parametrize("pruned", [False, True])
+def test_erasure_reaches_the_prompt_that_a_config_kept(graph, store_location, config, pruned):
+    graph.ingest(passed(1, user="ada", config=config, prompt="You serve Adalind, who is ill."))
+    graph.ingest(passed(2, user="bo", config=config, prompt="You serve Boris."))
+    if pruned:
+        graph.runs.prune(older_than_days=0)
+
+    graph.runs.delete_all(user="ada")
+
+    assert "Adalind" not in all_text(store_location)
+    # A named config keeps one prompt, and the other was pruned with its run.
+    assert ("Boris" in all_text(store_location)) == (not (config and pruned))
+
+
+def test_a_prompt_stays_while_a_pruned_run_had_it_and_returns_with_a_new_run(graph, store_location):
+    def prompts():
+        return [config.system_prompt for config in all_nodes(store_location)[AgentConfig]]
+
+    graph.ingest([passed(1, user="ada"), passed(2, user="bo")])
+    graph.runs.prune(older_than_days=0)
+
+    graph.runs.delete_all(user="ada")
+    assert prompts() == [PROMPT]
+    graph.runs.delete_all(user="bo")
+    assert prompts() == [""]
+    graph.ingest(passed(3))
+    assert prompts() == [PROMPT]
