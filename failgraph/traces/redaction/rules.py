@@ -278,7 +278,14 @@ MULTILINE_RULES = (
 
 _OPTIONS = r"""(?:(?>\\\r?\n|"[^"\n]{0,200}+"|'[^'\n]{0,200}+'|;(?=["'])|[^\n|;&]){0,200}?\ )??"""
 CONTEXT_RULES = (
-    Rule(SECRET, re.compile(r"://[^\s:/\"'\\]{0,128}+:([^\s/\"'\\]{1,256})@(?=[\w\[])"), ("@",)),
+    Rule(
+        SECRET,
+        re.compile(  # a password may hold a slash, but a port or a drive before a path is none
+            r"(?<!file)://[^\s:/\"'\\\[]{0,128}+:"
+            r"([^\s/\"'\\]{1,256}|(?!\d{1,5}[/?#]|[$%{<])[^\s@\"'\\]{1,256}+)@(?=[\w\[])"
+        ),
+        ("@",),
+    ),
     Rule(
         SECRET,
         re.compile(
