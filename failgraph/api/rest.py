@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -92,7 +92,13 @@ def trace_paths() -> set[str]:
 def rest_routes() -> APIRouter:
     router = APIRouter(prefix=PREFIX)
     # Two operations share this route, and the body decides between them.
-    router.post("/triage", name="triage", tags=["service"], openapi_extra=_TRACE_FILE)(_triage)
+    router.post(
+        "/triage",
+        name="triage",
+        tags=["service"],
+        dependencies=[Depends(_known_query(_triage))],
+        openapi_extra=_TRACE_FILE,
+    )(_triage)
     declared = [
         (part, operation)
         for part, kind in {"": TeamService, **parts_of(TeamService)}.items()
@@ -106,30 +112,33 @@ def rest_routes() -> APIRouter:
         responses: dict[int | str, dict[str, Any]] = {202: {"model": answer}} if operation.deferred else {}
         if operation.outputs:
             responses[200] = {"content": {media_type: {} for media_type, _ in operation.outputs.values()}}
+        endpoint = _endpoint(part, operation)
         router.add_api_route(
             operation.path,
-            _endpoint(part, operation),
+            endpoint,
             methods=[operation.method],
             name=operation.name,
             description=operation.function.__doc__,
             tags=[part or "service"],
             response_model=answer,
             responses=responses,
-            dependencies=[Depends(slow_turn)] * operation.slow
-            + [Depends(_known_query(operation))] * (operation.method == "DELETE"),
+            dependencies=[Depends(_known_query(endpoint))] + [Depends(slow_turn)] * operation.slow,
             openapi_extra=_TRACE_FILE if operation.takes_traces else None,
         )
     return router
 
 
-def _known_query(operation: Operation) -> Callable[[Request], None]:
-    """Ignoring a misspelt or repeated filter would delete other runs than were meant."""
+def _known_query(endpoint: Callable[..., object]) -> Callable[[Request], None]:
+    """Ignoring a misspelt or repeated parameter would count, store or delete other runs than were meant."""
+    known = {*signature(endpoint).parameters}
+    if "traces" in known:
+        known |= {"format", "map"}
 
     def check(request: Request) -> None:
         for name in request.query_params:
-            if name not in operation.signature.parameters:
+            if name not in known:
                 raise InvalidInput(f"there is no parameter {name[:50]!r}")
-            if name != "tag" and len(request.query_params.getlist(name)) > 1:
+            if name not in ("tag", "map") and len(request.query_params.getlist(name)) > 1:
                 raise InvalidInput(f"{name} can be given only once")
 
     return check
@@ -137,15 +146,15 @@ def _known_query(operation: Operation) -> Callable[[Request], None]:
 
 def _triage(
     service: Reading,
-    file: _Traces,
+    traces: _Traces,
     metrics: CurrentMetrics,
     agent: Name | None = None,
     partial: bool = False,
     read: bool = False,
 ) -> Triage:
     """Match runs, or `{"text": "..."}`, to known patterns. Stores nothing. Only `read` calls an LLM."""
-    if (text := file.text()) is None:
-        answer = service.triage(file, agent=agent, partial=partial, read=read)
+    if (text := traces.text()) is None:
+        answer = service.triage(traces, agent=agent, partial=partial, read=read)
     else:
         answer = service.triage_text(text)
     _account(answer, metrics)

@@ -74,6 +74,22 @@ def test_a_misspelt_field_is_named(http):
     assert (reply.status_code, "prompt" in reply.json()["detail"]) == (422, True)
 
 
+@pytest.mark.parametrize(
+    ("method", "address", "named"),
+    [
+        ("GET", "runs?relase=1.0", "relase"),
+        ("GET", "runs?release=1.0&release=1.1", "release"),
+        ("POST", "runs?agnt=hotel", "agnt"),
+        ("POST", "triage?partal=true", "partal"),
+    ],
+)
+def test_a_misspelt_or_repeated_parameter_is_named(http, method, address, named):
+    reply = http.request(method, f"/api/v1/{address}", json=guessed(1))
+
+    assert (reply.status_code, named in reply.json()["detail"]) == (422, True)
+    assert http.get("/api/v1/stats").json()["runs"] == 0
+
+
 def test_text_is_triaged(http):
     _, timeout = http.post("/api/v1/runs", json=[guessed(1), timed_out(2)]).json()["runs"]
 
