@@ -47,10 +47,13 @@ def assert_whole(location):
         assert {other for node in nodes[KINDS[edge.owner]] for other in edge.others(node)} <= known, name
     runs = nodes[RunNode]
     assert ids[Transcript.label] == ids[RunNode.label]
-    assert {run.id for run in runs if run.stage != "stored"} <= ids[Validation.label]
+    set_aside = {run.id for run in runs if run.error and run.failure_probability is None}
+    assert {run.id for run in runs if run.stage != "stored"} - set_aside <= ids[Validation.label]
     current = {diagnosis.id for diagnosis in nodes[DiagnosisNode] if diagnosis.current}
     assert current == {run.diagnosis_id for run in runs if run.diagnosis_id}
-    assert all(run.diagnosis_id for run in runs if run.failed and run.stage == "done")
+    assert {
+        run.id for run in runs if run.failed and run.stage == "done" and not run.diagnosis_id
+    } <= set_aside
     for tally in nodes[Tally]:
         own = [run for run in runs if run.tally_id == tally.id]
         assert (tally.runs, tally.failed) == (len(own), sum(run.failed for run in own))

@@ -269,7 +269,7 @@ def test_a_reading_and_its_cached_reply_go_with_their_run(llm, embedded):
 @pytest.mark.parametrize(
     ("fault", "error"), [(ValueError("bad"), "ValueError: bad"), (SystemExit(), "3 times")]
 )
-def test_a_run_that_never_finishes_is_set_aside_and_no_other(embedded, monkeypatch, fault, error):
+def test_a_run_that_never_finishes_is_set_aside_and_no_other(embedded, tmp_path, monkeypatch, fault, error):
     """`SystemExit` stands for a process that is killed."""
     working = pipeline.facts_of
 
@@ -287,6 +287,7 @@ def test_a_run_that_never_finishes_is_set_aside_and_no_other(embedded, monkeypat
     aside, other = embedded.runs.get("r1"), embedded.runs.get("r2")
     assert error in aside.error
     assert (embedded.stats().pending, other.error, other.diagnosis.step) == (0, None, 3)
+    assert_whole(tmp_path / "store")
 
     monkeypatch.undo()
     embedded.runs.rediagnose()
