@@ -63,6 +63,7 @@ SECRETS = [
     ("postgres://app:{}@db.example.com/shop", "s3cr3t"),
     ("postgres://app:{}@db.example.com/shop", "9x/Tq+2/s3cr3t=="),
     ("redis://:{}@cache:6379/0", "/s3cr3t"),
+    ("file://ann:{}@nas/share", "s3cr3t"),
     ("My password is {}. Thanks.", "hunter2"),
     ("my password is {}", "Tr0ub4dor&3"),
     ("Password: {}", "swordfish"),
