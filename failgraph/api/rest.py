@@ -1,6 +1,6 @@
 """The REST routes, made from the service's operations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cache
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal
@@ -128,13 +128,13 @@ def rest_routes() -> APIRouter:
     return router
 
 
-def _known_query(endpoint: Callable[..., object]) -> Callable[[Request], None]:
+def _known_query(endpoint: Callable[..., object]) -> Callable[[Request], Awaitable[None]]:
     """Ignoring a misspelt or repeated parameter would count, store or delete other runs than were meant."""
     known = {*signature(endpoint).parameters}
     if "traces" in known:
         known |= {"format", "map"}
 
-    def check(request: Request) -> None:
+    async def check(request: Request) -> None:
         for name in request.query_params:
             if name not in known:
                 raise InvalidInput(f"there is no parameter {name[:50]!r}")
