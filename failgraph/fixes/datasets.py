@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from failgraph.analysis import Call, analyse
+from failgraph.analysis import Analysis, Call, analyse
 from failgraph.analysis.turns import acting_step
 from failgraph.fixes.cases import Case, Dataset, any_equal, calls_in
 from failgraph.graph_schema import Category, InvalidInput, Run, Step, Verdict
@@ -101,9 +101,10 @@ def make_case(tx: Reader, node: RunNode, effects: Effects, fault: Fault | None =
     run, diagnosis = load_run(tx, node), current_diagnosis(tx, node)
     verdict = diagnosis.verdict if diagnosis and not fault else None
     step = fault.step if fault else verdict.step if verdict else None
-    case = _split(node.id, run, acting_step(analyse(run), step or len(run.steps)), effects)
+    analysis = analyse(run)
+    case = _split(node.id, run, acting_step(analysis, step or len(run.steps)), effects)
     if verdict:
-        _add_verdict(tx, case, run, verdict)
+        _add_verdict(tx, case, analysis, verdict)
     if fault:  # it has no twin, since a run that passed may match too
         case.cause = fault.question
     elif twin := _twin(tx, node, case, verdict):
@@ -117,8 +118,8 @@ def make_case(tx: Reader, node: RunNode, effects: Effects, fault: Fault | None =
     return case
 
 
-def _add_verdict(tx: Reader, case: Case, run: Run, verdict: Verdict) -> None:
-    did, analysis = case.did, analyse(run)
+def _add_verdict(tx: Reader, case: Case, analysis: Analysis, verdict: Verdict) -> None:
+    did = case.did
     # Making the call again that met an outage or a wall is no mistake.
     outside = verdict.category in (Category.SYSTEM_FAILURE, Category.GUARDRAIL_TRIGGERED)
     if verdict.certainty in ("explained", "symptom"):
