@@ -14,5 +14,3 @@ from failgraph.traces.spans.assembly import assemble_trace
 from failgraph.traces.spans.otlp import decode_otlp
 from failgraph.traces.spans.span import Span, is_complete
 from failgraph.traces.tool_specs import read_tools
-
-Piece = RunPart
