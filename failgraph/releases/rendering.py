@@ -91,9 +91,8 @@ def render_junit(report: GateReport) -> str:
     ]
     for finding in report.findings:
         # Titles can repeat, and CI servers merge tests of one name.
-        name = f"{finding.kind}: {one_line(finding.title)}" + f" ({finding.pattern_id})" * bool(
-            finding.pattern_id
-        )
+        name = f"{finding.kind}: {one_line(finding.title)}"
+        name += f" ({finding.pattern_id})" if finding.pattern_id else ""
         text = "\n".join(_details(finding))
         verdict: GateVerdict = "fail" if finding.blocking else "pass"
         cases.append(JunitCase(name, text, verdict, finding.explanation, finding.kind))

@@ -124,7 +124,8 @@ def rerun(
     verdict, summary = decide(failed, passed, limits)
     gate = _gate(graph, name, release, every)
     # A dataset is rich in failures, so only a comparison by task is fair to it.
-    if gate and gate.difference and gate.difference.paired_tasks and gate.verdict == "fail" != verdict:
+    is_by_task = gate and gate.difference and gate.difference.paired_tasks
+    if gate and is_by_task and gate.verdict == "fail" and verdict != "fail":
         verdict, summary = "fail", "The gate fails the candidate."
     not_stored = [f"Not stored: {error.detail}" for error in stored.errors[:3]]
     return RerunReport(

@@ -45,11 +45,8 @@ def patterns_page(
         )
         if page == 1 and not (search or category or state):
             first = next((each for each in listed.patterns if each.state == "active"), None)
-            if request.scope.keys() <= {
-                "agent",
-                "release",
-                "environment",
-            }:  # all that the gate goes by
+            # These are all that the gate goes by.
+            if request.scope.keys() <= {"agent", "release", "environment"}:
                 name = agent or (first.agents[0] if first else request.one_agent().name)
                 busiest = sorted(agents, key=lambda one: (one.name != name, -one.runs))
                 watched = [one for one in busiest[:_MOST_AGENTS] if agent in ("", one.name)]
